@@ -1,0 +1,1 @@
+"""Slackwater's core: signals, forecasts, the planner and the ledger. It never imports Airflow."""

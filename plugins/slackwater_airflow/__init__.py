@@ -1,0 +1,1 @@
+"""Slackwater for Apache Airflow."""
