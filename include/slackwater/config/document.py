@@ -1,0 +1,133 @@
+"""Read a YAML file into a model, and turn each finding into file, line and cause."""
+
+import codecs
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from slackwater.config.fields import Location, NestedError
+from slackwater.errors import InputError, suggest
+
+MAX_BYTES = 1_000_000
+MAX_NODES = 200_000
+MAX_DEPTH = 30
+MAX_FINDINGS = 10
+
+_Model = TypeVar("_Model", bound=BaseModel)
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_NULL = "tag:yaml.org,2002:null"
+
+
+class Document:
+    """One YAML file, with the line of every key.
+
+    Scalars stay text until a model gives them a type, so the zone `NO` is Norway and not `false`. A key with no
+    value counts as left out.
+    """
+
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path)
+        self._lines: dict[Location, int] = {}
+        self._nodes = 0
+        text = self._read()
+        try:
+            roots = [node for node in yaml.compose_all(text, _LOADER) if node.tag != _NULL]
+        except yaml.YAMLError as error:
+            raise InputError(self._syntax_error(error, text)) from None
+        if len(roots) != 1:
+            raise InputError(f"{self.path}: {'holds several YAML documents; keep one' if roots else 'is empty'}.")
+        self.data = self._convert(roots[0], ())
+
+    def validate(self, model: type[_Model], at: Location = ()) -> _Model:
+        """The part of the file at `at`, as `model`."""
+        data = self.data
+        for key in at:
+            data = data.get(key, {}) if isinstance(data, dict) else data[key]
+        try:
+            return model.model_validate(data)
+        except ValidationError as error:
+            found = [self.describe((*at, *loc), text) for detail in error.errors() for loc, text in findings(detail)]
+        more = [f"... and {len(found) - MAX_FINDINGS} more."] if len(found) > MAX_FINDINGS else []
+        raise InputError("\n".join(found[:MAX_FINDINGS] + more))
+
+    def describe(self, at: Location, cause: str) -> str:
+        line = next((self._lines[at[:n]] for n in range(len(at), -1, -1) if at[:n] in self._lines), 1)
+        place = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in at).lstrip(".")
+        return f"{self.path}, line {line}: {f'{place}: ' if place else ''}{cause}"
+
+    def _read(self) -> str:
+        try:
+            with self.path.open("rb") as file:
+                raw = file.read(MAX_BYTES + 1)
+        except OSError as error:
+            raise InputError(f"{self.path}: cannot be read: {error.strerror}.") from None
+        if len(raw) > MAX_BYTES:
+            raise InputError(f"{self.path}: is larger than the limit of {MAX_BYTES:,} bytes.")
+        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        try:
+            text = raw.decode("utf-16" if wide else "utf-8-sig")
+        except UnicodeDecodeError:
+            text = raw.decode("cp1252", errors="replace")
+        return text.replace("\N{NO-BREAK SPACE}", " ").rstrip("\x1a\x00")
+
+    def _syntax_error(self, error: yaml.YAMLError, text: str) -> str:
+        if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
+            return f"{self.path}: is not a text file of YAML: {str(error).splitlines()[0]}."
+        line = error.problem_mark.line
+        tabs = "".join(text.splitlines()[line : line + 1]).lstrip(" ").startswith("\t")
+        cause = "it is indented with a tab; use spaces" if tabs else error.problem
+        return f"{self.path}, line {line + 1}: not valid YAML: {cause}."
+
+    def _convert(self, node: yaml.Node, at: Location) -> Any:
+        self._nodes += 1
+        self._lines.setdefault(at, node.start_mark.line + 1)
+        if self._nodes > MAX_NODES or len(at) > MAX_DEPTH:
+            raise InputError(f"{self.path}: expands to more than {MAX_NODES:,} values or {MAX_DEPTH} levels.")
+        if isinstance(node, yaml.SequenceNode):
+            return [self._convert(item, (*at, index)) for index, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, at)
+        return None if node.tag == _NULL else node.value
+
+    def _mapping(self, node: yaml.MappingNode, at: Location) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        for key_node, value_node in node.value:
+            if not isinstance(key_node, yaml.ScalarNode):
+                raise InputError(self.describe(at, "a key must be plain text."))
+            key = key_node.value
+            self._lines[(*at, key)] = key_node.start_mark.line + 1
+            if key in own:
+                raise InputError(self.describe((*at, key), "this key is given twice. Remove one."))
+            own[key] = self._convert(value_node, (*at, key))
+        merged = own.pop("<<", [])
+        for inherited in merged if isinstance(merged, list) else [merged]:
+            if not isinstance(inherited, dict):
+                raise InputError(self.describe((*at, "<<"), "only a block of keys can be merged."))
+            own = inherited | own
+        return {key: value for key, value in own.items() if value is not None}
+
+
+def findings(detail: ErrorDetails) -> Iterator[tuple[Location, str]]:
+    """One of pydantic's errors, reworded for someone who edits a file."""
+    at, kind, given = detail["loc"], detail["type"], detail["input"]
+    cause = detail.get("ctx", {}).get("error")
+    if isinstance(cause, NestedError):
+        yield from (((*at, *below), text) for below, text in cause.findings)
+    elif cause is not None and kind == "value_error":
+        yield at, str(cause).removeprefix("value: ")
+    elif kind == "missing":
+        yield at, "is required. Add it."
+    elif kind == "literal_error":
+        choices = detail["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+        yield at, f"{given!r} is not a choice. {suggest(str(given), choices)}"
+    elif kind in ("model_type", "dict_type"):
+        yield at, "should be a block of `key: value` lines."
+    elif kind in ("tuple_type", "list_type"):
+        yield at, "should be a list, such as [a, b]."
+    else:
+        wanted = detail["msg"].removeprefix("Input ").split(", unable to")[0]
+        yield at, f"{wanted}, not {given!r}." if isinstance(given, str | int | float) else f"{wanted}."

@@ -1,0 +1,163 @@
+"""What the planner is given and what it answers. Instants are aware, intervals half-open."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Protocol
+
+from slackwater.config import Fleet, Policy
+from slackwater.signals.curve import Curve
+from slackwater.signals.kinds import SeriesKey
+
+MAX_HORIZON = timedelta(days=31)
+"""No deadline, and so no plan, reaches further ahead."""
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    id: str
+    submitted: datetime
+    deadline: datetime
+    """Finish-by, margins included."""
+    duration: timedelta
+    gpus: int
+    """0 is allowed: such a job takes no capacity, and is priced as one GPU."""
+    home: str
+    sites: tuple[str, ...]
+    """Where it may run. Home need not be among them."""
+    data_gb: float = 0
+    not_before: datetime | None = None
+    startup: timedelta = timedelta(0)
+    """Billed time at the start of a run that does no work."""
+    priority: int = 0
+    """Higher wins when not all can be on time."""
+    team: str | None = None
+    interruptible: bool = False
+    retry_after: timedelta | None = None
+    """If set, room is held for one more whole run, this long after the first."""
+    starts_pod: bool = True
+    """False for a gated task, which needs no margin for pod or node start-up."""
+    avoid: frozenset[tuple[str, str]] = frozenset()
+    """(site, pool) pairs that are ruled out for now."""
+
+    @property
+    def earliest(self) -> datetime:
+        return max(self.submitted, self.not_before or self.submitted)
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """GPUs are held from `start` to `end`, which covers the run and its margins."""
+
+    site: str
+    pool: str
+    start: datetime
+    end: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Booking:
+    """A waiting job and its reservation, if it has one."""
+
+    job: Job
+    placement: Placement | None
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    """`count` jobs of `gpus` each that the planner must work around."""
+
+    site: str
+    pool: str
+    start: datetime
+    end: datetime
+    gpus: int
+    team: str | None = None
+    count: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    """What a cluster really offers a pool, from now until `end` (None: until further notice)."""
+
+    site: str
+    pool: str
+    gpus: int
+    """GPUs for Slackwater's jobs, the running ones included."""
+    largest: int
+    """The largest job that one node can still take."""
+    end: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Situation:
+    """Everything known at `now`, apart from the waiting jobs."""
+
+    now: datetime
+    fleet: Fleet
+    policy: Policy
+    curves: Mapping[SeriesKey, Curve]
+    """Known values, then the forecast. A series that is missing or stale is left out."""
+    typical: Mapping[SeriesKey, float] = field(default_factory=dict)
+    """`Curve.typical` of each series, where there is history."""
+    running: Sequence[Hold] = ()
+    limits: Sequence[Limit] = ()
+    memory: str | None = None
+    """What the last round left for the next one and for admissions. Unreadable memory is ignored."""
+    margins: bool = True
+    """False in a replay, where jobs start on time and data moves at once."""
+
+
+class Fallback(StrEnum):
+    """Each way of going on when something optional is missing. The names are stored."""
+
+    NO_SIGNAL = "no_signal"
+    NO_PRICE = "no_price"
+    NO_CARBON = "no_carbon"
+    LAST_RESERVATION = "last_reservation"
+    PLANNER_ERROR = "planner_error"
+    STORE_DOWN = "store_down"
+    LAST_GOOD_CONFIG = "last_good_config"
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    """A place and time that was weighed. A figure is None where its signal is unknown."""
+
+    site: str
+    pool: str
+    start: datetime
+    cost_usd: float | None
+    carbon_kg: float | None
+    score: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    job_id: str
+    placement: Placement | None
+    """None if there is no room at any time."""
+    on_time: bool
+    reason: str
+    """Plain words: what was chosen, why, and the expected saving."""
+    chosen: Option | None = None
+    baseline: Option | None = None
+    """At home, at the job's earliest start, whether or not there is room."""
+    runner_up: Option | None = None
+    fallback: Fallback | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    decisions: Sequence[Decision]
+    """One for each job that was planned, whether or not its placement changed."""
+    memory: str | None = None
+
+
+class Queue(Protocol):
+    """The waiting jobs. Most admissions need only `holds`, which is far cheaper to read than `bookings`."""
+
+    def holds(self) -> Sequence[Hold]: ...
+
+    def bookings(self) -> Sequence[Booking]: ...
