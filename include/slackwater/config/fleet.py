@@ -63,7 +63,7 @@ class Pool(Section):
     """A job is one pod, so no job larger than this goes here."""
     maintenance: tuple[Window, ...] = ()
     """Nothing is planned here during these windows."""
-    node_selector: dict[str, str] = {}
+    node_selector: dict[str, str] = Field(default_factory=dict)
     """Node labels that pick out this pool in the site's cluster."""
     tolerations: tuple[Toleration, ...] = ()
     resource: Text = "nvidia.com/gpu"
@@ -128,7 +128,7 @@ class FeedEntry(Section):
 
     name: Name
     type: Text
-    options: dict[str, Any] = {}
+    options: dict[str, Any] = Field(default_factory=dict)
 
 
 class Fleet(Section):

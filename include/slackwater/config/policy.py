@@ -81,7 +81,7 @@ class Policy(Section):
     stale_after: Duration = timedelta(hours=6)
     """A series whose last value ended this long ago is no longer trusted."""
     batch: Batch = Batch()
-    teams: dict[Name, Team] = {}
+    teams: dict[Name, Team] = Field(default_factory=dict)
     allow: Allow = Allow()
 
     @field_validator("slot")

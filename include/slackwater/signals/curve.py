@@ -84,7 +84,7 @@ class Curve:
             return np.diff(np.interp(bounds, self.edges, np.concatenate([[0], np.cumsum(per_step * widths)])))
 
         whole = between(known.astype(np.float64)) > spans - 1e-3
-        return np.where(whole, between(np.nan_to_num(self.values)) / spans, np.nan)
+        return np.asarray(np.where(whole, between(np.nan_to_num(self.values)) / spans, np.nan))
 
     def typical(self, now: datetime, lookback: timedelta = timedelta(days=14)) -> float | None:
         """The trailing mean of the values' size: a positive yardstick for a signal that may be zero or below."""
