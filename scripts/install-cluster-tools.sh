@@ -1,0 +1,80 @@
+#!/usr/bin/env bash
+# Installs the programs that the cluster tests need into .tools/, or $SLACKWATER_TOOLS.
+# Nothing is installed system-wide and no service is started. A second run returns at once.
+set -euo pipefail
+
+CONDA_PACKAGES=(kubernetes-server=1.34 kubernetes-client=1.34 etcd docker-compose postgresql openssl)
+CONDA_PROGRAMS=(kube-apiserver kube-controller-manager kube-scheduler kubelet kubectl etcd
+  docker-compose postgres initdb psql openssl)
+DEBIAN_PACKAGES=(containerd runc containernetworking-plugins busybox-static procps)
+DEBIAN_PROGRAMS=(containerd containerd-shim-runc-v2 ctr runc busybox pgrep)
+
+fail() {
+  echo "install-cluster-tools: $*" >&2
+  exit 1
+}
+
+# Links a program into bin/ by a relative path, so that the folder also works through a bind mount.
+link() {
+  local program=$1 folder
+  shift
+  for folder in "$@"; do
+    if [[ -x $folder/$program ]]; then
+      ln -sfn "../$folder/$program" "bin/$program"
+      return
+    fi
+  done
+  fail "no package provided $program"
+}
+
+install_conda() {
+  command -v micromamba >/dev/null ||
+    fail "micromamba is not on PATH. Install it (see the Mamba project's manual), then run this again."
+  rm -rf conda
+  micromamba create --yes --quiet --prefix "$PWD/conda" -c conda-forge "${CONDA_PACKAGES[@]}"
+  # Compose is packaged as a plugin of the docker command, but runs on its own too.
+  for program in "${CONDA_PROGRAMS[@]}"; do link "$program" conda/bin conda/{lib,libexec}/docker/cli-plugins; done
+}
+
+# Fetches the packages, and those of their dependencies that this machine lacks.
+download_debs() {
+  local missing
+  missing=$(apt-get --simulate --no-install-recommends install "${DEBIAN_PACKAGES[@]}" | awk '/^Inst /{print $2}') ||
+    return
+  # shellcheck disable=SC2086
+  (cd debs && apt-get -qq -o APT::Sandbox::User="$(id -un)" download "${DEBIAN_PACKAGES[@]}" $missing)
+}
+
+install_debian() {
+  command -v apt-get >/dev/null || fail "apt-get is not on PATH. The container runtime comes from Debian's packages."
+  rm -rf debian debs
+  mkdir debian debs
+  if ! download_debs 2>/dev/null; then
+    apt-get -qq update || fail "apt-get update failed. It needs root."
+    download_debs || fail "could not download ${DEBIAN_PACKAGES[*]}"
+  fi
+  for package in debs/*.deb; do dpkg -x "$package" debian; done
+  rm -rf debs
+  for program in "${DEBIAN_PROGRAMS[@]}"; do link "$program" debian/{usr/bin,usr/sbin,bin,sbin}; done
+}
+
+# Runs install_NAME unless it last finished in this folder (conda's paths are absolute) with the same lists.
+once() {
+  local name=$1 wanted="$PWD ${*:2}"
+  [[ -d $name && -f $name.done && $(<"$name.done") == "$wanted" ]] && return
+  echo "Installing $name packages into $PWD"
+  rm -f "$name.done"
+  "install_$name"
+  echo "$wanted" >"$name.done"
+}
+
+tools=${SLACKWATER_TOOLS:-$(dirname "${BASH_SOURCE[0]}")/../.tools}
+umask 022
+mkdir -p "$tools"
+cd -P "$tools"
+[[ -e .slackwater-tools || -z $(ls -A) ]] || fail "$PWD holds other files. Name an empty or new folder."
+exec 9>.slackwater-tools
+flock 9
+mkdir -p bin
+once conda "${CONDA_PACKAGES[@]}" "${CONDA_PROGRAMS[@]}"
+once debian "${DEBIAN_PACKAGES[@]}" "${DEBIAN_PROGRAMS[@]}"

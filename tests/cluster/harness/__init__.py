@@ -1,0 +1,1 @@
+"""Real Kubernetes clusters for tests, with no Docker engine and no registry. See docs/testing.md."""
