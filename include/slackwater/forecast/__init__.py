@@ -1,0 +1,5 @@
+"""Forecasts of prices and carbon intensity from their own history. Pure: no I/O and no clock."""
+
+from slackwater.forecast.model import Model, fit, predict
+
+__all__ = ["Model", "fit", "predict"]

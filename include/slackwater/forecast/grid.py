@@ -1,0 +1,113 @@
+"""Turns a caller's history into evenly spaced values, and a horizon into the steps that follow them."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from slackwater.errors import InputError
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+
+# Instants and durations are whole microseconds.
+SECOND = 1_000_000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+
+MAX_HISTORY = 400 * DAY
+MAX_HISTORY_STEPS = 120_000
+MAX_HORIZON = timedelta(days=366)
+MAX_HORIZON_STEPS = 120_000
+MAX_MAGNITUDE = 1e100
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Values `step` apart, NaN where unknown. The last one's interval ends at `end`."""
+
+    values: Floats
+    step: int
+    end: int
+
+    def steps_in(self, horizon: timedelta) -> int:
+        """How many steps cover the horizon."""
+        if not isinstance(horizon, timedelta) or not timedelta(0) < horizon <= MAX_HORIZON:
+            raise InputError(f"forecast horizon: expected a positive timedelta of at most 366 days, got {horizon!r}")
+        steps = max(1, -(-(horizon // timedelta(microseconds=1)) // self.step))
+        if steps > MAX_HORIZON_STEPS:
+            raise InputError(f"forecast horizon: {horizon} is {steps:,} steps, and the limit is {MAX_HORIZON_STEPS:,}")
+        return steps
+
+
+def to_grid(history: pd.Series, default_step: int = HOUR) -> Grid:
+    """Lay the history on the grid of its latest rows. A single row takes `default_step`."""
+    times, values = _rows(history)
+    step = _recent_step(times) if len(times) > 1 else default_step
+    reach = min(MAX_HISTORY, MAX_HISTORY_STEPS * step)
+    wanted = np.isfinite(values) & (times > times[-1] - reach)
+    if not wanted.any():
+        raise InputError(f"forecast history: no finite value in its last {timedelta(microseconds=reach)}")
+    first = int(wanted.argmax())
+    times, values = times[first:], values[first:]
+    if (np.diff(times) != step).any():
+        values = _resample(times, values, step)
+    return Grid(values, step, int(times[-1]) + step)
+
+
+def _rows(history: pd.Series) -> tuple[Ints, Floats]:
+    """Sorted, distinct times and their values. Of rows with one time, the last that has a value wins."""
+    if not isinstance(history, pd.Series) or not isinstance(history.index, pd.DatetimeIndex):
+        raise InputError("forecast history: expected a pandas Series indexed by time (a DatetimeIndex)")
+    if history.index.tz is None:
+        raise InputError("forecast history: the index has no time zone; set one, as in history.tz_localize('UTC')")
+    if history.dtype.kind in "cmM":
+        raise InputError(f"forecast history: the values must be real numbers, not {history.dtype}")
+    try:
+        values = history.to_numpy(dtype=np.float64, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"forecast history: the values must be numbers: {error}") from error
+    stamps = history.index.values.astype("datetime64[us]")
+    dated = ~np.isnat(stamps)
+    times, values = stamps[dated].astype(np.int64), np.where(np.isfinite(values), values, np.nan)[dated]
+    if not len(times):
+        raise InputError("forecast history: it is empty; at least one value is needed")
+    if (np.abs(values) > MAX_MAGNITUDE).any():
+        raise InputError(f"forecast history: a value is beyond the limit of {MAX_MAGNITUDE:g}")
+    if (np.diff(times) <= 0).any():
+        order = np.lexsort((~np.isnan(values), times))
+        last = np.append(np.diff(times[order]) > 0, True)
+        times, values = times[order][last], values[order][last]
+    return times, values
+
+
+def _recent_step(times: Ints) -> int:
+    """The usual distance between the latest rows. A finer step counts as soon as it repeats."""
+    gaps = np.diff(times[-49:])
+    minutes = np.maximum(np.rint(gaps / MINUTE), 1).astype(np.int64) * MINUTE
+    seconds = np.maximum(np.rint(gaps / SECOND), 1).astype(np.int64) * SECOND
+    gaps = np.where(np.abs(gaps - minutes) <= minutes // 20, minutes, seconds)  # stamps may jitter
+    sizes, counts = np.unique(gaps, return_counts=True)
+    common = sizes[counts >= max(2, len(gaps) / 4)]
+    step = int(common[0] if len(common) else np.sort(gaps)[(len(gaps) - 1) // 2])
+    if len(gaps) > 1 and gaps[-1] == gaps[-2] < step:
+        return int(gaps[-1])
+    return step
+
+
+def _resample(times: Ints, values: Floats, step: int) -> Floats:
+    """Average rows finer than `step`, hold rows of a coarser run over their intervals, and leave gaps NaN."""
+    cells = (times - times[-1] + step // 10) // step
+    cells -= cells[0]
+    known = ~np.isnan(values)
+    size = int(cells[-1]) + 1
+    counts = np.bincount(cells[known], minlength=size)
+    means = np.bincount(cells[known], values[known], size) / np.where(counts, counts, np.nan)
+    spans = np.diff(cells)
+    padded = np.pad(spans, 1)
+    coarse = (spans > 1) & ((spans == padded[:-2]) | (spans == padded[2:])) & (spans * step <= HOUR)
+    means[:-1] = np.where(np.repeat(coarse, spans), np.repeat(means[cells[:-1]], spans), means[:-1])
+    return means
