@@ -1,0 +1,50 @@
+"""From what is known of a series to what the planner should expect. Live DAGs and the backtest share these steps."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+import pandas as pd
+
+from slackwater.forecast import Model, fit
+from slackwater.signals.curve import Curve, epoch_seconds
+from slackwater.times import to_epoch
+
+HORIZON = timedelta(hours=72)
+"""How far past its last known value a series is forecast."""
+HISTORY = timedelta(days=90)
+"""How much history a forecast is given."""
+LONGEST_GAP = timedelta(hours=3)
+"""A hole up to this long between two values takes the earlier one. A longer hole stays unknown."""
+
+
+@dataclass(frozen=True)
+class Outlook:
+    model: Model
+    frame: pd.DataFrame
+    """start, end, p10, p50, p90 and mean of each step after the last known value."""
+    typical: float | None
+
+    @property
+    def curve(self) -> Curve:
+        """The expected values."""
+        frame = self.frame
+        return Curve.from_intervals(epoch_seconds(frame["start"]), epoch_seconds(frame["end"]), frame["mean"])
+
+
+def refresh(known: Curve, model: Model | None, now: datetime, horizon: timedelta = HORIZON) -> Outlook:
+    """Forecast a series that has at least one value, fitting again only if `model` is missing or stale."""
+    history = known.history()
+    history = history[history.index >= now - HISTORY]
+    if model is None or model.is_stale(history, horizon):
+        model = fit(history, horizon)
+    frame = model.predict(history, horizon)
+    starts = pd.DatetimeIndex(frame.index)
+    step = starts[-1] - starts[-2] if len(starts) > 1 else starts[0] - history.index[-1]
+    return Outlook(model, frame.assign(start=starts, end=starts + step), known.typical(now))
+
+
+def expected(known: Curve, forecast: Curve, now: datetime, stale_after: timedelta) -> Curve | None:
+    """Known values, then the forecast. None if the series is empty, or ended more than `stale_after` ago."""
+    if known.end is None or to_epoch(known.end) < to_epoch(now - stale_after):
+        return None
+    return known.over(forecast).bridged(LONGEST_GAP)

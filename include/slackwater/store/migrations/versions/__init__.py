@@ -1,0 +1,1 @@
+"""One file for each schema revision. A released one never changes."""

@@ -1,0 +1,195 @@
+"""The tables as this release expects them. Every change here needs a migration and a new `REVISION`."""
+
+from datetime import datetime
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Dialect,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+)
+
+from slackwater.times import from_epoch, to_epoch
+
+REVISION = "0001"
+
+
+class Instant(TypeDecorator[datetime]):
+    """An aware datetime, kept as epoch seconds so that both databases treat it alike."""
+
+    impl = BigInteger
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> int | None:
+        return None if value is None else to_epoch(value)
+
+    def process_result_value(self, value: int | None, dialect: Dialect) -> datetime | None:
+        return None if value is None else from_epoch(value)
+
+
+metadata = MetaData()
+
+# Signals and forecasts are read in bulk into arrays, so their times are plain epoch seconds.
+signals = Table(
+    "signals",
+    metadata,
+    Column("zone", Text, primary_key=True),
+    Column("signal", Text, primary_key=True),
+    Column("starts_at", BigInteger, primary_key=True),
+    Column("known_at", BigInteger, primary_key=True),
+    Column("ends_at", BigInteger, nullable=False),
+    Column("value", Double, nullable=False),
+    Column("source", Text, nullable=False),
+    Index("signals_by_end", "zone", "signal", "ends_at"),
+    sqlite_with_rowid=False,
+)
+
+forecasts = Table(
+    "forecasts",
+    metadata,
+    Column("zone", Text, primary_key=True),
+    Column("signal", Text, primary_key=True),
+    Column("source", Text, primary_key=True),
+    Column("issued_at", BigInteger, primary_key=True),
+    Column("starts_at", BigInteger, primary_key=True),
+    Column("ends_at", BigInteger, nullable=False),
+    Column("mean", Double, nullable=False),
+    Column("p10", Double),
+    Column("p50", Double),
+    Column("p90", Double),
+    sqlite_with_rowid=False,
+)
+
+forecast_models = Table(
+    "forecast_models",
+    metadata,
+    Column("zone", Text, primary_key=True),
+    Column("signal", Text, primary_key=True),
+    Column("issued_at", Instant, nullable=False),
+    Column("method", Text, nullable=False),
+    Column("fallback", Text),
+    Column("typical", Double),
+    Column("model", Text, nullable=False),
+)
+
+forecast_errors = Table(
+    "forecast_errors",
+    metadata,
+    Column("zone", Text, primary_key=True),
+    Column("signal", Text, primary_key=True),
+    Column("source", Text, primary_key=True),
+    Column("lead_hours", Integer, primary_key=True),
+    Column("scored_at", Instant, nullable=False),
+    Column("points", Integer, nullable=False),
+    Column("mean_absolute_error", Double, nullable=False),
+    Column("coverage", Double),
+)
+
+feeds = Table(
+    "feeds",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("tried_at", Instant, nullable=False),
+    Column("succeeded_at", Instant),
+    Column("error", Text),
+)
+
+# One row. Updating it is the lock that every change to jobs and reservations takes first.
+ledger = Table(
+    "ledger",
+    metadata,
+    Column("id", Integer, primary_key=True, autoincrement=False),
+    Column("revision", BigInteger, nullable=False),
+    Column("config_id", Text),
+    Column("planned_at", Instant),
+    Column("memory", Text),
+)
+
+configs = Table(
+    "configs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("policy_hash", Text, nullable=False),
+    Column("fleet", Text, nullable=False),
+    Column("policy", Text, nullable=False),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("dag_id", Text, nullable=False),
+    Column("task_id", Text, nullable=False),
+    Column("state", Text, nullable=False, index=True),
+    Column("submitted_at", Instant, nullable=False, index=True),
+    Column("at_risk", Boolean, nullable=False),
+    Column("request", Text, nullable=False),
+    Column("remaining", Text, nullable=False),
+)
+
+reservations = Table(
+    "reservations",
+    metadata,
+    Column("job_id", Text, ForeignKey("jobs.id"), primary_key=True),
+    Column("site", Text, nullable=False),
+    Column("pool", Text, nullable=False),
+    Column("starts_at", Instant, nullable=False),
+    Column("ends_at", Instant, nullable=False),
+    Column("gpus", Integer, nullable=False),
+    Column("team", Text),
+    Column("claimed", Boolean, nullable=False),
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("job_id", Text, ForeignKey("jobs.id"), primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("config_id", Text, ForeignKey("configs.id"), nullable=False),
+    Column("run", Text, nullable=False),
+)
+
+decisions = Table(
+    "decisions",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("job_id", Text, ForeignKey("jobs.id"), index=True),
+    Column("made_at", Instant, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("fallback", Text),
+    Column("policy_hash", Text, nullable=False),
+    Column("config_id", Text, ForeignKey("configs.id"), nullable=False),
+    Column("options", Text),
+)
+
+receipts = Table(
+    "receipts",
+    metadata,
+    Column("job_id", Text, ForeignKey("jobs.id"), primary_key=True),
+    Column("closed_at", Instant, nullable=False, index=True),
+    Column("site", Text),
+    Column("on_time", Boolean),
+    Column("settled", Boolean, nullable=False, index=True),
+    Column("generated", Boolean, nullable=False),
+    Column("saving_usd", Double),
+    Column("saving_kg", Double),
+    Column("receipt", Text, nullable=False),
+)
+
+pool_states = Table(
+    "pool_states",
+    metadata,
+    Column("site", Text, primary_key=True),
+    Column("pool", Text, primary_key=True),
+    Column("observed_at", Instant, nullable=False),
+    Column("state", Text, nullable=False),
+)

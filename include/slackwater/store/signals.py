@@ -1,0 +1,84 @@
+"""Stored signals. A revised value is a new row with a later `known_at`, so the past can be replayed."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+import numpy as np
+import pandas as pd
+from sqlalchemy import ColumnElement, Connection, and_, func, select
+
+from slackwater.signals.curve import Curve, epoch_seconds
+from slackwater.signals.kinds import COLUMNS, GENERATED, SeriesKey
+from slackwater.store.database import Database, insert_into
+from slackwater.store.schema import signals
+from slackwater.times import from_epoch, to_epoch
+
+_TIMES = ("start", "end", "known_at")
+_CHUNK = 20_000
+
+
+class SignalStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, table: pd.DataFrame) -> int:
+        """Store a signals table, whole or not at all, and count the rows that were new or corrected."""
+        rows = table.assign(**{name: epoch_seconds(table[name]) for name in _TIMES})
+        rows = rows.drop_duplicates(["zone", "signal", "start", "known_at"], keep="last")
+        rows = rows[list(COLUMNS)].rename(columns={"start": "starts_at", "end": "ends_at"})
+        changed = 0
+        with self._database.write() as connection:
+            insert = insert_into(connection, signals)
+            statement = insert.on_conflict_do_update(
+                index_elements=signals.primary_key.columns.keys(),
+                set_={name: insert.excluded[name] for name in ("ends_at", "value", "source")},
+                where=(signals.c.value != insert.excluded.value) | (signals.c.ends_at != insert.excluded.ends_at),
+            ).execution_options(preserve_rowcount=True)
+            for first in range(0, len(rows), _CHUNK):
+                chunk = rows.iloc[first : first + _CHUNK].to_dict("records")
+                changed += connection.execute(statement, chunk).rowcount  # type: ignore[arg-type]
+        return changed
+
+    def table(self, keys: Iterable[SeriesKey], start: datetime, end: datetime) -> pd.DataFrame:
+        """Every revision of the values that overlap [start, end), as a signals table."""
+        c = signals.c
+        query = select(c.starts_at, c.ends_at, c.zone, c.signal, c.value, c.known_at, c.source)
+        query = query.where(c.ends_at > to_epoch(start), c.starts_at < to_epoch(end)).order_by(c.starts_at, c.known_at)
+        with self._database.read() as connection:
+            rows = [tuple(row) for key in keys for row in connection.execute(query.where(_is(key)))]
+        table = pd.DataFrame(rows, columns=list(COLUMNS)).astype({"value": float})
+        return table.assign(**{name: pd.to_datetime(table[name], unit="s", utc=True) for name in _TIMES})
+
+
+def _is(key: SeriesKey) -> ColumnElement[bool]:
+    return and_(signals.c.zone == key.zone, signals.c.signal == key.signal)
+
+
+def _known(key: SeriesKey, since: datetime, now: datetime, until: datetime | None) -> ColumnElement[bool]:
+    # "+ 0" keeps SQLite on the index by end, which is the narrow one here.
+    overlaps = signals.c.starts_at + 0 < to_epoch(until) if until else signals.c.starts_at.is_not(None)
+    return and_(_is(key), signals.c.ends_at > to_epoch(since), signals.c.known_at <= to_epoch(now), overlaps)
+
+
+def known_curve(
+    connection: Connection, key: SeriesKey, since: datetime, now: datetime, until: datetime | None = None
+) -> Curve:
+    """The series from `since` on, as it was known at `now`."""
+    c = signals.c
+    query = select(c.starts_at, c.ends_at, c.value).where(_known(key, since, now, until))
+    rows = connection.execute(query.order_by(c.known_at)).all()
+    return Curve.from_intervals(*np.array([tuple(row) for row in rows]).reshape(-1, 3).T)
+
+
+def is_generated(
+    connection: Connection, key: SeriesKey, since: datetime, now: datetime, until: datetime | None = None
+) -> bool:
+    """Whether any of those values is made up."""
+    query = select(signals.c.source).where(_known(key, since, now, until), signals.c.source == GENERATED)
+    return connection.scalar(query.limit(1)) is not None
+
+
+def last_end(connection: Connection, key: SeriesKey, now: datetime) -> datetime | None:
+    """Where the series ends, as known at `now`."""
+    end = connection.scalar(select(func.max(signals.c.ends_at)).where(_is(key), signals.c.known_at <= to_epoch(now)))
+    return None if end is None else from_epoch(end)
