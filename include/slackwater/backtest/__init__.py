@@ -1,0 +1,1 @@
+"""Replay of past signals and jobs through the planner."""

@@ -1,0 +1,121 @@
+"""The jobs file of a backtest: one job a row."""
+
+import re
+from datetime import timedelta
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slackwater.config import Fleet
+from slackwater.config.fleet import MAX_GPUS
+from slackwater.errors import InputError
+from slackwater.planning.model import MAX_HORIZON, Job
+from slackwater.tables.instants import ABSENT, Seconds, instants
+from slackwater.tables.numbers import numbers
+from slackwater.tables.reader import header_with, read_table
+from slackwater.tables.source import Source
+from slackwater.tables.table import CellError, Column, Table, parse_name
+from slackwater.times import from_epoch
+
+REQUIRED = ("id", "submitted", "deadline", "duration_minutes", "gpus", "home")
+OPTIONAL = ("sites", "data_gb", "interruptible", "startup_minutes", "priority", "team", "not_before")
+MAX_DATA_GB = 1e9
+MAX_PRIORITY = 1_000_000_000
+
+_HORIZON_SECONDS = MAX_HORIZON.total_seconds()
+
+
+def read_jobs(path: Path | str, fleet: Fleet) -> list[Job]:
+    """The jobs in the file's order. One that cannot be on time is kept, since a replay must count it."""
+    expected = f"A jobs file starts with {','.join(REQUIRED)}."
+    table = read_table(Source.read(path), header_with(REQUIRED + OPTIONAL), expected)
+    table.refuse_misspelt(REQUIRED + OPTIONAL)
+    for name in REQUIRED:
+        table.column(name)
+    submitted, deadline, not_before = _times(table)
+    duration = _seconds(table.column("duration_minutes"))
+    table.column("duration_minutes").refuse(duration == 0, "must be more than 0.")
+    home = table.column("home").parse(lambda text: _site(text, fleet))
+    sites = table.optional("sites").parse(lambda text: _sites(text, fleet))
+    fields = {
+        "id": _ids(table.column("id")),
+        "submitted": map(from_epoch, submitted),
+        "deadline": map(from_epoch, deadline),
+        "not_before": (None if seconds == ABSENT else from_epoch(seconds) for seconds in not_before),
+        "duration": (timedelta(seconds=seconds) for seconds in duration.tolist()),
+        "startup": (timedelta(seconds=seconds) for seconds in _seconds(table.optional("startup_minutes"), 0).tolist()),
+        "gpus": _whole(table.column("gpus"), 0, MAX_GPUS),
+        "home": home,
+        "sites": (allowed or (own,) for allowed, own in zip(sites, home, strict=True)),
+        "data_gb": _within(table.optional("data_gb"), 0, MAX_DATA_GB, 0).tolist(),
+        "interruptible": table.optional("interruptible").flags().tolist(),
+        "priority": _whole(table.optional("priority"), -MAX_PRIORITY, MAX_PRIORITY, 0),
+        "team": (team or None for team in table.optional("team").labels(required=False)),
+    }
+    jobs = [Job(**dict(zip(fields, values, strict=True))) for values in zip(*fields.values(), strict=True)]
+    _refuse_unplaceable(jobs, table.column("gpus"), fleet)
+    return jobs
+
+
+def _ids(column: Column) -> list[str]:
+    first: dict[str, int] = {}
+    for row, name in enumerate(column.labels()):
+        if first.setdefault(name, row) != row:
+            raise column.error(row, f"{name!r} is also used at {column.table.place(first[name])}. Ids must differ.")
+    return list(first)
+
+
+def _times(table: Table) -> tuple[Seconds, Seconds, Seconds]:
+    submitted, deadline = instants(table.column("submitted")), instants(table.column("deadline"))
+    table.column("deadline").refuse(deadline <= submitted, "is not after the job was submitted.")
+    table.column("deadline").refuse(
+        deadline - submitted > _HORIZON_SECONDS, f"is more than {MAX_HORIZON.days} days after the job was submitted."
+    )
+    not_before = instants(table.optional("not_before"), required=False)
+    table.optional("not_before").refuse(not_before >= deadline, "is not before the deadline.")
+    return submitted, deadline, not_before
+
+
+def _within(column: Column, low: float, high: float, default: float | None = None) -> NDArray[np.float64]:
+    values = numbers(column)
+    if default is not None:
+        values[column.is_one_of(["", "-"])] = default
+    column.refuse(np.isnan(values), "is not a number.")
+    column.refuse((values < low) | (values > high), f"is not between {low:,.0f} and {high:,.0f}.")
+    return values
+
+
+def _whole(column: Column, low: int, high: int, default: int | None = None) -> list[int]:
+    values = _within(column, low, high, default)
+    column.refuse(values % 1 != 0, "is not a whole number.")
+    return [int(value) for value in values]
+
+
+def _seconds(minutes: Column, default: int | None = None) -> Seconds:
+    """Rounded up, but not for the last digit of a fraction such as 0.3333334."""
+    return np.ceil(np.round(60 * _within(minutes, 0, _HORIZON_SECONDS / 60, default), 3)).astype(np.int64)
+
+
+def _site(name: str, fleet: Fleet) -> str:
+    if not name:
+        raise CellError("is empty. Name a site of the fleet.")
+    try:
+        return fleet.site(parse_name(name)).name
+    except InputError as error:
+        raise CellError(str(error)) from None
+
+
+def _sites(text: str, fleet: Fleet) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_site(name, fleet) for name in re.findall(r"[^\s,;|]+", text)))
+
+
+def _refuse_unplaceable(jobs: list[Job], column: Column, fleet: Fleet) -> None:
+    largest = {
+        site.name: max(min(pool.gpus, pool.gpus_per_node or pool.gpus) for pool in site.pools) for site in fleet.sites
+    }
+    for row, job in enumerate(jobs):
+        if job.gpus > (most := max(largest[site] for site in job.sites)):
+            raise column.error(
+                row, f"no pool at {' or '.join(job.sites)} can hold {job.gpus} GPUs. The most for one job is {most}."
+            )

@@ -1,0 +1,1 @@
+"""The one place that reads tabular files, as people, spreadsheets and publishers save them."""

@@ -1,0 +1,85 @@
+"""The raw rows of delimited text and of workbooks, each with the number that an editor shows for it."""
+
+import csv
+import io
+import warnings
+from collections.abc import Iterator
+from datetime import date, datetime, time, timedelta
+from itertools import islice
+from typing import Any
+
+from slackwater.errors import InputError
+from slackwater.tables.source import Source
+
+Row = tuple[int, list[str]]
+DELIMITERS = ",;\t|"
+
+
+def text_rows(source: Source, delimiter: str, after: int) -> Iterator[Row]:
+    """The rows below line `after`."""
+    lines = islice(source.lines(), after, None)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    line = after + 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = after + reader.line_num + 1
+    except csv.Error as error:
+        other = "a cell is too long" if "limit" in str(error) else "text follows the closing one"
+        raise InputError(f"{source.name}, line {line}: a quotation mark is not closed, or {other}.") from None
+
+
+def first_rows(source: Source, delimiter: str, count: int) -> list[Row]:
+    """The top of the file, read forgivingly, to try a delimiter on."""
+    lines = source.lines()
+    top = list(islice(iter(lambda: lines.readline(100_000), ""), count))
+    reader = csv.reader(top, delimiter=delimiter, skipinitialspace=True)
+    rows: list[Row] = []
+    try:
+        rows.extend((reader.line_num, cells) for cells in reader)
+    except csv.Error:
+        return rows
+    return rows
+
+
+def sheets(source: Source) -> Iterator[tuple[str, Iterator[Row]]]:
+    """The name and rows of each visible sheet."""
+    import openpyxl
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            book = openpyxl.load_workbook(io.BytesIO(source.data), read_only=True, data_only=True, keep_links=False)
+    except Exception as error:  # openpyxl lets through whatever its parsers raise.
+        raise _damaged(source, error) from None
+    try:
+        for sheet in book.worksheets:
+            if sheet.sheet_state == "visible":
+                yield sheet.title, _sheet_rows(source, sheet)
+    finally:
+        book.close()
+
+
+def _damaged(source: Source, error: Exception) -> InputError:
+    return InputError(f"{source.name}: is not a workbook that can be read ({error}). Save it again as xlsx or CSV.")
+
+
+def _sheet_rows(source: Source, sheet: Any) -> Iterator[Row]:
+    sheet.reset_dimensions()  # Some writers state a wrong size, which would cut the data short.
+    try:
+        for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
+            yield number, [_cell_text(value) for value in values]
+    except Exception as error:
+        raise _damaged(source, error) from None
+
+
+def _cell_text(value: object) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, datetime):  # A workbook keeps days as floats, so 01:00 may come back as 00:59:59.997.
+        return (value + timedelta(milliseconds=500)).isoformat(" ", "seconds")
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        minutes, seconds = divmod(round(value.total_seconds()), 60)
+        return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
+    return str(value)
