@@ -2,16 +2,22 @@
 
 import http.server
 import json
+import os
 import secrets
+import signal
+import subprocess
+import sys
 import threading
+from pathlib import Path
 
+import psutil
 import pytest
 import sqlalchemy as sa
 from kubernetes import client, config
 
 from tests.cluster.harness.clusters import borrow_clusters
 from tests.cluster.harness.region import GPU, REGION_LABEL
-from tests.support.tools import FixtureError, wait_for
+from tests.support.tools import CHECKOUT, STATE_VARIABLE, FixtureError, wait_for
 
 
 def start_pod(region, command, *, image=None, gpus=0, **spec):
@@ -175,3 +181,63 @@ def test_postgres_starts_empty_and_keeps_commits_over_a_restart(postgres_server,
 
     with engine.connect() as connection:
         assert connection.scalar(sa.text("SELECT n FROM kept")) == 7
+
+
+@pytest.fixture
+def start_runner(tmp_path):
+    """Starts a runner within this one, on a shell script. It keeps its folder in tmp_path."""
+    if STATE_VARIABLE not in os.environ:
+        pytest.skip("needs the runner")
+    program = (
+        "import pathlib, sys, tests.cluster.harness.__main__ as runner;"
+        "runner.RUNS = pathlib.Path(sys.argv[1]); runner.GRACE_SECONDS = 1; sys.exit(runner.main(sys.argv[2:]))"
+    )
+
+    def start(script):
+        command = [sys.executable, "-c", program, tmp_path, "sh", "-c", script]
+        environment = {**os.environ, STATE_VARIABLE: "", "SLACKWATER_TEST_KUBECONFIGS": ""}
+        return subprocess.Popen(command, cwd=CHECKOUT, env=environment, stdout=subprocess.PIPE)
+
+    return start
+
+
+def belongings(runner, folder):
+    """Once its script has printed a line: the runner's processes, and its folder and cgroups."""
+    runner.stdout.readline()
+    (record,) = folder.glob("*/cgroups")
+    paths = [record.parent, *map(Path, record.read_text().splitlines())]
+    assert all(path.exists() for path in paths)
+    return psutil.Process(runner.pid).children(recursive=True), paths
+
+
+@pytest.mark.parametrize(
+    ("script", "stop", "code"),
+    [
+        ("trap 'exit 3' INT; setsid sleep 600 & echo; wait", signal.SIGINT, 3),
+        ("setsid sleep 600 & echo; wait", signal.SIGTERM, 143),
+        ("trap '' TERM; setsid sleep 600 & echo; wait", signal.SIGTERM, 137),
+    ],
+)
+def test_a_stopped_runner_passes_on_the_exit_code_and_leaves_nothing(start_runner, tmp_path, script, stop, code):
+    with start_runner(script) as runner:
+        processes, paths = belongings(runner, tmp_path)
+        runner.send_signal(stop)
+
+    assert runner.returncode == code
+    assert not any(process.is_running() for process in processes)
+    assert not any(path.exists() for path in paths)
+
+
+def test_the_next_runner_clears_up_after_a_killed_one_but_not_after_a_live_one(start_runner, tmp_path):
+    with start_runner("echo; sleep 600") as first:
+        processes, paths = belongings(first, tmp_path)
+        with start_runner("true") as second:
+            assert second.wait() == 0
+        assert all(process.is_running() for process in processes)
+        assert all(path.exists() for path in paths)
+        first.kill()
+    assert psutil.wait_procs(processes, timeout=30)[1] == []
+
+    with start_runner("exit 7") as third:
+        assert third.wait() == 7
+    assert not any(path.exists() for path in paths)
