@@ -1,0 +1,118 @@
+"""Turn a job's spot into a decision: the figures that were weighed, and the reason in plain words."""
+
+import math
+
+import numpy as np
+
+from slackwater.planning.model import Decision, Fallback, Option
+from slackwater.planning.request import Request, Spot, Standing
+from slackwater.planning.schedule import Choices, Schedule
+from slackwater.times import format_duration, format_instant, from_epoch
+
+_MISSING = {
+    Fallback.NO_PRICE: "carbon alone, as the price is unknown",
+    Fallback.NO_CARBON: "cost alone, as carbon is unknown",
+}
+
+
+def bare(schedule: Schedule, request: Request) -> Decision:
+    """A decision without its explanation."""
+    spot = schedule.spots.get(request)
+    placement = schedule.pools.placement(request, spot) if spot else None
+    return Decision(request.job.id, placement, request.standing(spot) is Standing.ON_TIME, "")
+
+
+def explain(schedule: Schedule, request: Request, booked: Spot | None = None, note: str | None = None) -> Decision:
+    """The decision for a job that had the spot `booked`. `note` says why it was moved, if not for its own sake."""
+    spot, terms, scorer = schedule.spots.get(request), schedule.terms_of(request), schedule.scorer
+    usual = schedule.pools.usual(request.job)
+    baseline = None if usual is None else scorer.option(request, Spot(usual, request.first), terms)
+    if spot is None:
+        return Decision(request.job.id, None, False, _no_room(schedule, request), baseline=baseline)
+    fallback = scorer.fallback(terms)
+    if fallback is Fallback.NO_SIGNAL and spot == booked:
+        fallback = Fallback.LAST_RESERVATION
+    schedule.board.take(request, spot, -1)
+    choices = schedule.choices(request)
+    schedule.board.take(request, spot)
+    other = _runner_up(schedule, request, spot, choices) if choices else None
+    chosen, runner_up = scorer.option(request, spot, terms), scorer.option(request, other, terms) if other else None
+    placement, standing = schedule.pools.placement(request, spot), request.standing(spot)
+    if standing is Standing.ON_TIME:
+        why = note or _why(schedule, spot == booked and schedule.is_frozen(spot), chosen, runner_up, fallback)
+    elif standing is Standing.TIGHT:
+        why = "the earliest room; the run can end by the deadline, but without its full safety margin"
+    else:
+        over = from_epoch(max(spot.start, request.first) + request.run) - request.job.deadline
+        why = f"the earliest room; it cannot be on time, and should end {format_duration(over)} after its deadline"
+    if note and standing is not Standing.ON_TIME:
+        why = f"{note}, to {why}"
+    reason = f"{_what(schedule, request, spot)}: {why}.{_saving(request, chosen, baseline)}"
+    return Decision(
+        request.job.id, placement, standing is Standing.ON_TIME, reason, chosen, baseline, runner_up, fallback
+    )
+
+
+def _runner_up(schedule: Schedule, request: Request, spot: Spot, choices: Choices) -> Spot | None:
+    """The best room in another pool, or in the same one at a time that does not overlap the chosen run."""
+    values = np.where(choices.room, choices.values, np.inf)
+    values[schedule.cell(request, spot)[0], np.abs(choices.starts - spot.start) < request.run] = np.inf
+    row, column = divmod(int(values.argmin()), len(choices.starts))
+    return Spot(int(request.pools[row]), int(choices.starts[column])) if values[row, column] < np.inf else None
+
+
+def _what(schedule: Schedule, request: Request, spot: Spot) -> str:
+    site, pool = schedule.pools.all[spot.pool]
+    where = f"{site.name}/{pool.name}" + (f", away from {request.job.home}" if site.name != request.job.home else "")
+    if spot.start <= schedule.pools.now:
+        return f"Run now on {where}"
+    return f"Wait until {format_instant(from_epoch(spot.start))} and run on {where}"
+
+
+def _why(schedule: Schedule, frozen: bool, chosen: Option, other: Option | None, fallback: Fallback | None) -> str:
+    if fallback is Fallback.LAST_RESERVATION:
+        return "no usable signal covers the run, so it keeps its last reservation"
+    if fallback is Fallback.NO_SIGNAL or chosen.score is None:
+        return "no usable signal covers the run, so it takes the earliest room"
+    if frozen:
+        return "its reservation is about to start, and no longer moves for a saving"
+    weighed = [name for name, used in zip(("cost", "carbon"), schedule.scorer.all_terms, strict=True) if used]
+    basis = _MISSING[fallback] if fallback else " and ".join(weighed) or "waiting time"
+    if other is None or other.score is None or other.score >= chosen.score - 1e-9:
+        return f"the best room before the deadline, judged on {basis}"
+    if chosen.score - other.score <= schedule.pools.situation.policy.batch.min_saving:
+        return f"no other room saves enough to be worth a change, judged on {basis}"
+    return f"the best choice that leaves room for other jobs, judged on {basis}"
+
+
+def _saving(request: Request, chosen: Option, baseline: Option | None) -> str:
+    if baseline is None or (
+        (chosen.site, chosen.pool) == (baseline.site, baseline.pool) and chosen.start <= baseline.start
+    ):
+        return ""
+    parts = [
+        f"{_amount(before - after)} {unit}" + (f" ({(before - after) / before:.0%})" if before > 0 else "")
+        for unit, before, after in (
+            ("USD", baseline.cost_usd, chosen.cost_usd),
+            ("kg CO2", baseline.carbon_kg, chosen.carbon_kg),
+        )
+        if before is not None and after is not None
+    ]
+    return f" Expected saving against starting at once in {request.job.home}: {' and '.join(parts)}." if parts else ""
+
+
+def _amount(value: float) -> str:
+    """With two decimals, or as many as show two digits of a small amount."""
+    if abs(value) < 1e-9:
+        return "0.00"
+    return f"{value:,.{max(2, 1 - math.floor(math.log10(abs(value))))}f}"
+
+
+def _no_room(schedule: Schedule, request: Request) -> str:
+    job = request.job
+    if not request.holds:
+        return f"No room: no pool that it may use in {', '.join(job.sites) or 'any site'} takes {job.gpus} GPUs."
+    team = schedule.pools.situation.policy.teams.get(job.team or "")
+    if team and team.max_gpus < job.gpus:
+        return f"No room: it needs {job.gpus} GPUs, and the quota of team {job.team} is {team.max_gpus}."
+    return f"No room: none of its pools has {job.gpus} GPUs free for long enough, as far ahead as plans reach."

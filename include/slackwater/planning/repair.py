@@ -1,0 +1,192 @@
+"""Get a job on time by moving others. Each attempt either works or leaves the plan as it was."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from slackwater.planning.board import Board
+from slackwater.planning.request import Request, Spot, Standing
+from slackwater.planning.schedule import Schedule
+
+EFFORT = 6000
+"""The most searches for room that one admission or round spends on moving jobs aside."""
+EFFORT_PER_ATTEMPT = 600
+_SPOTS_TRIED = (16, 4, 2)
+"""How many spots are tried for the job, for a job that it displaces, and so on."""
+
+
+class Repair:
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule, self._board = schedule, schedule.board
+        self._fixed = Board(schedule.pools)
+        """Capacity with no waiting job on it."""
+        self._effort, self._stop_at = EFFORT, 0
+        self._journal: list[tuple[Request, Spot | None]] = []
+
+    def place(self, request: Request) -> None:
+        """Give a job that is off the plan the best standing that the others allow."""
+        for standing in (Standing.ON_TIME, Standing.TIGHT):
+            if self._direct(request, standing) or self._by_force(request, standing):
+                break
+        else:
+            self._direct(request, Standing.LATE)
+        self._journal.clear()
+
+    def _by_force(self, request: Request, standing: Standing) -> bool:
+        if self._effort <= 0 or self._earliest(self._fixed, request, standing) is None:
+            return False
+        ranks = sorted({other.job.priority for other in self._schedule.spots})
+        # Nobody loses if that can be done; then the lowest priority alone, and last all that are lower.
+        lower = [rank for rank in ranks if rank < request.job.priority]
+        for losing in (None, *sorted({*lower[:1], *lower[-1:]})):
+            self._stop_at = max(self._effort - EFFORT_PER_ATTEMPT, 0)
+            if self._displace(request, standing, losing, (request,)):
+                return True
+            if losing is None and self._repack(request, standing):
+                return True
+        return False
+
+    def _direct(self, request: Request, standing: Standing) -> bool:
+        """Place a job in room that is free."""
+        if standing is Standing.ON_TIME:
+            spot = self._schedule.best(request, self._schedule.choices(request))
+        else:
+            spot = self._earliest(self._board, request, standing)
+        if spot is not None:
+            self._put(request, spot)
+        return spot is not None
+
+    def _earliest(self, board: Board, request: Request, standing: Standing) -> Spot | None:
+        return board.earliest(request, *self._bounds(request, standing))
+
+    def _bounds(self, request: Request, standing: Standing) -> tuple[int, int | None]:
+        """The last start, and the last end of the hold, that give this standing."""
+        if standing is Standing.ON_TIME:
+            return self._schedule.last_start(request), request.deadline
+        last = request.deadline - request.run if standing is Standing.TIGHT else self._board.horizon
+        return min(last, self._board.horizon), None
+
+    def _displace(self, request: Request, standing: Standing, losing: int | None, chain: tuple[Request, ...]) -> bool:
+        """Take a spot from other jobs, and place those in turn. Only priorities up to `losing` may be worse off."""
+        for spot in self._promising(request, standing, _SPOTS_TRIED[len(chain) - 1]):
+            if self._effort <= self._stop_at:
+                break
+            mark = len(self._journal)
+            displaced = self._clear(request, spot, losing, chain)
+            if displaced is not None and self._resettle(displaced, losing, chain):
+                return True
+            self._undo(mark)
+        return False
+
+    def _resettle(self, displaced: dict[Request, Standing], losing: int | None, chain: tuple[Request, ...]) -> bool:
+        def may_lose(other: Request) -> bool:
+            return displaced[other] is Standing.LATE or (losing is not None and other.job.priority <= losing)
+
+        losers = []
+        for other in sorted(displaced, key=lambda other: (may_lose(other), self._schedule.last_start(other))):
+            self._effort -= 1
+            if displaced[other] is not Standing.LATE and self._direct(other, displaced[other]):
+                continue
+            if may_lose(other):
+                losers.append(other)
+            elif len(chain) == len(_SPOTS_TRIED) or not self._displace(
+                other, displaced[other], losing, (*chain, other)
+            ):
+                return False
+        for other in sorted(losers, key=lambda other: -other.job.priority):
+            self._direct(other, Standing.LATE)
+        return True
+
+    def _promising(self, request: Request, standing: Standing, count: int) -> Iterator[Spot]:
+        """Spots that only waiting jobs block, the least blocked first, and not all next to each other."""
+        last, deadline = self._bounds(request, standing)
+        starts = self._board.starts(request, last)
+        if not len(starts):
+            return
+        low, length = self._board.slot_of(request.first), -(-max(request.holds.values()) // self._board.slot)
+        self._board.reach(low + len(starts) + length)
+        short = np.maximum(request.job.gpus - self._board.free[request.pools, low : low + len(starts) + length], 0)
+        short = np.minimum(short, request.job.gpus)
+        before = short.cumsum(axis=1) - short
+        lacking = np.where(
+            self._fixed.room(request, starts, deadline), before[:, length:] - before[:, :-length], np.inf
+        )
+        near = len(starts) // (4 * count)
+        for _ in range(count):
+            column, row = divmod(int(lacking.T.argmin()), len(lacking))
+            if lacking[row, column] == np.inf:
+                return
+            lacking[row, max(column - near, 0) : column + near + 1] = np.inf
+            yield Spot(int(request.pools[row]), int(starts[column]))
+
+    def _clear(
+        self, request: Request, spot: Spot, losing: int | None, chain: tuple[Request, ...]
+    ) -> dict[Request, Standing] | None:
+        """Put a job at `spot`, and return the jobs taken off the plan for it with the standing that they had."""
+        board, schedule = self._board, self._schedule
+        self._effort -= 1 + len(schedule.spots) // 200
+        low, high = board.span(spot.start, request.holds[spot.pool])
+        uses = dict(board.uses(spot.pool, request.job.gpus, request.job.team))
+        rivals = []
+        for other, at in schedule.spots.items():
+            if (at.pool == spot.pool or (other.job.team and other.job.team == request.job.team)) and other not in chain:
+                begin, end = board.span(at.start, other.holds[at.pool])
+                if begin < high and low < end and other.job.gpus:
+                    rivals.append((other, at, slice(max(begin, low), min(end, high))))
+
+        def reluctance(rival: tuple[Request, Spot, slice]) -> tuple[bool, bool, int]:
+            other, at, _ = rival
+            stuck = other.standing(at) is not Standing.LATE and schedule.last_start(other) < spot.start + request.run
+            protected = losing is not None and other.job.priority > losing
+            return protected and stuck, schedule.is_frozen(at), -schedule.last_start(other)
+
+        displaced = {}
+        for other, at, shared in sorted(rivals, key=reluctance):
+            rows = [row for row, _ in board.uses(at.pool, other.job.gpus, other.job.team) if row in uses]
+            if any(board.free[row, shared].min() < uses[row] for row in rows):
+                displaced[other] = at
+                self._put(other, None)
+        if not board.fits(request, spot):
+            return None
+        self._put(request, spot)
+        for other, at in reversed(list(displaced.items())):
+            if board.fits(other, at):
+                self._put(other, displaced.pop(other))
+        return {other: other.standing(at) for other, at in displaced.items()}
+
+    def _repack(self, request: Request, standing: Standing) -> bool:
+        """Lay the whole plan out again, most urgent first, then send back each job that need not have moved."""
+        schedule = self._schedule
+        old = dict(schedule.spots)
+        wanted = {other: other.standing(at) for other, at in old.items()} | {request: standing}
+        order = sorted(wanted, key=lambda other: (wanted[other] is Standing.LATE, schedule.last_start(other)))
+        mark = len(self._journal)
+        for _ in range(max(min(self._effort // len(order), 6), self._effort > EFFORT // 2)):
+            self._effort -= len(order)
+            for other in old:
+                self._put(other, None)
+            for other in order:
+                spot = self._earliest(self._board, other, wanted[other])
+                if spot is None:
+                    break
+                self._put(other, spot)
+            else:
+                self._send_back(old)
+                return True
+            self._undo(mark)
+            order.insert(0, order.pop(order.index(other)))
+        return False
+
+    def _send_back(self, old: dict[Request, Spot]) -> None:
+        for other in sorted(old, key=lambda other: -old[other].start):
+            moved = self._schedule.spots[other]
+            self._put(other, None)
+            self._put(other, old[other] if self._board.fits(other, old[other]) else moved)
+
+    def _put(self, request: Request, spot: Spot | None) -> None:
+        self._journal.append((request, self._schedule.spots.get(request)))
+        self._schedule.put(request, spot)
+
+    def _undo(self, mark: int) -> None:
+        while len(self._journal) > mark:
+            self._schedule.put(*self._journal.pop())

@@ -1,0 +1,134 @@
+"""A job in the planner's terms: whole seconds, and the pools that it may use."""
+
+import math
+from dataclasses import dataclass
+from datetime import timedelta
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from slackwater.config import Pool, Site
+from slackwater.planning import cost
+from slackwater.planning.model import Job, Placement, Situation
+from slackwater.signals.curve import Ints
+from slackwater.times import from_epoch, to_epoch
+
+
+class Spot(NamedTuple):
+    """A pool, by its number in the fleet, and a start in epoch seconds."""
+
+    pool: int
+    start: int
+
+
+class Standing(IntEnum):
+    """How well a spot serves a job's deadline."""
+
+    NO_ROOM = 0
+    LATE = 1
+    TIGHT = 2
+    """The run ends by the deadline, but its margin does not."""
+    ON_TIME = 3
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    job: Job
+    first: int
+    """The earliest start from now on."""
+    earliest: int
+    deadline: int
+    run: int
+    """The seconds that are priced: start-up and duration."""
+    pools: Ints
+    """The pools that it may use, those at home first."""
+    holds: dict[int, int]
+    """The seconds that it would hold each of them for."""
+    move_usd: float
+
+    def standing(self, spot: Spot | None) -> Standing:
+        if spot is None:
+            return Standing.NO_ROOM
+        if max(spot.start, self.first) + self.run > self.deadline:
+            return Standing.LATE
+        return Standing.ON_TIME if spot.start + self.holds[spot.pool] <= self.deadline else Standing.TIGHT
+
+
+def seconds(span: timedelta) -> int:
+    return math.ceil(span.total_seconds())
+
+
+def held_seconds(situation: Situation, job: Job, away: bool, grows: bool) -> int:
+    held = run = job.startup + job.duration
+    if situation.margins:
+        margins = situation.policy.batch.margins
+        held += margins.resume
+        if job.starts_pod:
+            held += margins.pod_startup + (margins.node_startup if grows else timedelta(0))
+        if away:
+            held += situation.fleet.transfer_time(job.data_gb)
+        if job.retry_after is not None:
+            held += job.retry_after + run
+    return max(seconds(held), 1)
+
+
+class Pools:
+    """The fleet's pools, numbered in the order of the file."""
+
+    def __init__(self, situation: Situation) -> None:
+        self.situation = situation
+        self.now = to_epoch(situation.now)
+        self.all: list[tuple[Site, Pool]] = [(site, pool) for site in situation.fleet.sites for pool in site.pools]
+        self.number = {(site.name, pool.name): index for index, (site, pool) in enumerate(self.all)}
+        self._allowed: dict[object, tuple[Ints, list[tuple[int, tuple[bool, bool]]]]] = {}
+
+    def allowed(self, job: Job) -> Ints:
+        return self._lookup(job)[0]
+
+    def request(self, job: Job) -> Request:
+        pools, kinds = self._lookup(job)
+        held = {kind: held_seconds(self.situation, job, *kind) for kind in {kind for _, kind in kinds}}
+        earliest = to_epoch(job.earliest)
+        return Request(
+            job=job,
+            first=max(self.now, earliest),
+            earliest=earliest,
+            deadline=to_epoch(job.deadline),
+            run=max(seconds(job.startup + job.duration), 1),
+            pools=pools,
+            holds={pool: held[kind] for pool, kind in kinds},
+            move_usd=cost.move_usd(self.situation.fleet, self.situation.policy, job.data_gb),
+        )
+
+    def spot(self, request: Request, placement: Placement | None) -> Spot | None:
+        """A placement as a spot, or None if the job may no longer be there or then."""
+        if placement is None:
+            return None
+        pool, start = self.number.get((placement.site, placement.pool), -1), to_epoch(placement.start)
+        return Spot(pool, start) if pool in request.holds and start >= request.earliest else None
+
+    def placement(self, request: Request, spot: Spot) -> Placement:
+        site, pool = self.all[spot.pool]
+        return Placement(
+            site.name, pool.name, from_epoch(spot.start), from_epoch(spot.start + request.holds[spot.pool])
+        )
+
+    def usual(self, job: Job) -> int | None:
+        """Where the job would run without Slackwater, if its home is still in the fleet."""
+        site = next((site for site, _ in self.all if site.name == job.home), None)
+        return None if site is None else self.number[site.name, site.usual_pool(job.gpus).name]
+
+    def _lookup(self, job: Job) -> tuple[Ints, list[tuple[int, tuple[bool, bool]]]]:
+        key = (job.home, job.sites, job.gpus, job.avoid)
+        if key not in self._allowed:
+            found = [
+                (index, site, pool)
+                for index, (site, pool) in enumerate(self.all)
+                if site.name in job.sites and (site.name, pool.name) not in job.avoid and pool.fits(job.gpus)
+            ]
+            found = [entry for entry in found if entry[2].purchase != "spot"] or found
+            found.sort(key=lambda entry: entry[1].name != job.home)
+            kinds = [(index, (site.name != job.home, pool.grows)) for index, site, pool in found]
+            self._allowed[key] = np.array([index for index, _ in kinds], np.int64), kinds
+        return self._allowed[key]

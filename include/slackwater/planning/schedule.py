@@ -1,0 +1,132 @@
+"""A plan under construction. It is within capacity at every step, and each job can look for its best spot in it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from slackwater.planning.board import Board, Bools, first_spot
+from slackwater.planning.model import Fallback
+from slackwater.planning.request import Pools, Request, Spot, Standing, seconds
+from slackwater.planning.score import Scorer, Terms, slack
+from slackwater.signals.curve import Floats, Ints
+
+TIE = 1e-6
+"""The share of a score by which a later start or a later pool loses a tie."""
+TRIVIAL = 0.002
+"""A reservation is not changed for less than this share of the job's usual score, whatever `min_saving` is."""
+
+
+class Choices(NamedTuple):
+    """A job's on-time starts, by pool and start."""
+
+    starts: Ints
+    room: Bools
+    values: Floats
+    """The score times the run's hours, with the shadow price of its slots; infinite where a signal is unknown."""
+
+
+class Schedule:
+    def __init__(self, pools: Pools, requests: Sequence[Request], ahead: int = 0) -> None:
+        """An empty plan for these jobs, with scores for at least `ahead` seconds."""
+        self.pools, self.board = pools, Board(pools)
+        latest = max((min(request.deadline, self.board.horizon + request.run) for request in requests), default=0)
+        self.scorer = Scorer(self.board, max(latest, pools.now + ahead))
+        self.spots: dict[Request, Spot] = {}
+        self.terms: dict[Request, Terms] = {}
+        self.shadow: Floats = np.zeros((len(pools.all), self.scorer.slots))
+        """What a GPU-hour in each pool and slot is worth to other jobs, in the unit of the scorer's rates."""
+        self._batch = pools.situation.policy.batch
+        self._frozen_until = pools.now + seconds(self._batch.freeze)
+        self._sites = np.array([site.name for site, _ in pools.all])
+        self._away: dict[str, Bools] = {}
+
+    def put(self, request: Request, spot: Spot | None) -> None:
+        """Move a job to `spot`, which must have room, or take it off the plan."""
+        if (old := self.spots.pop(request, None)) is not None:
+            self.board.take(request, old, -1)
+        if spot is not None:
+            self.spots[request] = spot
+            self.board.take(request, spot)
+
+    def standing(self, request: Request) -> Standing:
+        return request.standing(self.spots.get(request))
+
+    def is_frozen(self, spot: Spot) -> bool:
+        return spot.start <= self._frozen_until
+
+    def terms_of(self, request: Request, booked: Spot | None = None) -> Terms:
+        """The signals that the job is planned on. The first answer stands for the whole round."""
+        if request not in self.terms:
+            self.terms[request] = self.scorer.terms(request, booked) if request.holds else self.scorer.all_terms
+        return self.terms[request]
+
+    def is_blind(self, request: Request) -> bool:
+        return self.scorer.fallback(self.terms_of(request)) is Fallback.NO_SIGNAL
+
+    def last_start(self, request: Request) -> int:
+        return min(request.deadline - min(request.holds.values()), self.board.horizon) if request.holds else 0
+
+    def choices(self, request: Request) -> Choices | None:
+        """The on-time starts of a job that is off the plan, or None if it has none even in an empty fleet."""
+        starts = self.board.starts(request, self.last_start(request))
+        if not len(starts):
+            return None
+        return Choices(starts, self.board.room(request, starts, request.deadline), self.values(request, starts))
+
+    def values(self, request: Request, starts: Ints) -> Floats:
+        if self.is_blind(request):
+            return np.full((len(request.pools), len(starts)), np.inf)
+        rates = self.scorer.rates(self.terms_of(request))
+        slot, count, low = self.board.slot, len(starts), self.board.slot_of(request.first)
+        whole, part = divmod(request.run, slot)
+        window = slice(low, low + count + whole + 1)
+        rate = (rates.values[request.pools, window] + self.shadow[request.pools, window]) * (slot / 3600)
+        before = rate.cumsum(axis=1) - rate
+        values = before[:, whole : whole + count] - before[:, :count]
+        if part:
+            values += rate[:, whole : whole + count] * (part / slot)
+        if late := request.first % slot:
+            whole, part = divmod(late + request.run, slot)
+            values[:, 0] = before[:, whole] + rate[:, whole] * (part / slot) - rate[:, 0] * (late / slot)
+        hours = request.run / 3600
+        values += (starts - request.earliest) * ((self.scorer.latency + TIE) * hours / slack(request))
+        if len(request.pools) > 1 or self.away(request)[0]:
+            move = self.scorer.usd_score(request.move_usd) / max(request.job.gpus, 1) + TIE * hours
+            values += (self.away(request) * move + np.arange(len(request.pools)) * (TIE * TIE * hours))[:, None]
+        values[rates.known_until[request.pools, low : low + count] < starts + request.run] = np.inf
+        return np.asarray(values)
+
+    def away(self, request: Request) -> Bools:
+        """For each of the job's pools, whether it is away from home."""
+        if request.job.home not in self._away:
+            self._away[request.job.home] = self._sites != request.job.home
+        return self._away[request.job.home][request.pools]
+
+    def worth(self, request: Request, share: float = 0) -> float:
+        """The least gain for which the job waits or moves, in the unit of its values."""
+        return max(self._batch.min_saving, share) * self.scorer.usual(self.terms_of(request)) * request.run / 3600
+
+    def cell(self, request: Request, spot: Spot) -> tuple[int, int]:
+        """Where a spot lies in the job's choices."""
+        return list(request.holds).index(spot.pool), self.board.slot_of(spot.start) - self.board.slot_of(request.first)
+
+    def best(self, request: Request, choices: Choices | None, booked: Spot | None = None) -> Spot | None:
+        """The best on-time spot for a job that is off the plan. `booked`, if given, is on time and has room."""
+        if choices is None:
+            return booked
+        starts, room, values = choices
+        offered = np.where(room, values, np.inf)
+        row, column = divmod(int(offered.argmin()), len(starts))
+        lowest = offered[row, column]
+        if lowest == np.inf:
+            return booked or first_spot(request, starts, room)
+        if booked and not lowest + self.worth(request, TRIVIAL) < values[self.cell(request, booked)] < np.inf:
+            return booked
+        if worth := self.worth(request):
+            soonest, at = divmod(int(np.isfinite(offered).T.argmax()), len(offered))
+            sites = self._sites[request.pools]
+            at = int(np.where(sites == sites[at], offered[:, soonest], np.inf).argmin())
+            if offered[at, soonest] - lowest < worth:
+                row, column = at, soonest
+        return Spot(int(request.pools[row]), int(starts[column]))
