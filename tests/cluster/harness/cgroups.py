@@ -37,7 +37,7 @@ def create_and_join(folders):
 
 def remove(folders):
     """Ends whatever still runs in the cgroups, and removes them."""
-    wait_for(lambda: all([_try_remove(folder) for folder in folders]), f"{folders[0]} to empty", timeout=30)  # noqa: C419
+    wait_for(lambda: all([_try_remove(folder) for folder in folders]), "the cgroups to empty", timeout=30)  # noqa: C419
 
 
 def _try_remove(folder):
