@@ -29,7 +29,7 @@ _HORIZON_SECONDS = MAX_HORIZON.total_seconds()
 def read_jobs(path: Path | str, fleet: Fleet) -> list[Job]:
     """The jobs in the file's order. One that cannot be on time is kept, since a replay must count it."""
     expected = f"A jobs file starts with {','.join(REQUIRED)}."
-    table = read_table(Source.read(path), header_with(REQUIRED + OPTIONAL), expected)
+    table = read_table(Source.read(path), [header_with(REQUIRED + OPTIONAL)], expected)
     table.refuse_misspelt(REQUIRED + OPTIONAL)
     for name in REQUIRED:
         table.column(name)

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from slackwater.cli import signals
 from slackwater.errors import SlackwaterError
 
 app = typer.Typer(
@@ -13,6 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(signals.app, name="signals")
 
 
 @app.callback()

@@ -1,6 +1,7 @@
 """Read a YAML file into a model, and turn each finding into file, line and cause."""
 
-import codecs
+import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,6 +12,7 @@ from pydantic_core import ErrorDetails
 
 from slackwater.config.fields import Location, NestedError
 from slackwater.errors import InputError, suggest
+from slackwater.tables.source import to_utf8
 
 MAX_BYTES = 1_000_000
 MAX_NODES = 200_000
@@ -19,6 +21,8 @@ MAX_FINDINGS = 10
 
 _Model = TypeVar("_Model", bound=BaseModel)
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_CODE_FENCE = re.compile(r"^```\w*(?=\s*$)", re.MULTILINE)
+_CURLY_QUOTED = re.compile("[\u2018-\u201e].*[\u2018-\u201e]")
 _NULL = "tag:yaml.org,2002:null"
 
 
@@ -67,12 +71,8 @@ class Document:
             raise InputError(f"{self.path}: cannot be read: {error.strerror}.") from None
         if len(raw) > MAX_BYTES:
             raise InputError(f"{self.path}: is larger than the limit of {MAX_BYTES:,} bytes.")
-        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        try:
-            text = raw.decode("utf-16" if wide else "utf-8-sig")
-        except UnicodeDecodeError:
-            text = raw.decode("cp1252", errors="replace")
-        return text.replace("\N{NO-BREAK SPACE}", " ").rstrip("\x1a\x00")
+        text = unicodedata.normalize("NFC", to_utf8(raw, str(self.path)).decode())
+        return _CODE_FENCE.sub("", text.replace("\N{NO-BREAK SPACE}", " ").replace("\N{ZERO WIDTH SPACE}", ""))
 
     def _syntax_error(self, error: yaml.YAMLError, text: str) -> str:
         if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
@@ -91,6 +91,10 @@ class Document:
             return [self._convert(item, (*at, index)) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, at)
+        if isinstance(node, yaml.ScalarNode) and not node.style and _CURLY_QUOTED.fullmatch(node.value):
+            raise InputError(
+                self.describe(at, f"{node.value} is in curly quotation marks. Use straight ones, or none.")
+            )
         return None if node.tag == _NULL else node.value
 
     def _mapping(self, node: yaml.MappingNode, at: Location) -> dict[str, Any]:

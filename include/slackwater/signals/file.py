@@ -26,8 +26,6 @@ from slackwater.tables.table import CellError, Column, Table, key, parse_name, s
 
 MAX_VALUE = 1e9
 
-find_header = header_with(kinds.COLUMNS)
-
 _SIGNALS = {key(name): name for name in kinds.SIGNALS}
 _FORMULA = re.compile(r"'*[-=+@]")
 _ROWS_PER_WRITE = 50_000
@@ -36,7 +34,7 @@ _ROWS_PER_WRITE = 50_000
 def read_signals(path: Path | str) -> pd.DataFrame:
     """The file's rows in their order, less those with no value and exact repeats."""
     expected = f"A signals file starts with {','.join(kinds.COLUMNS[:-1])}."
-    return signals_in(read_table(Source.read(path), find_header, expected))
+    return signals_in(read_table(Source.read(path), [header_with(kinds.COLUMNS)], expected))
 
 
 def signals_in(table: Table, timezone: tzinfo | None = None) -> pd.DataFrame:
@@ -48,10 +46,10 @@ def signals_in(table: Table, timezone: tzinfo | None = None) -> pd.DataFrame:
     start, end = (instants(table.column(name), zone=timezone) for name in ("start", "end"))
     table.column("end").refuse(end <= start, "is not after the start.")
     known_at = instants(table.column("known_at"), required=False, zone=timezone)
-    table.column("zone").refuse(table.column("zone").is_one_of([""]), "is empty.")
+    zone = _zones(table.column("zone"))
     signal = table.column("signal").parse(_signal)
     check_values(table.column("value"), signal, value)
-    zone, source = (column.parse(_label) for column in (table.column("zone"), table.optional("source")))
+    source = table.optional("source").parse(lambda text: _label(" ".join(text.split())))
     rows = signals_table(start, end, zone, signal, value, np.where(known_at == ABSENT, end, known_at), source)
     return without_repeats(rows[~np.isnan(value)], table)
 
@@ -96,6 +94,20 @@ def without_repeats(rows: pd.DataFrame, table: Table) -> pd.DataFrame:
                 f"{table.place(int(first))}, with another value or end. Remove one of the two rows.",
             )
     return rows.reset_index(drop=True)
+
+
+def _zones(column: Column) -> NDArray[np.object_]:
+    """A slip in one row's zone would split a series in two without a word."""
+    spelling: dict[str, str] = {}
+
+    def parse(text: str) -> str:
+        if not (zone := _label(text)):
+            raise CellError("is empty. Fill it in.")
+        if (other := spelling.setdefault(key(zone), zone)) != zone:
+            raise CellError(f"{show(zone)} is {show(other)} in other rows. Spell each zone one way.")
+        return zone
+
+    return column.parse(parse)
 
 
 def _signal(text: str) -> str:

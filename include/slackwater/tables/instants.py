@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from functools import cache
 from itertools import chain
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ ABSENT = np.iinfo(np.int64).min
 """In place of an empty cell's time, and of the offset of a time that has none."""
 FIRST_YEAR, LAST_YEAR = 1971, 2199
 
+_WRITE_ISO = "Write dates like 2026-03-01."
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
 _MONTHS = "january february march april may june july august september october november december"
@@ -76,19 +77,22 @@ def readings(
     order: DateOrder | None = None,
     *,
     required: bool = True,
-    part: Callable[[str], str] = str,
+    fix: str = _WRITE_ISO,
 ) -> Readings:
-    """`order` is assumed where the table does not show whether day or month comes first. `part` cuts a cell down."""
+    """`order` is assumed where the table does not show whether day or month comes first."""
 
     @cache
-    def decide() -> DateOrder | None:
+    def shown_order() -> DateOrder | None:
         others = chain.from_iterable(texts[:1000] for texts in column.table.texts)
-        shown = _orders_in(map(part, column.distinct())) or _orders_in(others)
+        shown = _orders_in(column.distinct()) or _orders_in(others)
         return order if not shown else shown.pop() if len(shown) == 1 else None
+
+    def decide(text: str) -> DateOrder:
+        return shown_order() or _undecided(text, fix)
 
     def parse(text: str) -> tuple[int, int]:
         if text:
-            return parse_time(part(text), decide)
+            return parse_time(text, decide)
         if required:
             raise CellError("is empty. Fill in a time such as 2026-03-01T18:00:00Z.")
         return ABSENT, ABSENT
@@ -113,7 +117,11 @@ def candidates(read: Readings, zone: tzinfo) -> tuple[Seconds, Seconds]:
     return early, late
 
 
-def parse_time(text: str, order: Callable[[], DateOrder | None] = lambda: None) -> tuple[int, int]:
+def _undecided(text: str, fix: str = _WRITE_ISO) -> NoReturn:
+    raise CellError(f"{show(text)} is ambiguous: day or month may come first. {fix}")
+
+
+def parse_time(text: str, order: Callable[[str], DateOrder] = _undecided) -> tuple[int, int]:
     """The wall clock and its offset. `order` is asked only about a date such as 01/02/2026."""
     try:
         moment = _moment(text, order)
@@ -133,7 +141,7 @@ def _folded(text: str) -> str:
     return " ".join(text.lower().split())
 
 
-def _moment(text: str, order: Callable[[], DateOrder | None]) -> datetime:
+def _moment(text: str, order: Callable[[str], DateOrder]) -> datetime:
     if _ISO.fullmatch(text) and text[11:13] != "24":
         return datetime.fromisoformat(text)
     if unix := _UNIX.fullmatch(text):
@@ -150,7 +158,7 @@ def _moment(text: str, order: Callable[[], DateOrder | None]) -> datetime:
     return datetime(year, month, day, hour - 24 * days, minute, second, tzinfo=_zone(match, text)) + timedelta(days)
 
 
-def _date(match: re.Match[str], text: str, order: Callable[[], DateOrder | None]) -> tuple[int, int, int]:
+def _date(match: re.Match[str], text: str, order: Callable[[str], DateOrder]) -> tuple[int, int, int]:
     a, b, c = match["a"], match["b"], match["c"]
     if len(a) == 4 and a.isdigit():
         return int(a), _month(b), int(c)
@@ -164,9 +172,7 @@ def _date(match: re.Match[str], text: str, order: Callable[[], DateOrder | None]
     if len(c) == 2 and match["sep"] != "/":
         raise CellError(f"{show(text)} is ambiguous: the year may come first or last. Write it like 2026-03-01.")
     first, second = int(a), int(b)
-    chosen = "dmy" if first > 12 or first == second else "mdy" if second > 12 else order()
-    if chosen is None:
-        raise CellError(f"{show(text)} is ambiguous: day or month may come first. Write dates like 2026-03-01.")
+    chosen = "dmy" if first > 12 or first == second else "mdy" if second > 12 else order(text)
     return (year, second, first) if chosen == "dmy" else (year, first, second)
 
 

@@ -38,6 +38,10 @@ def numbers(column: Column, decimal: str | None = None) -> NDArray[np.float64]:
     return column.parse(lambda text: parse_number(text, decide), np.float64)
 
 
+def is_missing(column: Column) -> NDArray[np.bool_]:
+    return column.is_one_of(MISSING)
+
+
 def parse_number(text: str, is_decimal: Callable[[str], bool | None] = lambda sign: None) -> float:
     """`is_decimal` is asked about the one sign in a number such as 1,234, and answers None if it cannot tell."""
     if text.casefold() in MISSING:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from slackwater.errors import InputError
 from slackwater.tables.instants import looks_like_date
+from slackwater.tables.numbers import looks_like_number
 from slackwater.tables.rows import DELIMITERS, Row, first_rows, sheets, text_rows
 from slackwater.tables.source import Source
 from slackwater.tables.table import Table, clean, key, show
@@ -48,12 +49,12 @@ def header_with(known: Iterable[str], at_least: int = 3) -> HeaderFinder:
     return find
 
 
-def read_table(source: Source, finder: HeaderFinder, expected: str) -> Table:
-    """`expected` says what a header looks like, for the message when there is none."""
-    table = _read_workbook(source, finder) if source.is_workbook else _read_text(source, finder)
-    if table is None:
-        raise InputError(f"{source.name}: no header was found in the first {HEADER_WITHIN} lines. {expected}")
-    return table
+def read_table(source: Source, finders: Sequence[HeaderFinder], expected: str) -> Table:
+    """The first finder to find a header wins. `expected` describes a header, for the message if none does."""
+    for finder in finders:
+        if (table := (_read_workbook if source.is_workbook else _read_text)(source, finder)) is not None:
+            return table
+    raise InputError(f"{source.name}: no header was found in the first {HEADER_WITHIN} lines. {expected}")
 
 
 def _find(finder: HeaderFinder, top: Sequence[Row]) -> Header | None:
@@ -136,6 +137,8 @@ class TableBuilder:
                 raise InputError(f"{self.file}: has more than {limit:,} rows, the limit at this width. Split it.")
             if not (len(cells) > 1 and cells[0][:1].isdigit()) and self._is_filler(cells):
                 continue
+            if not self._last:
+                self._refuse_second_header(part, line, cells)
             self._last = [*self._last[-1:], (line, cells)]
             if len(cells) == width:
                 yield line, cells
@@ -152,6 +155,14 @@ class TableBuilder:
         if first.startswith("#") or _TOTALS.match(first) or _DECORATION.fullmatch(first):
             return not any(looks_like_date(clean(cell)) for cell in cells)
         return first in self.names and _trimmed([clean(cell) for cell in cells]) == self.names
+
+    def _refuse_second_header(self, part: str, line: int, cells: list[str]) -> None:
+        """Skipping such a row could hide that its units are not the ones assumed."""
+        if not any(looks_like_date(text) or looks_like_number(text) for text in map(clean, cells)):
+            raise InputError(
+                f"{self.file}, {part} {line}: has no time and no number. "
+                "If it is a row of units or a second header, remove it."
+            )
 
     def refuse_cut_off(self) -> None:
         if len(self._last) == 2 and len(self._last[1][1]) < min(len(self._last[0][1]), len(self.names)):

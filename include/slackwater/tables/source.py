@@ -32,7 +32,7 @@ _FOREIGN = {
     b"BZh9": "packed with bzip2",
     b"\x28\xb5\x2f\xfd": "packed with zstd",
 }
-_NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|[\x81\x8d\x8f\x90\x9d]")
+_NOT_WESTERN = re.compile(rb"[\x80-\xff]{3}|[\x81\x8d\x8f\x90\x9d]")
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,7 @@ class Source:
         except (OSError, EOFError, zlib.error, zipfile.BadZipFile, RuntimeError) as error:
             raise InputError(f"{name}: cannot be unpacked; it is damaged, cut off or locked ({error}).") from None
         if not data.startswith(_ZIP):
+            _refuse_foreign(data, name)
             data = to_utf8(data, name)
         if not data or data.isspace():
             raise InputError(f"{name}: is empty.")
@@ -112,11 +113,14 @@ def _unzip(data: bytes, name: str) -> bytes:
             return _bounded(file, name)
 
 
-def to_utf8(data: bytes, name: str) -> bytes:
-    """Text saved as UTF-8, UTF-16, UTF-32 or Windows-1252. Other code pages cannot be told apart, and are refused."""
+def _refuse_foreign(data: bytes, name: str) -> None:
     for magic, kind in _FOREIGN.items():
         if data.startswith(magic):
             raise InputError(f"{name}: is {kind}. Save it as CSV or xlsx.")
+
+
+def to_utf8(data: bytes, name: str) -> bytes:
+    """Text saved as UTF-8, UTF-16, UTF-32 or Windows-1252. Other code pages cannot be told apart, and are refused."""
     if wide := _wide_encoding(data):
         try:
             data = data.decode(wide).encode()

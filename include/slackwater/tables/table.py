@@ -162,6 +162,11 @@ class Column:
                 raise self.error(int((self._codes == code).argmax()), str(error)) from None
         return values[self._codes]
 
+    def mapped(self, change: Callable[[str], str]) -> "Column":
+        """The same rows, with each text changed."""
+        texts, codes = np.unique(self.parse(change), return_inverse=True)
+        return Column(replace(self.table, names=[self.name], texts=[texts.tolist()], codes=[codes.astype(np.int32)]), 0)
+
     def is_one_of(self, words: Iterable[str]) -> NDArray[np.bool_]:
         folded = {word.casefold() for word in words}
         return self.parse(lambda text: text.casefold() in folded, bool)

@@ -1,0 +1,101 @@
+"""`slackwater signals`: bring in the files that publishers offer for download."""
+
+import io
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from slackwater.cli.options import Home
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from slackwater.signals.exports import Hints
+
+app = typer.Typer(help="Convert and import files of prices and carbon.", no_args_is_help=True, rich_markup_mode=None)
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="CSV, xlsx or JSON; plain, gzip or zip.")]
+Zone = Annotated[
+    str | None,
+    typer.Option("--zone", metavar="Z", help="The zone, or spot market, of fleet.yaml that the values are for."),
+]
+Select = Annotated[
+    list[str] | None,
+    typer.Option("--select", metavar="NAME", help="The node or column to take. Repeat it to narrow in several ways."),
+]
+Timezone = Annotated[
+    str | None, typer.Option("--timezone", metavar="TZ", help="For times that state no zone, such as Europe/Berlin.")
+]
+Unit = Annotated[
+    str | None, typer.Option("--unit", metavar="U", help="For values that state no unit, such as USD/MWh or g/kWh.")
+]
+UsdPerEur = Annotated[float | None, typer.Option("--usd-per-eur", metavar="R", help="For prices in euros.")]
+DateOrder = Annotated[Literal["dmy", "mdy"] | None, typer.Option("--date-order", help="For dates such as 01/02/2026.")]
+DayAhead = Annotated[
+    bool, typer.Option("--day-ahead", help="A plain table holds day-ahead prices, known from 14:00 the day before.")
+]
+Gpus = Annotated[
+    float | None, typer.Option("--gpus-per-instance", metavar="N", help="For an AWS instance type that is not known.")
+]
+
+
+@app.command("convert")
+def convert_file(
+    file: File,
+    zone: Zone = None,
+    select: Select = None,
+    timezone: Timezone = None,
+    unit: Unit = None,
+    usd_per_eur: UsdPerEur = None,
+    date_order: DateOrder = None,
+    day_ahead: DayAhead = False,
+    gpus_per_instance: Gpus = None,
+) -> None:
+    """Print a publisher's export, or any table of time and value, as a signals file."""
+    from slackwater.signals.exports import Hints
+    from slackwater.signals.file import write_signals
+
+    hints = Hints(zone, select or (), timezone, unit, usd_per_eur, date_order, day_ahead, gpus_per_instance)
+    table = _read(file, hints)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    write_signals(table, sys.stdout)
+
+
+@app.command("import")
+def import_file(
+    file: File,
+    zone: Zone = None,
+    select: Select = None,
+    timezone: Timezone = None,
+    unit: Unit = None,
+    usd_per_eur: UsdPerEur = None,
+    date_order: DateOrder = None,
+    day_ahead: DayAhead = False,
+    gpus_per_instance: Gpus = None,
+    home: Home = None,
+) -> None:
+    """Store a signals file, or whatever `convert` reads. Importing a file twice changes nothing."""
+    from slackwater.settings import Settings
+    from slackwater.signals.exports import Hints
+    from slackwater.store import open_store
+    from slackwater.times import format_instant
+
+    hints = Hints(zone, select or (), timezone, unit, usd_per_eur, date_order, day_ahead, gpus_per_instance)
+    table = _read(file, hints)
+    changed = open_store(Settings.load(home).store_url).signals.add(table)
+    for (name, signal), rows in table.groupby(["zone", "signal"]):
+        span = f"{format_instant(rows['start'].min())} to {format_instant(rows['end'].max())}"
+        typer.echo(f"{name} {signal}: {len(rows):,} rows, {span}")
+    typer.echo(f"{changed:,} of {len(table):,} rows were new or corrected.")
+
+
+def _read(file: Path, hints: "Hints") -> "pd.DataFrame":
+    from slackwater.signals.exports import convert
+
+    table, notes = convert(file, hints)
+    for note in notes:
+        typer.echo(f"note: {note}", err=True)
+    return table

@@ -1,0 +1,9 @@
+"""Turn a publisher's export, or any table of time and value, into a signals table.
+
+Each publisher is one module that follows `request.Publisher` and is listed in `converter.PUBLISHERS`.
+"""
+
+from slackwater.signals.exports.converter import Converted, convert
+from slackwater.signals.exports.request import Hints
+
+__all__ = ["Converted", "Hints", "convert"]

@@ -1,0 +1,163 @@
+"""Recognise a file's publisher by its header, and bring the series that it reads into Slackwater's units."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+from zoneinfo import ZoneInfo, available_timezones
+
+import numpy as np
+import pandas as pd
+
+from slackwater.errors import InputError, suggest
+from slackwater.signals import file, kinds
+from slackwater.signals.exports import aws, caiso, electricity_maps, entsoe, ercot, pjm, plain, smard, watttime
+from slackwater.signals.exports.request import Hints, Publisher, Request, Series
+from slackwater.signals.exports.units import ALL_UNITS, CARBON_UNITS, Unit, parse_unit
+from slackwater.tables.numbers import numbers
+from slackwater.tables.reader import Header, read_table
+from slackwater.tables.records import read_records
+from slackwater.tables.source import Source
+from slackwater.tables.table import CellError, Table, clean, key, parse_name, show
+
+PUBLISHERS: Sequence[Publisher] = (aws, caiso, electricity_maps, entsoe, ercot, pjm, smard, watttime)
+
+_CARBON = (kinds.CARBON, kinds.MARGINAL_CARBON)
+_EXPECTED = "A table needs a column of times and a column of numbers."
+
+
+class Converted(NamedTuple):
+    table: pd.DataFrame
+    notes: list[str]
+    """What the user should know about how the file was read."""
+
+
+def convert(path: Path | str, hints: Hints) -> Converted:
+    """The file as a signals table. A file that already is one passes through, cut down to `hints.zone` if given."""
+    request = Request(hints, _timezone(hints.timezone))
+    _check(hints)
+    table = _read(Source.read(path))
+    if not len(table):
+        raise table.header_error("there are no rows below the header.")
+    rows = _ready(table, request) if _is_signals_file(table.names) else _export(table, request)
+    if rows.empty:
+        raise InputError(f"{table.file}: none of the chosen rows has a value.")
+    return Converted(rows, [f"{table.file}, {note}" for note in request.notes])
+
+
+def _timezone(name: str | None) -> ZoneInfo | None:
+    if name is None:
+        return None
+    known = {zone.casefold(): zone for zone in available_timezones()}
+    if name.casefold() not in known:
+        hint = suggest(name[:60], known.values())
+        hint = hint if hint.endswith("?") else "Give a name such as UTC, Europe/Berlin or America/Chicago."
+        raise InputError(f"--timezone: {show(name)} is not a time zone. {hint}")
+    return ZoneInfo(known[name.casefold()])
+
+
+def _check(hints: Hints) -> None:
+    if hints.usd_per_eur is not None and not 0.1 <= hints.usd_per_eur <= 10:
+        raise InputError(f"--usd-per-eur: {hints.usd_per_eur} is not between 0.1 and 10. Give a rate such as 1.08.")
+    if hints.gpus_per_instance is not None and not 0.01 <= hints.gpus_per_instance <= 1000:
+        raise InputError(f"--gpus-per-instance: {hints.gpus_per_instance} is not between 0.01 and 1,000.")
+    if hints.unit is not None and parse_unit(hints.unit) is None:
+        raise InputError(f"--unit: {show(hints.unit)} is not a unit. Choose from: {ALL_UNITS}.")
+    try:
+        parse_name(hints.zone or "")
+    except CellError as error:
+        raise InputError(f"--zone: {error}") from None
+
+
+def _is_signals_file(names: Sequence[str]) -> bool:
+    keys = {key(name).removesuffix("utc") for name in names}
+    return "signal" in keys and len(keys & set(map(key, kinds.COLUMNS[:-1]))) >= 5
+
+
+def _find_header(rows: Sequence[list[str]]) -> Header | None:
+    for index, names in enumerate(rows):
+        if _is_signals_file(names) or any(publisher.recognises(names) for publisher in PUBLISHERS):
+            return Header(names, index + 1)
+    return None
+
+
+def _read(source: Source) -> Table:
+    if not source.is_json:
+        return read_table(source, [_find_header, plain.find_header], _EXPECTED)
+    name, table = read_records(source)
+    if name == "forecast" or table.find("generated_at"):
+        raise InputError(f"{source.name}: is a forecast. Only actual values can be converted.")
+    return table
+
+
+def _ready(table: Table, request: Request) -> pd.DataFrame:
+    hints = request.hints
+    if hints.select or hints.unit or hints.day_ahead:
+        raise InputError(f"{table.file}: is a signals file already. Leave out --select, --unit and --day-ahead.")
+    rows = file.signals_in(table, request.timezone)
+    if hints.zone is None:
+        return rows
+    if not (wanted := rows["zone"] == hints.zone).any():
+        choices = suggest(hints.zone, rows["zone"].unique())
+        raise InputError(f"{table.file}: is a signals file with no rows for --zone {hints.zone}. {choices}")
+    return rows[wanted].reset_index(drop=True)
+
+
+def _export(table: Table, request: Request) -> pd.DataFrame:
+    if not (zone := clean(request.hints.zone or "")):
+        raise InputError(f"{table.file}: give --zone, the zone in fleet.yaml that these values are for.")
+    publisher = next((publisher for publisher in PUBLISHERS if publisher.recognises(table.names)), None)
+    series = (publisher or plain).read(table, request)
+    request.refuse_unused(table)
+    if publisher and request.hints.day_ahead:
+        request.notes.append(f"{table.header_place}: --day-ahead was not used. The file shows its own market.")
+    column = series.values
+    unit = _unit(series, request.hints)
+    factor = unit.factor * _usd_per(unit.currency, series, request.hints) / series.divisor
+    value = numbers(column, series.decimal)
+    file.check_values(column, unit.signal, value)
+    value = value if factor == 1 else np.round(value * factor, 9)
+    file.check_values(column, unit.signal, value)
+    present = np.flatnonzero(~np.isnan(value))
+    start, end = series.start[present], series.end[present]
+    if (backward := end <= start).any():
+        raise column.table.error(present[backward.argmax()], "the interval's end is not after its start.")
+    known_at = end if series.known_at is None else series.known_at[present]
+    rows = file.signals_table(start, end, zone, unit.signal, value[present], known_at, (publisher or plain).NAME)
+    rows = file.without_repeats(rows.set_axis(present), column.table)
+    return rows.sort_values(["start", "known_at"], kind="stable", ignore_index=True)
+
+
+def _unit(series: Series, hints: Hints) -> Unit:
+    table, stated = series.values.table, series.unit
+    given = parse_unit(hints.unit) if hints.unit else None
+    if stated and given and not _agree(stated, given):
+        raise InputError(f"{table.file}: states another unit than --unit {hints.unit}. Leave --unit out.")
+    unit = given or stated
+    if unit is None or (series.signal in _CARBON and unit.signal not in _CARBON):
+        raise table.header_error(
+            f"the column {show(series.values.name)} states no unit. Give one of these with --unit: "
+            f"{CARBON_UNITS if series.signal in _CARBON else ALL_UNITS}."
+        )
+    marginal = unit.signal in _CARBON and any(word in key(series.values.name) for word in ("marginal", "moer"))
+    marginal = marginal or (stated is not None and stated.signal == kinds.MARGINAL_CARBON)
+    signal = series.signal or (kinds.MARGINAL_CARBON if marginal else unit.signal)
+    if given and given.signal == kinds.MARGINAL_CARBON and signal != given.signal:
+        raise InputError(f"{table.file}: holds average carbon, not marginal. Leave --unit out.")
+    return unit._replace(signal=signal)
+
+
+def _agree(stated: Unit, given: Unit) -> bool:
+    alike = stated.signal == given.signal or (stated.signal in _CARBON and given.signal in _CARBON)
+    return alike and stated.currency == given.currency and math.isclose(stated.factor, given.factor)
+
+
+def _usd_per(currency: str | None, series: Series, hints: Hints) -> float:
+    name = series.values.table.file
+    if currency in (None, "USD"):
+        return 1
+    if currency != "EUR":
+        raise InputError(f"{name}: its prices are in {currency}. Only USD and EUR can be converted.")
+    if hints.usd_per_eur is None:
+        raise InputError(f"{name}: its prices are in euros. Give the rate with --usd-per-eur, such as 1.08.")
+    return hints.usd_per_eur

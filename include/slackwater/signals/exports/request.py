@@ -1,0 +1,178 @@
+"""What the user asks of a conversion, and what a publisher's reader hands back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, time, timedelta, tzinfo
+from typing import Protocol
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from slackwater.errors import InputError, suggest
+from slackwater.signals.exports.units import Unit
+from slackwater.tables import clock
+from slackwater.tables.instants import ABSENT, DateOrder, Readings, Seconds, readings, says_utc
+from slackwater.tables.numbers import is_missing
+from slackwater.tables.table import Column, Table, key, show
+
+CENTRAL_EUROPE = ZoneInfo("Europe/Berlin")
+PUBLISHED_BY = time(14)
+"""Day-ahead markets in the US and Europe have published tomorrow's prices by this local time."""
+
+_MOST_LISTED = 40
+
+
+@dataclass(frozen=True)
+class Hints:
+    """The options of `slackwater signals convert`."""
+
+    zone: str | None = None
+    select: Sequence[str] = ()
+    timezone: str | None = None
+    unit: str | None = None
+    usd_per_eur: float | None = None
+    date_order: DateOrder | None = None
+    day_ahead: bool = False
+    gpus_per_instance: float | None = None
+
+
+@dataclass(frozen=True)
+class Series:
+    """One series as its publisher gives it. The arrays follow the rows of `values`."""
+
+    values: Column
+    start: Seconds
+    end: Seconds
+    unit: Unit | None
+    """None if the file does not state one."""
+    known_at: Seconds | None = None
+    """None: at the end of each interval."""
+    signal: str | None = None
+    """Where the publisher settles it. Otherwise the unit does."""
+    decimal: str | None = None
+    """The decimal mark that the publisher writes."""
+    divisor: float = 1
+
+
+@dataclass
+class Request:
+    """The hints, with a record of which were used and of what the user should be told."""
+
+    hints: Hints
+    timezone: tzinfo | None
+    notes: list[str] = field(default_factory=list)
+    _offered: list[str] = field(default_factory=list)
+    _used: set[str] = field(default_factory=set)
+
+    def choose(
+        self,
+        table: Table,
+        what: str,
+        choices: Sequence[str],
+        default: str | None = None,
+        aliases: Mapping[str, str] = {},
+    ) -> str:
+        """The choice that `--select` names, or else the default or the only one. `what` is a plural."""
+        self._offered += choices
+        exact = {choice: choice for choice in choices}
+        loose = {key(name): choice for name, choice in [*aliases.items(), *exact.items()] if choice in exact}
+        named = {name: exact.get(name) or loose.get(key(name)) for name in self.hints.select}
+        chosen = list(dict.fromkeys(choice for choice in named.values() if choice))
+        self._used |= {name for name, choice in named.items() if choice}
+        if len(chosen) > 1:
+            raise InputError(f"{table.file}: --select names {len(chosen)} {what}. Convert one at a time.")
+        chosen = chosen or ([default] if default in exact else list(choices))
+        if len(chosen) == 1:
+            return chosen[0]
+        wrong = "".join(f" {_not_found(name, choices)}" for name in self._unused()[:1])
+        raise InputError(
+            f"{table.file}: holds {len(choices)} {what}.{wrong} Name one with --select: {_listed(choices)}."
+        )
+
+    def narrow(
+        self, table: Table, what: str, *names: str, default: str | None = None, aliases: Mapping[str, str] = {}
+    ) -> Table:
+        """The rows with one value in the first of these columns that the table has."""
+        if (column := table.find(*names)) is None or not any(choices := sorted(column.distinct())):
+            return table
+        column.refuse(column.is_one_of([""]), "is empty.")
+        chosen = self.choose(table, what, choices, default, aliases)
+        return table.where(column.parse(chosen.__eq__, bool))
+
+    def refuse_unused(self, table: Table) -> None:
+        for name in self._unused():
+            choices = f"Choose from: {_listed(self._offered)}." if self._offered else "Leave --select out."
+            raise InputError(f"{table.file}: {_not_found(name, self._offered)} {choices}")
+
+    def _unused(self) -> list[str]:
+        return [name for name in self.hints.select if name not in self._used]
+
+    def read_times(self, column: Column, order: DateOrder | None = None) -> Readings:
+        """`order` is the publisher's own."""
+        return readings(column, self.hints.date_order or order, fix="Give --date-order dmy or --date-order mdy.")
+
+    def clock_of(self, column: Column, read: Readings) -> tzinfo:
+        """The time zone of a column that no publisher's rule covers."""
+        if says_utc(column):
+            return UTC
+        if self.timezone is None:
+            column.refuse(
+                read.naive,
+                "has no time zone. Name the file's with --timezone, such as UTC, Europe/Berlin or America/Chicago.",
+            )
+        return self.timezone or UTC
+
+    def instants(self, column: Column, read: Readings, zone: tzinfo, values: Column) -> Seconds:
+        """`ABSENT` for a row in a skipped hour, which must have no value."""
+        instant, lone = clock.resolve(column, read, zone)
+        column.refuse(
+            (instant == ABSENT) & ~is_missing(values),
+            f"does not exist in {zone}: the clocks went forward. Is the file in another time zone?",
+        )
+        self.notes += [
+            f"{column.table.place(row)}: {show(column.text(row))} happened twice in {zone} but is given once. "
+            "It was taken as the first, and the second is missing."
+            for row in lone
+        ]
+        return instant
+
+
+class Publisher(Protocol):
+    """A module of this package."""
+
+    NAME: str
+    """The `source` of its rows."""
+
+    def recognises(self, names: Sequence[str]) -> bool:
+        """Whether these column names are its header."""
+
+    def read(self, table: Table, request: Request) -> Series: ...
+
+
+def spaced_lengths(column: Column, times: Seconds, longest: int | None = None) -> Seconds:
+    """The length of each row of a file that gives one time a row."""
+    real = times != ABSENT
+    if (found := clock.lengths(times[real], longest)) is None:
+        raise column.error(0, "one time alone does not show how long its value holds. Add a column named end.")
+    lengths = np.zeros(len(times), np.int64)
+    lengths[real] = found
+    return lengths
+
+
+def day_ahead_known_at(start: Seconds, market: tzinfo) -> Seconds:
+    """When each interval's price was out: on the day before its delivery day, by the market's clock."""
+    quarters, index = np.unique(np.maximum(start, 0) // 900 * 900, return_inverse=True)
+    days = (datetime.fromtimestamp(seconds, market).date() - timedelta(1) for seconds in quarters.tolist())
+    return np.array([datetime.combine(day, PUBLISHED_BY, market).timestamp() for day in days], np.int64)[index]
+
+
+def _not_found(name: str, choices: Sequence[str]) -> str:
+    hint = suggest(name[:60], choices[:20_000])
+    return f"{show(name)} is not in the file.{f' {hint}' if hint.endswith('?') else ''}"
+
+
+def _listed(choices: Sequence[str]) -> str:
+    # A market's few hubs and load zones come before its hundreds of generator nodes.
+    first = sorted(choices, key=lambda name: not (name.startswith(("HB_", "LZ_", "TH_")) or name.endswith("HUB")))
+    more = f" and {len(choices) - _MOST_LISTED:,} more" if len(choices) > _MOST_LISTED else ""
+    return ", ".join(map(show, first[:_MOST_LISTED])) + more
