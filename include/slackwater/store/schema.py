@@ -99,6 +99,9 @@ feeds = Table(
     Column("name", Text, primary_key=True),
     Column("tried_at", Instant, nullable=False),
     Column("succeeded_at", Instant),
+    Column(
+        "setup", Text
+    ),  # A hash of the options and zones of the last success. When it changes, history is fetched again.
     Column("error", Text),
 )
 
@@ -154,6 +157,8 @@ runs = Table(
     Column("job_id", Text, ForeignKey("jobs.id"), primary_key=True),
     Column("number", Integer, primary_key=True),
     Column("config_id", Text, ForeignKey("configs.id"), nullable=False),
+    Column("outcome", Text),
+    Column("ended_at", Instant, index=True),
     Column("run", Text, nullable=False),
 )
 

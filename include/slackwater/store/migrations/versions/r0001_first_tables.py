@@ -21,6 +21,7 @@ def upgrade() -> None:
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("tried_at", sa.BigInteger(), nullable=False),
         sa.Column("succeeded_at", sa.BigInteger(), nullable=True),
+        sa.Column("setup", sa.Text(), nullable=True),
         sa.Column("error", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("name"),
     )
@@ -168,6 +169,8 @@ def upgrade() -> None:
         sa.Column("job_id", sa.Text(), nullable=False),
         sa.Column("number", sa.Integer(), nullable=False),
         sa.Column("config_id", sa.Text(), nullable=False),
+        sa.Column("outcome", sa.Text(), nullable=True),
+        sa.Column("ended_at", sa.BigInteger(), nullable=True),
         sa.Column("run", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(
             ["config_id"],
@@ -179,4 +182,5 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("job_id", "number"),
     )
+    op.create_index("ix_runs_ended_at", "runs", ["ended_at"])
     op.execute("INSERT INTO ledger (id, revision) VALUES (1, 0)")

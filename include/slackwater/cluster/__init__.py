@@ -1,0 +1,6 @@
+"""Reading Kubernetes clusters, and removing the pods that Slackwater made."""
+
+JOB_LABEL = "slackwater/job"
+"""On every pod that the ledger accounts for. Its value is the job's id."""
+RUN_LABEL = "slackwater/run"
+"""Only on pods that Slackwater made: the number of the run."""

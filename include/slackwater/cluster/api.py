@@ -1,0 +1,53 @@
+"""What every call to a cluster shares: a time limit, and one kind of error."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from kubernetes.client import ApiException
+from urllib3.exceptions import HTTPError
+
+from slackwater.errors import SlackwaterError
+
+TIMEOUT = (5.0, 20.0)
+"""Seconds to connect, and to read."""
+
+
+class ClusterError(SlackwaterError):
+    """A cluster refused a call, or did not answer it (`status` None)."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def is_refusal(self) -> bool:
+        """The call certainly had no effect, and would be refused again."""
+        return self.status is not None and 400 <= self.status < 500 and self.status not in (408, 429)
+
+
+@contextmanager
+def cluster_errors() -> Iterator[None]:
+    try:
+        yield
+    except ApiException as error:
+        try:
+            message = json.loads(error.body or "")["message"]
+        except (ValueError, KeyError, TypeError):
+            message = error.reason
+        raise ClusterError(f"The cluster answered {error.status}: {message}", error.status or None) from None
+    except (HTTPError, OSError) as error:
+        raise ClusterError(f"The cluster did not answer: {getattr(error, 'reason', None) or error}") from None
+
+
+def list_all(call: Callable[..., Any], **filters: str) -> Iterator[dict[str, Any]]:
+    """Page through a list as plain JSON, which is many times quicker than the client's models."""
+    token = None
+    while True:
+        with cluster_errors():
+            reply = call(limit=500, _continue=token, _preload_content=False, _request_timeout=TIMEOUT, **filters)
+            page = json.loads(reply.data)
+        yield from page["items"]
+        if not (token := page["metadata"].get("continue")):
+            return

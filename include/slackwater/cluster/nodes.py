@@ -1,0 +1,80 @@
+"""What each of a site's pools really has, from the cluster's nodes and pods."""
+
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable
+from typing import Any
+
+from kubernetes.client import CoreV1Api
+from kubernetes.utils import parse_quantity
+
+from slackwater.cluster import JOB_LABEL
+from slackwater.cluster.api import list_all
+from slackwater.cluster.state import NodeState, PoolState
+from slackwater.config import Pool, Site
+
+Manifest = dict[str, Any]
+_LEAVING = ("karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler")
+
+
+def active_pods(core: CoreV1Api) -> list[Manifest]:
+    """Every pod that holds, or waits for, a node's resources."""
+    return list(
+        list_all(core.list_pod_for_all_namespaces, field_selector="status.phase!=Succeeded,status.phase!=Failed")
+    )
+
+
+def pool_states(
+    site: Site, nodes: Iterable[Manifest], pods: Iterable[Manifest], running: Container[str]
+) -> dict[str, PoolState]:
+    """`running` holds the ids of the jobs whose GPUs the ledger already counts."""
+    on_node = defaultdict(list)
+    for pod in pods:
+        on_node[pod["spec"].get("nodeName")].append(pod)
+    states = {pool.name: PoolState(nodes=[]) for pool in site.pools}
+    for node in nodes:
+        name = node["metadata"]["name"]
+        for pool in _pools_of(site, node):
+            taken: Counter[str] = Counter()
+            for pod in on_node[name]:
+                job = pod["metadata"].get("labels", {}).get(JOB_LABEL, "")
+                taken[job if job in running else ""] += requested(pod, pool.resource)
+            foreign, gpus = taken.pop("", 0), allocatable(node, pool.resource)
+            state = NodeState(name=name, gpus=gpus, usable=is_usable(node), foreign=foreign, jobs=dict(+taken))
+            states[pool.name].nodes.append(state)
+    return states
+
+
+def _pools_of(site: Site, node: Manifest) -> Iterable[Pool]:
+    """For each resource, the one pool whose selector describes the node most closely."""
+    labels = node["metadata"].get("labels", {}).items()
+    matching = [p for p in site.pools if p.node_selector.items() <= labels and allocatable(node, p.resource)]
+    closest: dict[str, Pool] = {}
+    for pool in sorted(matching, key=lambda pool: -len(pool.node_selector)):
+        closest.setdefault(pool.resource, pool)
+    return closest.values()
+
+
+def allocatable(node: Manifest, resource: str) -> int:
+    return int(parse_quantity(node.get("status", {}).get("allocatable", {}).get(resource, 0)))
+
+
+def is_usable(node: Manifest) -> bool:
+    spec, conditions = node.get("spec", {}), node.get("status", {}).get("conditions", [])
+    ready = any(one["type"] == "Ready" and one["status"] == "True" for one in conditions)
+    closed = any(
+        taint["effect"] != "PreferNoSchedule" and taint["key"].startswith(("node.kubernetes.io/", *_LEAVING))
+        for taint in spec.get("taints", [])
+    )
+    return ready and not closed and not spec.get("unschedulable")
+
+
+def requested(pod: Manifest, resource: str) -> int:
+    """As the scheduler counts: containers and sidecars together, or the largest init container if that is more."""
+
+    def count(container: Manifest) -> int:
+        resources = container.get("resources", {})
+        return int(parse_quantity((resources.get("limits", {}) | resources.get("requests", {})).get(resource, 0)))
+
+    inits = pod["spec"].get("initContainers", [])
+    lasting = pod["spec"]["containers"] + [one for one in inits if one.get("restartPolicy") == "Always"]
+    return max([sum(map(count, lasting)), *map(count, inits)])

@@ -1,0 +1,18 @@
+"""What was seen of a pool's nodes. Stored as JSON."""
+
+from pydantic import BaseModel
+
+
+class NodeState(BaseModel):
+    name: str
+    gpus: int
+    usable: bool
+    """Ready, and open to new pods."""
+    foreign: int
+    """GPUs taken by pods that the ledger does not know."""
+    jobs: dict[str, int]
+    """GPUs taken by each of our jobs."""
+
+
+class PoolState(BaseModel):
+    nodes: list[NodeState]

@@ -1,0 +1,1 @@
+"""Sources of signals. Each is one file behind the interface in `base`."""

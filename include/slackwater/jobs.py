@@ -1,0 +1,153 @@
+"""A live job: what a task asked for, and what has happened to it. These models are stored as JSON."""
+
+import math
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from enum import StrEnum
+
+from pydantic import BaseModel, ConfigDict
+
+from slackwater.config import Fleet, Policy
+from slackwater.errors import InputError, suggest
+from slackwater.planning.model import MAX_HORIZON, Fallback, Job, Placement
+from slackwater.times import format_duration
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class State(StrEnum):
+    WAITING = "waiting"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    VANISHED = "vanished"
+    CANCELLED = "cancelled"
+
+    @property
+    def is_open(self) -> bool:
+        return self in (State.WAITING, State.RUNNING)
+
+
+class Outcome(StrEnum):
+    """How one run ended."""
+
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    VANISHED = "vanished"
+    """The pod was deleted or lost before it was seen to finish."""
+    NOT_STARTED = "not_started"
+    CANCELLED = "cancelled"
+
+    @property
+    def final_state(self) -> State:
+        return State.FAILED if self is Outcome.NOT_STARTED else State(self.value)
+
+
+class Owner(Record):
+    """The task instance that a job is."""
+
+    dag_id: str
+    run_id: str
+    task_id: str
+    map_index: int = -1
+    release_task_id: str | None = None
+    """For a sensor: the teardown task that will report the real end."""
+
+    def __str__(self) -> str:
+        return f"{self.dag_id}.{self.task_id}" + (f"[{self.map_index}]" if self.map_index >= 0 else "")
+
+
+class Request(Record):
+    """Fixed at the first submission. Retries never change it."""
+
+    job: Job
+    owner: Owner
+    max_runtime: timedelta | None = None
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether anything will report the real end."""
+        return self.job.starts_pod or self.owner.release_task_id is not None
+
+
+class PodRef(Record):
+    """Enough to find a pod again after its site has left the fleet."""
+
+    conn_id: str | None
+    cluster_context: str | None = None
+    config_file: str | None = None
+    in_cluster: bool | None = None
+    namespace: str
+    name: str
+    uid: str | None = None
+    """None until the cluster has confirmed that it made the pod."""
+
+
+class Run(Record):
+    """One hold on GPUs, from the claim to the end."""
+
+    number: int
+    placement: Placement
+    ready_at: datetime
+    """The earliest that this run could have been planned. From here to `placement.start`, Slackwater made it wait."""
+    reason: str = ""
+    fallback: Fallback | None = None
+    pod: PodRef | None = None
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    outcome: Outcome | None = None
+    verified: bool = True
+    """False where the end was assumed and not seen."""
+    detail: str = ""
+
+    def ended(self, outcome: Outcome, at: datetime, detail: str = "", verified: bool = True) -> "Run":
+        changes = {"outcome": outcome, "ended_at": max(at, self.started_at or at), "detail": detail}
+        return self.model_copy(update=changes | {"verified": verified})
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A job as the ledger has it."""
+
+    request: Request
+    remaining: Job
+    """The job as the planner now sees it: a failed run may have delayed it or ruled out a pool."""
+    state: State
+    at_risk: bool
+    placement: Placement | None
+    runs: tuple[Run, ...] = ()
+
+    @property
+    def id(self) -> str:
+        return self.request.job.id
+
+    @property
+    def open_run(self) -> Run | None:
+        return next((run for run in reversed(self.runs) if run.outcome is None), None)
+
+
+def check_request(request: Request, fleet: Fleet, policy: Policy) -> None:
+    """Refuse a job that could never run, whatever the load."""
+    job = request.job
+    if job.duration <= timedelta(0):
+        raise InputError("duration must be more than 0.")
+    if job.gpus < 0 or job.data_gb < 0 or not math.isfinite(job.data_gb):
+        raise InputError("gpus and data_gb must be numbers that are 0 or more.")
+    if max(job.deadline, job.earliest) - job.submitted > MAX_HORIZON or job.duration > MAX_HORIZON:
+        raise InputError(f"deadline, not_before and duration may reach at most {format_duration(MAX_HORIZON)} ahead.")
+    if request.max_runtime is not None and request.max_runtime < job.duration:
+        raise InputError("max_runtime is shorter than duration, so the job would be stopped before it ends.")
+    fleet.site(job.home)
+    pools = [pool for name in job.sites for pool in fleet.site(name).pools]
+    if not any(pool.fits(job.gpus) for pool in pools):
+        most = max((min(pool.gpus, pool.gpus_per_node or pool.gpus) for pool in pools), default=0)
+        raise InputError(
+            f"The job asks for {job.gpus} GPUs, and no pool at {', '.join(job.sites)} can give over {most}."
+        )
+    if job.team is not None and policy.teams:
+        if job.team not in policy.teams:
+            raise InputError(f"{job.team!r} is not a team in the policy. {suggest(job.team, policy.teams)}")
+        if job.gpus > (quota := policy.teams[job.team].max_gpus):
+            raise InputError(f"The job asks for {job.gpus} GPUs, and team {job.team!r} may hold at most {quota}.")

@@ -1,0 +1,45 @@
+"""Issue a job's receipt from the store, and issue it again once its signals are published."""
+
+from datetime import datetime, timedelta
+
+from slackwater.jobs import Entry
+from slackwater.ledger.book import Book
+from slackwater.ledger.configuration import stored_configuration
+from slackwater.planning.cost import series_of
+from slackwater.receipts import Evidence, write_receipt
+from slackwater.signals.curve import Curve
+from slackwater.signals.kinds import SeriesKey
+from slackwater.signals.outlook import LONGEST_GAP
+from slackwater.store import jobs
+from slackwater.store.forecasts import forecast_curve
+from slackwater.store.receipts import save_receipt
+from slackwater.store.signals import is_generated, known_curve
+from slackwater.times import to_epoch
+
+SETTLE_WITHIN = timedelta(days=7)
+"""After this long, a receipt stops waiting for signals and stays marked as estimated."""
+
+
+def issue(book: Book, entry: Entry, closed_at: datetime) -> None:
+    ids = jobs.run_configs(book.connection, entry.id)
+    configs = {config_id: stored_configuration(book.connection, config_id) for config_id in set(ids.values())}
+    used = [configs[ids[run.number]] for run in entry.runs]
+    policy = used[0].policy if used else book.config.policy
+    keys = {key for config in used for key in series_of(config.fleet, policy)}
+    since = entry.request.job.earliest - policy.stale_after
+    evidence = {key: found for key in keys if (found := _evidence(book, key, min(since, closed_at), closed_at))}
+    runs = [(run, config.fleet) for run, config in zip(entry.runs, used, strict=True)]
+    receipt = write_receipt(entry.request, runs, entry.state, closed_at, policy, evidence)
+    waiting = receipt.estimated or receipt.saving_usd is None
+    save_receipt(book.connection, receipt, settled=not waiting or book.now - closed_at > SETTLE_WITHIN)
+
+
+def _evidence(book: Book, key: SeriesKey, since: datetime, until: datetime) -> Evidence | None:
+    window = (book.connection, key, since, book.now, until + LONGEST_GAP)
+    actual, stale_after = known_curve(*window), book.config.policy.stale_after
+    starts, ends, values = actual.intervals()
+    if not len(starts):
+        return None
+    last_value = Curve.from_intervals(starts, ends + to_epoch(until + stale_after) - to_epoch(until), values)
+    forecast = forecast_curve(book.connection, key, book.now, stale_after)
+    return Evidence(actual.bridged(LONGEST_GAP), forecast.over(last_value), is_generated(*window))

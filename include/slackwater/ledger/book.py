@@ -1,0 +1,84 @@
+"""One transaction on the ledger: the situation it sees, and the steps that every change is made of."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+from functools import cached_property
+
+from sqlalchemy import Connection, select
+
+from slackwater.jobs import State
+from slackwater.ledger import capacity
+from slackwater.ledger.configuration import Configuration
+from slackwater.planning.cost import series_of
+from slackwater.planning.model import Booking, Decision, Fallback, Job, Situation
+from slackwater.planning.planner import admit
+from slackwater.signals.curve import Curve
+from slackwater.signals.kinds import SeriesKey
+from slackwater.signals.outlook import expected
+from slackwater.store import jobs
+from slackwater.store.forecasts import forecast_curve, typical_values
+from slackwater.store.schema import ledger
+from slackwater.store.signals import known_curve
+
+log = logging.getLogger(__name__)
+
+
+class Book:
+    def __init__(self, connection: Connection, config: Configuration, now: datetime) -> None:
+        self.connection, self.config, self.now = connection, config, now
+
+    def room(self) -> Situation:
+        """The situation without its signals: enough to tell what fits."""
+        fleet, policy = self.config.fleet, self.config.policy
+        holds = capacity.running_holds(jobs.entries(self.connection, State.RUNNING), policy, self.now)
+        limits = capacity.limits(fleet, capacity.observed_states(self.connection, self.now), holds)
+        return Situation(self.now, fleet, policy, {}, running=list(holds.values()), limits=limits)
+
+    def situation(self) -> Situation:
+        memory = self.connection.scalar(select(ledger.c.memory))
+        return replace(self.room(), curves=self.curves, typical=typical_values(self.connection), memory=memory)
+
+    @cached_property
+    def curves(self) -> dict[SeriesKey, Curve]:
+        connection, now, stale_after = self.connection, self.now, self.config.policy.stale_after
+        found = {}
+        for key in series_of(self.config.fleet, self.config.policy):
+            known = known_curve(connection, key, now - stale_after, now)
+            if curve := expected(known, forecast_curve(connection, key, now, stale_after), now, stale_after):
+                found[key] = curve
+        return found
+
+    def place(self, job: Job, kind: str) -> None:
+        """Reserve room for a waiting job, moving others if it cannot be on time otherwise."""
+        queue = jobs.WaitingJobs(self.connection, without=job.id)
+        situation = self.situation()
+        try:
+            own, *others = admit(situation, job, queue)
+        except (ArithmeticError, LookupError, ValueError):
+            log.exception("Planning on the signals failed. Taking the earliest room instead.")
+            own, *others = admit(self.room(), job, queue)
+            own = replace(own, fallback=Fallback.PLANNER_ERROR)
+        self.apply(kind, [own], {job.id: job})
+        if others:
+            self.apply("moved", others, {booking.job.id: booking.job for booking in queue.bookings()})
+
+    def apply(self, kind: str, made: Sequence[Decision], by_id: dict[str, Job]) -> None:
+        jobs.save_reservations(self.connection, [Booking(by_id[one.job_id], one.placement) for one in made])
+        self.record(kind, made)
+
+    def record(self, kind: str, made: Sequence[Decision]) -> None:
+        jobs.set_at_risk(self.connection, {one.job_id: not one.on_time for one in made})
+        self._save(kind, made)
+
+    def note(self, job_id: str, kind: str, reason: str, fallback: Fallback | None = None) -> None:
+        """Record a step that weighed no options."""
+        self._save(kind, [Decision(job_id, None, True, reason, fallback=fallback)])
+
+    def _save(self, kind: str, made: Sequence[Decision]) -> None:
+        if self.config.problem:
+            made = [replace(one, fallback=one.fallback or Fallback.LAST_GOOD_CONFIG) for one in made]
+        if kind == "kept":
+            jobs.drop_decisions(self.connection, kind, made)
+        jobs.save_decisions(self.connection, jobs.Stamp(self.now, self.config.policy_hash, self.config.id), kind, made)

@@ -1,0 +1,89 @@
+"""What is really free: running jobs that overstay, and what the sweep saw in each cluster."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+
+from sqlalchemy import Connection, select
+
+from slackwater.cluster.state import PoolState
+from slackwater.config import Fleet, Policy, Pool
+from slackwater.jobs import Entry
+from slackwater.planning.model import Hold, Limit
+from slackwater.store.database import upsert
+from slackwater.store.schema import pool_states
+
+TRUSTED_FOR = timedelta(minutes=30)
+"""An older observation is ignored, so a sweep that is down cannot keep a pool closed."""
+_OVERRUN_STEP = 0.25
+"""With no max_runtime, an overrunning job is expected to need this share of its duration more."""
+
+
+def lapses_at(entry: Entry) -> datetime | None:
+    """When a sensor's job loses its GPUs without anyone reporting an end. A pod's job never does."""
+    request, run = entry.request, entry.open_run
+    if request.job.starts_pod or run is None:
+        return None
+    limit = request.max_runtime if request.is_watched else request.job.duration
+    return None if limit is None else (run.started_at or run.placement.start) + limit
+
+
+def held_until(entry: Entry, policy: Policy, now: datetime) -> datetime:
+    """When a running job's GPUs are expected to be free."""
+    run, request = entry.open_run, entry.request
+    assert run is not None
+    started, lapse = run.started_at or now, lapses_at(entry)
+    if lapse is not None and (lapse <= now or not request.is_watched):
+        return lapse
+    end = max(run.placement.end, started + entry.remaining.duration)
+    if end > now:
+        return end
+    if request.max_runtime is not None and started + request.max_runtime > now:
+        return started + request.max_runtime
+    return now + max(policy.slot, timedelta(seconds=int(request.job.duration.total_seconds() * _OVERRUN_STEP)))
+
+
+def running_holds(running: Iterable[Entry], policy: Policy, now: datetime) -> dict[str, Hold]:
+    holds = {}
+    for entry in running:
+        if entry.placement and (end := held_until(entry, policy, now)) > now:
+            where, job = entry.placement, entry.request.job
+            holds[entry.id] = Hold(where.site, where.pool, min(where.start, now), end, job.gpus, job.team)
+    return holds
+
+
+def save_states(connection: Connection, site: str, states: Mapping[str, PoolState], now: datetime) -> None:
+    rows = [{"pool": pool, "state": state.model_dump_json()} for pool, state in states.items()]
+    upsert(connection, pool_states, [row | {"site": site, "observed_at": now} for row in rows])
+
+
+def observed_states(connection: Connection, now: datetime) -> dict[tuple[str, str], PoolState]:
+    c = pool_states.c
+    rows = connection.execute(select(c.site, c.pool, c.state).where(c.observed_at >= now - TRUSTED_FOR))
+    return {(site, pool): PoolState.model_validate_json(text) for site, pool, text in rows}
+
+
+def limits(fleet: Fleet, states: Mapping[tuple[str, str], PoolState], holds: Mapping[str, Hold]) -> list[Limit]:
+    return [
+        limit
+        for (site, name), state in states.items()
+        if (found := fleet.find(site, name))
+        for limit in _pool_limits(site, found[1], state, holds)
+    ]
+
+
+def _pool_limits(site: str, pool: Pool, state: PoolState, holds: Mapping[str, Hold]) -> list[Limit]:
+    """Other people's pods are taken to stay. Ours split a node only until they are due to end."""
+    if pool.grows:
+        gpus = max(pool.gpus - sum(node.foreign for node in state.nodes), 0)
+        return [Limit(site, pool.name, gpus, gpus)]
+    ours = [{job: count for job, count in node.jobs.items() if job in holds} for node in state.nodes]
+    usable = [(node.gpus - node.foreign, jobs) for node, jobs in zip(state.nodes, ours, strict=True) if node.usable]
+    draining = sum(sum(jobs.values()) for node, jobs in zip(state.nodes, ours, strict=True) if not node.usable)
+    gpus = min(pool.gpus, sum(max(room, 0) for room, _ in usable) + draining)
+
+    def largest(until: datetime | None) -> int:
+        free = (room - sum(n for job, n in jobs.items() if until and holds[job].end >= until) for room, jobs in usable)
+        return max([0, *free])
+
+    ends = sorted({holds[job].end for _, jobs in usable for job in jobs})
+    return [Limit(site, pool.name, gpus, largest(end), end) for end in [*ends, None]]

@@ -1,0 +1,51 @@
+"""Keep a current forecast in the store for each series that the planner reads."""
+
+import logging
+from datetime import datetime, timedelta
+
+from slackwater.errors import SlackwaterError, StoreUnavailableError
+from slackwater.ledger.configuration import Configuration
+from slackwater.planning.cost import series_of
+from slackwater.signals.kinds import SPOT_AVAILABLE, SeriesKey
+from slackwater.signals.outlook import HISTORY, refresh
+from slackwater.store import Store
+from slackwater.store.forecast_errors import errors_of, score_forecasts
+from slackwater.store.forecasts import load_model, save_outlook
+from slackwater.store.signals import known_curve
+
+log = logging.getLogger(__name__)
+_SCORE_EVERY = timedelta(hours=1)
+
+
+def refresh_forecasts(store: Store, config: Configuration, now: datetime) -> list[SeriesKey]:
+    """Return the series that were forecast. One that fails holds up no other, and is raised at the end."""
+    done, failed = [], []
+    for key in series_of(config.fleet, config.policy):
+        try:
+            if key.signal != SPOT_AVAILABLE and _refresh(store, key, now):
+                done.append(key)
+        except StoreUnavailableError:
+            raise
+        except Exception:
+            log.exception("%s could not be forecast.", key)
+            failed.append(str(key))
+    if failed:
+        raise SlackwaterError(f"These series could not be forecast: {', '.join(failed)}. The log has the causes.")
+    return done
+
+
+def _refresh(store: Store, key: SeriesKey, now: datetime) -> bool:
+    with store.read() as connection:
+        known, model = known_curve(connection, key, now - HISTORY, now), load_model(connection, key)
+        errors = errors_of(connection, key)
+    if known.history().loc[now - HISTORY :].empty:
+        log.warning("%s has no values. Set up a feed for it, or import a file.", key)
+        return False
+    outlook = refresh(known, model, now)
+    with store.write() as connection:
+        if not errors or now - errors[0].scored_at >= _SCORE_EVERY:
+            score_forecasts(connection, key, known, now)
+        save_outlook(connection, key, now, outlook)
+    fallback = f" (fallback: {outlook.model.fallback})" if outlook.model.fallback else ""
+    log.info("%s: forecast by %s%s.", key, outlook.model.method, fallback)
+    return True

@@ -1,0 +1,194 @@
+"""What a job cost and emitted, beside the same work done at once at home. Pure arithmetic."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import pairwise
+
+import numpy as np
+
+from slackwater.config import Fleet, Policy, Pool, Site
+from slackwater.jobs import Record, Request, Run, State
+from slackwater.planning import cost
+from slackwater.signals.curve import Curve
+from slackwater.signals.kinds import SeriesKey
+from slackwater.times import from_epoch, to_epoch
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What is known of one series: published values, and an estimate for the time that they do not cover yet."""
+
+    actual: Curve
+    estimate: Curve
+    generated: bool = False
+
+
+class Line(Record):
+    """A stretch of a run in which no signal changed. None is unknown, never 0."""
+
+    site: str
+    pool: str
+    start: datetime
+    end: datetime
+    kw: float
+    """GPUs x watts x PUE."""
+    kwh: float
+    usd_per_mwh: float | None
+    g_per_kwh: float | None
+    instance_usd: float | None
+    energy_usd: float | None
+    """0 where power is included in the instance price."""
+    carbon_kg: float | None
+    estimated: bool
+    """A signal for this stretch was not published yet."""
+
+
+class Bill(Record):
+    lines: tuple[Line, ...]
+    egress_usd: float = 0
+    migration_penalty_usd: float = 0
+
+    @property
+    def cost_usd(self) -> float | None:
+        parts = [part for line in self.lines for part in (line.instance_usd, line.energy_usd)]
+        return _total([*parts, self.egress_usd, self.migration_penalty_usd])
+
+    @property
+    def carbon_kg(self) -> float | None:
+        return _total(line.carbon_kg for line in self.lines)
+
+
+class Receipt(Record):
+    job_id: str
+    state: State
+    closed_at: datetime
+    deadline: datetime
+    gpus: int
+    actual: Bill
+    baseline: Bill
+    """The same runs at home, without the waiting that Slackwater added."""
+    verified: bool
+    """The end was seen, not assumed."""
+    generated: bool
+    """Some signal was made up."""
+    carbon_kind: str
+    energy_basis: str = "modelled"
+    """`modelled`: energy is the pool's watts times the time, not a meter reading."""
+
+    @property
+    def on_time(self) -> bool | None:
+        """None unless the job succeeded."""
+        return self.closed_at <= self.deadline if self.state is State.SUCCEEDED else None
+
+    @property
+    def estimated(self) -> bool:
+        return any(line.estimated for line in self.actual.lines + self.baseline.lines)
+
+    @property
+    def saving_usd(self) -> float | None:
+        return _less(self.baseline.cost_usd, self.actual.cost_usd)
+
+    @property
+    def saving_kg(self) -> float | None:
+        return _less(self.baseline.carbon_kg, self.actual.carbon_kg)
+
+
+def write_receipt(
+    request: Request,
+    runs: Sequence[tuple[Run, Fleet]],
+    state: State,
+    closed_at: datetime,
+    policy: Policy,
+    evidence: Mapping[SeriesKey, Evidence],
+) -> Receipt:
+    """Price each run by the fleet that was in force when it began."""
+    job, pricer = request.job, _Pricer(request.job.gpus, policy, evidence)
+    actual: list[Line] = []
+    baseline: list[Line] = []
+    waited, where, egress, moves = timedelta(0), job.home, 0.0, 0
+    for run, fleet in runs:
+        waited += max(run.placement.start - run.ready_at, timedelta(0))
+        if run.started_at is None or run.ended_at is None:
+            continue
+        site, pool = run.placement.site, run.placement.pool
+        actual += pricer.lines(fleet, site, pool, run.started_at, run.ended_at)
+        usual = next((home.usual_pool(job.gpus).name for home in fleet.sites if home.name == job.home), "")
+        baseline += pricer.lines(fleet, job.home, usual, run.started_at - waited, run.ended_at - waited)
+        if site != where:
+            where, egress, moves = site, egress + cost.egress_usd(fleet, job.data_gb), moves + 1
+    penalty = moves * policy.batch.migration_penalty_usd
+    return Receipt(
+        job_id=job.id,
+        state=state,
+        closed_at=closed_at,
+        deadline=job.deadline,
+        gpus=job.gpus,
+        actual=Bill(lines=tuple(actual), egress_usd=egress, migration_penalty_usd=penalty),
+        baseline=Bill(lines=tuple(baseline)),
+        verified=all(run.verified for run, _ in runs),
+        generated=pricer.generated,
+        carbon_kind=policy.carbon,
+    )
+
+
+class _Pricer:
+    def __init__(self, gpus: int, policy: Policy, evidence: Mapping[SeriesKey, Evidence]) -> None:
+        self._gpus, self._policy, self._evidence = gpus, policy, evidence
+        self.generated = False
+
+    def lines(self, fleet: Fleet, site: str, pool: str, start: datetime, end: datetime) -> list[Line]:
+        if (found := fleet.find(site, pool)) is None:
+            unknown = dict.fromkeys(("usd_per_mwh", "g_per_kwh", "instance_usd", "energy_usd", "carbon_kg"))
+            return [Line(site=site, pool=pool, start=start, end=end, kw=0, kwh=0, estimated=False, **unknown)]
+        first, last = to_epoch(start), to_epoch(end)
+        cuts = {first, last}
+        for key in self._keys(*found):
+            if key and key in self._evidence:
+                evidence = self._evidence[key]
+                edges = evidence.actual.over(evidence.estimate).edges
+                cuts.update(edges[(edges > first) & (edges < last)].tolist())
+                self.generated |= evidence.generated
+        return [self._line(*found, a, b) for a, b in list(pairwise(sorted(cuts))) or [(first, last)]]
+
+    def _keys(self, site: Site, pool: Pool) -> list[SeriesKey | None]:
+        return [cost.price_series(site), cost.carbon_series(site, self._policy), cost.spot_price_series(pool)]
+
+    def _line(self, site: Site, pool: Pool, start: int, end: int) -> Line:
+        keys = self._keys(site, pool)
+        (price, carbon, spot), estimated = zip(*(self._value(key, start) for key in keys), strict=True)
+        hours, kw = (end - start) / 3600, self._gpus * cost.kw_per_gpu(site, pool)
+        per_gpu_hour = _total([pool.usd_per_gpu_hour, spot if keys[2] else 0])
+        return Line(
+            site=site.name,
+            pool=pool.name,
+            start=from_epoch(start),
+            end=from_epoch(end),
+            kw=kw,
+            kwh=kw * hours,
+            usd_per_mwh=price,
+            g_per_kwh=carbon,
+            instance_usd=None if per_gpu_hour is None else self._gpus * hours * per_gpu_hour,
+            energy_usd=0 if keys[0] is None else None if price is None else cost.energy_usd(kw * hours, price),
+            carbon_kg=None if carbon is None else cost.carbon_kg(kw * hours, carbon),
+            estimated=any(estimated),
+        )
+
+    def _value(self, key: SeriesKey | None, at: int) -> tuple[float | None, bool]:
+        """A series' value, and whether a published one may still replace it."""
+        if key is None or key not in self._evidence:
+            return None, False
+        evidence = self._evidence[key]
+        actual, estimate = float(evidence.actual.at(at)), float(evidence.estimate.at(at))
+        if not np.isnan(actual):
+            return actual, False
+        return None if np.isnan(estimate) else estimate, True
+
+
+def _total(parts: Iterable[float | None]) -> float | None:
+    listed = list(parts)
+    return None if None in listed else sum(part or 0.0 for part in listed)
+
+
+def _less(a: float | None, b: float | None) -> float | None:
+    return None if a is None or b is None else a - b

@@ -1,0 +1,78 @@
+"""Stored forecasts, ours and vendors', and the fitted models behind ours."""
+
+from datetime import datetime, timedelta
+
+import numpy as np
+import pandas as pd
+from sqlalchemy import ColumnElement, Connection, Table, and_, delete, func, select
+
+from slackwater.errors import InputError
+from slackwater.forecast import Model
+from slackwater.signals.curve import Curve, epoch_seconds
+from slackwater.signals.kinds import SeriesKey
+from slackwater.signals.outlook import Outlook
+from slackwater.store.database import upsert
+from slackwater.store.schema import forecast_models, forecasts
+from slackwater.times import to_epoch
+
+OWN = "slackwater"
+"""The `source` of our own forecasts."""
+KEPT = timedelta(days=7)
+"""For this long, the last issue of each hour stays, to be scored against what happened."""
+
+
+def of_series(table: Table, key: SeriesKey) -> ColumnElement[bool]:
+    return and_(table.c.zone == key.zone, table.c.signal == key.signal)
+
+
+def save_forecast(connection: Connection, key: SeriesKey, source: str, now: datetime, frame: pd.DataFrame) -> None:
+    """Store a frame of start, end, mean and, where there are any, p10, p50 and p90."""
+    c, issued = forecasts.c, to_epoch(now)
+    superseded = (c.issued_at >= issued - issued % 3600) | (c.issued_at < to_epoch(now - KEPT))
+    connection.execute(delete(forecasts).where(of_series(forecasts, key), c.source == source, superseded))
+    rows = frame[[name for name in ("mean", "p10", "p50", "p90") if name in frame]].assign(
+        starts_at=epoch_seconds(frame["start"]), ends_at=epoch_seconds(frame["end"])
+    )
+    rows = rows.assign(zone=key.zone, signal=key.signal, source=source, issued_at=issued)
+    upsert(connection, forecasts, rows.to_dict("records"))  # type: ignore[arg-type]
+
+
+def save_outlook(connection: Connection, key: SeriesKey, now: datetime, outlook: Outlook) -> None:
+    save_forecast(connection, key, OWN, now, outlook.frame)
+    model = outlook.model
+    row = {"issued_at": now, "method": model.method, "fallback": model.fallback, "typical": outlook.typical}
+    upsert(connection, forecast_models, [key._asdict() | row | {"model": model.to_json()}])
+
+
+def load_model(connection: Connection, key: SeriesKey) -> Model | None:
+    """None if there is none, or if this release cannot read it: it is then simply fitted again."""
+    text = connection.scalar(select(forecast_models.c.model).where(of_series(forecast_models, key)))
+    try:
+        return None if text is None else Model.from_json(text)
+    except InputError:
+        return None
+
+
+def typical_values(connection: Connection) -> dict[SeriesKey, float]:
+    c = forecast_models.c
+    rows = connection.execute(select(c.zone, c.signal, c.typical).where(c.typical.is_not(None)))
+    return {SeriesKey(zone, signal): typical for zone, signal, typical in rows}
+
+
+def forecast_curve(connection: Connection, key: SeriesKey, now: datetime, stale_after: timedelta) -> Curve:
+    """The latest forecast: a vendor's while it is fresh, and ours beyond it."""
+    c, series = forecasts.c, of_series(forecasts, key)
+    issues, source = [], ""
+    # Seeks from source to source; a GROUP BY would read a week of rows on every admission.
+    while source := connection.scalar(select(func.min(c.source)).where(series, c.source > source)):
+        latest = select(func.max(c.issued_at)).where(series, c.source == source, c.issued_at <= to_epoch(now))
+        issued = connection.scalar(latest)
+        if issued is not None and (source == OWN or issued >= to_epoch(now - stale_after)):
+            issues.append((source != OWN, issued, source))
+    query = select(c.starts_at, c.ends_at, c.mean).where(series)
+    rows = [
+        tuple(row)
+        for _, issued, source in sorted(issues)
+        for row in connection.execute(query.where(c.source == source, c.issued_at == issued))
+    ]
+    return Curve.from_intervals(*np.array(rows).reshape(-1, 3).T)

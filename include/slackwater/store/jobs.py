@@ -1,0 +1,208 @@
+"""Rows of jobs, reservations, runs and decisions. The rules for changing them are in `slackwater.ledger`."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from datetime import datetime
+
+from pydantic import TypeAdapter
+from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, select, update
+
+from slackwater.errors import InputError, suggest
+from slackwater.jobs import Entry, Record, Request, Run, State
+from slackwater.planning.model import Booking, Decision, Fallback, Hold, Job, Option, Placement
+from slackwater.store.database import insert_into, upsert
+from slackwater.store.schema import decisions, jobs, reservations, runs
+
+_JOB = TypeAdapter(Job)
+_WITH_RESERVATION = jobs.outerjoin(reservations)
+_PLACEMENT = (reservations.c.site, reservations.c.pool, reservations.c.starts_at, reservations.c.ends_at)
+_OPEN = jobs.c.state.in_([State.WAITING, State.RUNNING])
+
+
+class Options(Record):
+    """What a decision weighed."""
+
+    chosen: Option | None = None
+    baseline: Option | None = None
+    runner_up: Option | None = None
+
+
+@dataclass(frozen=True)
+class StoredDecision:
+    made_at: datetime
+    kind: str
+    reason: str
+    fallback: Fallback | None
+    policy_hash: str
+    options: Options
+
+
+@dataclass(frozen=True)
+class Standing:
+    """The little that a waiting task needs to know."""
+
+    state: State
+    at_risk: bool
+    placement: Placement | None
+
+
+def _placement(site: str | None, pool: str, start: datetime, end: datetime) -> Placement | None:
+    return None if site is None else Placement(site, pool, start, end)
+
+
+def _entries(connection: Connection, condition: ColumnElement[bool]) -> list[Entry]:
+    found: dict[str, list[Run]] = defaultdict(list)
+    query = select(runs.c.job_id, runs.c.run).join_from(runs, jobs).where(condition).order_by(runs.c.number)
+    for job_id, text in connection.execute(query):
+        found[job_id].append(Run.model_validate_json(text))
+    c = jobs.c
+    rows = select(c.id, c.request, c.remaining, c.state, c.at_risk, *_PLACEMENT).select_from(_WITH_RESERVATION)
+    return [
+        Entry(
+            Request.model_validate_json(request),
+            _JOB.validate_json(remaining),
+            State(state),
+            at_risk,
+            _placement(*placement),
+            tuple(found[job_id]),
+        )
+        for job_id, request, remaining, state, at_risk, *placement in connection.execute(
+            rows.where(condition).order_by(c.submitted_at, c.id)
+        )
+    ]
+
+
+def entry(connection: Connection, job_id: str) -> Entry | None:
+    return next(iter(_entries(connection, jobs.c.id == job_id)), None)
+
+
+def entries(connection: Connection, *states: State) -> list[Entry]:
+    return _entries(connection, jobs.c.state.in_(states))
+
+
+def find(connection: Connection, name: str) -> Entry:
+    """The job with this id or start of an id, or else the latest job of the task `TASK` or `DAG.TASK`."""
+    c = jobs.c
+    ids = connection.scalars(select(c.id).where(c.id.startswith(name, autoescape=True)).limit(5)).all()
+    named = (c.task_id == name) | (c.dag_id + "." + c.task_id == name)
+    latest = connection.scalars(select(c.id).where(named).order_by(c.submitted_at.desc(), c.id).limit(1)).all()
+    matches = [name] if name in ids else latest or ids
+    if len(matches) > 1:
+        raise InputError(f"Several jobs start with {name!r}, such as {', '.join(matches)}. Give more of the id.")
+    if not matches:
+        tasks = connection.scalars(select(c.task_id).distinct().limit(1000)).all()
+        raise InputError(f"No job or task is called {name!r}. {suggest(name, tasks)}")
+    return _entries(connection, c.id == matches[0])[0]
+
+
+def standings(connection: Connection) -> dict[str, Standing]:
+    """Every open job, in one query."""
+    query = select(jobs.c.id, jobs.c.state, jobs.c.at_risk, *_PLACEMENT).select_from(_WITH_RESERVATION).where(_OPEN)
+    rows = connection.execute(query)
+    return {job_id: Standing(State(state), risk, _placement(*rest)) for job_id, state, risk, *rest in rows}
+
+
+def any_waiting_at_risk(connection: Connection) -> bool:
+    query = select(jobs.c.id).where(jobs.c.state == State.WAITING, jobs.c.at_risk).limit(1)
+    return connection.scalar(query) is not None
+
+
+def arrivals(connection: Connection, since: datetime, most: int) -> list[Job]:
+    query = select(jobs.c.request).where(jobs.c.submitted_at >= since).order_by(jobs.c.submitted_at.desc())
+    return [Request.model_validate_json(text).job for text in connection.scalars(query.limit(most))][::-1]
+
+
+@dataclass(frozen=True)
+class WaitingJobs:
+    """The planner's `Queue`: every waiting job but `without`."""
+
+    connection: Connection
+    without: str = ""
+
+    def holds(self) -> list[Hold]:
+        c = reservations.c
+        shape = (*_PLACEMENT, c.gpus, c.team)
+        query = select(*shape, func.count()).where(~c.claimed, c.job_id != self.without).group_by(*shape)
+        return [Hold(*row) for row in self.connection.execute(query)]
+
+    def bookings(self) -> list[Booking]:
+        query = select(jobs.c.remaining, *_PLACEMENT).select_from(_WITH_RESERVATION)
+        query = query.where(jobs.c.state == State.WAITING, jobs.c.id != self.without)
+        rows = self.connection.execute(query.order_by(jobs.c.submitted_at, jobs.c.id))
+        return [Booking(_JOB.validate_json(text), _placement(*rest)) for text, *rest in rows]
+
+
+def save_job(connection: Connection, request: Request, remaining: Job, state: State, at_risk: bool = False) -> None:
+    job, owner = request.job, request.owner
+    row = {"id": job.id, "dag_id": owner.dag_id, "task_id": owner.task_id, "submitted_at": job.submitted}
+    texts = {"request": request.model_dump_json(), "remaining": _JOB.dump_json(remaining).decode()}
+    upsert(connection, jobs, [row | texts | {"state": state, "at_risk": at_risk}])
+
+
+def set_at_risk(connection: Connection, flags: dict[str, bool]) -> None:
+    if flags:
+        statement = update(jobs).where(jobs.c.id == bindparam("job")).values(at_risk=bindparam("flag"))
+        connection.execute(statement, [{"job": job_id, "flag": flag} for job_id, flag in flags.items()])
+
+
+def save_reservations(connection: Connection, bookings: Iterable[Booking], claimed: bool = False) -> None:
+    """Write each booking's reservation, or remove it where the booking has no placement."""
+    rows = []
+    for booking in bookings:
+        job, placement = booking.job, booking.placement
+        if placement is None:
+            connection.execute(delete(reservations).where(reservations.c.job_id == job.id))
+        else:
+            where = {"site": placement.site, "pool": placement.pool, "gpus": job.gpus, "team": job.team}
+            when = {"starts_at": placement.start, "ends_at": placement.end, "claimed": claimed}
+            rows.append({"job_id": job.id, **where, **when})
+    upsert(connection, reservations, rows)
+
+
+def save_run(connection: Connection, job_id: str, run: Run, config_id: str) -> None:
+    """A run keeps the configuration under which it was first recorded."""
+    changes = {"outcome": run.outcome, "ended_at": run.ended_at, "run": run.model_dump_json()}
+    statement = insert_into(connection, runs).values(job_id=job_id, number=run.number, config_id=config_id, **changes)
+    connection.execute(statement.on_conflict_do_update(index_elements=["job_id", "number"], set_=changes))
+
+
+def run_configs(connection: Connection, job_id: str) -> dict[int, str]:
+    rows = connection.execute(select(runs.c.number, runs.c.config_id).where(runs.c.job_id == job_id))
+    return {number: config_id for number, config_id in rows}  # noqa: C416
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """When a decision was made, and under which settings."""
+
+    made_at: datetime
+    policy_hash: str
+    config_id: str
+
+
+def save_decisions(connection: Connection, stamp: Stamp, kind: str, made: Sequence[Decision]) -> None:
+    rows, common = [], asdict(stamp) | {"kind": kind}
+    for one in made:
+        options = Options.model_construct(chosen=one.chosen, baseline=one.baseline, runner_up=one.runner_up)
+        own = {"job_id": one.job_id, "reason": one.reason, "fallback": one.fallback}
+        rows.append(common | own | {"options": options.model_dump_json(exclude_defaults=True)})
+    if rows:
+        connection.execute(insert(decisions), rows)
+
+
+def drop_decisions(connection: Connection, kind: str, like: Sequence[Decision]) -> None:
+    """Remove these jobs' earlier decisions of this kind and with the same fallback."""
+    c = decisions.c
+    same = (c.job_id == bindparam("job"), c.kind == kind, func.coalesce(c.fallback, "") == bindparam("name"))
+    if like:
+        connection.execute(delete(decisions).where(*same), [{"job": d.job_id, "name": d.fallback or ""} for d in like])
+
+
+def decisions_of(connection: Connection, job_id: str) -> list[StoredDecision]:
+    c = decisions.c
+    query = select(c.made_at, c.kind, c.reason, c.fallback, c.policy_hash, c.options).where(c.job_id == job_id)
+    return [
+        StoredDecision(at, kind, reason, fallback and Fallback(fallback), policy, Options.model_validate_json(options))
+        for at, kind, reason, fallback, policy, options in connection.execute(query.order_by(c.id))
+    ]

@@ -1,0 +1,1 @@
+"""Triggers: the waiting that is done in the triggerer."""
