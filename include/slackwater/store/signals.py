@@ -9,12 +9,25 @@ from sqlalchemy import ColumnElement, Connection, and_, func, select
 
 from slackwater.signals.curve import Curve, epoch_seconds
 from slackwater.signals.kinds import COLUMNS, GENERATED, SeriesKey
-from slackwater.store.database import Database, insert_into
+from slackwater.store.database import Database
 from slackwater.store.schema import signals
 from slackwater.times import from_epoch, to_epoch
 
 _TIMES = ("start", "end", "known_at")
+_KEY = ["zone", "signal", "start", "known_at"]
 _CHUNK = 20_000
+
+# Plain SQL, since SQLAlchemy's work on each row would take most of the time of a large import.
+_ADD = """
+INSERT INTO signals (starts_at, ends_at, zone, signal, value, known_at, source) {rows}
+ON CONFLICT (zone, signal, starts_at, known_at) DO UPDATE
+SET ends_at = excluded.ends_at, value = excluded.value, source = excluded.source
+WHERE signals.value != excluded.value OR signals.ends_at != excluded.ends_at
+"""
+_ADD_ROWS = _ADD.format(rows="VALUES (?, ?, ?, ?, ?, ?, ?)")
+_ADD_ARRAYS = _ADD.format(
+    rows="SELECT * FROM unnest(%b::int8[], %b::int8[], %b::text[], %b::text[], %b::float8[], %b::int8[], %b::text[])"
+)
 
 
 class SignalStore:
@@ -23,20 +36,18 @@ class SignalStore:
 
     def add(self, table: pd.DataFrame) -> int:
         """Store a signals table, whole or not at all, and count the rows that were new or corrected."""
-        rows = table.assign(**{name: epoch_seconds(table[name]) for name in _TIMES})
-        rows = rows.drop_duplicates(["zone", "signal", "start", "known_at"], keep="last")
-        rows = rows[list(COLUMNS)].rename(columns={"start": "starts_at", "end": "ends_at"})
+        rows = table.assign(**{name: epoch_seconds(table[name]) for name in _TIMES}).astype({"value": float})
+        # In the order of the key, rows go in fastest, and two writers cannot deadlock.
+        rows = rows.drop_duplicates(_KEY, keep="last").sort_values(_KEY)
         changed = 0
         with self._database.write() as connection:
-            insert = insert_into(connection, signals)
-            statement = insert.on_conflict_do_update(
-                index_elements=signals.primary_key.columns.keys(),
-                set_={name: insert.excluded[name] for name in ("ends_at", "value", "source")},
-                where=(signals.c.value != insert.excluded.value) | (signals.c.ends_at != insert.excluded.ends_at),
-            ).execution_options(preserve_rowcount=True)
             for first in range(0, len(rows), _CHUNK):
-                chunk = rows.iloc[first : first + _CHUNK].to_dict("records")
-                changed += connection.execute(statement, chunk).rowcount  # type: ignore[arg-type]
+                columns = [rows[name].iloc[first : first + _CHUNK].tolist() for name in COLUMNS]
+                if self._database.is_sqlite:
+                    result = connection.exec_driver_sql(_ADD_ROWS, list(zip(*columns, strict=True)))
+                else:
+                    result = connection.exec_driver_sql(_ADD_ARRAYS, [tuple(columns)], {"preserve_rowcount": True})
+                changed += result.rowcount
         return changed
 
     def table(self, keys: Iterable[SeriesKey], start: datetime, end: datetime) -> pd.DataFrame:
