@@ -18,11 +18,12 @@ MINUTE = 60 * SECOND
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 
-MAX_HISTORY = 400 * DAY
+MAX_HISTORY = 730 * DAY
 MAX_HISTORY_STEPS = 120_000
 MAX_HORIZON = timedelta(days=366)
 MAX_HORIZON_STEPS = 120_000
 MAX_MAGNITUDE = 1e100
+MAX_STEPS_PER_DAY = 288
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,33 @@ class Grid:
     values: Floats
     step: int
     end: int
+
+    @property
+    def known(self) -> int:
+        """How many values are not missing."""
+        return int(np.count_nonzero(~np.isnan(self.values)))
+
+    @property
+    def per_day(self) -> int:
+        """The steps in a day, or 1 where the grid cannot show a daily cycle."""
+        steps, rest = divmod(DAY, self.step)
+        return steps if not rest and steps <= min(MAX_STEPS_PER_DAY, len(self.values)) else 1
+
+    def times(self, positions: Ints) -> Ints:
+        """When the steps at these positions start. Positions past the last value lie in the future."""
+        return self.end + (positions - len(self.values)) * self.step
+
+    def head(self, count: int) -> "Grid":
+        """The first `count` steps."""
+        return Grid(self.values[:count], self.step, self.end - (len(self.values) - count) * self.step)
+
+    def tail(self, count: int) -> "Grid":
+        """The last `count` steps."""
+        return Grid(self.values[-count:], self.step, self.end)
+
+    def trimmed(self) -> "Grid":
+        """The grid up to its last known value."""
+        return self.head(len(self.values) - int(np.isnan(self.values[::-1]).argmin()))
 
     def steps_in(self, horizon: timedelta) -> int:
         """How many steps cover the horizon."""
@@ -111,3 +139,13 @@ def _resample(times: Ints, values: Floats, step: int) -> Floats:
     coarse = (spans > 1) & ((spans == padded[:-2]) | (spans == padded[2:])) & (spans * step <= HOUR)
     means[:-1] = np.where(np.repeat(coarse, spans), np.repeat(means[cells[:-1]], spans), means[:-1])
     return means
+
+
+def hour_of_day(times: Ints) -> Ints:
+    """The hour in UTC, 0 to 23."""
+    return times // HOUR % 24
+
+
+def day_of_week(times: Ints) -> Ints:
+    """The day in UTC, 0 (Thursday) to 6."""
+    return times // DAY % 7
