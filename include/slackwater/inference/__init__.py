@@ -1,0 +1,1 @@
+"""Work against an OpenAI-compatible server. It starts in a pod, so it imports neither pandas nor SQLAlchemy."""
