@@ -22,6 +22,7 @@ FIRST_YEAR, LAST_YEAR = 1971, 2199
 
 _WRITE_ISO = "Write dates like 2026-03-01."
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_SECOND = timedelta(seconds=1)
 _NAIVE_EPOCH = _EPOCH.replace(tzinfo=None)
 _MONTHS = "january february march april may june july august september october november december"
 _DATE = (
@@ -131,8 +132,8 @@ def parse_time(text: str, order: Callable[[str], DateOrder] = _undecided) -> tup
         raise CellError(f"{show(text)} is outside the years {FIRST_YEAR} to {LAST_YEAR}.")
     offset = moment.utcoffset()
     if offset is None:
-        return (moment - _NAIVE_EPOCH) // timedelta(seconds=1), ABSENT
-    return (moment - _EPOCH + offset) // timedelta(seconds=1), int(offset.total_seconds())
+        return (moment - _NAIVE_EPOCH) // _SECOND, ABSENT
+    return (moment - _EPOCH + offset) // _SECOND, offset // _SECOND
 
 
 def _folded(text: str) -> str:

@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from itertools import chain
 
 import numpy as np
@@ -14,9 +14,10 @@ from slackwater.tables.table import CellError, Column, show
 
 MISSING = frozenset(["", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "n/a", "na", "#n/a", "n/e", "null", "none"])
 
-_PLAIN = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_PLAIN = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_CLEAR = re.compile(r"-?[0-9]{1,20}(?:\.(?:[0-9]{1,2}|[0-9]{4,}))?")
 _TWO_WAYS = re.compile(r"[-+]?[1-9][0-9]{0,2}([.,])[0-9]{3}")
-_GROUPED = re.compile(r"([-+]?[1-9][0-9]{0,2}(?:([ ',.])[0-9]{2,3})*([ ',.])[0-9]{3})(?:([.,])([0-9]*))?")
+_GROUPED = re.compile(r"([-+]?[1-9][0-9]{0,2}([ ',.])(?:[0-9]{2,3}\2)*[0-9]{3})(?:([.,])([0-9]*))?")
 _SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"})
 
 
@@ -35,7 +36,7 @@ def numbers(column: Column, decimal: str | None = None) -> NDArray[np.float64]:
         # Only those who write a decimal comma have reason to separate with semicolons.
         return True if sign == "." and mark() is None and column.table.delimiter != ";" else None
 
-    return column.parse(lambda text: parse_number(text, decide), np.float64)
+    return column.parse(partial(parse_number, is_decimal=decide), np.float64)
 
 
 def is_missing(column: Column) -> NDArray[np.bool_]:
@@ -44,6 +45,8 @@ def is_missing(column: Column) -> NDArray[np.bool_]:
 
 def parse_number(text: str, is_decimal: Callable[[str], bool | None] = lambda sign: None) -> float:
     """`is_decimal` is asked about the one sign in a number such as 1,234, and answers None if it cannot tell."""
+    if _CLEAR.fullmatch(text):
+        return float(text)
     if text.casefold() in MISSING:
         return math.nan
     bare = _bare(text)
@@ -89,13 +92,18 @@ def _read(text: str) -> tuple[float, str | None] | None:
         return float(pointed), ","
     if not (grouped := _GROUPED.fullmatch(text)):
         return None
-    whole, _, group, mark, fraction = grouped.groups()
+    whole, group, mark, fraction = grouped.groups()
     digits = whole.replace(group, "")
-    if mark == group or not _PLAIN.fullmatch(digits) or "." in digits or "," in digits:
+    if mark == group:
         return None
     return float(f"{digits}.{fraction or 0}"), mark or {",": ".", ".": ","}.get(group)
 
 
 def _marks_in(texts: Iterable[str]) -> set[str]:
-    read = (_read(bare) for bare in map(_bare, texts) if not _TWO_WAYS.fullmatch(bare))
-    return {found[1] for found in read if found and found[1]}
+    marks: set[str] = set()
+    for text in texts:
+        # Only a comma, or a point that groups digits, can add to what is known.
+        news = "," in text or text.count(".") > ("." in marks)
+        if news and not _TWO_WAYS.fullmatch(bare := _bare(text)) and (found := _read(bare)) and found[1]:
+            marks.add(found[1])
+    return marks

@@ -1,12 +1,13 @@
 """Find the table in a file: its delimiter or sheets, its header, and the rows that are data."""
 
 import re
+from array import array
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, count, islice
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from slackwater.errors import InputError
 from slackwater.tables.instants import looks_like_date
@@ -21,8 +22,10 @@ MAX_CELLS = 30_000_000
 HEADER_WITHIN = 100
 """The header is looked for in this many lines at the top."""
 
-_BATCH_CELLS = 50_000
+_BATCH = 200
 _TOTALS = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean)\b", re.IGNORECASE)
+_COMMENT = re.compile(r"#(?!#+$|[A-Z/0]+[!?]?$)")
+"""Not a spreadsheet's ##### or #VALUE!, which stand for lost data."""
 _DECORATION = re.compile(r"```.*|~~~.*|[-=:+| ]{3,}")
 
 
@@ -110,36 +113,46 @@ class TableBuilder:
         self.file, self.names, self.header_place, self.delimiter = file, _trimmed(names), header_place, delimiter
         if len(self.names) > MAX_COLUMNS:
             raise InputError(f"{file}, {header_place}: has more than the limit of {MAX_COLUMNS:,} columns.")
-        self._known: list[dict[str, int]] = [{} for _ in self.names]
-        self._codes: list[list[NDArray[np.int32]]] = [[] for _ in self.names]
-        self._lines: list[NDArray[np.int32]] = []
+        self._known: list[dict[str, int]] = [defaultdict(count().__next__) for _ in self.names]
+        self._codes = [array("i") for _ in self.names]
+        self._lines = array("i")
         self._parts: list[str] = []
-        self._part_of: list[NDArray[np.int32]] = []
+        self._part_of = array("i")
         self._seen = 0
-        self._last: list[Row] = []
+        self._widths: deque[int] = deque(maxlen=2)
 
     def add(self, part: str, rows: Iterable[Row]) -> None:
         self._parts.append(part)
-        data = self._data_rows(part, rows)
-        while batch := list(islice(data, max(_BATCH_CELLS // len(self.names), 1))):
+        rows = iter(rows)
+        limit = min(MAX_ROWS, MAX_CELLS // len(self.names))
+        while batch := list(islice(rows, _BATCH)):
+            self._seen += len(batch)
+            if self._seen > limit:
+                raise InputError(f"{self.file}: has more than {limit:,} rows, the limit at this width. Split it.")
+            if not self._is_regular(batch) and not (batch := list(self._data_rows(part, batch))):
+                continue
             lines, cells = zip(*batch, strict=True)
-            self._lines.append(np.array(lines, np.int32))
-            self._part_of.append(np.full(len(lines), len(self._parts) - 1, np.int32))
+            self._lines.extend(lines)
+            self._part_of.extend([len(self._parts) - 1] * len(lines))
             for known, codes, texts in zip(self._known, self._codes, zip(*cells, strict=True), strict=True):
-                codes.append(np.array([known.setdefault(text, len(known)) for text in texts], np.int32))
+                codes.extend(map(known.__getitem__, texts))
+
+    def _is_regular(self, batch: list[Row]) -> bool:
+        """Whether the rows need no closer look: each is as wide as the header and starts with a digit."""
+        width = len(self.names)
+        regular = bool(self._widths) and all(len(cells) == width and "0" <= cells[0] < ":" for _, cells in batch)
+        if regular:
+            self._widths.append(width)
+        return regular
 
     def _data_rows(self, part: str, rows: Iterable[Row]) -> Iterator[Row]:
         width = len(self.names)
-        limit = min(MAX_ROWS, MAX_CELLS // width)
         for line, cells in rows:
-            self._seen += 1
-            if self._seen > limit:
-                raise InputError(f"{self.file}: has more than {limit:,} rows, the limit at this width. Split it.")
-            if not (len(cells) > 1 and cells[0][:1].isdigit()) and self._is_filler(cells):
+            if self._is_filler(cells):
                 continue
-            if not self._last:
+            if not self._widths:
                 self._refuse_second_header(part, line, cells)
-            self._last = [*self._last[-1:], (line, cells)]
+            self._widths.append(len(cells))
             if len(cells) == width:
                 yield line, cells
             elif any(map(clean, cells[width:])):
@@ -152,7 +165,7 @@ class TableBuilder:
         first = next(filter(None, map(clean, cells)), "")
         if not first:
             return True
-        if first.startswith("#") or _TOTALS.match(first) or _DECORATION.fullmatch(first):
+        if _COMMENT.match(first) or _TOTALS.match(first) or _DECORATION.fullmatch(first):
             return not any(looks_like_date(clean(cell)) for cell in cells)
         return first in self.names and _trimmed([clean(cell) for cell in cells]) == self.names
 
@@ -165,21 +178,18 @@ class TableBuilder:
             )
 
     def refuse_cut_off(self) -> None:
-        if len(self._last) == 2 and len(self._last[1][1]) < min(len(self._last[0][1]), len(self.names)):
-            raise InputError(f"{self.file}, line {self._last[1][0]}: stops in mid-row. The file seems cut off.")
+        if self._widths and self._widths[-1] < min(self._widths[0], len(self.names)):
+            raise InputError(f"{self.file}, line {self._lines[-1]}: stops in mid-row. The file seems cut off.")
 
     def build(self) -> Table:
-        def joined(arrays: list[NDArray[np.int32]]) -> NDArray[np.int32]:
-            return np.concatenate(arrays) if arrays else np.zeros(0, np.int32)
-
         return Table(
             file=self.file,
             names=self.names,
             texts=[[clean(text) for text in known] for known in self._known],
-            codes=[joined(codes) for codes in self._codes],
-            lines=joined(self._lines),
+            codes=[np.array(codes, np.int32) for codes in self._codes],
+            lines=np.array(self._lines, np.int32),
             parts=self._parts,
-            part_of=joined(self._part_of),
+            part_of=np.array(self._part_of, np.int32),
             header_place=self.header_place,
             delimiter=self.delimiter,
         )

@@ -12,13 +12,19 @@ from slackwater.errors import InputError
 from slackwater.tables.source import Source
 
 Row = tuple[int, list[str]]
+MAX_LINE = 100_000
 DELIMITERS = ",;\t|"
 
 
 def text_rows(source: Source, delimiter: str, after: int) -> Iterator[Row]:
     """The rows below line `after`."""
-    lines = islice(source.lines(), after, None)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    lines = enumerate(islice(source.lines(), after, None), after + 1)
+    if b'"' not in source.data:  # Splitting takes a third of the time of the csv module.
+        for line, text in lines:
+            yield line, _bounded(text, line, source).rstrip("\r\n").split(delimiter)
+        return
+    texts = (_bounded(text, line, source) for line, text in lines)
+    reader = csv.reader(texts, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = after + 1
     try:
         for cells in reader:
@@ -29,10 +35,16 @@ def text_rows(source: Source, delimiter: str, after: int) -> Iterator[Row]:
         raise InputError(f"{source.name}, line {line}: a quotation mark is not closed, or {other}.") from None
 
 
+def _bounded(text: str, line: int, source: Source) -> str:
+    if len(text) > MAX_LINE:
+        raise InputError(f"{source.name}, line {line}: is longer than the limit of {MAX_LINE:,} characters.")
+    return text
+
+
 def first_rows(source: Source, delimiter: str, count: int) -> list[Row]:
     """The top of the file, read forgivingly, to try a delimiter on."""
     lines = source.lines()
-    top = list(islice(iter(lambda: lines.readline(100_000), ""), count))
+    top = list(islice(iter(lambda: lines.readline(MAX_LINE), ""), count))
     reader = csv.reader(top, delimiter=delimiter, skipinitialspace=True)
     rows: list[Row] = []
     try:

@@ -154,12 +154,14 @@ class Column:
     def parse(self, parser: Callable[[str], _Value], dtype: Any = object) -> NDArray[Any]:
         """Each row's value. `parser` runs once for each distinct text."""
         texts = self.table.texts[self.index]
+        used, parsed = self._used(), []
+        try:
+            for code in used:
+                parsed.append(parser(texts[code]))
+        except CellError as error:
+            raise self.error(int((self._codes == code).argmax()), str(error)) from None
         values = np.zeros(len(texts), dtype)
-        for code in self._used():
-            try:
-                values[code] = parser(texts[code])
-            except CellError as error:
-                raise self.error(int((self._codes == code).argmax()), str(error)) from None
+        values[used] = np.fromiter(parsed, dtype, len(parsed))
         return values[self._codes]
 
     def mapped(self, change: Callable[[str], str]) -> "Column":

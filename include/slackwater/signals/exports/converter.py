@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
@@ -45,10 +46,15 @@ def convert(path: Path | str, hints: Hints) -> Converted:
     return Converted(rows, [f"{table.file}, {note}" for note in request.notes])
 
 
+@cache
+def _timezones() -> dict[str, str]:
+    return {zone.casefold(): zone for zone in available_timezones()}
+
+
 def _timezone(name: str | None) -> ZoneInfo | None:
     if name is None:
         return None
-    known = {zone.casefold(): zone for zone in available_timezones()}
+    known = _timezones()
     if name.casefold() not in known:
         hint = suggest(name[:60], known.values())
         hint = hint if hint.endswith("?") else "Give a name such as UTC, Europe/Berlin or America/Chicago."

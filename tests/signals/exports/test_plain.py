@@ -1,0 +1,132 @@
+import random
+from contextlib import suppress
+
+import pytest
+
+from slackwater.errors import InputError
+from slackwater.signals import kinds
+from slackwater.signals.exports import Hints, convert
+
+TWO_HOURS = [("07-14 00:00", 60, 10.5), ("07-14 01:00", 60, 20)]
+BARE = "time,value\n2026-07-14T00:00Z,10.5\n2026-07-14T01:00Z,20\n"
+BERLIN = {"timezone": "europe/berlin", "unit": "USD/MWh"}
+LAYOUTS = {
+    "no header": BARE.partition("\n")[2],
+    "title and details": "My prices\nExported,2026-08-01\n\n" + BARE,
+    "row of units": BARE.replace("value\n", "value\nUTC,USD/MWh\n").replace("Z", ""),
+    "index column": ",time,value\n0,2026-07-14T00:00Z,10.5\n1,2026-07-14T01:00Z,20\n",
+    "unnamed time": BARE.removeprefix("time"),
+    "newest first": "Zeit;Preis\n14.07.2026 03:00;20\n14.07.2026 02:00;10,5\n",
+    "start and end": "p,to,from\n10.5,2026-07-14 03:00,2026-07-14 02:00\n20,2026-07-14 04:00,2026-07-14 03:00\n",
+    "end only": "IntervalEnding,p\n2026-07-14 03:00,10.5\n2026-07-14 04:00,20\n",
+    "date and time": "Date,Time,p\n7/14/2026,2:00 AM,10.5\n7/14/2026,3:00 AM,20\n",
+    "hour ending": "Date,Hour Ending,p\n7/14/2026,3,10.5\n7/14/2026,4,20\n",
+    "local and utc": "local,time_utc,p\n2026-07-14 09:00,2026-07-14 00:00,10.5\n2026-07-14 10:00,2026-07-14 01:00,20\n",
+    "epoch": "t,p\n1783987200,10.5\n1783990800,20\n",
+    "json": '[{"t": "2026-07-14T00:00Z", "p": 10.5}, {"t": "2026-07-14T01:00Z", "p": 20}]',
+    "several zones": "t,zone,p\n2026-07-14T00:00Z,Z,10.5\n2026-07-14T01:00Z,Z,20\n2026-07-14T02:00Z,Y,9\n",
+    "a remark": "t,p,remark\n2026-07-14T00:00Z,10.5,estimated\n2026-07-14T01:00Z,20,\n",
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_any_layout_of_time_and_value_is_read(steps, layout):
+    assert steps(LAYOUTS[layout], **BERLIN) == TWO_HOURS
+
+
+@pytest.mark.parametrize(
+    ("name", "signal", "value"),
+    [
+        ("Price ($/MWh)", kinds.PRICE, 20),
+        ("usd_per_kwh", kinds.PRICE, 20_000),
+        ("Preis [ct/kWh]", kinds.PRICE, 400),
+        ("price_eur_mwh", kinds.PRICE, 40),
+        ("gCO₂eq/kWh", kinds.CARBON, 20),
+        ("kg CO2e per MWh", kinds.CARBON, 20),
+        ("t/MWh", kinds.CARBON, 20_000),
+        ("marginal lbs/MWh", kinds.MARGINAL_CARBON, 9.0718474),
+        ("USD/GPU-hour", kinds.SPOT_PRICE, 20),
+        *((signal, signal, 20) for signal in kinds.SIGNALS),
+    ],
+)
+def test_a_unit_in_the_header_or_the_option_settles_the_signal(table, name, signal, value):
+    for rows in (table(BARE.replace("value", name), usd_per_eur=2), table(BARE, unit=name, usd_per_eur=2)):
+        assert rows.loc[1, ["signal", "value"]].tolist() == [signal, value]
+
+
+def test_a_gap_is_not_filled(steps):
+    found = steps(BARE + "2026-07-14T02:00Z,\n2026-07-14T05:00Z,30\n", unit="g/kWh")
+    assert found == [*TWO_HOURS, ("07-14 05:00", 60, 30)]
+
+
+@pytest.mark.parametrize(
+    ("name", "day", "hours"),
+    [
+        ("time", "10-25", [1, 2, 2, 3, 4]),
+        ("hour ending", "10-25", [2, 3, 3, 4, 5]),
+        ("hour ending", "10-25", [2, 2, 3, 4, 5]),
+        ("time", "03-29", [0, 1, 3, 4, 5]),
+        ("hour ending", "03-29", [1, 2, 4, 5, 6]),
+        ("hour ending", "03-29", [1, 3, 4, 5, 6]),
+    ],
+)
+def test_a_clock_change_loses_no_hour(table, name, day, hours):
+    rows = table(f"{name},p\n" + "".join(f"2026-{day} 0{hour}:00,{n}\n" for n, hour in enumerate(hours)), **BERLIN)
+    assert [(row.start.hour, row.end.hour, row.value) for row in rows.itertuples()] == [
+        ((23 + n) % 24, n, n) for n in range(5)
+    ]
+
+
+def test_a_repeated_hour_given_once_is_noted(saved):
+    text = "t,p\n" + "".join(f"2026-10-25 0{hour}:00,1\n" for hour in range(5))
+    rows, notes = convert(saved(text), Hints("Z", **BERLIN))
+    assert rows["start"].dt.hour.tolist() == [22, 23, 0, 2, 3]
+    assert "line 4: '2026-10-25 02:00' happened twice" in notes[0]
+
+
+def test_values_are_known_at_their_end_unless_they_are_day_ahead(table):
+    assert table(BARE, **BERLIN)["known_at"].dt.strftime("%d %H").tolist() == ["14 01", "14 02"]
+    assert table(BARE, day_ahead=True, **BERLIN)["known_at"].dt.strftime("%d %H").tolist() == ["13 12"] * 2
+
+
+def test_the_order_of_day_and_month_can_be_given(steps):
+    assert steps("t,p\n01/02/2026 1:00,1\n01/02/2026 2:00,2\n", date_order="dmy", **BERLIN)[0][0] == "02-01 00:00"
+
+
+@pytest.mark.parametrize(
+    ("text", "hints", "message"),
+    [
+        (BARE, {}, "states no unit. Give one of these with --unit: USD/MWh"),
+        (BARE, {"unit": "watts"}, "--unit: 'watts' is not a unit"),
+        (BARE.replace("value", "£/MWh"), {}, "prices are in GBP"),
+        (BARE.replace("value", "A$/MWh"), {}, "states no unit"),
+        (BARE.replace("Z", ""), {}, "line 2, column time: .* --timezone"),
+        (BARE, {"timezone": "Europe/Berln"}, "Did you mean 'Europe/Berlin'"),
+        (BARE, {"day_ahead": True}, "needs the market's time zone"),
+        (BARE.replace("2026-07-14T00", "yesterday "), BERLIN, "line 2, column time: .* is not a time"),
+        (BARE + "2026-07-14T01:00Z,21\n", BERLIN, "line 4: .* also given at line 3"),
+        ("t,a,b\n2026-07-14T00:00Z,1,2\n", {}, "--select: 'a', 'b'"),
+        ("t,kind,p\n2026-07-14T00:00Z,x,1\n2026-07-14T00:00Z,y,2\n", {}, "--select: 'x', 'y'"),
+        ("t,p\n01/02/2026 1:00,1\n", BERLIN, "--date-order"),
+        ("t,p\n2026-07-14T00:00Z,1\n", BERLIN, "how long its value holds"),
+        ("t,p\n2026-03-29 01:00,1\n2026-03-29 02:00,2\n", BERLIN, "line 3.* does not exist in Europe/Berlin"),
+        ("date,hour,p\n2026-07-14,1,5\n2026-07-14,2,6\n", BERLIN, "from 0 or from 1"),
+        ("Dear reader,\nhello\n", {}, "a column of times and a column of numbers"),
+    ],
+    ids=lambda value: value[:24] if isinstance(value, str) else "",
+)
+def test_what_the_table_does_not_say_is_asked_for(table, text, hints, message):
+    with pytest.raises(InputError, match=message):
+        table(text, **hints)
+
+
+def test_a_damaged_table_is_converted_or_refused_but_never_crashes(table):
+    draw, converted = random.Random(0), 0
+    for _ in range(300):
+        text = draw.choice(list(LAYOUTS.values()))
+        at = draw.randrange(len(text))
+        with suppress(InputError):
+            rows = table(text[:at] + draw.choice(["", *',;"\n0-\0é']) + text[at + draw.choice([0, 1, 9]) :], **BERLIN)
+            assert (rows["end"] > rows["start"]).all()
+            converted += 1
+    assert converted > 50
