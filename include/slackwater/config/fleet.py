@@ -10,6 +10,7 @@ from pydantic import Field, field_validator, model_validator
 from slackwater.config.document import Document
 from slackwater.config.fields import (
     Amount,
+    Duration,
     Instant,
     Name,
     NestedError,
@@ -18,6 +19,7 @@ from slackwater.config.fields import (
     Version,
     require_unique,
 )
+from slackwater.config.regions import REGIONS
 from slackwater.errors import InputError, suggest
 
 MAX_GPUS = 1_000_000
@@ -92,6 +94,8 @@ class Site(Section):
     name: Name
     zone: Text | None = None
     """The grid zone whose price and carbon signals apply."""
+    cloud_region: Text | None = None
+    """Such as us-east-1. It gives `zone` its default, and tells feeds which part of the grid to read."""
     timezone: str = "UTC"
     energy: Literal["metered", "included"]
     """`metered`: you pay the power price. `included`: power is part of the instance price."""
@@ -101,6 +105,16 @@ class Site(Section):
     """The Airflow connection to this cluster. Without one, a task's own connection serves its home site."""
     cluster_context: Text | None = None
     """The kubeconfig context, where the connection has several."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _zone_of_region(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or data.get("zone") or not isinstance(region := data.get("cloud_region"), str):
+            return data
+        if (grid := REGIONS.get(region.strip())) is None:
+            cause = f"the grid of {region!r} is not known, so give the site a zone. {suggest(region, REGIONS)}"
+            raise NestedError((("cloud_region",), cause))
+        return data | {"zone": grid.zone}
 
     @field_validator("timezone")
     @classmethod
@@ -129,6 +143,28 @@ class FeedEntry(Section):
     name: Name
     type: Text
     options: dict[str, Any] = Field(default_factory=dict)
+    conn_id: Text | None = None
+    """The Airflow connection that holds its key. Default, for a type that needs one: slackwater_TYPE."""
+    every: Duration | None = None
+    """How often it is fetched. Each type has its default."""
+    timeout: Duration = timedelta(minutes=2)
+    """The longest that one fetch may take, with all its requests and waits."""
+    stale_after: Duration | None = None
+    """Its series are no longer trusted this long after their last value. Default: the policy's."""
+    fallback: Name | None = None
+    """Another feed, which is fetched only while this one fails or lags."""
+
+    @field_validator("timeout", "stale_after")
+    @classmethod
+    def _not_zero(cls, span: timedelta | None) -> timedelta | None:
+        if span == timedelta(0):
+            raise InputError("must be longer than 0s.")
+        return span
+
+    @property
+    def source(self) -> str:
+        """What its values and events are stored under."""
+        return f"{self.type}/{self.name}"
 
 
 class Fleet(Section):

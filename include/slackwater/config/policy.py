@@ -70,6 +70,24 @@ class Allow(Section):
     """The most that one job may ask for."""
 
 
+class Retention(Section):
+    """How long the store keeps what is over. Nothing of an open job is deleted."""
+
+    signals: Duration = timedelta(days=400)
+    """Values, imported ones included, and grid events."""
+    decisions: Duration = timedelta(days=90)
+    """The decisions of closed jobs."""
+    jobs: Duration = timedelta(days=400)
+    """Closed jobs, with their runs and receipts."""
+
+    @field_validator("signals", "jobs")
+    @classmethod
+    def _long_enough(cls, span: timedelta) -> timedelta:
+        if span < timedelta(days=14):
+            raise InputError("must be at least 14d, since forecasts and receipts look that far back.")
+        return span
+
+
 class Policy(Section):
     """How jobs are placed."""
 
@@ -83,6 +101,7 @@ class Policy(Section):
     batch: Batch = Batch()
     teams: dict[Name, Team] = Field(default_factory=dict)
     allow: Allow = Allow()
+    retention: Retention = Retention()
 
     @field_validator("slot")
     @classmethod

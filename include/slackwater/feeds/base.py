@@ -1,17 +1,78 @@
 """What a feed is given, and what it returns."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from pathlib import Path
-from typing import ClassVar, Generic, TypeVar
+from typing import Annotated, ClassVar, Generic, NamedTuple, TypeVar
+from urllib.parse import urlsplit
 
 import pandas as pd
+from pydantic import AfterValidator
 
 from slackwater.config import Fleet
-from slackwater.config.fields import Section
+from slackwater.config.fields import Duration, Section, Text
+from slackwater.config.regions import REGIONS, Grid
+from slackwater.errors import InputError
+from slackwater.feeds.http import Http, Service
+from slackwater.feeds.secrets import Credentials
+from slackwater.signals.curve import Curve
+from slackwater.signals.events import GridEvent
+from slackwater.signals.kinds import SeriesKey
+from slackwater.store import Store
+from slackwater.store.freshness import last_reported
+from slackwater.store.signals import known_curve
 
 Options = TypeVar("Options", bound=Section)
+
+
+def _safe_url(text: str) -> str:
+    url = urlsplit(text)
+    if url.username or url.password or url.query or url.fragment:
+        raise InputError("may hold no login or query. Keys belong in a connection.")
+    local = url.scheme == "http" and url.hostname in ("127.0.0.1", "::1", "localhost")
+    if not url.hostname or url.port == 0 or not (local or url.scheme == "https"):
+        raise InputError("must start with https://. Plain http is for this machine only.")
+    return text.rstrip("/")
+
+
+def _recent(history: timedelta) -> timedelta:
+    if history > timedelta(days=90):
+        raise InputError("may be at most 90d. Bring in older values with `slackwater signals import`.")
+    return history
+
+
+Url = Annotated[str, AfterValidator(_safe_url)]
+History = Annotated[Duration, AfterValidator(_recent)]
+
+
+class SeriesOptions(Section):
+    """The options of most feeds."""
+
+    zone: Text
+    """The zone, as fleet.yaml names it, that the values are stored under."""
+    history: History = timedelta(days=60)
+    """How far back the first fetch goes."""
+
+
+class Point(NamedTuple):
+    """A value over [start, end). None is unknown, and is not stored."""
+
+    start: datetime
+    end: datetime
+    value: float | None
+
+
+@dataclass
+class Harvest:
+    """All that one fetch brought. What was returned before does no harm. Of overlapping points, the last counts."""
+
+    values: dict[SeriesKey, list[Point]] = field(default_factory=dict)
+    forecasts: dict[SeriesKey, list[Point]] = field(default_factory=dict)
+    events: list[GridEvent] | None = None
+    """Every event that stands. One that an earlier fetch gave and this one leaves out has ended."""
+    notes: list[str] = field(default_factory=list)
+    """What the user should know of a fetch that worked."""
 
 
 @dataclass(frozen=True)
@@ -24,14 +85,72 @@ class Fetch:
     fleet: Fleet
     folder: Path
     """Where fleet.yaml lies. Relative paths start here."""
+    credentials: Credentials = field(default_factory=Credentials)
+    reached: datetime | None = None
+    """Up to when the feed's values are stored already."""
+    holds_for: timedelta = timedelta(minutes=30)
+    """How long a state that is read now, and has no end of its own, stays in force unless it is read again."""
+    _http: Http | None = None
+    _store: Store | None = None
+
+    @property
+    def http(self) -> Http:
+        if self._http is None:
+            raise TypeError("this request was made without a client")
+        return self._http
+
+    def since(self, history: timedelta, revised_within: timedelta = timedelta(hours=3)) -> datetime:
+        """The whole hour from which values are wanted."""
+        start = max(self.now - history, self.reached - revised_within) if self.reached else self.now - history
+        return start.replace(minute=0, second=0, microsecond=0)
+
+    def known(self, key: SeriesKey, since: datetime) -> Curve:
+        """What the store has of a series."""
+        if self._store is None:
+            return Curve.empty()
+        with self._store.read() as connection:
+            return known_curve(connection, key, since, self.now)
+
+    def latest_reported(self, key: SeriesKey) -> Point | None:
+        """The last value that was not known in advance, if it still holds."""
+        if self._store is None:
+            return None
+        with self._store.read() as connection:
+            found = last_reported(connection, key, self.now - self.holds_for, self.now)
+        return Point(*found) if found else None
+
+    def of_region(self, zone: str, part: str, option: str) -> str:
+        """A part of the `Grid` on which the cloud regions of the zone's sites agree, as the default of `option`."""
+        regions = [site.cloud_region for site in self.fleet.sites if site.zone == zone and site.cloud_region]
+        found = {getattr(REGIONS.get(region, Grid(zone)), part) for region in regions}
+        if len(found) != 1 or None in found:
+            raise InputError(f"options.{option} is required, since no cloud_region of a site in {zone} settles it.")
+        return str(found.pop())
 
 
 class Feed(ABC, Generic[Options]):
     options_model: ClassVar[type[Section]]
+    service: ClassVar[Service] = Service("The source")
+    needs: ClassVar[tuple[str, ...]] = ()
+    """The parts of a connection that it cannot do without: login, password, or the name of an extra field."""
 
     def __init__(self, options: Options) -> None:
         self.options = options
 
+    @property
+    def every(self) -> timedelta:
+        """How often it is worth fetching. By default, on every run."""
+        return timedelta(0)
+
+    @property
+    def day_ahead(self) -> bool:
+        """Whether its values are set in advance. They then give way to those of a feed that reports what happened."""
+        return False
+
+    def known_at(self, point: Point) -> datetime:
+        """When a value of the history that the first fetch brings was published."""
+        return point.end
+
     @abstractmethod
-    def fetch(self, request: Fetch) -> pd.DataFrame:
-        """A signals table of what has become known. Rows that were returned before do no harm."""
+    def fetch(self, request: Fetch) -> Harvest | pd.DataFrame:
+        """What has become known. A signals table is for a source that knows when each of its values became known."""

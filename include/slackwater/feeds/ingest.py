@@ -1,19 +1,31 @@
-"""Fetch from one feed into the store, and keep a record of its health."""
+"""Fetch from one feed into the store, turn to its fallback if need be, and keep a record of its health."""
 
 import hashlib
+import logging
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
+from typing import Any
 
 from sqlalchemy import Connection, select
 
-from slackwater.config import load_fleet
-from slackwater.errors import SlackwaterError
-from slackwater.feeds.base import Fetch
-from slackwater.feeds.registry import open_feed
+from slackwater.config import Policy, load_policy
+from slackwater.errors import InputError, SlackwaterError, StoreUnavailableError
+from slackwater.feeds.base import Feed, Harvest
+from slackwater.feeds.fetching import Fetcher
+from slackwater.feeds.http import Clock, FeedError
+from slackwater.feeds.registry import FleetFeeds
+from slackwater.feeds.saving import ends_of, save_harvest, save_table
+from slackwater.feeds.secrets import Lookup, from_environment
 from slackwater.settings import Settings
+from slackwater.signals.kinds import SIGNALS
 from slackwater.store import Store, open_store
 from slackwater.store.database import upsert
+from slackwater.store.freshness import save_series_ends, series_ends
+from slackwater.store.merge import Writer
 from slackwater.store.schema import feeds
+from slackwater.times import to_epoch
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -28,24 +40,98 @@ def feed_health(connection: Connection) -> dict[str, FeedHealth]:
     return {name: FeedHealth(*rest) for name, *rest in rows}
 
 
-def ingest(settings: Settings, name: str, now: datetime) -> int:
-    """Count the values that were new."""
+def ingest(
+    settings: Settings, name: str, now: datetime, credentials: Lookup = from_environment, clock: Clock | None = None
+) -> int:
+    """Count the values and events that were new. A feed that is not due, or is another's fallback, is skipped.
+
+    A failure is raised unless the feed's fallback made up for it. Either way it is kept in the feed's health.
+    """
     store = open_store(settings.store_url)
     try:
-        fleet, feed = load_fleet(settings.fleet_path), open_feed(settings.fleet_path, name)
-        zones = sorted({str(zone) for site in fleet.sites for zone in (site.zone, *(p.market for p in site.pools))})
-        setup = hashlib.sha256(f"{feed.options.fingerprint()} {zones}".encode()).hexdigest()[:12]
-        with store.read() as connection:
-            last_success = connection.scalar(select(feeds.c.succeeded_at).filter_by(name=name, setup=setup))
-        added = store.signals.add(feed.fetch(Fetch(now, last_success, fleet, settings.fleet_path.parent)))
-    except Exception as error:
-        cause = str(error) if isinstance(error, SlackwaterError) else type(error).__name__
-        _note(store, name=name, tried_at=now, error=cause)
+        fetcher = Fetcher(FleetFeeds(settings.fleet_path), store, credentials, clock or Clock())
+    except InputError as error:
+        _note_failure(store, name, now, error)
         raise
-    _note(store, name=name, tried_at=now, error=None, succeeded_at=now, setup=setup)
+    entry = fetcher.feeds.entry(name)
+    if fetcher.feeds.is_fallback(name):
+        log.info("%s is a fallback. It is fetched when the feed that names it fails.", name)
+        return 0
+    try:
+        added, events = _poll(fetcher, name, now)
+    except (FeedError, InputError) as error:
+        if entry.fallback is None:
+            raise
+        log.warning("%s failed, so its fallback %s stands in. %s", name, entry.fallback, error)
+        try:
+            return _poll(fetcher, entry.fallback, now)[0]
+        except (FeedError, InputError) as second:
+            raise FeedError(f"{error} Its fallback {entry.fallback} failed too: {second}") from None
+    if entry.fallback and not events and _lags(store, name, now, entry.stale_after or _stale_after(settings)):
+        log.warning("%s answers, but has no recent values, so its fallback %s stands in.", name, entry.fallback)
+        added += _poll(fetcher, entry.fallback, now)[0]
     return added
 
 
-def _note(store: Store, **row: object) -> None:
+def _poll(fetcher: Fetcher, name: str, now: datetime) -> tuple[int, bool]:
+    """The count of what was new, and whether it is events, which have no series that could lag."""
+    store, entry = fetcher.store, fetcher.feeds.entry(name)
+    try:
+        feed = fetcher.feeds.open(name)
+        setup = _setup(fetcher.feeds, entry.source, feed)
+        with store.read() as connection:
+            state = select(feeds.c.succeeded_at, feeds.c.error).filter_by(name=name, setup=setup)
+            last_success, failure = connection.execute(state).first() or (None, None)
+            ends = series_ends(connection, name) if last_success else {}
+        if last_success and not failure and not _is_due(last_success, now, entry.every or feed.every):
+            log.info("%s is not due yet.", name)
+            return 0, not ends
+        found = fetcher.fetch(name, now, last_success, min(last_success, max(ends.values())) if ends else None)
+        writer = Writer(entry.source, fetcher.feeds.outranking(name), now)
+        added = 0 if isinstance(found, Harvest) else save_table(store, found, writer)
+        with store.write() as connection:
+            if isinstance(found, Harvest):
+                added = save_harvest(connection, found, writer, (lambda _: now) if ends else feed.known_at)
+            save_series_ends(connection, name, ends_of(found), afresh=last_success is None)
+            health = {"tried_at": now, "succeeded_at": now, "error": None}
+            upsert(connection, feeds, [{"name": name, "setup": setup, **health}])
+    except StoreUnavailableError:
+        raise
+    except Exception as error:
+        _note_failure(store, name, now, error)
+        raise
+    for note in found.notes if isinstance(found, Harvest) else ():
+        log.warning("%s: %s", name, note)
+    return added, isinstance(found, Harvest) and found.events is not None
+
+
+def _setup(fleet_feeds: FleetFeeds, source: str, feed: Feed[Any]) -> str:
+    sites = fleet_feeds.fleet.sites
+    places = {str(place) for site in sites for place in (site.zone, site.cloud_region, *(p.market for p in site.pools))}
+    return hashlib.sha256(f"{source} {feed.options.fingerprint()} {sorted(places)}".encode()).hexdigest()[:12]
+
+
+def _is_due(last_success: datetime, now: datetime, every: timedelta) -> bool:
+    """Once in each period of the clock, so that the runs' jitter neither skips a fetch nor makes them drift."""
+    period = int(every.total_seconds())
+    return not period or to_epoch(now) // period != to_epoch(last_success) // period
+
+
+def _lags(store: Store, name: str, now: datetime, stale_after: timedelta) -> bool:
+    """Half way to stale, so that the fallback's values are there before the planner gives up on a series."""
+    with store.read() as connection:
+        ends = [end for key, end in series_ends(connection, name).items() if key.signal in SIGNALS]
+    return not ends or min(ends) < now - stale_after / 2
+
+
+def _stale_after(settings: Settings) -> timedelta:
+    try:
+        return load_policy(settings.policy_path).stale_after
+    except InputError:
+        return Policy(version=1).stale_after
+
+
+def _note_failure(store: Store, name: str, now: datetime, error: Exception) -> None:
+    cause = str(error) if isinstance(error, SlackwaterError) else type(error).__name__
     with store.write() as connection:
-        upsert(connection, feeds, [row])
+        upsert(connection, feeds, [{"name": name, "tried_at": now, "error": cause}])

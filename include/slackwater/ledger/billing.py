@@ -8,9 +8,11 @@ from slackwater.ledger.configuration import stored_configuration
 from slackwater.planning.cost import series_of
 from slackwater.receipts import Evidence, write_receipt
 from slackwater.signals.curve import Curve
-from slackwater.signals.kinds import SeriesKey
+from slackwater.signals.events import surcharged
+from slackwater.signals.kinds import PRICE, SeriesKey
 from slackwater.signals.outlook import LONGEST_GAP
 from slackwater.store import jobs
+from slackwater.store.events import surcharges_since
 from slackwater.store.forecasts import forecast_curve
 from slackwater.store.receipts import save_receipt
 from slackwater.store.signals import is_generated, known_curve
@@ -42,4 +44,6 @@ def _evidence(book: Book, key: SeriesKey, since: datetime, until: datetime) -> E
         return None
     last_value = Curve.from_intervals(starts, ends + to_epoch(until + stale_after) - to_epoch(until), values)
     forecast = forecast_curve(book.connection, key, book.now, stale_after)
-    return Evidence(actual.bridged(LONGEST_GAP), forecast.over(last_value), is_generated(*window))
+    extra = surcharges_since(book.connection, since) if key.signal == PRICE else []
+    actual, estimate = actual.bridged(LONGEST_GAP), forecast.over(last_value)
+    return Evidence(surcharged(actual, extra, key.zone), surcharged(estimate, extra, key.zone), is_generated(*window))

@@ -15,10 +15,13 @@ from slackwater.planning.cost import series_of
 from slackwater.planning.model import Booking, Decision, Fallback, Job, Situation
 from slackwater.planning.planner import admit
 from slackwater.signals.curve import Curve
-from slackwater.signals.kinds import SeriesKey
+from slackwater.signals.events import surcharged
+from slackwater.signals.kinds import PRICE, SeriesKey
 from slackwater.signals.outlook import expected
 from slackwater.store import jobs
+from slackwater.store.events import surcharges_since
 from slackwater.store.forecasts import forecast_curve, typical_values
+from slackwater.store.freshness import Freshness
 from slackwater.store.schema import ledger
 from slackwater.store.signals import known_curve
 
@@ -42,13 +45,23 @@ class Book:
 
     @cached_property
     def curves(self) -> dict[SeriesKey, Curve]:
-        connection, now, stale_after = self.connection, self.now, self.config.policy.stale_after
-        found = {}
+        connection, now, found = self.connection, self.now, {}
+        surcharges = surcharges_since(connection, now)
         for key in series_of(self.config.fleet, self.config.policy):
+            stale_after = self._freshness.stale_after(key)
             known = known_curve(connection, key, now - stale_after, now)
             if curve := expected(known, forecast_curve(connection, key, now, stale_after), now, stale_after):
-                found[key] = curve
+                found[key] = surcharged(curve, surcharges, key.zone) if key.signal == PRICE else curve
         return found
+
+    @cached_property
+    def _freshness(self) -> Freshness:
+        return Freshness(self.connection, self.config.fleet, self.config.policy)
+
+    @cached_property
+    def stale(self) -> list[str]:
+        """Why each series that a feed has let go stale is left out of `curves`."""
+        return self._freshness.stale(series_of(self.config.fleet, self.config.policy), self.now)
 
     def place(self, job: Job, kind: str) -> None:
         """Reserve room for a waiting job, moving others if it cannot be on time otherwise."""
@@ -70,6 +83,8 @@ class Book:
 
     def record(self, kind: str, made: Sequence[Decision]) -> None:
         jobs.set_at_risk(self.connection, {one.job_id: not one.on_time for one in made})
+        if made and self.stale:
+            made = [replace(one, reason=" ".join([one.reason, *self.stale[:3]])) for one in made]
         self._save(kind, made)
 
     def note(self, job_id: str, kind: str, reason: str, fallback: Fallback | None = None) -> None:

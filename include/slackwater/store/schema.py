@@ -99,10 +99,43 @@ feeds = Table(
     Column("name", Text, primary_key=True),
     Column("tried_at", Instant, nullable=False),
     Column("succeeded_at", Instant),
-    Column(
-        "setup", Text
-    ),  # A hash of the options and zones of the last success. When it changes, history is fetched again.
+    # A hash of the options and zones of the last success. When it changes, history is fetched again.
+    Column("setup", Text),
     Column("error", Text),
+)
+
+# How far each feed's values reach in each series.
+feed_series = Table(
+    "feed_series",
+    metadata,
+    Column("feed", Text, primary_key=True),
+    Column("zone", Text, primary_key=True),
+    Column("signal", Text, primary_key=True),
+    Column("ends_at", Instant, nullable=False),
+)
+
+grid_events = Table(
+    "grid_events",
+    metadata,
+    Column("source", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("starts_at", Instant, primary_key=True),
+    Column("ends_at", Instant, nullable=False, index=True),
+    Column("known_at", Instant, nullable=False),
+    Column("zone", Text),
+    Column("site", Text),
+    Column("stress", Text),
+    Column("limit_kw", Double),
+    Column("surcharge_usd_per_mwh", Double),
+    Column("reason", Text, nullable=False),
+)
+
+# When something that has a rate limit may next be done, in epoch seconds.
+turns = Table(
+    "turns",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("next_at", Double, nullable=False),
 )
 
 # One row. Updating it is the lock that every change to jobs and reservations takes first.

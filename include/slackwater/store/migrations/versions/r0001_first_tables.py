@@ -17,6 +17,14 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
+        "feed_series",
+        sa.Column("feed", sa.Text(), nullable=False),
+        sa.Column("zone", sa.Text(), nullable=False),
+        sa.Column("signal", sa.Text(), nullable=False),
+        sa.Column("ends_at", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("feed", "zone", "signal"),
+    )
+    op.create_table(
         "feeds",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("tried_at", sa.BigInteger(), nullable=False),
@@ -64,6 +72,22 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_table(
+        "grid_events",
+        sa.Column("source", sa.Text(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("starts_at", sa.BigInteger(), nullable=False),
+        sa.Column("ends_at", sa.BigInteger(), nullable=False),
+        sa.Column("known_at", sa.BigInteger(), nullable=False),
+        sa.Column("zone", sa.Text(), nullable=True),
+        sa.Column("site", sa.Text(), nullable=True),
+        sa.Column("stress", sa.Text(), nullable=True),
+        sa.Column("limit_kw", sa.Double(), nullable=True),
+        sa.Column("surcharge_usd_per_mwh", sa.Double(), nullable=True),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("source", "id", "starts_at"),
+    )
+    op.create_index("ix_grid_events_ends_at", "grid_events", ["ends_at"])
+    op.create_table(
         "jobs",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("dag_id", sa.Text(), nullable=False),
@@ -107,6 +131,12 @@ def upgrade() -> None:
         sqlite_with_rowid=False,
     )
     op.create_index("signals_by_end", "signals", ["zone", "signal", "ends_at"])
+    op.create_table(
+        "turns",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("next_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
     op.create_table(
         "decisions",
         sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),

@@ -1,0 +1,272 @@
+"""The one way that feeds reach a service: within a deadline, a size limit and the service's rate limit."""
+
+import json
+import random
+import re
+import time
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from email.utils import parsedate_to_datetime
+from typing import Any
+from urllib.parse import urljoin, urlsplit
+from xml.etree.ElementTree import Element, ParseError
+
+import requests
+import urllib3
+from defusedxml import ElementTree
+
+from slackwater.errors import SlackwaterError
+from slackwater.feeds.secrets import guard_loggers, hide, scrub
+from slackwater.store.turns import Turns
+
+MAX_REPLY_BYTES = 32_000_000
+"""After decompression."""
+MAX_REQUESTS = 200
+"""In one fetch. It ends paging that would go on for ever."""
+REQUEST_SECONDS = 30
+LONGEST_HOLD_SECONDS = 3600
+
+
+class FeedError(SlackwaterError):
+    """A source failed. The message holds no secret."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(scrub(message))
+        self.status = status
+
+    @property
+    def denied(self) -> bool:
+        return self.status in (401, 403)
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str
+    gap_seconds: float = 1
+    """The least time between two requests, over all feeds that share a connection."""
+    ban_seconds: float = 10
+    """How long to stay away after a 429 that does not say."""
+    hints: Mapping[int, str] = field(default_factory=dict)
+    """The likely cause of each status."""
+    throttles_with: int = 429
+    """Another status that may only mean "too fast", and is tried once more."""
+
+
+@dataclass(frozen=True)
+class Clock:
+    now: Callable[[], float] = time.time
+    sleep: Callable[[float], None] = time.sleep
+
+
+@dataclass(frozen=True)
+class Reply:
+    service: str
+    status: int
+    headers: Mapping[str, str] = field(repr=False)
+    body: bytes = field(repr=False)
+
+    def json(self, *keys: str) -> Any:
+        """The parsed body, which must be an object with these keys if any are given."""
+        try:
+            found = json.loads(self.body)
+        except (ValueError, RecursionError):
+            raise self.unexpected("JSON") from None
+        fields = found if isinstance(found, dict) else {}
+        if any(fields.get(key) for key in ("error", "errors", "Error")) or any(key not in fields for key in keys):
+            raise self.unexpected("data")
+        return found
+
+    def token(self, key: str) -> str:
+        """One field of a login's reply, which is never quoted: it may hold other tokens."""
+        with suppress(FeedError):
+            if isinstance(value := self.json(key)[key], str) and value:
+                return value
+        raise FeedError(f"{self.service} answered the login without a token. Check the connection's credentials.")
+
+    def xml(self) -> Element:
+        """The root, with namespaces taken off every tag."""
+        try:
+            root: Element = ElementTree.fromstring(self.body, forbid_dtd=True)
+        except (ParseError, ValueError, LookupError):
+            raise self.unexpected("XML") from None
+        for element in root.iter():
+            element.tag = element.tag.rpartition("}")[2]
+        return root
+
+    def unexpected(self, wanted: str) -> FeedError:
+        return FeedError(f"{self.service} answered {self.status}, but not with {wanted}: {self.excerpt()}")
+
+    def excerpt(self) -> str:
+        text = re.sub(r"<[^<>]*>", " ", scrub(self.body[:20_000].decode(errors="replace")))
+        return "".join(filter(str.isprintable, " ".join(text.split())))[:240] or "(an empty reply)"
+
+
+class Token:
+    """A bearer token that is fetched on first use, and again when it is old or refused."""
+
+    def __init__(self, login: Callable[[], str], lasts_seconds: float) -> None:
+        self._login, self._lasts, self._value, self._until = login, lasts_seconds, "", 0.0
+
+    def header(self, now: float) -> dict[str, str]:
+        if now >= self._until:
+            self._value, self._until = self._login(), now + self._lasts
+            hide(self._value)
+        return {"Authorization": f"Bearer {self._value}"}
+
+    def expire(self) -> None:
+        self._until = 0
+
+
+class _Session(requests.Session):
+    def get_redirect_target(self, resp: requests.Response) -> None:
+        """Left to itself, requests reads a redirect's body without limit, and carries keys to any host."""
+
+
+class _UnreachedError(FeedError):
+    """No reply came."""
+
+
+@dataclass
+class Http:
+    """The requests of one fetch."""
+
+    service: Service
+    deadline: float
+    turns: Turns
+    clock: Clock = field(default_factory=Clock)
+    account: str = ""
+    sent: int = 0
+
+    def to(self, service: Service, within_seconds: float) -> "Http":
+        """For a side request to a keyless service, which may take only a part of the time."""
+        deadline = min(self.deadline, self.clock.now() + within_seconds)
+        return replace(self, service=service, account="", deadline=deadline)
+
+    def get(self, url: str, params: Mapping[str, Any] | None = None, **options: Any) -> Reply:
+        return self.request("GET", url, params, **options)
+
+    def request(
+        self,
+        method: str,
+        url: str,
+        params: Mapping[str, Any] | None = None,
+        *,
+        headers: Mapping[str, str] | None = None,
+        data: Mapping[str, str] | bytes | None = None,
+        token: Token | None = None,
+        accept: Collection[int] = (),
+        attempts: int = 4,
+    ) -> Reply:
+        """A reply with status 200 or one in `accept`. Whatever may pass is tried again while time remains."""
+        doubted = False
+        for attempt in range(attempts):
+            sent = dict(headers or {}) | (token.header(self.clock.now()) if token else {})
+            pause = 2**attempt * random.uniform(1, 1.5)
+            try:
+                reply = self._follow(requests.Request(method, url, sent, params=params, data=data))
+            except _UnreachedError as unreached:
+                error: FeedError = unreached
+            else:
+                if reply.status == 200 or reply.status in accept:
+                    return reply
+                error = self.refusal(reply)
+                if reply.status == 429 or reply.status >= 500:
+                    pause = max(pause, self._hold(reply))
+                elif doubted or not (reply.status == self.service.throttles_with or (token and reply.status == 401)):
+                    raise error
+                else:
+                    doubted = True
+                    if token:
+                        token.expire()
+            if attempt == attempts - 1 or pause >= self._left():
+                break
+            self.clock.sleep(pause)
+        raise error
+
+    def refusal(self, reply: Reply) -> FeedError:
+        usual = {401: "Check the connection's credentials.", 403: "The account may not cover this request."}
+        usual |= {429: "That is its rate limit. Fetch less often, or from fewer feeds."}
+        hint = {**usual, **self.service.hints}.get(reply.status, "")
+        return FeedError(f"{self.service.name} answered {reply.status}: {reply.excerpt()} {hint}".strip(), reply.status)
+
+    def _left(self) -> float:
+        return self.deadline - self.clock.now()
+
+    @property
+    def _queue(self) -> str:
+        return f"{self.service.name} {self.account}".strip()
+
+    def _hold(self, reply: Reply) -> float:
+        """Keep every feed of this account away for as long as the service asks, in later runs too."""
+        now, asked = self.clock.now(), reply.headers.get("Retry-After", "").strip()
+        try:
+            seconds = float(asked) if asked.isdecimal() else parsedate_to_datetime(asked).timestamp() - now
+        except (ValueError, OverflowError):
+            seconds = self.service.ban_seconds if reply.status == 429 else 0
+        if (seconds := min(seconds, LONGEST_HOLD_SECONDS)) > 0:
+            self.turns.hold(self._queue, now + seconds)
+        return seconds
+
+    def _follow(self, request: requests.Request) -> Reply:
+        for _ in range(4):
+            reply = self._send(request)
+            if request.method != "GET" or reply.status not in (301, 302, 303, 307, 308):
+                break
+            target = urljoin(request.url, reply.headers.get("Location", ""))
+            if not same_origin(target, request.url):
+                raise FeedError(
+                    f"{self.service.name} redirects to another host, which is not followed. Check base_url."
+                )
+            request = requests.Request("GET", target, request.headers)
+        return reply
+
+    def _wait_for_turn(self) -> None:
+        name, left = self.service.name, self._left()
+        self.sent += 1
+        if self.sent > MAX_REQUESTS:
+            raise FeedError(f"{name} needs more than the limit of {MAX_REQUESTS} requests for one fetch.")
+        if left <= 0:
+            raise FeedError(f"{name} did not answer within the feed's timeout.")
+        wait = self.turns.take(self._queue, self.clock.now(), self.service.gap_seconds, left)
+        if wait > left:
+            raise FeedError(f"{name}'s rate limit allows no request for {wait:.0f}s, which is past the timeout.", 429)
+        self.clock.sleep(wait)
+
+    def _send(self, request: requests.Request) -> Reply:
+        self._wait_for_turn()
+        guard_loggers()
+        seconds = max(min(REQUEST_SECONDS, self._left()), 0.01)
+        where = f"{self.service.name} at {urlsplit(request.url).hostname}"
+        try:
+            with _Session() as session:
+                session.headers.update({"User-Agent": "slackwater", "Accept-Encoding": "gzip"})
+                session.auth = lambda prepared: prepared  # Or else ~/.netrc would replace our header.
+                prepared = session.prepare_request(request)
+                options = session.merge_environment_settings(prepared.url, {}, True, None, None)
+                with session.send(prepared, timeout=seconds, allow_redirects=False, **options) as response:
+                    return Reply(self.service.name, response.status_code, response.headers, self._read(response))
+        except (requests.Timeout, urllib3.exceptions.TimeoutError, TimeoutError):
+            raise _UnreachedError(f"{where} did not answer within the feed's timeout.") from None
+        except requests.exceptions.SSLError:
+            raise FeedError(f"{where}: TLS failed. For a private authority, set REQUESTS_CA_BUNDLE.") from None
+        except (requests.exceptions.InvalidHeader, UnicodeEncodeError):
+            raise FeedError(f"{where}: the key holds a character that cannot be sent. Enter it again.") from None
+        except (OSError, urllib3.exceptions.HTTPError) as error:
+            cause = type(error).__name__
+            raise _UnreachedError(f"{where} could not be reached, or broke off its reply ({cause}).") from None
+
+    def _read(self, response: requests.Response) -> bytes:
+        body = bytearray()
+        while chunk := response.raw.read1(1 << 16, decode_content=True):
+            body += chunk
+            if len(body) > MAX_REPLY_BYTES:
+                raise FeedError(f"{self.service.name}'s reply is larger than the limit of {MAX_REPLY_BYTES:,} bytes.")
+            if self._left() <= 0:
+                raise TimeoutError
+        return bytes(body)
+
+
+def same_origin(one: str, other: str) -> bool:
+    urls = (urlsplit(one), urlsplit(other))
+    return len({(url.scheme, url.hostname, url.port or (443 if url.scheme == "https" else 80)) for url in urls}) == 1

@@ -1,0 +1,58 @@
+"""Grid events that a person enters."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from pydantic import ValidationError
+
+from slackwater.config import Fleet
+from slackwater.config.document import findings
+from slackwater.errors import InputError, suggest
+from slackwater.signals.events import GridEvent
+from slackwater.store import Store
+from slackwater.store.events import events_between, replace_events
+from slackwater.times import format_duration, format_instant
+
+MANUAL = "manual"
+"""The `source` of these events."""
+LONGEST = timedelta(days=31)
+FURTHEST = timedelta(days=366)
+
+
+@dataclass(frozen=True)
+class ManualEvents:
+    store: Store
+    fleet: Fleet
+    source: str = MANUAL
+    """Holds no slash, which marks a feed's source."""
+
+    def enter(self, now: datetime, **fields: Any) -> GridEvent:
+        """Store a `GridEvent` with these fields, in place of any that has its id. A site brings its zone."""
+        zone, zones = fields.get("zone"), {site.zone for site in self.fleet.sites if site.zone}
+        if zone and zone not in zones:
+            raise InputError(f"zone: no site is in {zone!r}. {suggest(zone, zones)}")
+        if fields.get("site"):
+            site = self.fleet.site(fields["site"])
+            if zone and zone != site.zone:
+                raise InputError(f"zone: the site {site.name} is not in {zone}. Give only the site.")
+            fields["zone"] = site.zone
+        try:
+            event = GridEvent.model_validate(fields | {"source": self.source})
+        except ValidationError as error:
+            found = (found for detail in error.errors() for found in findings(detail))
+            raise InputError(" ".join(f"{at[0]}: {cause}" if at else cause for at, cause in found)) from None
+        if event.end - event.start > LONGEST or not now < event.end < now + FURTHEST:
+            limits = f"may last {format_duration(LONGEST)} at most, and must end within the next year"
+            raise InputError(f"An event {limits}. This one ends at {format_instant(event.end)}.")
+        with self.store.write() as connection:
+            replace_events(connection, self.source, [event], now, only=event.id)
+        return event
+
+    def end(self, now: datetime, name: str) -> None:
+        """End an event now, or drop it if it has not begun. One that is over stays as it is."""
+        with self.store.write() as connection:
+            events = events_between(connection, now - LONGEST, now + FURTHEST)
+            if name not in (names := {event.id for event in events if event.source == self.source}):
+                raise InputError(f"No event is called {name!r}. {suggest(name, names)}")
+            replace_events(connection, self.source, [], now, only=name)

@@ -1,0 +1,74 @@
+"""Put what a feed brought into the store."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+from sqlalchemy import Connection, select
+
+from slackwater.feeds.base import Harvest, Point
+from slackwater.signals.curve import Curve, epoch_seconds
+from slackwater.signals.kinds import SIGNALS, SeriesKey
+from slackwater.store import Store
+from slackwater.store.events import replace_events
+from slackwater.store.forecasts import of_series, save_forecast
+from slackwater.store.merge import Writer, held_by, merge_values
+from slackwater.store.schema import forecasts
+from slackwater.times import from_epoch, to_epoch
+
+_CURRENT = timedelta(hours=1)
+"""For this long, a vendor's forecast keeps out those of the feeds that rank below it."""
+
+
+def ends_of(found: Harvest | pd.DataFrame) -> dict[SeriesKey, datetime]:
+    if isinstance(found, Harvest):
+        return {key: max(point.end for point in points) for key, points in found.values.items() if points}
+    ends = found.groupby(["zone", "signal"])["end"].max().reset_index()
+    return {SeriesKey(zone, signal): end.to_pydatetime() for zone, signal, end in ends.itertuples(index=False)}
+
+
+def save_harvest(
+    connection: Connection, harvest: Harvest, writer: Writer, known_at: Callable[[Point], datetime]
+) -> int:
+    """Count the values and events that were new or changed."""
+    added = 0
+    for key, points in sorted(harvest.values.items()):
+        values = _curve(points)
+        steps = (Point(from_epoch(start), from_epoch(end), None) for start, end in pairwise(values.edges.tolist()))
+        times = (min(known_at(step), writer.now) if key.signal in SIGNALS else writer.now for step in steps)
+        known = np.array([to_epoch(time) for time in times], np.int64)
+        added += merge_values(connection, key, values, known, writer)
+    for key, points in sorted(harvest.forecasts.items()):
+        starts, ends, means = _curve([point for point in points if point.end > writer.now]).intervals()
+        if len(means) and not _outranked(connection, key, writer):
+            edges = {name: pd.to_datetime(at, unit="s", utc=True) for name, at in (("start", starts), ("end", ends))}
+            save_forecast(connection, key, writer.source, writer.now, pd.DataFrame(edges).assign(mean=means))
+    if harvest.events is not None:
+        added += replace_events(connection, writer.source, harvest.events, writer.now)
+    return added
+
+
+def save_table(store: Store, table: pd.DataFrame, writer: Writer) -> int:
+    """The rows keep their own source and `known_at`. Those that touch a better feed's values are left out."""
+    if writer.outranked_by and len(table):
+        starts, ends, free = epoch_seconds(table["start"]), epoch_seconds(table["end"]), np.ones(len(table), bool)
+        with store.read() as connection:
+            for key in ends_of(table):
+                rows = ((table["zone"] == key.zone) & (table["signal"] == key.signal)).to_numpy()
+                first, last, _ = held_by(connection, key, writer.outranked_by, int(starts[rows].min())).intervals()
+                free[rows] = np.searchsorted(first, ends[rows]) == np.searchsorted(last, starts[rows], side="right")
+        table = table[free]
+    return store.signals.add(table)
+
+
+def _curve(points: Sequence[Point]) -> Curve:
+    rows = np.array([(to_epoch(start), to_epoch(end), value) for start, end, value in points], np.float64)
+    return Curve.from_intervals(*rows.reshape(-1, 3).T)
+
+
+def _outranked(connection: Connection, key: SeriesKey, writer: Writer) -> bool:
+    c = forecasts.c
+    current = (c.source.in_(writer.outranked_by), c.issued_at > to_epoch(writer.now - _CURRENT))
+    return connection.scalar(select(c.source).where(of_series(forecasts, key), *current).limit(1)) is not None

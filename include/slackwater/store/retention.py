@@ -1,0 +1,114 @@
+"""Delete what the policy no longer keeps. Each step is a short transaction, so that admissions barely wait."""
+
+from collections import Counter
+from datetime import datetime, timedelta
+
+from sqlalchemy import Column, ColumnElement, Connection, Table, delete, select, update
+
+from slackwater.config import Fleet, Policy
+from slackwater.signals.kinds import SeriesKey
+from slackwater.store import schema
+from slackwater.store.database import Database
+from slackwater.store.events import open_sources, replace_events
+from slackwater.store.forecasts import KEPT, of_series
+from slackwater.store.turns import Turns
+from slackwater.times import to_epoch
+
+EVERY = timedelta(hours=1)
+_BATCH = 5_000
+
+
+def prune_if_due(store: Database, fleet: Fleet, policy: Policy, now: datetime) -> dict[str, int]:
+    """May be called as often as is handy. Returns the rows deleted from each table."""
+    _withdraw_orphaned_events(store, fleet, now)
+    if Turns(store).take("retention", now.timestamp(), EVERY.total_seconds(), patience=0):
+        return {}
+    return prune(store, fleet, policy, now)
+
+
+def prune(store: Database, fleet: Fleet, policy: Policy, now: datetime) -> dict[str, int]:
+    keep, names = policy.retention, [entry.name for entry in fleet.feeds]
+    deleted = Counter(signals=_old_signals(store, now - keep.signals))
+    deleted += _old_decisions(store, now - keep.decisions) + _old_jobs(store, now - keep.jobs)
+    expired = {
+        schema.grid_events: schema.grid_events.c.ends_at < now - keep.signals,
+        schema.forecasts: schema.forecasts.c.issued_at < to_epoch(now - KEPT),
+        schema.forecast_models: schema.forecast_models.c.issued_at < now - keep.signals,
+        schema.forecast_errors: schema.forecast_errors.c.scored_at < now - keep.signals,
+        schema.feeds: schema.feeds.c.name.not_in(names),
+        schema.feed_series: schema.feed_series.c.feed.not_in(names),
+    }
+    for table, condition in expired.items():
+        with store.write() as connection:
+            deleted += _delete(connection, table, condition)
+    with store.write() as connection:
+        _lock_ledger(connection)
+        users = [schema.ledger.c.config_id, *_references(schema.configs)]
+        unused = (schema.configs.c.id.not_in(select(user).where(user.is_not(None)).distinct()) for user in users)
+        deleted += _delete(connection, schema.configs, *unused)
+    return dict(+deleted)
+
+
+def _withdraw_orphaned_events(store: Database, fleet: Fleet, now: datetime) -> None:
+    """A feed that has left the fleet can no longer end its own events. Only a feed's source holds a slash."""
+    with store.read() as connection:
+        orphans = {name for name in open_sources(connection, now) if "/" in name} - {e.source for e in fleet.feeds}
+    for source in orphans:
+        with store.write() as connection:
+            replace_events(connection, source, [], now)
+
+
+def _old_signals(store: Database, before: datetime) -> int:
+    c, count = schema.signals.c, 0
+    with store.read() as connection:
+        keys = [SeriesKey(*row) for row in connection.execute(select(c.zone, c.signal).distinct())]
+    for key in keys:
+        old = (of_series(schema.signals, key), c.ends_at < to_epoch(before))
+        nth = select(c.ends_at).where(*old).order_by(c.ends_at).offset(_BATCH).limit(1)
+        while True:
+            with store.write() as connection:
+                last = connection.scalar(nth)
+                batch = () if last is None else (c.ends_at <= last,)
+                count += connection.execute(delete(schema.signals).where(*old, *batch)).rowcount
+            if last is None:
+                break
+    return count
+
+
+def _old_decisions(store: Database, before: datetime) -> Counter[str]:
+    """A job has a receipt only while it is closed, so an open job keeps all its decisions."""
+    c, deleted = schema.decisions.c, Counter[str]()
+    closed = select(schema.receipts.c.job_id).where(schema.receipts.c.closed_at < before)
+    with store.read() as connection:
+        ids = connection.scalars(
+            select(c.id).where(c.made_at < before, c.job_id.is_(None) | c.job_id.in_(closed))
+        ).all()
+    for first in range(0, len(ids), _BATCH):
+        with store.write() as connection:
+            deleted += _delete(connection, schema.decisions, c.id.in_(ids[first : first + _BATCH]))
+    return deleted
+
+
+def _old_jobs(store: Database, before: datetime) -> Counter[str]:
+    deleted = Counter[str]()
+    closed = select(schema.receipts.c.job_id).where(schema.receipts.c.closed_at < before).limit(_BATCH // 10)
+    while True:
+        with store.write() as connection:
+            _lock_ledger(connection)
+            if not (ids := connection.scalars(closed).all()):
+                return deleted
+            for column in (*_references(schema.jobs), schema.jobs.c.id):
+                deleted += _delete(connection, column.table, column.in_(ids))
+
+
+def _references(target: Table) -> list[Column[str]]:
+    tables = reversed(schema.metadata.sorted_tables)
+    return [key.parent for table in tables for key in table.foreign_keys if key.references(target)]
+
+
+def _lock_ledger(connection: Connection) -> None:
+    connection.execute(update(schema.ledger).values(revision=schema.ledger.c.revision))
+
+
+def _delete(connection: Connection, table: Table, *conditions: ColumnElement[bool]) -> Counter[str]:
+    return Counter({table.name: connection.execute(delete(table).where(*conditions)).rowcount})
