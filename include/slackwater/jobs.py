@@ -83,6 +83,8 @@ class PodRef(Record):
     name: str
     uid: str | None = None
     """None until the cluster has confirmed that it made the pod."""
+    container: str = "base"
+    keep_on_kill: bool = False
 
 
 class Run(Record):

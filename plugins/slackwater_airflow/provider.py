@@ -8,6 +8,32 @@ def _option(description: str, default: str = "", kind: str = "string", sensitive
     return found | {"version_added": "0.1.0", "example": None}
 
 
+def _form(kind: str, hook: str, name: str, labels: dict[str, str], **secrets: str) -> dict[str, Any]:
+    """A connection type whose form shows the standard fields in `labels`, and `secrets` as extra ones."""
+    hidden = [field for field in ("host", "port", "schema", "login") if field not in labels]
+    schema = {"type": ["string", "null"], "format": "password"}
+    return {
+        "connection-type": kind,
+        "hook-class-name": f"slackwater_airflow.hooks.feeds.{hook}",
+        "hook-name": name,
+        "ui-field-behaviour": {"hidden-fields": hidden, "relabeling": labels},
+        "conn-fields": {field: {"label": label, "schema": schema} for field, label in secrets.items()},
+    }
+
+
+def _connection_types() -> list[dict[str, Any]]:
+    account = {"login": "User name", "password": "Password"}
+    return [
+        _form("electricitymaps", "ElectricityMapsHook", "Electricity Maps", {"password": "API token"}),
+        _form("entsoe", "EntsoeHook", "ENTSO-E", {"password": "Security token"}),
+        _form("ercot", "ErcotHook", "ERCOT", account, subscription_key="Subscription key"),
+        _form("gcpbilling", "GcpBillingHook", "Google Cloud billing catalog", {"password": "API key"}),
+        _form("openadr", "OpenAdrHook", "OpenADR 3", {"login": "Client id", "password": "Client secret"}),
+        _form("pjm", "PjmHook", "PJM Data Miner", {"password": "Subscription key"}),
+        _form("watttime", "WattTimeHook", "WattTime", account),
+    ]
+
+
 def get_provider_info() -> dict[str, Any]:
     options = {
         "home": _option(
@@ -23,5 +49,6 @@ def get_provider_info() -> dict[str, Any]:
         "package-name": "slackwater",
         "name": "Slackwater",
         "description": "Run LLM work when and where it is cheapest and cleanest, and never late.",
+        "connection-types": _connection_types(),
         "config": {"slackwater": {"description": "Where Slackwater keeps its files and store.", "options": options}},
     }

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from slackwater.cli import signals
+from slackwater.cli import backtest, batch_infer, demo, doctor, init, inspect, profile, signals
 from slackwater.errors import SlackwaterError
 
 app = typer.Typer(
@@ -14,12 +14,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(backtest.backtest)
+app.command()(demo.demo)
+app.command()(init.init)
+app.command()(doctor.doctor)
+app.command()(inspect.status)
+app.command()(inspect.explain)
 app.add_typer(signals.app, name="signals")
-
-
-@app.callback()
-def _root() -> None:
-    pass
+app.command("batch-infer")(batch_infer.batch_infer)
+app.command("profile")(profile.profile)
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """One pod of one run: how far it has come, and how to be sure that it is gone."""
 
+import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -12,6 +13,7 @@ from slackwater.jobs import Outcome, PodRef
 from slackwater.times import parse_instant
 
 _FINAL = ("Succeeded", "Failed")
+_HOPELESS = re.compile("InvalidImageName|ErrImageNeverPull|ImagePullBackOff.*(not found|denied|unauthorized)", re.I)
 
 
 class Stage(StrEnum):
@@ -30,6 +32,9 @@ class Progress:
     started_at: datetime | None = None
     outcome: Outcome | None = None
     detail: str = ""
+    exit_code: int | None = None
+    stuck: bool = False
+    """Waiting longer cannot help it to start."""
 
 
 def read_pod(core: CoreV1Api, ref: PodRef) -> V1Pod | None:
@@ -85,7 +90,8 @@ def progress(pod: Any, container: str) -> Progress:
     if scheduled and scheduled.status == "True":
         waiting = state and state.waiting
         detail = f"{waiting.reason}: {waiting.message or ''}".rstrip(": ") if waiting else ""
-        return Progress(Stage.STARTING, parse_instant(scheduled.last_transition_time), detail=detail)
+        stuck = bool(_HOPELESS.match(detail))
+        return Progress(Stage.STARTING, parse_instant(scheduled.last_transition_time), detail=detail, stuck=stuck)
     why = (scheduled and scheduled.message) or "No scheduler has looked at it."
     return Progress(Stage.UNSCHEDULED, parse_instant(pod.metadata.creation_timestamp), detail=why)
 
@@ -102,4 +108,4 @@ def _ended(pod: Any, end: Any) -> Progress:
         outcome, detail = Outcome.FAILED, f"The container exited with code {end.exit_code} ({end.reason})."
     else:
         outcome, detail = Outcome.SUCCEEDED, ""
-    return Progress(Stage.ENDED, finished or None, started or None, outcome, detail)
+    return Progress(Stage.ENDED, finished or None, started or None, outcome, detail, end.exit_code)

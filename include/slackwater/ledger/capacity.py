@@ -7,7 +7,7 @@ from sqlalchemy import Connection, select
 
 from slackwater.cluster.state import PoolState
 from slackwater.config import Fleet, Policy, Pool
-from slackwater.jobs import Entry
+from slackwater.jobs import Entry, Request, Run
 from slackwater.planning.model import Hold, Limit
 from slackwater.store.database import upsert
 from slackwater.store.schema import pool_states
@@ -18,10 +18,9 @@ _OVERRUN_STEP = 0.25
 """With no max_runtime, an overrunning job is expected to need this share of its duration more."""
 
 
-def lapses_at(entry: Entry) -> datetime | None:
+def lapses_at(request: Request, run: Run) -> datetime | None:
     """When a sensor's job loses its GPUs without anyone reporting an end. A pod's job never does."""
-    request, run = entry.request, entry.open_run
-    if request.job.starts_pod or run is None:
+    if request.job.starts_pod:
         return None
     limit = request.max_runtime if request.is_watched else request.job.duration
     return None if limit is None else (run.started_at or run.placement.start) + limit
@@ -31,7 +30,7 @@ def held_until(entry: Entry, policy: Policy, now: datetime) -> datetime:
     """When a running job's GPUs are expected to be free."""
     run, request = entry.open_run, entry.request
     assert run is not None
-    started, lapse = run.started_at or now, lapses_at(entry)
+    started, lapse = run.started_at or now, lapses_at(request, run)
     if lapse is not None and (lapse <= now or not request.is_watched):
         return lapse
     end = max(run.placement.end, started + entry.remaining.duration)

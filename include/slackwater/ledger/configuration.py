@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 from sqlalchemy import Connection, select
 
@@ -35,6 +36,8 @@ def load_configuration(settings: Settings, store: Store) -> Configuration:
         fleet = load_fleet(settings.fleet_path)
         return Configuration(fleet, load_policy(settings.policy_path, fleet))
     except InputError as error:
+        if store.is_sqlite and not Path(store.name).exists():
+            raise
         try:
             with store.read() as connection:
                 config_id = connection.scalar(select(ledger.c.config_id))

@@ -14,6 +14,7 @@ from slackwater.ledger.book import Book
 from slackwater.ledger.configuration import Configuration, load_configuration, remember
 from slackwater.planning.model import Booking, Fallback, Job, Placement, Plan
 from slackwater.planning.planner import fits, hold_time, replan
+from slackwater.receipts import Receipt
 from slackwater.settings import Settings
 from slackwater.store import Store, jobs, open_store, receipts
 from slackwater.store.schema import ledger
@@ -58,6 +59,10 @@ class Ledger:
     def entry(self, job_id: str) -> Entry | None:
         with self.reading() as book:
             return jobs.entry(book.connection, job_id)
+
+    def receipt(self, job_id: str) -> Receipt | None:
+        with self.reading() as book:
+            return receipts.receipt_of(book.connection, job_id)
 
     def reason(self, job_id: str) -> str:
         """Why the job has its reservation."""

@@ -1,0 +1,51 @@
+PYTHON ?= python3
+SHARED ?= ../shared
+BIN := .venv/bin
+READY := .venv/.ready
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode
+
+export AWS_EC2_METADATA_DISABLED := true
+
+.PHONY: demo test lint test-cluster bench wheel lock schemas
+
+demo: $(READY)
+	exec $(BIN)/slackwater demo $(ARGS)
+
+test: lint
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "not cluster"
+
+lint: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check --quiet
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-cluster: $(READY)
+	scripts/install-cluster-tools.sh
+	scripts/install-llama.sh
+	$(BIN)/python -m tests.cluster.harness $(BIN)/pytest -q -m cluster tests/cluster
+
+bench: $(READY)
+	$(BIN)/python benchmarks/backtests.py $(SHARED)
+	$(BIN)/python benchmarks/planner.py $(SHARED)
+	$(BIN)/python benchmarks/forecast.py $(SHARED)
+
+wheel: $(READY)
+	$(BIN)/hatchling build --target wheel --clean
+
+# uv.lock holds download addresses, so only this export of it is kept.
+lock: $(READY)
+	$(BIN)/uv lock --quiet
+	$(BIN)/uv export --quiet --frozen --all-extras --no-emit-project --no-header --no-annotate -o requirements.lock
+
+schemas: $(READY)
+	$(BIN)/python -c "import pathlib, slackwater.project as p; [pathlib.Path(n).write_text(t) for n, t in p.schemas().items()]"
+
+$(READY): requirements.lock pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Slackwater needs Python 3.11 or later. Set PYTHON.")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	sed -n '/^uv==/,/[^\\]$$/p' requirements.lock > .venv/uv.txt
+	$(BIN)/pip install --quiet --disable-pip-version-check --require-hashes -r .venv/uv.txt
+	$(INSTALL) --require-hashes -r requirements.lock
+	$(INSTALL) --no-deps --no-build-isolation -e .
+	touch $@

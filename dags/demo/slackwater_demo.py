@@ -1,0 +1,34 @@
+"""Sample jobs, each gated by a CheapWindowSensor. The work itself only waits, so no GPU is needed.
+
+`pinned` and `movable` end within minutes. The others stay planned for hours ahead.
+"""
+
+from datetime import timedelta
+from typing import Any
+
+from airflow.providers.standard.sensors.time_delta import WaitSensor
+from airflow.sdk import DAG
+
+from slackwater_airflow import CheapWindowSensor
+
+ANYWHERE = "{{ params.sites }}"
+SAMPLES: dict[str, dict[str, Any]] = {
+    "pinned": {"duration": timedelta(seconds=20), "deadline": "10m"},
+    "movable": {"duration": timedelta(seconds=20), "deadline": "4m", "sites": ANYWHERE, "data_gb": 0.02},
+    "evaluate": {"duration": timedelta(hours=1), "not_before": "1h", "deadline": "12h"},
+    "embed": {"duration": timedelta(hours=3), "not_before": "1h", "deadline": "24h", "sites": ANYWHERE, "data_gb": 5},
+    "finetune": {"duration": timedelta(hours=6), "not_before": "1h", "deadline": "36h"},
+}
+
+with DAG(
+    dag_id="slackwater_demo",
+    schedule=None,
+    params={"home": "texas", "sites": "texas virginia california", "gpus": 8},
+    tags=["slackwater"],
+    doc_md=__doc__,
+):
+    for name, sample in SAMPLES.items():
+        wait = CheapWindowSensor(task_id=name, home="{{ params.home }}", gpus="{{ params.gpus }}", **sample)
+        long = sample["duration"] > timedelta(minutes=1)
+        work = WaitSensor(task_id=f"work_{name}", time_to_wait=sample["duration"], deferrable=long)
+        wait >> work >> wait.release()

@@ -1,0 +1,17 @@
+"""Forecasts each series 72 hours ahead whenever new signals arrive, and hourly to take up imported files."""
+
+from datetime import timedelta
+
+from airflow.sdk import DAG, AssetOrTimeSchedule, CronTriggerTimetable, task
+
+from slackwater_airflow import tasks
+from slackwater_airflow.assets import FORECASTS, SIGNALS
+
+with DAG(
+    dag_id="slackwater_forecast",
+    schedule=AssetOrTimeSchedule(timetable=CronTriggerTimetable("2 * * * *", timezone="UTC"), assets=[SIGNALS]),
+    max_active_runs=1,
+    tags=["slackwater"],
+    doc_md=__doc__,
+):
+    task(outlets=[FORECASTS], execution_timeout=timedelta(minutes=15))(tasks.forecast)()

@@ -1,0 +1,17 @@
+"""Plans all waiting jobs together, after each forecast and every 5 minutes."""
+
+from datetime import timedelta
+
+from airflow.sdk import DAG, AssetOrTimeSchedule, CronTriggerTimetable, task
+
+from slackwater_airflow import tasks
+from slackwater_airflow.assets import FORECASTS, PLAN
+
+with DAG(
+    dag_id="slackwater_plan",
+    schedule=AssetOrTimeSchedule(timetable=CronTriggerTimetable("3-58/5 * * * *", timezone="UTC"), assets=[FORECASTS]),
+    max_active_runs=1,
+    tags=["slackwater"],
+    doc_md=__doc__,
+):
+    task(outlets=[PLAN], execution_timeout=timedelta(minutes=5))(tasks.plan)()

@@ -1,0 +1,10 @@
+"""Frees the reservations and pods of tasks that are gone, and squares the ledger with each cluster."""
+
+from datetime import timedelta
+
+from airflow.sdk import DAG, task
+
+from slackwater_airflow import tasks
+
+with DAG(dag_id="slackwater_sweep", schedule="* * * * *", max_active_runs=1, tags=["slackwater"], doc_md=__doc__):
+    task(execution_timeout=timedelta(minutes=10))(tasks.sweep)()

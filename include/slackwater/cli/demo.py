@@ -1,0 +1,39 @@
+"""`slackwater demo`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from slackwater.errors import InputError
+
+DEFAULT_PORT = 8080
+
+
+def demo(
+    once: Annotated[bool, typer.Option("--once", help="Exit when the quick jobs end: 0 if all were on time.")] = False,
+    home: Annotated[Path, typer.Option(metavar="DIR", help="The demo's folder. Each run starts it afresh.")] = Path(
+        "slackwater-demo"
+    ),
+    port: Annotated[int | None, typer.Option(metavar="N", help="Default: 8080, or any free port.")] = None,
+    scenario: Annotated[Path | None, typer.Option(metavar="DIR", help="Use this folder's fleet and signals.")] = None,
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="TIME", help="The scenario's time when the jobs are submitted.")
+    ] = None,
+) -> None:
+    """Run Airflow with sample jobs. It needs no key, cluster or network."""
+    from slackwater.demo.airflow import free_port
+    from slackwater.demo.run import run_demo
+    from slackwater.demo.worlds import Generated, Replayed, World
+    from slackwater.times import parse_instant
+
+    if (scenario is None) != (start is None):
+        raise InputError("--scenario and --from go together.")
+    world: World = Replayed.load(scenario, parse_instant(start, "--from")) if scenario and start else Generated()
+    try:
+        chosen = free_port(DEFAULT_PORT if port is None else port)
+    except InputError:
+        if port is not None:
+            raise
+        chosen = free_port()
+    raise typer.Exit(run_demo(world, home, chosen, once))

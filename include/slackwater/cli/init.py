@@ -1,0 +1,33 @@
+"""`slackwater init`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from slackwater.errors import InputError
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write. No file is overwritten.")] = Path(),
+    kubeconfig: Annotated[
+        Path | None, typer.Option("--from-kubeconfig", metavar="FILE", help="Draft the fleet from a cluster's nodes.")
+    ] = None,
+    contexts: Annotated[
+        list[str] | None,
+        typer.Option("--context", metavar="NAME", help="A context to draft a site from; repeat it for several."),
+    ] = None,
+) -> None:
+    """Write a project of your own: DAGs, configuration and a compose file."""
+    from slackwater.project import project_files, write_project
+
+    fleet = None
+    if kubeconfig:
+        from slackwater.cluster.draft import draft_fleet
+
+        fleet = draft_fleet(kubeconfig, contexts or ())
+    elif contexts:
+        raise InputError("--context needs --from-kubeconfig.")
+    write_project(folder, project_files(fleet))
+    print(f"Wrote a project in {folder}. Describe your GPUs in {folder / 'include/config/fleet.yaml'}.")
+    print(f"Then point Airflow at {folder / 'dags'}, with SLACKWATER_HOME={folder.absolute()}.")

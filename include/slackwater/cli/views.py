@@ -1,0 +1,129 @@
+"""The ledger as text for a terminal."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from rich.console import Console
+from rich.table import Table
+from sqlalchemy import select
+
+from slackwater.feeds.ingest import feed_health
+from slackwater.jobs import Entry, State
+from slackwater.ledger.book import Book
+from slackwater.planning.cost import series_of
+from slackwater.planning.model import Option
+from slackwater.receipts import Receipt
+from slackwater.signals.kinds import SeriesKey
+from slackwater.store import jobs, receipts, signals
+from slackwater.store.forecast_errors import errors_of
+from slackwater.store.schema import ledger
+from slackwater.times import format_duration, format_instant, to_epoch
+from slackwater.wording import amount, describe_receipt
+
+
+def _table(title: str, headers: Sequence[str], rows: Sequence[Sequence[str]], empty: str) -> None:
+    print(f"\n{title}" + ("" if rows else f": {empty}"))
+    if rows:
+        console = Console(markup=False, highlight=False, emoji=False)
+        table = Table(box=None, header_style="bold")
+        for header in headers:
+            table.add_column(header, overflow="fold")
+        for row in rows:
+            table.add_row(*row)
+        console.width = console.width if console.is_terminal else 240
+        console.print(table)
+
+
+def _minute(moment: datetime | None) -> str:
+    return moment.strftime("%m-%d %H:%M") if moment else "never"
+
+
+def show_status(book: Book, limit: int) -> None:
+    connection = book.connection
+    entries = jobs.entries(connection, State.WAITING, State.RUNNING)
+    entries.sort(key=lambda entry: (not entry.at_risk, entry.placement.start if entry.placement else book.now))
+    running, at_risk = sum(e.state is State.RUNNING for e in entries), sum(e.at_risk for e in entries)
+    total, planned_at = receipts.totals(connection), connection.scalar(select(ledger.c.planned_at))
+    print(f"{running} running, {len(entries) - running} waiting, {at_risk} at risk. Times are UTC.")
+    print(
+        f"Saved {amount(total.saving_usd, 'USD')} and {amount(total.saving_kg, 'kg CO2e')} over {total.jobs} ended "
+        f"jobs, {total.late} late." + f" {total.generated} of them ran on GENERATED signals." * bool(total.generated)
+    )
+    print(f"Last planning round: {_minute(planned_at)}. Policy: {book.config.policy_hash}.")
+    if book.config.problem:
+        print(f"The last good configuration is in use, because:\n{book.config.problem}")
+    headers = ("job", "task", "state", "GPUs", "where", "start", "deadline")
+    _table("Jobs", headers, [_job_row(entry) for entry in entries[:limit]], "none is waiting or running.")
+    headers = ("job", "task", "ended", "state", "saving", "", "notes")
+    _table(
+        "Receipts", headers, [_receipt_row(book, one) for one in receipts.latest_receipts(connection, limit)], "none."
+    )
+    rows = [_series_row(book, key) for key in series_of(book.config.fleet, book.config.policy)]
+    _table("Signals", ("series", "now", "known until", "error a day ahead", "notes"), rows, "no site has a zone.")
+    health = feed_health(connection)
+    rows = [
+        (feed.name, feed.type, _minute(seen.succeeded_at if seen else None), (seen and seen.error) or "")
+        for feed in book.config.fleet.feeds
+        for seen in [health.get(feed.name)]
+    ]
+    _table("Feeds", ("feed", "type", "last success", "error"), rows, "none. Add one to fleet.yaml.")
+
+
+def _job_row(entry: Entry) -> Sequence[str]:
+    job, at = entry.request.job, entry.placement
+    where = (f"{at.site}/{at.pool}", _minute(at.start)) if at else ("no room", "")
+    state = f"{entry.state}{', AT RISK' * entry.at_risk}"
+    return (job.id[:8], str(entry.request.owner), state, str(job.gpus), *where, _minute(job.deadline))
+
+
+def _receipt_row(book: Book, receipt: Receipt) -> Sequence[str]:
+    entry = jobs.find(book.connection, receipt.job_id)
+    flags = {"unverified": not receipt.verified, "estimated": receipt.estimated, "generated": receipt.generated}
+    state = f"{receipt.state}{', LATE' * (receipt.on_time is False)}"
+    savings = (amount(receipt.saving_usd, "USD"), amount(receipt.saving_kg, "kg"))
+    notes = ", ".join(name for name, on in flags.items() if on)
+    return (receipt.job_id[:8], str(entry.request.owner), _minute(receipt.closed_at), state, *savings, notes)
+
+
+def _series_row(book: Book, key: SeriesKey) -> Sequence[str]:
+    connection, now, curve = book.connection, book.now, book.curves.get(key)
+    end = signals.last_end(connection, key, now)
+    error = next((one for one in errors_of(connection, key) if one.lead_hours == 24), None)
+    flags = {
+        "no values": end is None,
+        "STALE, not used": end is not None and curve is None,
+        "forecast": end is not None and curve is not None and end <= now,
+        "generated": signals.is_generated(connection, key, now - book.config.policy.stale_after, now),
+    }
+    value = f"{float(curve.at(to_epoch(now))):,.2f}".replace("nan", "") if curve else ""
+    notes = ", ".join(name for name, on in flags.items() if on)
+    return (str(key), value, _minute(end), f"{error.mean_absolute_error:,.2f}" if error else "", notes)
+
+
+def show_job(book: Book, name: str) -> None:
+    entry = jobs.find(book.connection, name)
+    job, owner = entry.request.job, entry.request.owner
+    print(f"Job {job.id} is {entry.state}{' and AT RISK' * entry.at_risk}. Task {owner}, run {owner.run_id}.")
+    print(
+        f"It asked for {job.gpus} GPUs for {format_duration(job.duration)}, by {format_instant(job.deadline)}. "
+        f"Home is {job.home}; it may run at {', '.join(job.sites)}."
+    )
+    for made in jobs.decisions_of(book.connection, job.id):
+        fallback = f", fallback {made.fallback}" if made.fallback else ""
+        print(f"\n{format_instant(made.made_at)} {made.kind} (policy {made.policy_hash}{fallback})\n  {made.reason}")
+        weighed = made.options
+        for label, option in (
+            ("chosen", weighed.chosen),
+            ("runner-up", weighed.runner_up),
+            ("now, at home", weighed.baseline),
+        ):
+            if option:
+                print(f"    {label + ':':14}{_option(option)}")
+    if receipt := receipts.receipt_of(book.connection, job.id):
+        print(f"\n{describe_receipt(receipt)}")
+
+
+def _option(option: Option) -> str:
+    figures = f"{amount(option.cost_usd, 'USD')}, {amount(option.carbon_kg, 'kg')}"
+    score = "" if option.score is None else f", score {option.score:.3f}"
+    return f"{option.site}/{option.pool} at {format_instant(option.start)}: {figures}{score}"

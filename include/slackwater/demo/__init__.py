@@ -1,0 +1,1 @@
+"""`slackwater demo`: a throwaway Airflow with sample jobs."""

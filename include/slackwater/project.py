@@ -1,0 +1,65 @@
+"""Write a project folder: the DAGs, the configuration and a compose file."""
+
+import base64
+import json
+import os
+import secrets
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from slackwater.config import Fleet, Policy
+from slackwater.errors import InputError
+
+_PACKAGE = Path(__file__).parent
+_SHIPPED = ("dags/*.py", "include/config/**/*.yaml", "include/deploy/**/*", "docker-compose.yaml", ".dockerignore")
+
+
+def shipped_root() -> Path:
+    """The folder that holds the shipped files: inside the wheel, or the checkout itself."""
+    return _PACKAGE / "_project" if (_PACKAGE / "_project").is_dir() else _PACKAGE.parents[1]
+
+
+def schemas() -> dict[str, str]:
+    """The JSON Schema of each configuration file, by its path in a project."""
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return {
+        f"include/config/{name}.schema.json": json.dumps(dialect | model.model_json_schema(), indent=1) + "\n"
+        for name, model in (("fleet", Fleet), ("policy", Policy))
+    }
+
+
+def project_files(fleet_text: str | None = None) -> dict[str, str]:
+    root = shipped_root()
+    paths = [path for pattern in _SHIPPED for path in root.glob(pattern) if path.is_file()]
+    files = {path.relative_to(root).as_posix(): path.read_text("utf-8") for path in paths} | schemas()
+    if fleet_text is not None:
+        files["include/config/fleet.yaml"] = "# yaml-language-server: $schema=fleet.schema.json\n" + fleet_text
+    return files | {".env": _secrets(), ".gitignore": ".env\ndist/\nslackwater.db*\n"}
+
+
+def _secrets() -> str:
+    names = ("POSTGRES_PASSWORD", "AIRFLOW_SECRET_KEY", "AIRFLOW_JWT_SECRET")
+    lines = [f"{name}={secrets.token_hex(32)}" for name in names]
+    return "\n".join([*lines, f"AIRFLOW_FERNET_KEY={base64.urlsafe_b64encode(secrets.token_bytes(32)).decode()}", ""])
+
+
+def write_project(folder: Path, files: dict[str, str]) -> None:
+    """Write all of `files` or none, and overwrite nothing. The folder may already hold an Airflow project."""
+    optional = (".gitignore", ".dockerignore")
+    files = {name: text for name, text in files.items() if name not in optional or not (folder / name).exists()}
+    if taken := [name for name in files if os.path.lexists(folder / name)]:
+        raise InputError(f"{folder}: already has {', '.join(sorted(taken)[:5])}. Nothing was written.")
+    made: list[Path] = []
+    try:
+        for name, text in files.items():
+            path = folder / name
+            made.append(next((parent for parent in reversed(path.parents) if not parent.exists()), path))
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch(0o600 if name == ".env" else 0o666, exist_ok=False)
+            path.write_text(text, "utf-8")
+    except OSError as error:
+        for path in made:
+            with suppress(OSError):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+        raise InputError(f"{folder}: cannot be written: {error.strerror}. Nothing was left behind.") from None

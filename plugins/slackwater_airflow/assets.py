@@ -1,0 +1,7 @@
+"""The Assets that link the shipped DAGs. Your own DAGs can be scheduled on them."""
+
+from airflow.sdk import Asset
+
+SIGNALS = Asset("slackwater_signals", group="slackwater")
+FORECASTS = Asset("slackwater_forecasts", group="slackwater")
+PLAN = Asset("slackwater_plan", group="slackwater")

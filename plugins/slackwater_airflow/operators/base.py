@@ -1,0 +1,126 @@
+"""The arguments that the sensor and the pod operator share."""
+
+from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, Literal
+
+from airflow.sdk import BaseOperator, Context
+
+from slackwater.errors import InputError
+from slackwater.times import parse_duration, parse_instant
+
+if TYPE_CHECKING:
+    from slackwater.config import Fleet
+    from slackwater.planning.model import Job
+
+
+class JobOperator(BaseOperator):
+    """A task that is a job in the ledger.
+
+    :param duration: How long the work takes: a timedelta, or text such as `90m`.
+    :param deadline: When it must have finished: an aware datetime, a template that gives one, or a duration from
+        the first submission. Retries never move it.
+    :param gpus: How many GPUs it holds, all in one pool.
+    :param home: The site where its data is, and where it would run without Slackwater. Optional with one site.
+    :param sites: The sites where it may run. Default: home only.
+    :param data_gb: What must be moved for it to run away from home.
+    :param not_before: The earliest start, given like `deadline`.
+    :param priority: Higher wins when not all jobs can be on time.
+    :param team: The team whose quota it counts against.
+    :param max_runtime: The longest that it may hold its GPUs.
+    :param on_infeasible: When it cannot be on time: `run` as early as possible, or `fail` at once.
+    :param on_at_risk_callback: Called once, with the task's context and its `reason`, when it cannot be on time.
+    """
+
+    template_fields: Sequence[str] = (
+        "duration",
+        "deadline",
+        "gpus",
+        "home",
+        "sites",
+        "data_gb",
+        "not_before",
+        "max_runtime",
+    )
+
+    def __init__(
+        self,
+        *,
+        duration: timedelta | str,
+        deadline: datetime | timedelta | str,
+        gpus: int | str | None = None,
+        home: str | None = None,
+        sites: Sequence[str] | None = None,
+        data_gb: float | str = 0,
+        not_before: datetime | timedelta | str | None = None,
+        priority: int = 0,
+        team: str | None = None,
+        max_runtime: timedelta | str | None = None,
+        on_infeasible: Literal["run", "fail"] = "run",
+        on_at_risk_callback: Callable[[Context], None] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if on_infeasible not in ("run", "fail"):
+            raise InputError(f"on_infeasible must be 'run' or 'fail', not {on_infeasible!r}.")
+        self.duration = duration
+        self.deadline = deadline
+        self.gpus = gpus
+        self.home = home
+        self.sites = sites
+        self.data_gb = data_gb
+        self.not_before = not_before
+        self.priority = priority
+        self.team = team
+        self.max_runtime = max_runtime
+        self.on_infeasible = on_infeasible
+        self.on_at_risk_callback = on_at_risk_callback
+
+    def _sites_in(self, fleet: "Fleet") -> tuple[str, tuple[str, ...]]:
+        """Home, and the allowed sites."""
+        names = [site.name for site in fleet.sites]
+        if self.home is None and len(names) > 1:
+            raise InputError(f"home is required, because the fleet has several sites: {', '.join(names)}.")
+        home = fleet.site(self.home or names[0]).name
+        sites = self.sites.replace(",", " ").split() if isinstance(self.sites, str) else self.sites
+        return home, tuple(dict.fromkeys(fleet.site(name).name for name in sites or [home]))
+
+    def _as_job(self, job_id: str, now: datetime, fleet: "Fleet", default_gpus: int) -> "Job":
+        from slackwater.planning.model import Job
+
+        home, sites = self._sites_in(fleet)
+        return Job(
+            id=job_id,
+            submitted=now,
+            deadline=_moment(self.deadline, now, "deadline"),
+            duration=parse_duration(self.duration),
+            gpus=default_gpus if self.gpus is None else _whole(self.gpus, "gpus"),
+            home=home,
+            sites=sites,
+            data_gb=_number(self.data_gb, "data_gb"),
+            not_before=_moment(self.not_before, now, "not_before") if self.not_before else None,
+            priority=_whole(self.priority, "priority"),
+            team=self.team,
+        )
+
+    def _max_runtime(self) -> timedelta | None:
+        return parse_duration(self.max_runtime, "max_runtime") if self.max_runtime else None
+
+
+def _moment(value: datetime | timedelta | str, now: datetime, what: str) -> datetime:
+    if isinstance(value, timedelta) or (isinstance(value, str) and "-" not in value and ":" not in value):
+        return now + parse_duration(value, what)
+    return parse_instant(value, what)
+
+
+def _number(value: Any, what: str) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise InputError(f"{what} must be a number, not {value!r}.") from None
+
+
+def _whole(value: Any, what: str) -> int:
+    if not (number := _number(value, what)).is_integer():
+        raise InputError(f"{what} must be a whole number, not {value!r}.")
+    return int(number)

@@ -1,0 +1,94 @@
+"""A KubernetesPodOperator that picks its own time, cluster and pool."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
+from airflow.sdk import Context
+
+from slackwater.errors import InputError, suggest
+from slackwater_airflow.operators.base import JobOperator
+
+OVERRIDABLE = (
+    "annotations",
+    "arguments",
+    "cmds",
+    "configmaps",
+    "container_resources",
+    "env_from",
+    "env_vars",
+    "image",
+    "image_pull_secrets",
+    "labels",
+    "namespace",
+    "node_selector",
+    "pod_template_dict",
+    "pod_template_file",
+    "priority_class_name",
+    "runtime_class_name",
+    "secrets",
+    "service_account_name",
+    "volume_mounts",
+    "volumes",
+)
+
+
+class WorkerStopped(BaseException):
+    """Breaks out of following a pod's log. Not an Exception, so that no retry loop on the way swallows it."""
+
+
+class ShiftedPodOperator(JobOperator, KubernetesPodOperator):
+    """Runs a pod when and where it is cheapest and cleanest before `deadline`.
+
+    It takes the arguments of `JobOperator` and of `KubernetesPodOperator`. `gpus` defaults to what the pod asks for.
+    The wait for the reservation and for the pod to start is spent in the triggerer, and `execution_timeout` counts
+    from the container's start. `deferrable` decides whether a worker follows the running pod.
+
+    :param site_overrides: For each site, arguments that replace the operator's there, such as `image` or `volumes`.
+    :param reserve_retry: Plan early enough, and hold the GPUs long enough, for one whole retry.
+    :param interruptible: The container can be stopped and resumed.
+    :param startup_timeout_seconds: How long a scheduled pod may take to pull its image and start.
+    :param schedule_timeout_seconds: How long a pod may wait for a node before the job is planned again.
+        Default: the policy's `pending_timeout`.
+    """
+
+    template_fields: Sequence[str] = (
+        *KubernetesPodOperator.template_fields,
+        *JobOperator.template_fields,
+        "service_account_name",
+        "site_overrides",
+    )
+    ui_color = "#9fd3cb"
+
+    def __init__(
+        self,
+        *,
+        site_overrides: Mapping[str, Mapping[str, Any]] | None = None,
+        reserve_retry: bool = False,
+        interruptible: bool = False,
+        startup_timeout_seconds: int = 1200,
+        schedule_timeout_seconds: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(startup_timeout_seconds=startup_timeout_seconds, **kwargs)
+        for site, arguments in site_overrides.items() if isinstance(site_overrides, Mapping) else ():
+            if wrong := next((name for name in arguments if name not in OVERRIDABLE), None):
+                raise InputError(f"site_overrides[{site!r}] cannot set {wrong!r}. {suggest(wrong, OVERRIDABLE)}")
+        self.site_overrides = site_overrides
+        self.reserve_retry = reserve_retry
+        self.interruptible = interruptible
+        self._pending_seconds = schedule_timeout_seconds
+        self._following_log = False
+
+    def execute(self, context: Context) -> Any:
+        return self.resume(context, None)
+
+    def resume(self, context: Context, event: dict[str, Any] | None) -> Any:
+        from slackwater_airflow.pods.runner import PodRunner
+
+        return PodRunner(self, context).advance(event)
+
+    def on_kill(self) -> None:
+        """Airflow calls this for a cancelled task and for a stopping worker alike, so the runner tells them apart."""
+        if self._following_log:
+            raise WorkerStopped

@@ -1,0 +1,110 @@
+"""Point the operator at a site, and build the pod for a run there."""
+
+import copy
+import re
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from airflow.providers.cncf.kubernetes.backcompat.backwards_compat_converters import convert_image_pull_secrets
+from airflow.sdk import Context
+from airflow.sdk.exceptions import AirflowNotFoundException
+from kubernetes.client import V1ResourceRequirements, V1Toleration
+
+from slackwater.cluster import JOB_LABEL, RUN_LABEL
+from slackwater.cluster.api import ClusterError
+from slackwater.cluster.needs import missing_objects
+from slackwater.config import Pool, Site
+from slackwater.jobs import PodRef, Request
+from slackwater_airflow.operators.pod import OVERRIDABLE, ShiftedPodOperator
+from slackwater_airflow.runtime import Access
+
+
+class Manifests:
+    def __init__(self, operator: ShiftedPodOperator, context: Context) -> None:
+        self._operator, self._context = operator, context
+        self._own_access = self._access()
+        self._own = {name: getattr(operator, name) for name in (*OVERRIDABLE, "full_pod_spec")}
+
+    def _access(self) -> Access:
+        task = self._operator
+        return Access(task.kubernetes_conn_id, task.cluster_context, task.config_file, task.in_cluster)
+
+    def connect(self, access: Access) -> None:
+        """Make the operator's hook, client and pod manager talk to this cluster."""
+        task = self._operator
+        if access != self._access():
+            task.kubernetes_conn_id, task.cluster_context = access.conn_id, access.cluster_context
+            task.config_file, task.in_cluster = access.config_file, access.in_cluster
+            for cached in ("hook", "client", "pod_manager"):
+                vars(task).pop(cached, None)
+
+    def plain(self, site: Site, dry_run: bool = True) -> Any:
+        """The pod as KubernetesPodOperator would make it at this site."""
+        task = self._operator
+        self.connect(
+            Access(site.kubernetes_conn_id, site.cluster_context) if site.kubernetes_conn_id else self._own_access
+        )
+        overrides: Mapping[str, Any] = (task.site_overrides or {}).get(site.name, {})
+        for name, value in copy.deepcopy({**self._own, **overrides}).items():
+            setattr(task, name, value)
+        task.image_pull_secrets = convert_image_pull_secrets(task.image_pull_secrets or [])
+        return task.build_pod_request_obj(self._context, dry_run=dry_run)
+
+    def lacks(self, site: Site, home: str) -> str | None:
+        """Why the pod cannot start at this site. Raises `ClusterError` if the cluster cannot be asked."""
+        if site.name != home and not site.kubernetes_conn_id:
+            return "the fleet gives it no kubernetes_conn_id"
+        try:
+            pod = self.plain(site)
+        except AirflowNotFoundException:
+            return f"the connection {self._operator.kubernetes_conn_id!r} does not exist"
+        missing = missing_objects(self._access().connect(), pod)
+        return f"it has no {', '.join(missing)}" if missing else None
+
+    def unfit_sites(self, sites: list[Site], home: str) -> dict[str, str]:
+        """A cluster that cannot be asked now is kept: it is asked again when the job is due."""
+        unfit = {}
+        for site in sites:
+            try:
+                if cause := self.lacks(site, home):
+                    unfit[site.name] = cause
+            except ClusterError as error:
+                self._operator.log.warning("Site %s could not be checked. %s", site.name, error)
+        return unfit
+
+    def gpus_asked(self, site: Site) -> int:
+        resources = self._main_container(self.plain(site)).resources
+        asked = {**(resources.requests or {}), **(resources.limits or {})} if resources else {}
+        return sum(int(count) for name, count in asked.items() if name.endswith("/gpu"))
+
+    def for_run(self, request: Request, number: int, site: Site, pool: Pool) -> tuple[Any, PodRef]:
+        """The pod to create. Its name depends on the job and the run alone, so it cannot be created twice."""
+        task, job, pod = self._operator, request.job, self.plain(site, dry_run=False)
+        meta, spec = pod.metadata, pod.spec
+        stem = re.sub("[^a-z0-9-]+", "-", (task.name or task.task_id).lower())
+        meta.name = f"{stem[:44].strip('-') or 'job'}-{job.id[:12]}-{number}" if task.random_name_suffix else stem
+        meta.labels |= {JOB_LABEL: job.id, RUN_LABEL: str(number)}
+        if job.gpus:
+            spec.node_selector = {**(spec.node_selector or {}), **pool.node_selector}
+            spec.tolerations = [*(spec.tolerations or []), *(V1Toleration(**t.model_dump()) for t in pool.tolerations)]
+            _request_gpus(self._main_container(pod), pool.resource, job.gpus)
+        if request.max_runtime:
+            seconds = int(request.max_runtime.total_seconds())
+            spec.active_deadline_seconds = min(seconds, spec.active_deadline_seconds or seconds)
+        keep = task.on_kill_action.value == "keep_pod"
+        names = {"namespace": meta.namespace, "name": meta.name, "container": task.base_container_name}
+        return pod, PodRef(**asdict(self._access()), **names, keep_on_kill=keep)
+
+    def _main_container(self, pod: Any) -> Any:
+        containers = pod.spec.containers
+        return next((one for one in containers if one.name == self._operator.base_container_name), containers[0])
+
+
+def _request_gpus(container: Any, resource: str, gpus: int) -> None:
+    """The pool's resource replaces whichever GPU the pod asked for."""
+    resources = container.resources or V1ResourceRequirements()
+    for side in ("requests", "limits"):
+        others = {name: value for name, value in (getattr(resources, side) or {}).items() if not name.endswith("/gpu")}
+        setattr(resources, side, others | {resource: str(gpus)})
+    container.resources = resources

@@ -1,0 +1,192 @@
+"""Free what tasks that are gone have left behind, and square the ledger with the clusters."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
+
+from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+
+from slackwater.cluster import JOB_LABEL, RUN_LABEL
+from slackwater.cluster.api import list_all
+from slackwater.cluster.nodes import Manifest, active_pods, pool_states
+from slackwater.cluster.pods import delete_pod, progress, read_pod, stop_pod
+from slackwater.config import Site
+from slackwater.errors import StoreUnavailableError
+from slackwater.jobs import Entry, Outcome, Owner, PodRef, Run, State
+from slackwater.ledger import Ledger
+from slackwater.ledger.capacity import lapses_at
+from slackwater.store import jobs
+from slackwater_airflow import runtime
+from slackwater_airflow.runtime import Access
+from slackwater_airflow.ticket import Report
+
+ALIVE = frozenset(("scheduled", "queued", "running", "deferred", "up_for_retry", "up_for_reschedule", "restarting"))
+_FINISHED = frozenset(("success", "failed", "skipped", "upstream_failed", "removed", "absent"))
+_STRAY_AFTER = timedelta(minutes=2)
+"""A task gets this long to clean up after itself."""
+_RUNS_PER_QUERY = 40
+
+
+class TaskStates:
+    """Airflow's state of task instances: `absent` if deleted, and `none` if not yet scheduled or cleared."""
+
+    def __init__(self, owners: Iterable[Owner]) -> None:
+        runs: dict[str, set[str]] = defaultdict(set)
+        tasks: dict[str, set[str]] = defaultdict(set)
+        for owner in owners:
+            runs[owner.dag_id].add(owner.run_id)
+            tasks[owner.dag_id] |= {owner.task_id, owner.release_task_id or owner.task_id}
+        self._states: dict[tuple[str, str], dict[str, Any]] = {}
+        for dag_id, run_ids in runs.items():
+            ordered = sorted(run_ids)
+            for first in range(0, len(ordered), _RUNS_PER_QUERY):
+                batch = ordered[first : first + _RUNS_PER_QUERY]
+                found = RuntimeTaskInstance.get_task_states(dag_id, task_ids=sorted(tasks[dag_id]), run_ids=batch)
+                self._states |= {(dag_id, run_id): states for run_id, states in found.items()}
+
+    def of(self, owner: Owner, task_id: str | None = None) -> str:
+        states, name = self._states.get((owner.dag_id, owner.run_id), {}), task_id or owner.task_id
+        state = states.get(f"{name}_{owner.map_index}", states.get(name, "absent"))
+        return str(getattr(state, "value", state)).lower()
+
+
+def task_state(owner: Owner) -> str:
+    return TaskStates([owner]).of(owner)
+
+
+@dataclass
+class Swept:
+    closed: list[str] = field(default_factory=list)
+    pods_deleted: list[str] = field(default_factory=list)
+    replanned: bool = False
+    receipts_settled: int = 0
+    problems: list[str] = field(default_factory=list)
+
+
+def sweep(ledger: Ledger) -> Swept:
+    """One job or cluster that fails holds up no other."""
+    done = Swept()
+    with ledger.reading() as book:
+        entries = jobs.entries(book.connection, State.WAITING, State.RUNNING)
+    states = TaskStates(entry.request.owner for entry in entries)
+    for entry in entries:
+        with _noting(done, f"job {entry.id}"):
+            _sweep_job(ledger, done, entry, states)
+    for site in ledger.config.fleet.sites:
+        if site.kubernetes_conn_id:
+            with _noting(done, f"site {site.name}"):
+                _sweep_site(ledger, done, site)
+    if ledger.needs_repair():
+        ledger.replan()
+        done.replanned = True
+    done.receipts_settled = ledger.settle()
+    return done
+
+
+@contextmanager
+def _noting(done: Swept, what: str) -> Iterator[None]:
+    try:
+        yield
+    except StoreUnavailableError:
+        raise
+    except Exception as error:
+        done.problems.append(f"{what}: {error}")
+
+
+def abandon(job_id: str, owner: Owner, patience: float = 25) -> None:
+    """Sweep one job at once. A trigger is also killed when it moves to another triggerer, so this checks first."""
+    ledger, give_up = runtime.open_ledger(), time.monotonic() + patience
+    while (entry := ledger.entry(job_id)) and entry.state.is_open and time.monotonic() < give_up:
+        states = TaskStates([owner])
+        if states.of(owner) in ALIVE:
+            return
+        _sweep_job(ledger, Swept(), entry, states)
+        time.sleep(1)
+
+
+def _sweep_job(ledger: Ledger, done: Swept, entry: Entry, states: TaskStates) -> None:
+    owner = entry.request.owner
+    state = states.of(owner)
+    if state in ALIVE:
+        return
+    entry = _catch_up(ledger, entry, state)
+    run, ended = entry.open_run, None
+    if run is None:
+        if ledger.close(entry.id, _why(state), State.FAILED if state == "failed" and entry.runs else State.CANCELLED):
+            done.closed.append(entry.id)
+    elif state == "success" and run.started_at and not entry.request.job.starts_pod:
+        ended = _end_of_gated_run(ledger, entry, run, states)
+    else:
+        ended = _end_of_orphan(ledger, run, state)
+    if ended:
+        ledger.report(entry.request, ended)
+        done.closed.append(entry.id)
+
+
+def _catch_up(ledger: Ledger, entry: Entry, state: str) -> Entry:
+    """Record what a finished task could not, because the store was down."""
+    if state not in ("success", "failed", "skipped"):
+        return entry
+    for report in Report.left_by(**entry.request.owner.model_dump(exclude={"release_task_id"})):
+        if report.request.job.id == entry.id and report.run not in entry.runs:
+            entry = ledger.report(report.request, report.run, report.again)
+    return entry
+
+
+def _why(state: str) -> str:
+    return {"absent": "The task was deleted.", "none": "The task was cleared."}.get(state, f"The task is {state}.")
+
+
+def _end_of_gated_run(ledger: Ledger, entry: Entry, run: Run, states: TaskStates) -> Run | None:
+    owner, now = entry.request.owner, ledger.clock()
+    lapse = lapses_at(entry.request, run)
+    if lapse is not None and lapse <= now:
+        if owner.release_task_id:
+            return run.ended(Outcome.FAILED, lapse, "It was still running at max_runtime.", verified=False)
+        return run.ended(Outcome.SUCCEEDED, lapse, "No teardown task reports the real end.", verified=False)
+    if owner.release_task_id and (state := states.of(owner, owner.release_task_id)) in _FINISHED:
+        return run.ended(Outcome.CANCELLED, now, f"Its teardown task is {state}, and reported no end.", verified=False)
+    return None
+
+
+def _end_of_orphan(ledger: Ledger, run: Run, state: str) -> Run | None:
+    """The run's end, once its pod is known to have stopped."""
+    now = ledger.clock()
+    if run.pod is None:
+        return run.ended(Outcome.CANCELLED, now, _why(state), verified=run.started_at is None)
+    core = Access.to(run.pod).connect()
+    seen = progress(read_pod(core, run.pod), run.pod.container)
+    if (seen.outcome is None and run.pod.keep_on_kill) or not stop_pod(core, run.pod):
+        return None
+    run = run.model_copy(update={"started_at": run.started_at or seen.started_at})
+    ended_at = seen.since if seen.outcome and seen.since else now
+    return run.ended(Outcome.CANCELLED, ended_at, _why(state))
+
+
+def _sweep_site(ledger: Ledger, done: Swept, site: Site) -> None:
+    core = Access(site.kubernetes_conn_id, site.cluster_context).connect()
+    nodes, pods = list(list_all(core.list_node)), active_pods(core)
+    known = {job_id: ledger.entry(job_id) for job_id in {_label(pod, JOB_LABEL) for pod in pods} if job_id}
+    for pod in pods:
+        meta, entry = pod["metadata"], known.get(_label(pod, JOB_LABEL))
+        if entry and _label(pod, RUN_LABEL) and not meta.get("deletionTimestamp") and _is_stray(ledger, entry, pod):
+            delete_pod(core, PodRef(conn_id=None, namespace=meta["namespace"], name=meta["name"], uid=meta["uid"]))
+            done.pods_deleted.append(f"{site.name}: {meta['namespace']}/{meta['name']}")
+    open_jobs = {job_id for job_id, entry in known.items() if entry and entry.state.is_open}
+    ledger.observe(site.name, pool_states(site, nodes, pods, open_jobs))
+
+
+def _label(pod: Manifest, name: str) -> str:
+    return str(pod["metadata"].get("labels", {}).get(name, ""))
+
+
+def _is_stray(ledger: Ledger, entry: Entry, pod: Manifest) -> bool:
+    """A run that an open job does not list may have started while the store was down, so it stays."""
+    run = next((run for run in entry.runs if str(run.number) == _label(pod, RUN_LABEL)), None)
+    if run is None:
+        return not entry.state.is_open and task_state(entry.request.owner) not in ALIVE
+    return run.ended_at is not None and ledger.clock() - run.ended_at > _STRAY_AFTER

@@ -1,0 +1,226 @@
+"""A task's dealings with the ledger, and what it does when the ledger cannot be reached."""
+
+import secrets
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Any, NoReturn, cast
+
+from airflow.sdk import Context
+from airflow.sdk.exceptions import AirflowFailException
+
+from slackwater.errors import InputError, StoreUnavailableError
+from slackwater.jobs import Entry, Owner, Request, Run, State, check_request
+from slackwater.planning.model import Fallback, Job, Placement, Situation
+from slackwater.planning.planner import hold_time
+from slackwater.times import format_duration, format_instant, utcnow
+from slackwater.wording import describe_receipt
+from slackwater_airflow import runtime
+from slackwater_airflow.operators.base import JobOperator
+from slackwater_airflow.ticket import REPORTS_XCOM, Report, Ticket
+from slackwater_airflow.triggers.reservation import ReservationTrigger, Waiting
+
+STORE_GRACE = timedelta(minutes=5)
+"""How long a job with no reservation waits for the store to return, if half its slack allows."""
+
+
+class TaskJob:
+    """Built afresh each time the task runs or resumes."""
+
+    ticket: Ticket
+
+    def __init__(self, operator: JobOperator, context: Context) -> None:
+        self.operator, self.context, self.log = operator, context, operator.log
+        self.ti: Any = context["ti"]
+        self.ledger = runtime.open_ledger()
+        self.fleet, self.policy = self.ledger.config.fleet, self.ledger.config.policy
+        if problem := self.ledger.config.problem:
+            self.log.warning("Using the last good configuration (fallback: last_good_config). %s", problem)
+
+    @property
+    def will_retry(self) -> bool:
+        return bool(self.ti.try_number <= self.ti.max_tries)
+
+    def load(self) -> bool:
+        """Whether this task instance has a ticket, be it from before a clear."""
+        if found := Ticket.load(self.context):
+            self.ticket = found
+        return found is not None
+
+    @property
+    def is_new(self) -> bool:
+        return not hasattr(self, "ticket")
+
+    @property
+    def was_cleared(self) -> bool:
+        return bool(self.ticket.max_tries != self.ti.max_tries)
+
+    def save(self) -> None:
+        self.ticket.save(self.context)
+
+    def begin(self, describe: Callable[[str, datetime], Job], release_task_id: str | None = None) -> None:
+        """Fix the request, the deadline included. A job from before a clear must have ended its run by now."""
+        ti, earlier = self.ti, None if self.is_new else self.ticket
+        names = {"dag_id": ti.dag_id, "run_id": ti.run_id, "task_id": ti.task_id}
+        owner = Owner(**names, map_index=-1 if ti.map_index is None else ti.map_index, release_task_id=release_task_id)
+        if earlier:
+            self._attempt(lambda: self.ledger.close(earlier.request.job.id, "The task was cleared."))
+        try:
+            job = describe(secrets.token_hex(8), utcnow())
+            request = Request(job=job, owner=owner, max_runtime=self.operator._max_runtime())
+            check_request(request, self.fleet, self.policy)
+        except InputError as error:
+            raise AirflowFailException(str(error)) from None
+        unsent = earlier.unsent if earlier else []
+        self.ticket = Ticket(request=request, max_tries=ti.max_tries, remaining=job, unsent=unsent)
+        self.save()
+        self.log.info(
+            "Job %s: %s GPUs for %s, to finish by %s.",
+            *(job.id, job.gpus, format_duration(job.duration), format_instant(job.deadline)),
+        )
+
+    def take_turn(self, event: dict[str, Any] | None) -> Run:
+        """The job's claim on its GPUs. Defers the task, to `resume`, until that is due."""
+        ticket = self.ticket
+        if event and "waiting" in event:
+            ticket.placement = Waiting.model_validate(event["waiting"]).placement
+        try:
+            run = self._claim()
+        except StoreUnavailableError as error:
+            self.log.warning("%s Going on without it (fallback: store_down).", error)
+            run = self._claim_without_store()
+        if run is None:
+            self._wait()
+        ticket.next_run, ticket.run_try = run.number + 1, self.ti.try_number
+        self.log.info("Starting at %s/%s. %s", run.placement.site, run.placement.pool, run.reason)
+        if run.fallback:
+            self.log.warning("This start used the fallback %s.", run.fallback)
+        return run
+
+    def _claim(self) -> Run | None:
+        ticket, job_id = self.ticket, self.ticket.request.job.id
+        self._send()
+        entry = self.ledger.submit(ticket.request, ticket.remaining)
+        ticket.booked, ticket.placement = True, entry.placement
+        if entry.state is State.WAITING:
+            self._check_risk(entry)
+        if entry.state is State.WAITING and (entry.placement is None or entry.placement.start <= utcnow()):
+            entry = self.ledger.claim(job_id, ticket.next_run)
+            ticket.placement = entry.placement
+            self._check_risk(entry)
+        if entry.state is State.WAITING:
+            self.log.info("%s", self.ledger.reason(job_id))
+        return entry.open_run
+
+    def _check_risk(self, entry: Entry) -> None:
+        job = entry.remaining
+        if not entry.at_risk:
+            return
+        reason = f"Job {job.id} may miss its deadline, {format_instant(job.deadline)}. {self.ledger.reason(job.id)}"
+        self.tell_at_risk(reason)
+        pools = [pool for site in self.fleet.sites if site.name in job.sites for pool in site.pools]
+        hopeless = not any(pool.fits(job.gpus) for pool in pools)
+        if (hopeless or self.operator.on_infeasible == "fail") and self.ledger.close(job.id, reason, State.FAILED):
+            raise AirflowFailException(reason + " No pool that could hold it is left in the fleet." * hopeless)
+
+    def tell_at_risk(self, reason: str) -> None:
+        if self.ticket.told_at_risk:
+            return
+        self.log.warning("%s", reason)
+        if self.operator.on_at_risk_callback:
+            try:
+                self.operator.on_at_risk_callback(cast(Context, {**self.context, "reason": reason}))
+            except Exception:
+                self.log.exception("on_at_risk_callback failed.")
+        self.ticket.told_at_risk = True
+        self.save()
+
+    def _claim_without_store(self) -> Run | None:
+        ticket, job = self.ticket, self.ticket.remaining
+        if ticket.placement is None and ticket.booked:
+            return None  # The ledger said that there is no room, and capacity outranks the deadline.
+        if ticket.placement is None or not self.fleet.find(ticket.placement.site, ticket.placement.pool):
+            ticket.placement, ticket.booked = self._unbooked_placement(job), False
+        if ticket.placement is None or ticket.placement.start > utcnow():
+            return None
+        reason = "The store is down, so the job starts on the last reservation it saw."
+        return Run(
+            number=ticket.next_run,
+            placement=ticket.placement,
+            ready_at=job.earliest,
+            reason=reason if ticket.booked else "The store is down, so the job starts without a reservation.",
+            fallback=Fallback.STORE_DOWN,
+        )
+
+    def _unbooked_placement(self, job: Job) -> Placement | None:
+        """Home first, after a short wait for the store."""
+        choices = [
+            (site.name != job.home, pool.purchase == "spot", site.name, pool.name)
+            for site in self.fleet.sites
+            for pool in site.pools
+            if site.name in job.sites and pool.fits(job.gpus) and (site.name, pool.name) not in job.avoid
+        ]
+        if not choices:
+            return None
+        site, pool = min(choices, key=lambda choice: choice[:2])[2:]
+        now = utcnow()
+        hold, earliest = hold_time(Situation(now, self.fleet, self.policy, {}), job, site, pool), max(now, job.earliest)
+        spare = timedelta(seconds=max((job.deadline - hold - earliest).total_seconds() // 2, 0))
+        start = max(earliest, now + min(STORE_GRACE, spare))
+        return Placement(site, pool, start, start + hold)
+
+    def _wait(self) -> NoReturn:
+        ticket = self.ticket
+        self.save()
+        waiting = Waiting(
+            job_id=ticket.request.job.id,
+            owner=ticket.request.owner,
+            placement=ticket.placement,
+            booked=ticket.booked,
+            told_at_risk=ticket.told_at_risk,
+        )
+        self.operator.defer(trigger=ReservationTrigger(waiting.model_dump(mode="json")), method_name="resume")
+
+    def report(self, run: Run, again: Job | None = None) -> None:
+        """Save the ticket, then tell the ledger. What cannot be told now is told first at the next contact."""
+        ticket = self.ticket
+        ticket.unsent.append(Report(request=ticket.request, run=run, again=again))
+        if again is not None:
+            ticket.run, ticket.remaining, ticket.placement, ticket.booked = None, again, None, False
+        self.save()
+        latest = ticket.unsent[-1:]
+        self._attempt(self._send)
+        if ticket.unsent or not ticket.request.job.starts_pod:
+            self.ti.xcom_push(REPORTS_XCOM, [one.model_dump(mode="json") for one in ticket.unsent or latest])
+
+    def placement_xcom(self, run: Run) -> dict[str, str]:
+        where = run.placement
+        times = {"start": format_instant(where.start), "end": format_instant(where.end)}
+        return {"site": where.site, "pool": where.pool, **times, "reason": run.reason, "job": self.ticket.remaining.id}
+
+    def rule_out(self, avoid: frozenset[tuple[str, str]]) -> None:
+        """Replace the pools that the waiting job must avoid."""
+        ticket = self.ticket
+        if avoid != ticket.remaining.avoid:
+            ticket.remaining = replace(ticket.remaining, avoid=avoid)
+            self._attempt(self._send)
+            self._attempt(lambda: self.ledger.rule_out(ticket.request.job.id, avoid))
+
+    def log_receipt(self) -> None:
+        def show() -> None:
+            if receipt := self.ledger.receipt(self.ticket.request.job.id):
+                self.log.info("%s", describe_receipt(receipt))
+
+        self._attempt(show)
+
+    def _send(self) -> None:
+        while self.ticket.unsent:
+            report = self.ticket.unsent[0]
+            self.ledger.report(report.request, report.run, report.again)
+            del self.ticket.unsent[0]
+
+    def _attempt(self, step: Callable[[], object]) -> None:
+        try:
+            step()
+        except StoreUnavailableError as error:
+            self.log.warning("%s The ledger will be brought up to date later.", error)

@@ -1,0 +1,83 @@
+"""The bodies of the shipped DAGs' tasks. Each imports its work when it runs, so that DAG files parse quickly."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+from airflow.sdk import get_current_context
+from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
+
+from slackwater.errors import InputError
+from slackwater.times import utcnow
+from slackwater_airflow import runtime
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def _no_retry_on_bad_input() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise AirflowFailException(str(error)) from None
+
+
+def list_feeds() -> list[str]:
+    """The names of the feeds in fleet.yaml."""
+    from slackwater.config import load_fleet
+
+    with _no_retry_on_bad_input():
+        return [feed.name for feed in load_fleet(runtime.settings().fleet_path).feeds]
+
+
+def fetch(feed: str) -> int:
+    """Store what one feed has newly published. Skips, and so wakes no forecast, if that is nothing."""
+    from slackwater.feeds.ingest import ingest
+
+    with _no_retry_on_bad_input():
+        added = ingest(runtime.settings(), feed, utcnow())
+    if not added:
+        raise AirflowSkipException(f"Feed {feed} has nothing new.")
+    return added
+
+
+def forecast() -> list[str]:
+    """Forecast every series that bears on the fleet."""
+    from slackwater.ledger.forecasting import refresh_forecasts
+
+    ledger = runtime.open_ledger()
+    return [str(key) for key in refresh_forecasts(ledger.store, ledger.config, utcnow())]
+
+
+def plan() -> dict[str, int]:
+    """Improve the reservations of all waiting jobs together."""
+    ledger = runtime.open_ledger()
+    done = ledger.replan()
+    log.info("%s jobs wait: %s were moved, and %s are at risk.", done.waiting, done.moved, done.at_risk)
+    if ledger.config.problem:
+        raise AirflowFailException(f"Planned on the last good configuration. {ledger.config.problem}")
+    return asdict(done)
+
+
+def sweep() -> dict[str, Any]:
+    """Free the reservations and pods of tasks that are gone, read each cluster's free GPUs, and settle receipts."""
+    from slackwater_airflow import sweep as sweeping
+
+    done = sweeping.sweep(runtime.open_ledger())
+    log.info("Closed jobs: %s. Deleted pods: %s.", done.closed or "none", done.pods_deleted or "none")
+    if done.problems:
+        raise AirflowException("\n".join(["The rest was swept, but not these:", *done.problems]))
+    return asdict(done)
+
+
+def check_submission() -> dict[str, Any]:
+    """Check the form against the policy's allow-list."""
+    from slackwater.config import load_fleet, load_policy
+    from slackwater.intake import pod_arguments
+
+    with _no_retry_on_bad_input():
+        settings = runtime.settings()
+        fleet = load_fleet(settings.fleet_path)
+        return pod_arguments(dict(get_current_context()["params"]), fleet, load_policy(settings.policy_path, fleet))
