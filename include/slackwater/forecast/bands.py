@@ -14,6 +14,8 @@ _EDGES = np.array([0, 0.005, 0.015, 0.035, 0.07, 0.13, 0.25, 0.4, 0.6, 0.75, 0.8
 _LEVELS = (_EDGES[:-1] + _EDGES[1:]) / 2
 SHARES = np.diff(_EDGES)
 P10, P50, P90 = 4, 7, 10
+# The trial errors also chose the mix and the sizes, so they understate later ones.
+_WIDEN = 1.06
 _GROWTH = 0.25
 _MAX_GROWTH = 4.0
 _FLOOR = 1e-5
@@ -39,7 +41,7 @@ class Bands(Stored):
         relative = (scaled / by_lead)[known]
         by_hour = _hour_factors(np.abs(relative), hours) if series.period > 1 else np.ones(24)
         shape = np.quantile(relative / by_hour[hours], _LEVELS)
-        return cls(by_lead=row(by_lead), by_hour=row(by_hour), shape=row(shape - shape[P50]))
+        return cls(by_lead=row(by_lead), by_hour=row(by_hour), shape=row(_WIDEN * (shape - shape[P50])))
 
     def offsets(self, series: Tamed, steps: int) -> Floats:
         """Steps by levels of probability: how far from the median each outcome lies."""
@@ -51,14 +53,15 @@ class Bands(Stored):
 
 
 def _turbulence(series: Tamed, origins: Ints) -> Floats:
-    """The mean change from one cycle to the next before each origin: half the last few cycles, half many more."""
+    """The mean change from one cycle to the next before each origin: between that of the last few and of many."""
     values, period = series.padded, series.period
     sums = np.append(0.0, np.cumsum(np.abs(values[period:] - values[:-period])))
     ends = origins + len(sums) - 1 - len(series.grid.values)
     spans = np.array([[3 * period], [21 * period]] if period > 1 else [[12], [40]])
     spans = np.minimum(spans, np.maximum(origins - period, 1))
-    mean: Floats = ((sums[ends] - sums[ends - spans]) / spans).mean(0)
-    return mean + 0.01
+    lately, longer = (sums[ends] - sums[ends - spans]) / spans + 0.01
+    size: Floats = np.sqrt(lately * longer)
+    return size
 
 
 def _hour_factors(sizes: Floats, hours: Ints) -> Floats:

@@ -1,35 +1,26 @@
 """The three members at one step size, weighted by their errors at past origins."""
 
-from typing import Annotated
-
 import numpy as np
-from pydantic import Field
 
 from slackwater.forecast.bands import P10, P50, P90, SHARES, Bands
 from slackwater.forecast.classical import Filter, fit_arima, fit_ets
 from slackwater.forecast.grid import Floats, Grid, Ints
+from slackwater.forecast.mixing import Mix
 from slackwater.forecast.ridge import Ridge, RidgeTrainer
-from slackwater.forecast.stored import Row, Stored, row
-from slackwater.forecast.taming import Tamed, Tamer, memory
+from slackwater.forecast.stored import Stored
+from slackwater.forecast.taming import MAX_LEADS, Tamed, Tamer, memory
 
-MEMBERS = ("ets", "arima", "ridge")
-MAX_LEADS = 168
 _MIN_VALUES = 96
 _MIN_DAYS = 4
 _TRIAL_DAYS = 56
 _TRIAL_ORIGINS = 200
 _FOLDS = 2
-# Weights are chosen for the leads up to each of these, and interpolated between.
-_LEAD_GROUPS = (2, 6, 24, MAX_LEADS)
-_MIXES = np.array([(a, b, 10 - a - b) for a in range(11) for b in range(11 - a)]) / 10
-_TOLERANCE = 0.01
+_RANGE_DAYS = 10
 _HEADROOM = 0.7  # tamed: about twice the largest spike
-
-Mix = Annotated[Row, Field(min_length=len(MEMBERS), max_length=len(MEMBERS))]
 
 
 class Members(Stored):
-    """The models, in the order of MEMBERS."""
+    """The models, in the order of `mixing.MEMBERS`."""
 
     ets: Filter
     arima: Filter
@@ -51,7 +42,7 @@ class Blend(Stored):
 
     tamer: Tamer
     members: Members
-    weights: tuple[Mix, ...] = Field(min_length=len(_LEAD_GROUPS), max_length=len(_LEAD_GROUPS))
+    mix: Mix
     bands: Bands
 
     @property
@@ -62,15 +53,16 @@ class Blend(Stored):
     def forecast(self, grid: Grid, steps: int) -> Floats:
         """Steps by (p10, p50, p90, mean), in the series' own unit."""
         series = Tamed.of(grid.tail(2 * memory(self.period)), self.tamer, self.period)
-        reach = min(steps, MAX_LEADS)
-        paths = self.members.forecast(series, np.array([len(series.grid.values)]), reach)
-        middle = np.vecdot(paths[0], _by_lead(np.array(self.weights), reach))
+        measured = len(self.bands.by_lead)
+        reach = measured if steps <= measured else MAX_LEADS
+        middle = self.mix.combine(self.members.forecast(series, np.array([len(series.grid.values)]), reach))[0, :steps]
         if steps > reach:
             middle = np.append(middle, np.resize(middle[-self.period :], steps - reach))
         outcomes = middle[:, None] + self.bands.offsets(series, steps)
-        # Restoring grows exponentially, so outcomes far beyond anything seen would swamp the mean.
-        low, high = np.minimum(series.padded.min(), middle), np.maximum(series.padded.max(), middle)
-        outcomes = self.tamer.restore(np.clip(outcomes, low[:, None] - _HEADROOM, high[:, None] + _HEADROOM))
+        # Restoring grows exponentially, so outcomes far beyond the recent ones would swamp the mean.
+        recent = series.padded[-_RANGE_DAYS * max(self.period, 24) :]
+        low, high = np.minimum(recent.min(), middle) - _HEADROOM, np.maximum(recent.max(), middle) + _HEADROOM
+        outcomes = self.tamer.restore(np.clip(outcomes, low[:, None], high[:, None]))
         return np.column_stack([outcomes[:, [P10, P50, P90]], outcomes @ SHARES])
 
 
@@ -80,28 +72,27 @@ def can_fit(grid: Grid) -> bool:
 
 
 def fit_blend(grid: Grid, leads: int) -> Blend:
-    """Try the members at past origins, each time fitted on earlier values only, then fit them on everything."""
+    """Try the members at past origins, then fit them on everything.
+
+    For the trials the autoregression is fitted on earlier values only. ETS and ARIMA, with three parameters each,
+    have little to overfit and are fitted once.
+    """
     period = grid.per_day if grid.known >= _MIN_DAYS * grid.per_day else 1
     tamer = Tamer.fit(grid)
     series = Tamed.of(grid, tamer, period)
     trainer = RidgeTrainer(series)
+    ets, arima = fit_ets(series), fit_arima(series)
 
     def members_at(origin: int) -> Members:
-        past = series.head(origin)
-        return Members(ets=fit_ets(past), arima=fit_arima(past), ridge=trainer.fit(origin))
+        return Members(ets=ets, arima=arima, ridge=trainer.fit(origin))
 
     origins = _trial_origins(series)
     folds = np.array_split(origins, _FOLDS)
     paths = np.concatenate([members_at(int(fold[0])).forecast(series, fold, leads) for fold in folds])
     outcomes = np.append(series.grid.values, np.full(leads, np.nan))[origins[:, None] + np.arange(leads)]
-    errors = outcomes[:, :, None] - paths
-    weights = _choose_weights(errors)
-    return Blend(
-        tamer=tamer,
-        members=members_at(len(grid.values)),
-        weights=tuple(row(one) for one in weights),
-        bands=Bands.fit(np.vecdot(errors, _by_lead(weights, leads)), series, origins),
-    )
+    mix = Mix.fit(outcomes[:, :, None] - paths)
+    bands = Bands.fit(outcomes - mix.combine(paths), series, origins)
+    return Blend(tamer=tamer, members=members_at(len(grid.values)), mix=mix, bands=bands)
 
 
 def _trial_origins(series: Tamed) -> Ints:
@@ -112,26 +103,3 @@ def _trial_origins(series: Tamed) -> Ints:
     while np.gcd(stride, series.period) > 1:
         stride += 1
     return known[-count::stride]
-
-
-def _choose_weights(errors: Floats) -> Floats:
-    """For each group of leads, the mean of the mixes whose absolute error is close to the best."""
-    weights = [_MIXES.mean(0)]
-    for first, stop in zip((0, *_LEAD_GROUPS), _LEAD_GROUPS, strict=False):
-        group = errors[:, first:stop].reshape(-1, errors.shape[2])
-        group = group[~np.isnan(group[:, 0])]
-        if not len(group):
-            weights.append(weights[-1])
-            continue
-        loss = np.abs(group @ _MIXES.T).mean(0) + 1e-12
-        merit = np.exp((1 - loss / loss.min()) / _TOLERANCE)
-        weights.append(merit @ _MIXES / merit.sum())
-    return np.array(weights[1:])
-
-
-def _by_lead(weights: Floats, steps: int) -> Floats:
-    """Steps by members, summing to one at each step."""
-    centres = np.sqrt(np.multiply((1, *_LEAD_GROUPS[:-1]), _LEAD_GROUPS))
-    spread = np.column_stack([np.interp(np.arange(1, steps + 1), centres, member) for member in weights.T])
-    shares: Floats = spread / spread.sum(1, keepdims=True)
-    return shares

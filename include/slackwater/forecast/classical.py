@@ -1,23 +1,25 @@
 """ETS and ARIMA, from statsmodels, on the deviation from the daily profile.
 
-Both are linear filters, so each is kept as its weights on past deviations. Forecasting then needs no statsmodels.
+Both are linear filters, so each is kept as its weights on past deviations. Only fitting imports statsmodels,
+which takes seconds.
 """
 
 import warnings
-from collections.abc import Callable
-from functools import cache
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 from pydantic import Field
 
-from slackwater.forecast.grid import Floats, Ints
+from slackwater.forecast.grid import Floats
 from slackwater.forecast.stored import Row, Stored, row
-from slackwater.forecast.taming import PLAIN_MEMORY, Tamed
+from slackwater.forecast.taming import MAX_LEADS, PLAIN_MEMORY, Tamed
 
 _LAGS = PLAIN_MEMORY
 _ARIMA_STEPS = 1000
 _ETS_STEPS = 336
+_MAX_MA = 0.9  # beyond this, the weights would reach past the lags that are kept
 _FAILURES = (ValueError, ArithmeticError)  # LinAlgError is a ValueError
 
 
@@ -31,15 +33,19 @@ class Filter(Stored):
         """The filter that keeps this share of the last deviation at each step."""
         return cls(weights=(kept,))
 
+    @cached_property
+    def _response(self) -> Floats:
+        """Past deviations by steps ahead: the recursion, run once on each past deviation alone."""
+        lags, weights = len(self.weights), np.array(self.weights)
+        path = np.eye(lags + MAX_LEADS, lags)
+        for ahead in range(MAX_LEADS):
+            np.dot(weights, path[ahead : ahead + lags], out=path[ahead + lags])
+        return path[lags:].T
+
     def forecast(self, profile: Floats, deviations: Floats, steps: int) -> Floats:
         """Origins by steps, from what `Tamed.profiles` gives."""
-        lags = len(self.weights)
-        weights = np.array(self.weights)
-        path = np.concatenate([deviations[:, -lags:].T, np.empty((steps, len(profile)))])
-        for ahead in range(steps):
-            np.dot(weights, path[ahead : ahead + lags], out=path[ahead + lags])
-        phases: Ints = np.arange(steps) % profile.shape[1]
-        return path[lags:].T + profile[:, phases]
+        ahead = deviations[:, -len(self.weights) :] @ self._response[:, :steps]
+        return ahead + profile.take(np.arange(steps), axis=1, mode="wrap")
 
 
 def fit_ets(series: Tamed) -> Filter:
@@ -49,7 +55,7 @@ def fit_ets(series: Tamed) -> Filter:
 
 def fit_arima(series: Tamed) -> Filter:
     """ARIMA(2,0,1), or ARIMA(2,0,0) where that is not stationary and invertible."""
-    candidates = [lambda x: _arima(x, 1, "hannan_rissanen"), lambda x: _arima(x, 0, "burg")]
+    candidates = [partial(_arima, ma_order=order) for order in (1, 0)]
     return _first_that_fits(_deviations(series)[-_ARIMA_STEPS:], candidates, Filter.fading(0.0))
 
 
@@ -62,16 +68,16 @@ def _deviations(series: Tamed) -> Floats:
     return known
 
 
-def _first_that_fits(deviations: Floats, candidates: list[Callable[[Floats], Floats]], last_resort: Filter) -> Filter:
+def _first_that_fits(
+    deviations: Floats, candidates: Sequence[Callable[[Floats], Floats]], last_resort: Filter
+) -> Filter:
     """An estimator may fail on degenerate values. The blend judges the last resort like any other member."""
     spread = deviations.std()
     if spread < 1e-9:
         return last_resort
-    statsmodels()  # importing it changes the warning filters, so that comes first
     for candidate in candidates:
         try:
-            with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-                weights = candidate(deviations / spread)
+            weights = candidate(deviations / spread)
         except _FAILURES:
             continue
         if np.isfinite(weights).all():
@@ -80,41 +86,38 @@ def _first_that_fits(deviations: Floats, candidates: list[Callable[[Floats], Flo
 
 
 def _damped_trend(deviations: Floats) -> Floats:
-    model = statsmodels()["ets"](
-        deviations,
-        trend="add",
-        damped_trend=True,
-        initialization_method="known",
-        initial_level=deviations[0],
-        initial_trend=0.0,
-        bounds={"damping_trend": (0.3, 0.95)},
-    )
-    level, trend, damping = model.fit(disp=False, maxiter=20, return_params=True)
-    # The same model written as ARIMA(1,1,2).
-    weights = _lag_weights([1 + damping, -damping], [level + damping * (trend - 1) - 1, (1 - level) * damping])
-    return weights + float(1 - weights.sum()) / len(weights)  # the lags cut off still count towards the level
-
-
-def _arima(deviations: Floats, ma_order: int, method: str) -> Floats:
-    model = statsmodels()["arima"](deviations, order=(2, 0, ma_order), trend="n")
-    params = model.fit(method=method, return_params=True)
-    ar, ma = list(params[:2]), list(params[2 : 2 + ma_order])
-    if np.abs(np.roots([1, -ar[0], -ar[1]])).max() >= 1 or any(abs(value) > 0.9 for value in ma):
-        raise ValueError("not stationary and invertible")
-    return _lag_weights(ar, ma)
-
-
-def _lag_weights(ar: list[float], ma: list[float]) -> Floats:
-    """An ARMA model's weights on past values, oldest first."""
-    polynomial: Floats = statsmodels()["arma2ar"](np.r_[1, -np.array(ar)], np.r_[1, ma], _LAGS + 1)
-    return -polynomial[:0:-1]
-
-
-@cache
-def statsmodels() -> dict[str, Any]:
-    """Import on first use: it takes seconds, and only fitting needs it."""
-    from statsmodels.tsa.arima.model import ARIMA
-    from statsmodels.tsa.arima_process import arma2ar
     from statsmodels.tsa.exponential_smoothing.ets import ETSModel
 
-    return {"ets": ETSModel, "arima": ARIMA, "arma2ar": arma2ar}
+    with warnings.catch_warnings(action="ignore"):
+        model = ETSModel(
+            deviations,
+            trend="add",
+            damped_trend=True,
+            initialization_method="known",
+            initial_level=deviations[0],
+            initial_trend=0.0,
+            bounds={"damping_trend": (0.3, 0.95)},
+        )
+        level, trend, damping = model.fit(disp=False, maxiter=20, return_params=True)
+    # The same model written as ARIMA(1,1,2).
+    weights = _lag_weights([1 + damping, -damping], [level + damping * (trend - 1) - 1, (1 - level) * damping])
+    weights += (1 - weights.sum()) / len(weights)  # the lags cut off still count towards the level
+    return weights
+
+
+def _arima(deviations: Floats, ma_order: int) -> Floats:
+    from statsmodels.tsa.arima.estimators.hannan_rissanen import hannan_rissanen
+
+    with warnings.catch_warnings(action="ignore"):
+        params, _ = hannan_rissanen(deviations, ar_order=2, ma_order=ma_order, demean=False, unbiased=False)
+    if not params.is_stationary or (np.abs(params.ma_params) > _MAX_MA).any():
+        raise ValueError("not stationary and invertible")
+    return _lag_weights(params.ar_params, params.ma_params)
+
+
+def _lag_weights(ar: Sequence[float], ma: Sequence[float]) -> Floats:
+    """An ARMA model's weights on past values, oldest first."""
+    from statsmodels.tsa.arima_process import arma2ar
+
+    polynomial: Floats = arma2ar(np.r_[1, -np.array(ar)], np.r_[1, ma], _LAGS + 1)
+    return -polynomial[:0:-1]

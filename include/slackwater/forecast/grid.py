@@ -98,7 +98,7 @@ def _rows(history: pd.Series) -> tuple[Ints, Floats]:
         values = history.to_numpy(dtype=np.float64, na_value=np.nan)
     except (TypeError, ValueError) as error:
         raise InputError(f"forecast history: the values must be numbers: {error}") from error
-    stamps = history.index.values.astype("datetime64[us]")
+    stamps = history.index.tz_convert(None).to_numpy().astype("datetime64[us]")
     dated = ~np.isnat(stamps)
     times, values = stamps[dated].astype(np.int64), np.where(np.isfinite(values), values, np.nan)[dated]
     if not len(times):

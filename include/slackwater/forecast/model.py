@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cache
+from functools import cache, cached_property
 from typing import Literal, Self
 
 import numpy as np
@@ -12,12 +12,13 @@ from pydantic import PositiveInt, ValidationError
 from threadpoolctl import ThreadpoolController
 
 from slackwater.errors import InputError
-from slackwater.forecast.blend import MAX_LEADS, MEMBERS, Blend, can_fit, fit_blend
+from slackwater.forecast.blend import Blend, can_fit, fit_blend
 from slackwater.forecast.grid import DAY, HOUR, Floats, Grid, to_grid
+from slackwater.forecast.mixing import MEMBERS
 from slackwater.forecast.rule import by_rule
 from slackwater.forecast.stored import Stored
 from slackwater.forecast.subhourly import hourly, near_steps, refine
-from slackwater.forecast.taming import MEMORY_DAYS
+from slackwater.forecast.taming import MAX_LEADS, MEMORY_DAYS
 
 _VERSION = 1
 _MAX_JSON = 1_000_000
@@ -50,13 +51,13 @@ class Model:
     def __repr__(self) -> str:
         return f"Model(method={self.method!r}, fallback={self.fallback!r})"
 
-    @property
+    @cached_property
     def method(self) -> str:
         """The members that carry weight, heaviest first, such as "ridge+arima"; or "profile" for the unfitted rule."""
         blend = self._state.far or self._state.near
         if blend is None:
             return _RULE
-        weights = np.mean(blend.weights, axis=0)
+        weights = blend.mix.shares()
         return "+".join(MEMBERS[i] for i in np.argsort(-weights, kind="stable") if weights[i] >= _NAMED_WEIGHT)
 
     @property

@@ -53,8 +53,13 @@ class Ridge(Stored):
         times = series.grid.times(origins[:, None] + np.arange(steps))
         groups = hour_of_day(times) % len(weights)
         path = np.concatenate([series.windows(origins), constants[groups, day_of_week(times)]], axis=1)
-        for ahead in range(steps):
-            path[:, lags + ahead] += np.vecdot(path[:, ahead : ahead + lags], weights.take(groups[:, ahead], 0))
+        if len(origins) == 1:  # an update: plain vectors cost a quarter as much
+            single = path[0]
+            for ahead, group in enumerate(groups[0].tolist()):
+                single[lags + ahead] += weights[group].dot(single[ahead : ahead + lags])
+        else:
+            for ahead in range(steps):
+                path[:, lags + ahead] += np.vecdot(path[:, ahead : ahead + lags], weights[groups[:, ahead]])
         return path[:, lags:]
 
 
@@ -93,8 +98,9 @@ class RidgeTrainer:
 
     def _trust(self, errors: Floats, used: np.typing.NDArray[np.bool_]) -> Floats:
         """Less weight for outliers, for turbulent days and for noisy hours of the day."""
-        overall = np.median(errors[used])
-        usual = np.array([np.median(e[u]) if u.any() else overall for e, u in zip(errors, used, strict=True)])
+        ranked = np.sort(np.where(used, errors, np.inf), axis=1)
+        usual = ranked[np.arange(len(used)), used.sum(1) // 2 % used.shape[1]]
+        usual[np.isinf(usual)] = errors[used].mean()
         trust: Floats = np.minimum(1, _HUBER_MEDIANS * usual[:, None] / errors)
         trust *= np.minimum(usual.mean() / usual, 10)[:, None] ** 0.5
         days = self._rows[used] // max(self._series.period, 24)

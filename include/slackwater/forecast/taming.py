@@ -5,16 +5,18 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import PositiveFloat
 
 from slackwater.forecast.grid import DAY, Floats, Grid, Ints
 from slackwater.forecast.stored import Stored
 
+MAX_LEADS = 168
 MEMORY_DAYS = 28
 PLAIN_MEMORY = 48
 _TAMING_WINDOW = 60 * DAY
-_LINEAR_DEVIATIONS = 2.5
+# The linear range, in deviations: wide for a series with normal tails, narrow for a spiky one.
+_LINEAR_RANGE = (1.8, 5.0)
+_TAIL_PRODUCT = 11.0
 _PROFILE_DECAY = 0.88
 
 
@@ -32,7 +34,8 @@ class Tamer(Stored):
         distance = np.abs(recent - centre)
         # A series that mostly sits on one value has no median deviation.
         deviation = max(1.4826 * float(np.median(distance)), 0.1 * float(distance.mean()), 1e-9 * abs(centre), 1e-100)
-        return cls(centre=centre, scale=_LINEAR_DEVIATIONS * deviation)
+        tail = max(float(np.quantile(distance, 0.995)) / deviation, 1.0)
+        return cls(centre=centre, scale=float(np.clip(_TAIL_PRODUCT / tail, *_LINEAR_RANGE)) * deviation)
 
     def tame(self, values: Floats) -> Floats:
         """To the models' scale."""
@@ -60,10 +63,6 @@ class Tamed:
         """Tame a grid."""
         return cls(Grid(tamer.tame(grid.values), grid.step, grid.end), period)
 
-    def head(self, count: int) -> "Tamed":
-        """What was known at origin `count`."""
-        return Tamed(self.grid.head(count), self.period)
-
     @property
     def warm_up(self) -> int:
         """The first steps, which stand in for the time before the history and so are never trained on."""
@@ -79,7 +78,7 @@ class Tamed:
 
     def windows(self, origins: Ints) -> Floats:
         """For each origin, the `memory` values before it."""
-        return sliding_window_view(self.padded, memory(self.period))[origins]
+        return np.array([self.padded[origin : origin + memory(self.period)] for origin in origins])
 
     def profiles(self, origins: Ints) -> tuple[Floats, Floats]:
         """For each origin, the usual cycle starting there, and how far the values before it lay from that cycle."""
