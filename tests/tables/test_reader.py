@@ -95,6 +95,7 @@ REFUSED = {
     "archive of 2 files": zipped(a=TEXT, b=TEXT),
     r"old \(.xls\)": b"\xd0\xcf\x11\xe0rest",
     "not a workbook that can be read": zipped(**{"[Content_Types].xml": "<broken"}),
+    "cell C2: a formula has no saved result": workbook(a=[["when", "place", "amount"], ["2026-03-01", "x", "=1+1"]]),
     "'amount' is there twice": TEXT.replace("amount", "amount,Amount"),
 }
 

@@ -127,7 +127,9 @@ def parse_time(text: str, order: Callable[[str], DateOrder] = _undecided) -> tup
     try:
         moment = _moment(text, order)
     except (ValueError, OverflowError):
-        raise CellError(f"{show(text)} is not a time. Write it like 2026-03-01T18:00:00Z.") from None
+        serial = re.fullmatch(r"[3-6]\d{4}([.,]\d+)?", text)
+        fix = "If it is a spreadsheet's count of days, format the cells as dates." if serial else None
+        raise CellError(f"{show(text)} is not a time. {fix or 'Write it like 2026-03-01T18:00:00Z.'}") from None
     if not FIRST_YEAR <= moment.year <= LAST_YEAR:
         raise CellError(f"{show(text)} is outside the years {FIRST_YEAR} to {LAST_YEAR}.")
     offset = moment.utcoffset()

@@ -2,7 +2,9 @@
 
 import csv
 import io
+import re
 import warnings
+import zipfile
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
 from itertools import islice
@@ -14,6 +16,8 @@ from slackwater.tables.source import Source
 Row = tuple[int, list[str]]
 MAX_LINE = 100_000
 DELIMITERS = ",;\t|"
+
+_UNCALCULATED = re.compile(rb'<c r="(\w+)"(?![^<>]*t="str")[^<>]*><f[^<>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 
 
 def text_rows(source: Source, delimiter: str, after: int) -> Iterator[Row]:
@@ -59,16 +63,29 @@ def sheets(source: Source) -> Iterator[tuple[str, Iterator[Row]]]:
     import openpyxl
 
     try:
+        uncalculated = _uncalculated_cell(source)
         with warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(io.BytesIO(source.data), read_only=True, data_only=True, keep_links=False)
     except Exception as error:  # openpyxl lets through whatever its parsers raise.
         raise _damaged(source, error) from None
     try:
+        if uncalculated:
+            raise InputError(
+                f"{source.name}, cell {uncalculated}: a formula has no saved result. "
+                "Open the workbook in a spreadsheet program and save it."
+            )
         for sheet in book.worksheets:
             if sheet.sheet_state == "visible":
                 yield sheet.title, _sheet_rows(source, sheet)
     finally:
         book.close()
+
+
+def _uncalculated_cell(source: Source) -> str | None:
+    """Scripts write formulas without results, which openpyxl would give as empty cells."""
+    with zipfile.ZipFile(io.BytesIO(source.data)) as archive:
+        parts = (archive.read(name) for name in archive.namelist() if name.startswith("xl/worksheets/"))
+        return next((found[1].decode() for found in map(_UNCALCULATED.search, parts) if found), None)
 
 
 def _damaged(source: Source, error: Exception) -> InputError:

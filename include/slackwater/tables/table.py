@@ -136,7 +136,7 @@ class Column:
 
     def distinct(self) -> list[str]:
         texts = self.table.texts[self.index]
-        return [texts[code] for code in self._used()]
+        return list(dict.fromkeys(texts[code] for code in self._used()))
 
     def text(self, row: int) -> str:
         return self.table.texts[self.index][int(self._codes[row])]
@@ -172,6 +172,12 @@ class Column:
     def is_one_of(self, words: Iterable[str]) -> NDArray[np.bool_]:
         folded = {word.casefold() for word in words}
         return self.parse(lambda text: text.casefold() in folded, bool)
+
+    def sole(self) -> str:
+        """The one text that the column holds wherever it is filled in, whatever its case."""
+        text = next(filter(None, self.distinct()), "")
+        self.refuse(~self.is_one_of([text, ""]), f"differs from {show(text)} in other rows. Split the file.")
+        return text
 
     def labels(self, *, required: bool = True) -> NDArray[np.object_]:
         if required:

@@ -111,7 +111,7 @@ def test_the_order_of_day_and_month_can_be_given(steps):
         ("t,p\n2026-07-14T00:00Z,1\n", BERLIN, "how long its value holds"),
         ("t,p\n2026-03-29 01:00,1\n2026-03-29 02:00,2\n", BERLIN, "line 3.* does not exist in Europe/Berlin"),
         ("date,hour,p\n2026-07-14,1,5\n2026-07-14,2,6\n", BERLIN, "from 0 or from 1"),
-        ("Dear reader,\nhello\n", {}, "a column of times and a column of numbers"),
+        ("Dear reader,\nhello\n", {}, "needs a column of times"),
     ],
     ids=lambda value: value[:24] if isinstance(value, str) else "",
 )

@@ -130,6 +130,10 @@ def test_smard_in_english(steps):
     assert steps(text, usd_per_eur=1) == [("01-01 23:00", 60, 1050.5)]
 
 
+def test_a_node_spelt_with_other_case_or_spaces_is_the_same_node(steps):
+    assert steps(CAISO.replace("N1,DAM,LMP,30", "n1 ,DAM ,LMP,30")) == steps(CAISO)
+
+
 def test_caiso_is_sorted_and_leaves_out_the_components(steps):
     assert steps(CAISO) == [("07-02 06:00", 60, 30), ("07-02 07:00", 60, 31)]
 

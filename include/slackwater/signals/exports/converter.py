@@ -24,7 +24,7 @@ from slackwater.tables.table import CellError, Table, clean, key, parse_name, sh
 PUBLISHERS: Sequence[Publisher] = (aws, caiso, electricity_maps, entsoe, ercot, pjm, smard, watttime)
 
 _CARBON = (kinds.CARBON, kinds.MARGINAL_CARBON)
-_EXPECTED = "A table needs a column of times and a column of numbers."
+_EXPECTED = "A table needs a column of times, such as 2026-03-01 18:00, and a column of numbers."
 
 
 class Converted(NamedTuple):

@@ -36,7 +36,7 @@ def read(table: Table, request: Request) -> Series:
     ends = request.read_times(unit_of_time.mapped(lambda text: _halves(text)[1]), "dmy")
     zone = _CLOCKS.get(key(unit_of_time.name)) or request.clock_of(unit_of_time, starts)
     start = request.instants(unit_of_time, starts, zone, price)
-    currency = request.choose(table, "currencies", [*filter(None, table.optional("Currency").distinct())] or [""])
+    currency = table.optional("Currency").sole()
     unit = parse_unit(f"{currency}/MWh") or parse_unit(price.name)
     end = stated_ends(start, starts, ends, zone)
     return Series(price, start, end, unit, day_ahead_known_at(start, CENTRAL_EUROPE), decimal=".")

@@ -134,13 +134,8 @@ def _value_column(table: Table, request: Request, taken: set[int]) -> Column:
 
 
 def _unit(values: Column) -> Unit | None:
-    words = [values.name]
-    for name in ("unit", "units", "currency", "signal"):
-        column = values.table.optional(name)
-        stated = next(filter(None, column.distinct()), "")
-        column.refuse(~column.is_one_of([stated, ""]), f"differs from {stated!r} in other rows. Split the file.")
-        words.append(stated)
-    return parse_unit(" ".join(words))
+    stated = (values.table.optional(name).sole() for name in ("unit", "units", "currency", "signal"))
+    return parse_unit(" ".join([values.name, *stated]))
 
 
 def _is_end(column: Column) -> bool:

@@ -93,11 +93,12 @@ class Request:
         self, table: Table, what: str, *names: str, default: str | None = None, aliases: Mapping[str, str] = {}
     ) -> Table:
         """The rows with one value in the first of these columns that the table has."""
-        if (column := table.find(*names)) is None or not any(choices := sorted(column.distinct())):
+        if (column := table.find(*names)) is None or not any(column.distinct()):
             return table
+        choices = sorted({text.casefold(): text for text in reversed(column.distinct())}.values())
         column.refuse(column.is_one_of([""]), "is empty.")
         chosen = self.choose(table, what, choices, default, aliases)
-        return table.where(column.parse(chosen.__eq__, bool))
+        return table.where(column.is_one_of([chosen]))
 
     def refuse_unused(self, table: Table) -> None:
         for name in self._unused():

@@ -43,7 +43,7 @@ def read(table: Table, request: Request) -> Series:
     if not prices:
         raise table.header_error("no column is a price in €/MWh. Download the wholesale prices (Großhandelspreise).")
     aliases = {column.name: name for name, column in prices.items()}
-    aliases |= {other: name for same in _SAME_ZONE for name in prices if name in same for other in same}
+    aliases |= {other: name for same in _SAME_ZONE for name in prices if key(name) in map(key, same) for other in same}
     price = prices[request.choose(table, "price columns", list(prices), aliases=aliases)]
     since = table.column("Datum von", "Start date")
     starts, ends = request.read_times(since, "dmy"), request.read_times(table.column("Datum bis", "End date"), "dmy")

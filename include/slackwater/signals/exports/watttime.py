@@ -9,7 +9,7 @@ from slackwater.signals import kinds
 from slackwater.signals.exports.request import Request, Series, spaced_lengths
 from slackwater.signals.exports.units import parse_unit
 from slackwater.tables.numbers import numbers
-from slackwater.tables.table import Table, key
+from slackwater.tables.table import Table, key, show
 
 NAME = "watttime"
 _SIGNALS = {"co2_moer": kinds.MARGINAL_CARBON, "co2_aoer": kinds.CARBON}
@@ -26,11 +26,9 @@ def read(table: Table, request: Request) -> Series:
     table = request.narrow(table, "model versions", "version", "MOER version")
     kind, units = table.optional("signal_type"), table.optional("units")
     kind.refuse(~kind.is_one_of(["", *_SIGNALS]), "is not an emission rate. Download co2_moer or co2_aoer.")
-    unit = parse_unit(units.text(0))
-    units.refuse(
-        units.parse(lambda text: parse_unit(text) != unit or bool(text and not unit), bool),
-        "is not the unit of an emission rate, or differs from the first row's.",
-    )
+    unit = parse_unit(units.sole())
+    if units.sole() and unit is None:
+        raise units.error(0, f"{show(units.sole())} is not the unit of an emission rate.")
     rate, time = table.column("moer", "value"), table.column("point_time", "timestamp")
     start = request.instants(time, request.read_times(time), UTC, rate)
     if period := table.find("freq", "frequency", "data_point_period_seconds"):
@@ -39,5 +37,5 @@ def read(table: Table, request: Request) -> Series:
         lengths = seconds.astype(np.int64)
     else:
         lengths = spaced_lengths(time, start, 300 if len(table) < 3 else None)
-    signal = _SIGNALS.get(kind.text(0).lower(), kinds.MARGINAL_CARBON)
+    signal = _SIGNALS.get(kind.sole().lower(), kinds.MARGINAL_CARBON)
     return Series(rate, start, start + lengths, unit, signal=signal, decimal=".")
