@@ -5,7 +5,9 @@ from datetime import timedelta
 
 from slackwater.planning.board import Board
 from slackwater.planning.explain import bare, explain
+from slackwater.planning.improve import improve
 from slackwater.planning.model import Booking, Decision, Hold, Job, Plan, Queue, Situation
+from slackwater.planning.prices import REACH
 from slackwater.planning.repair import Repair
 from slackwater.planning.request import Pools, Request, Spot, Standing, held_seconds
 from slackwater.planning.schedule import Schedule
@@ -14,33 +16,30 @@ from slackwater.times import to_epoch
 __all__ = ["admit", "fits", "hold_time", "replan"]
 
 
-def admit(situation: Situation, job: Job, queue: Queue) -> list[Decision]:
+def admit(situation: Situation, job: Job, queue: Queue, *, reasons: bool = True) -> list[Decision]:
     """The decision for a job that is not yet in `queue`, then one for each waiting job that had to move for it."""
     pools = Pools(situation)
     request = pools.request(job)
     schedule = Schedule(pools, [request])
-    hopeful = schedule.board.earliest(request, request.deadline - request.run)
-    hopeful = schedule.board.earliest(request, schedule.last_start(request), request.deadline) or hopeful
     schedule.board.add(queue.holds(), waiting=True)
     spot = schedule.best(request, schedule.choices(request)) or schedule.board.earliest(request)
-    if request.standing(spot) >= request.standing(hopeful):
+    if request.standing(spot) is Standing.ON_TIME or request.standing(spot) >= _at_best(schedule, request):
         schedule.put(request, spot)
-        return [explain(schedule, request)]
+        return [explain(schedule, request) if reasons else bare(schedule, request)]
 
     waiting = queue.bookings()
     requests = [pools.request(booking.job) for booking in waiting]
     schedule = Schedule(pools, [request, *requests])
     booked = _restore(schedule, requests, waiting)
-    repair = Repair(schedule)
-    for other in _by_urgency(schedule, [other for other in requests if other not in schedule.spots]):
-        repair.place(other)
-    repair.place(request)
-    moved = [
-        explain(schedule, other, booked[other], f"moved to make room for {job.id}")
-        for other, booking in zip(requests, waiting, strict=True)
-        if bare(schedule, other).placement != booking.placement
-    ]
-    return [explain(schedule, request), *moved]
+    _repair(schedule, [other for other in requests if other not in schedule.spots])
+    repaired = dict(schedule.spots)
+    Repair(schedule).place(request)
+    decisions = [explain(schedule, request)]
+    for other, booking in zip(requests, waiting, strict=True):
+        if bare(schedule, other).placement != booking.placement:
+            note = f"moved to make room for {job.id}" if schedule.spots.get(other) != repaired.get(other) else None
+            decisions.append(explain(schedule, other, booked[other], note))
+    return decisions
 
 
 def replan(
@@ -52,18 +51,18 @@ def replan(
     """
     pools = Pools(situation)
     requests = [pools.request(booking.job) for booking in waiting]
-    schedule = Schedule(pools, requests)
+    schedule = Schedule(pools, requests, REACH if arrivals else 0)
     booked = _restore(schedule, requests, waiting)
     _repair(schedule, requests)
-    for _ in range(2):
-        for request in requests:
-            spot = schedule.spots.get(request)
-            if spot and request.standing(spot) is Standing.ON_TIME and not schedule.is_frozen(spot):
-                schedule.put(request, None)
-                schedule.put(request, schedule.best(request, schedule.choices(request), spot))
+    movable = [
+        request
+        for request in requests
+        if schedule.standing(request) is Standing.ON_TIME and not schedule.is_frozen(schedule.spots[request])
+    ]
+    memory = improve(schedule, movable, arrivals)
     if not reasons:
-        return Plan([bare(schedule, request) for request in requests])
-    return Plan([explain(schedule, request, booked[request]) for request in requests])
+        return Plan([bare(schedule, request) for request in requests], memory)
+    return Plan([explain(schedule, request, booked[request]) for request in requests], memory)
 
 
 def fits(situation: Situation, waiting: Sequence[Booking]) -> bool:
@@ -89,6 +88,13 @@ def hold_time(situation: Situation, job: Job, site: str, pool: str) -> timedelta
     return timedelta(seconds=held_seconds(situation, job, site != job.home, found is not None and found[1].grows))
 
 
+def _at_best(schedule: Schedule, request: Request) -> Standing:
+    """What moving the waiting jobs could at most do for a job's deadline."""
+    board = Board(schedule.pools)
+    spot = board.earliest(request, schedule.last_start(request), request.deadline)
+    return request.standing(spot or board.earliest(request, request.deadline - request.run))
+
+
 def _restore(schedule: Schedule, requests: list[Request], waiting: Sequence[Booking]) -> dict[Request, Spot | None]:
     """Put each job where it is booked, if it still may be there and fits. Returns the bookings as spots."""
     booked = {
@@ -96,7 +102,14 @@ def _restore(schedule: Schedule, requests: list[Request], waiting: Sequence[Book
         for request, booking in zip(requests, waiting, strict=True)
     }
     spots = [(request, spot) for request, spot in booked.items() if spot]
-    spots.sort(key=lambda pair: (-pair[0].standing(pair[1]), -pair[0].job.priority, pair[1].start))
+    spots.sort(
+        key=lambda pair: (
+            -pair[0].standing(pair[1]),
+            not schedule.is_frozen(pair[1]),
+            -pair[0].job.priority,
+            pair[1].start,
+        )
+    )
     for request, spot in spots:
         if schedule.board.fits(request, spot):
             schedule.put(request, spot)

@@ -11,7 +11,7 @@ import numpy as np
 from slackwater.config import Pool, Site
 from slackwater.planning import cost
 from slackwater.planning.model import Job, Placement, Situation
-from slackwater.signals.curve import Ints
+from slackwater.signals.curve import Floats, Ints
 from slackwater.times import from_epoch, to_epoch
 
 
@@ -73,6 +73,16 @@ def held_seconds(situation: Situation, job: Job, away: bool, grows: bool) -> int
     return max(seconds(held), 1)
 
 
+class Allowed(NamedTuple):
+    """The pools that one kind of job may use."""
+
+    pools: Ints
+    kinds: list[tuple[int, tuple[bool, bool]]]
+    """Each pool, with whether it is away from home and whether it grows."""
+    away: Floats
+    """For every pool of the fleet: 0 at home, 1 away, NaN if it is not allowed."""
+
+
 class Pools:
     """The fleet's pools, numbered in the order of the file."""
 
@@ -81,13 +91,13 @@ class Pools:
         self.now = to_epoch(situation.now)
         self.all: list[tuple[Site, Pool]] = [(site, pool) for site in situation.fleet.sites for pool in site.pools]
         self.number = {(site.name, pool.name): index for index, (site, pool) in enumerate(self.all)}
-        self._allowed: dict[object, tuple[Ints, list[tuple[int, tuple[bool, bool]]]]] = {}
+        self._allowed: dict[object, Allowed] = {}
 
-    def allowed(self, job: Job) -> Ints:
-        return self._lookup(job)[0]
+    def move_usd(self, job: Job) -> float:
+        return cost.move_usd(self.situation.fleet, self.situation.policy, job.data_gb)
 
     def request(self, job: Job) -> Request:
-        pools, kinds = self._lookup(job)
+        pools, kinds, _ = self.allowed(job)
         held = {kind: held_seconds(self.situation, job, *kind) for kind in {kind for _, kind in kinds}}
         earliest = to_epoch(job.earliest)
         return Request(
@@ -98,7 +108,7 @@ class Pools:
             run=max(seconds(job.startup + job.duration), 1),
             pools=pools,
             holds={pool: held[kind] for pool, kind in kinds},
-            move_usd=cost.move_usd(self.situation.fleet, self.situation.policy, job.data_gb),
+            move_usd=self.move_usd(job),
         )
 
     def spot(self, request: Request, placement: Placement | None) -> Spot | None:
@@ -119,7 +129,7 @@ class Pools:
         site = next((site for site, _ in self.all if site.name == job.home), None)
         return None if site is None else self.number[site.name, site.usual_pool(job.gpus).name]
 
-    def _lookup(self, job: Job) -> tuple[Ints, list[tuple[int, tuple[bool, bool]]]]:
+    def allowed(self, job: Job) -> Allowed:
         key = (job.home, job.sites, job.gpus, job.avoid)
         if key not in self._allowed:
             found = [
@@ -130,5 +140,7 @@ class Pools:
             found = [entry for entry in found if entry[2].purchase != "spot"] or found
             found.sort(key=lambda entry: entry[1].name != job.home)
             kinds = [(index, (site.name != job.home, pool.grows)) for index, site, pool in found]
-            self._allowed[key] = np.array([index for index, _ in kinds], np.int64), kinds
+            numbers, away = np.array([index for index, _ in kinds], np.int64), np.full(len(self.all), np.nan)
+            away[numbers] = [is_away for _, (is_away, _) in kinds]
+            self._allowed[key] = Allowed(numbers, kinds, away)
         return self._allowed[key]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slackwater.planning.board import Board, Bools, first_spot
+from slackwater.planning.memory import recall
 from slackwater.planning.model import Fallback
 from slackwater.planning.request import Pools, Request, Spot, Standing, seconds
 from slackwater.planning.score import Scorer, Terms, slack
@@ -34,12 +35,14 @@ class Schedule:
         self.scorer = Scorer(self.board, max(latest, pools.now + ahead))
         self.spots: dict[Request, Spot] = {}
         self.terms: dict[Request, Terms] = {}
-        self.shadow: Floats = np.zeros((len(pools.all), self.scorer.slots))
+        self.shadow = recall(pools, self.board.origin + self.board.slot * np.arange(self.scorer.slots))
         """What a GPU-hour in each pool and slot is worth to other jobs, in the unit of the scorer's rates."""
+        self.crowding = np.zeros_like(self.shadow)
+        """How much each further GPU booked there raises that price."""
         self._batch = pools.situation.policy.batch
         self._frozen_until = pools.now + seconds(self._batch.freeze)
         self._sites = np.array([site.name for site, _ in pools.all])
-        self._away: dict[str, Bools] = {}
+        self._ranks = np.arange(len(pools.all)) * TIE**1.5
 
     def put(self, request: Request, spot: Spot | None) -> None:
         """Move a job to `spot`, which must have room, or take it off the plan."""
@@ -81,7 +84,8 @@ class Schedule:
         slot, count, low = self.board.slot, len(starts), self.board.slot_of(request.first)
         whole, part = divmod(request.run, slot)
         window = slice(low, low + count + whole + 1)
-        rate = (rates.values[request.pools, window] + self.shadow[request.pools, window]) * (slot / 3600)
+        shadow = np.maximum(self.shadow[:, window] + self.crowding[:, window] * (request.job.gpus / 2), 0)
+        rate = (rates.values[:, window] + shadow).take(request.pools, axis=0) * (slot / 3600)
         before = rate.cumsum(axis=1) - rate
         values = before[:, whole : whole + count] - before[:, :count]
         if part:
@@ -91,17 +95,13 @@ class Schedule:
             values[:, 0] = before[:, whole] + rate[:, whole] * (part / slot) - rate[:, 0] * (late / slot)
         hours = request.run / 3600
         values += (starts - request.earliest) * ((self.scorer.latency + TIE) * hours / slack(request))
-        if len(request.pools) > 1 or self.away(request)[0]:
+        away = self.pools.allowed(request.job).away[request.pools]
+        if len(away) > 1 or away[0]:
             move = self.scorer.usd_score(request.move_usd) / max(request.job.gpus, 1) + TIE * hours
-            values += (self.away(request) * move + np.arange(len(request.pools)) * (TIE * TIE * hours))[:, None]
-        values[rates.known_until[request.pools, low : low + count] < starts + request.run] = np.inf
+            values += (away * move + self._ranks[: len(away)] * hours)[:, None]
+        if starts[-1] + request.run > rates.all_known_until:
+            values[rates.known_until[request.pools, low : low + count] < starts + request.run] = np.inf
         return np.asarray(values)
-
-    def away(self, request: Request) -> Bools:
-        """For each of the job's pools, whether it is away from home."""
-        if request.job.home not in self._away:
-            self._away[request.job.home] = self._sites != request.job.home
-        return self._away[request.job.home][request.pools]
 
     def worth(self, request: Request, share: float = 0) -> float:
         """The least gain for which the job waits or moves, in the unit of its values."""

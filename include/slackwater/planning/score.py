@@ -10,7 +10,7 @@ from slackwater.planning import cost
 from slackwater.planning.board import Board
 from slackwater.planning.model import Fallback, Option
 from slackwater.planning.request import Request, Spot
-from slackwater.signals.curve import Curve, Floats
+from slackwater.signals.curve import Curve, Floats, Ints
 from slackwater.signals.kinds import CARBON, MARGINAL_CARBON, PRICE, SPOT_PRICE, SeriesKey
 from slackwater.times import from_epoch
 
@@ -50,8 +50,9 @@ class Rates(NamedTuple):
 
     values: Floats
     """Where a signal is unknown this holds the usual score, which may be used to foresee load and for nothing else."""
-    known_until: Floats
+    known_until: Ints
     """When the known data that begins in each slot runs out, in epoch seconds."""
+    all_known_until: float
 
 
 class Scorer:
@@ -80,6 +81,11 @@ class Scorer:
 
     def terms(self, request: Request, current: Spot | None) -> Terms:
         """The signals known for the job's first run at home, and for the run that it has booked."""
+        if (
+            max(current.start if current else 0, request.first) + request.run
+            <= self.rates(self.all_terms).all_known_until
+        ):
+            return self.all_terms
         spots = [Spot(int(request.pools[0]), request.first), *([current] if current else [])]
         runs = [(spot.pool, max(spot.start, request.first)) for spot in spots]
         return Terms(
@@ -118,9 +124,9 @@ class Scorer:
                     key, factor = self._kg[pool]
                     row += self._carbon * factor * (means.get(key, np.nan) if key else np.nan) / self._usual_kg
             unknown = np.isnan(values)
-            until = np.minimum.accumulate(np.where(unknown, edges[:-1], np.inf)[:, ::-1], axis=1)[:, ::-1]
+            until = np.minimum.accumulate(np.where(unknown, edges[:-1], edges[-1])[:, ::-1], axis=1)[:, ::-1]
             guess = self._usd_without_signals[:, None] * self.usd_score(1) + self._carbon * terms.carbon
-            self._rates[terms] = Rates(np.where(unknown, guess, values), until)
+            self._rates[terms] = Rates(np.where(unknown, guess, values), until, float(until[:, 0].min()))
         return self._rates[terms]
 
     def option(self, request: Request, spot: Spot, terms: Terms) -> Option:

@@ -1,0 +1,64 @@
+"""Run `slackwater backtest` on each shared scenario, and have the shared referee score it.
+
+    python benchmarks/backtests.py SHARED [SCENARIO...]
+
+Prints one line of figures a scenario, and fails if one has a fault or misses a target.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+LEAST_SHARE = {
+    "germany-cost": 0.94,
+    "texas-heatwave-cost": 0.98,
+    "california-carbon": 0.86,
+    "three-sites-cost": 0.96,
+    "three-sites-carbon": 0.86,
+}
+MOST_SECONDS = 60
+COMMAND = (sys.executable, "-c", "from slackwater.cli import main; main()", "backtest")
+
+
+def measure(shared: Path, folder: Path) -> bool:
+    with tempfile.TemporaryDirectory() as out:
+        before, began = os.times(), time.monotonic()
+        subprocess.run([*COMMAND, folder, "--out", out], check=True, stdout=subprocess.DEVNULL)
+        after, wall = os.times(), time.monotonic() - began
+        referee = [sys.executable, shared / "referee.py", folder, Path(out, "schedule.csv")]
+        verdict = json.loads(subprocess.run(referee, stdout=subprocess.PIPE, check=False).stdout)
+        totals = json.loads(Path(out, "summary.json").read_text())["slackwater"]
+    cpu = after.children_user + after.children_system - before.children_user - before.children_system
+    pairs = ((totals["cost_usd"], verdict["cost"]), (totals["carbon_kg"], verdict["carbon"]))
+    gap = max(abs(ours / theirs - 1) for ours, theirs in pairs if ours is not None and theirs)
+    share = verdict["share_of_possible"]
+    good = not verdict["faults"] and gap <= 0.001 and share >= LEAST_SHARE.get(folder.name, 0) and cpu <= MOST_SECONDS
+    print(
+        f"{folder.name:22} saving {verdict['saving']:6.1%}  share of possible {share:.3f}  late {verdict['late']}  "
+        f"faults {len(verdict['faults'])}  summary off by {gap:.3%}  {cpu:.0f} s CPU, {wall:.0f} s wall"
+        f"{'' if good else '  SHORT'}",
+        flush=True,
+    )
+    return good
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("shared", type=Path)
+    parser.add_argument("scenarios", nargs="*", help="names in SHARED/scenarios, or absolute paths; default: all")
+    arguments = parser.parse_args()
+    root = arguments.shared / "scenarios"
+    folders = [root / name for name in arguments.scenarios] or sorted(path.parent for path in root.glob("*/jobs.csv"))
+    if not folders:
+        sys.exit(f"{root}: holds no scenarios")
+    results = [measure(arguments.shared, folder) for folder in folders]
+    sys.exit(not all(results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,70 @@
+"""The least that the jobs could have cost or emitted, had the whole future been known."""
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import linprog
+
+from slackwater.backtest.baselines import on_time_starts
+from slackwater.backtest.meter import Measure, Meter, run_seconds
+from slackwater.backtest.scenario import Scenario
+from slackwater.errors import InputError
+from slackwater.times import to_epoch
+
+MAX_STARTS = 2_000_000
+
+
+def refuse_if_too_large(scenario: Scenario) -> None:
+    pools = {site.name: len(site.pools) for site in scenario.fleet.sites}
+    starts = sum(
+        (job.deadline - job.earliest) / scenario.policy.slot * sum(pools[site] for site in job.sites)
+        for job in scenario.jobs
+    )
+    if starts > MAX_STARTS:
+        raise InputError(
+            f"The bound would weigh {starts:,.0f} starts, and the limit is {MAX_STARTS:,}. "
+            "Use fewer jobs or a longer slot, or leave out --bound."
+        )
+
+
+def hindsight_bound(scenario: Scenario, meter: Meter, measure: Measure) -> float | None:
+    """The optimum of a linear programme in which a job may be split over its on-time starts.
+
+    Only the pools' sizes bind, and only in the slots that a run covers whole. None if even so not every job can be
+    on time, or if a signal is unknown.
+    """
+    slot = int(scenario.policy.slot.total_seconds())
+    pools = [(site, pool) for site in scenario.fleet.sites for pool in site.pools]
+    blocks, bills = [], []
+    for number, job in enumerate(scenario.jobs):
+        starts = on_time_starts(job, slot)
+        if starts[0] + run_seconds(job) > to_epoch(job.deadline):
+            return None
+        begin = -(-starts // slot)
+        end = np.maximum((starts + run_seconds(job)) // slot, begin)
+        for index, (site, pool) in enumerate(pools):
+            if site.name in job.sites and pool.fits(job.gpus):
+                blocks.append(np.stack(np.broadcast_arrays(number, index, job.gpus, begin, end)))
+                bills.append(meter.bill(measure, job, site, pool, starts))
+    job_of, pool_of, gpus, begin, end = np.hstack(blocks)
+    objective = np.concatenate(bills)
+    if np.isnan(objective).any():
+        return None
+
+    # One more variable for each pool and moment holds its free GPUs, so that a start has three entries, not a run's.
+    moments, where = np.unique([begin, end], return_inverse=True)
+    begin, end = where.reshape(2, -1) + pool_of * len(moments)
+    count, cells = np.arange(len(objective)), len(pools) * len(moments)
+    once = sparse.csr_array((np.ones(len(count)), (job_of, count)))
+    changes = sparse.csr_array((np.r_[gpus, -gpus], (np.r_[begin, end], np.r_[count, count])), (cells, len(count)))
+    opening = np.arange(cells) % len(moments) == 0
+    free = sparse.diags_array(np.ones(cells)) - sparse.diags_array(1.0 * ~opening[1:], offsets=-1)
+    sizes = np.repeat([pool.gpus for _, pool in pools], len(moments))
+    solved = linprog(  # type: ignore[call-overload]  # The stubs lack sparse matrices.
+        np.append(objective, np.zeros(cells)),
+        A_eq=sparse.vstack(
+            [sparse.hstack([once, sparse.csr_array((once.shape[0], cells))]), sparse.hstack([changes, free])]
+        ),
+        b_eq=np.append(np.ones(once.shape[0]), sizes * opening),
+        method="highs-ipm",
+    )
+    return float(solved.fun) if solved.success and solved.fun is not None else None

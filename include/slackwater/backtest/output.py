@@ -1,0 +1,66 @@
+"""Write a backtest's three files, all of them or none."""
+
+import csv
+import io
+import json
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from slackwater.backtest.report import render_report
+from slackwater.backtest.results import Results
+from slackwater.errors import InputError
+from slackwater.times import format_instant
+
+FILES = ("schedule.csv", "summary.json", "report.html")
+
+_FORMULA = re.compile(r"'*[-=+@](?!\d+$)|'*[=@]")
+
+
+def check_writable(folder: Path) -> None:
+    """Refuse a bad output folder before the work is done, and leave no trace."""
+    with _staging(folder):
+        pass
+
+
+def write_results(results: Results, folder: Path) -> None:
+    summary = json.dumps(results.summary(), indent=2, allow_nan=False) + "\n"
+    texts = dict(zip(FILES, (_schedule(results), summary, render_report(results)), strict=True))
+    with _staging(folder) as staging:
+        for name, text in texts.items():
+            (staging / name).write_text(text, encoding="utf-8", newline="")
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in texts:
+            (staging / name).replace(folder / name)
+
+
+@contextmanager
+def _staging(folder: Path) -> Iterator[Path]:
+    """A scratch folder on the same file system, from which files can be renamed into place."""
+    try:
+        for name in FILES:
+            if (folder / name).is_dir():
+                raise InputError(f"{folder / name}: is a folder, so it cannot be written. Choose another --out.")
+        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        with tempfile.TemporaryDirectory(prefix=".slackwater-", dir=nearest) as staging:
+            yield Path(staging)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be written: {error.strerror}.") from None
+
+
+def _schedule(results: Results) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(("job", "site", "pool", "start", "end"))
+    for name, run in sorted(results.ours.runs.items(), key=lambda item: (item[1].start, item[0])):
+        writer.writerow(
+            (*map(_as_text, (name, run.site, run.pool)), format_instant(run.start), format_instant(run.end))
+        )
+    return text.getvalue()
+
+
+def _as_text(cell: str) -> str:
+    """With an apostrophe before anything that a spreadsheet would run as a formula."""
+    return f"'{cell}" if _FORMULA.match(cell.lstrip()) else cell

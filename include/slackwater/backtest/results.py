@@ -1,0 +1,169 @@
+"""Run a backtest, and total up each way of working."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from slackwater.backtest import baselines
+from slackwater.backtest.bound import hindsight_bound, refuse_if_too_large
+from slackwater.backtest.meter import MEASURES, Measure, Meter, run_seconds
+from slackwater.backtest.replay import replay, weighed_series
+from slackwater.backtest.scenario import Scenario
+from slackwater.errors import InputError
+from slackwater.planning.model import Placement
+from slackwater.signals.kinds import GENERATED
+from slackwater.times import format_instant, to_epoch
+
+SUMMARY_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Totals:
+    """A figure is None if a signal that it needs is unknown for some run."""
+
+    cost_usd: float | None
+    carbon_kg: float | None
+    late: int
+    """Jobs that ended after their deadline, or never ran."""
+    never_ran: int
+    moved: int
+    mean_wait_hours: float
+    p95_wait_hours: float
+
+    def of(self, measure: Measure) -> float | None:
+        return self.cost_usd if measure == "cost" else self.carbon_kg
+
+
+@dataclass(frozen=True)
+class Outcome:
+    runs: Mapping[str, Placement]
+    totals: Totals
+
+
+@dataclass(frozen=True)
+class Results:
+    scenario: Scenario
+    meter: Meter
+    objective: Measure
+    """The measure that the policy weighs most, of those that are known."""
+    ours: Outcome
+    run_now: Outcome
+    own_best_window: Outcome
+    bound: float | None
+    notes: list[str]
+
+    def saved(self, measure: Measure, outcome: Outcome | None = None) -> float | None:
+        """Against running now, in USD or kg. Work that was never done saves nothing, so then it is None."""
+        totals = (outcome or self.ours).totals
+        before, after = self.run_now.totals.of(measure), totals.of(measure)
+        return None if before is None or after is None or totals.never_ran else before - after
+
+    def saving(self, measure: Measure, outcome: Outcome | None = None) -> float | None:
+        """The same as a share."""
+        saved, before = self.saved(measure, outcome), self.run_now.totals.of(measure)
+        return saved / abs(before) if saved is not None and before else None
+
+    @property
+    def share_of_possible(self) -> float | None:
+        saved, before = self.saved(self.objective), self.run_now.totals.of(self.objective)
+        if saved is None or before is None or self.bound is None or before - self.bound <= 1e-9 * abs(before):
+            return None
+        return saved / (before - self.bound)
+
+    def summary(self) -> dict[str, Any]:
+        jobs = self.scenario.jobs
+        return {
+            "version": SUMMARY_VERSION,
+            "objective": self.objective,
+            "jobs": len(jobs),
+            "gpu_hours": sum(job.gpus * run_seconds(job) for job in jobs) / 3600,
+            "first_submitted": format_instant(min(job.submitted for job in jobs)),
+            "last_submitted": format_instant(max(job.submitted for job in jobs)),
+            "policy": self.scenario.policy.fingerprint(),
+            "slackwater": asdict(self.ours.totals),
+            "run_now": asdict(self.run_now.totals),
+            "own_best_window": asdict(self.own_best_window.totals),
+            "bound": self.bound,
+            "saving": self.saving(self.objective),
+            "saved_usd": self.saved("cost"),
+            "saved_kg": self.saved("carbon"),
+            "share_of_possible": self.share_of_possible,
+            "notes": self.notes,
+        }
+
+
+def run_backtest(
+    scenario: Scenario, bound: bool = False, advance: Callable[[int], None] = lambda count: None
+) -> Results:
+    """`advance` is told of each job that the replay starts."""
+    meter = Meter(scenario)
+    now = _outcome(scenario, meter, baselines.run_now(scenario))
+    weights = scenario.policy.batch.weights
+    known = [measure for measure in MEASURES if now.totals.of(measure) is not None]
+    if not known:
+        raise InputError(_uncovered(scenario, meter))
+    objective = max(known, key=lambda measure: weights.cost if measure == "cost" else weights.carbon)
+    spot = any(pool.purchase == "spot" for site in scenario.fleet.sites for pool in site.pools)
+    if bound and not spot:
+        refuse_if_too_large(scenario)
+    ours = _outcome(scenario, meter, replay(scenario, advance))
+    own_best = _outcome(scenario, meter, baselines.own_best_window(scenario, meter, objective))
+    least = hindsight_bound(scenario, meter, objective) if bound and not spot else None
+    notes = _signal_notes(scenario, meter, ours)
+    if spot:
+        notes.append("Spot pools were used only by jobs with no other pool, and preemptions were not replayed.")
+    if bound and least is None:
+        cause = "the fleet has spot pools" if spot else "not all jobs can be on time, or a signal is unknown"
+        notes.append(f"There is no hindsight bound: {cause}.")
+    if ours.totals.never_ran:
+        notes.append(f"{ours.totals.never_ran:,} of the jobs never found room, so no saving is given.")
+    return Results(scenario, meter, objective, ours, now, own_best, least, notes)
+
+
+def _outcome(scenario: Scenario, meter: Meter, runs: Mapping[str, Placement]) -> Outcome:
+    places = {(site.name, pool.name): (site, pool) for site in scenario.fleet.sites for pool in site.pools}
+    ran = [(job, runs[job.id]) for job in scenario.jobs if job.id in runs]
+    usd, kg = (
+        sum(float(meter.bill(measure, job, *places[run.site, run.pool], to_epoch(run.start))) for job, run in ran)
+        for measure in MEASURES
+    )
+    waits = [(run.start - job.earliest).total_seconds() / 3600 for job, run in ran] or [0.0]
+    never_ran = len(scenario.jobs) - len(ran)
+    totals = Totals(
+        cost_usd=None if np.isnan(usd) else usd,
+        carbon_kg=None if np.isnan(kg) else kg,
+        late=never_ran + sum(run.end > job.deadline for job, run in ran),
+        never_ran=never_ran,
+        moved=sum(run.site != job.home for job, run in ran),
+        mean_wait_hours=float(np.mean(waits)),
+        p95_wait_hours=float(np.percentile(waits, 95)),
+    )
+    return Outcome(runs, totals)
+
+
+def _uncovered(scenario: Scenario, meter: Meter) -> str:
+    first = min(job.earliest for job in scenario.jobs)
+    lacking = [str(key) for key, curve in meter.actual.items() if np.isnan(curve.at([to_epoch(first)])[0])]
+    return (
+        f"{scenario.origin}: no value for {', '.join(lacking)} at {format_instant(first)}, when the jobs begin, so "
+        "neither cost nor carbon can be worked out. Check the zones in fleet.yaml and the dates."
+    )
+
+
+def _signal_notes(scenario: Scenario, meter: Meter, ours: Outcome) -> list[str]:
+    first = min(to_epoch(job.earliest) for job in scenario.jobs)
+    last = max((to_epoch(run.end) for run in ours.runs.values()), default=first + 1)
+    weighed, notes = weighed_series(scenario.fleet, scenario.policy), []
+    for key, curve in meter.actual.items():
+        start, end, _ = curve.intervals()
+        missing = last - first - int(np.clip(np.minimum(end, last) - np.maximum(start, first), 0, None).sum())
+        if not len(start) or start[0] > first or end[-1] <= first:
+            planned = " Plans made do without it." if key in weighed else ""
+            notes.append(f"{key} is unknown when the jobs begin, so totals that need it are left out.{planned}")
+        elif missing:
+            notes.append(f"{key} has no value for {missing / 3600:,.1f} hours; the value before was billed.")
+    if generated := [str(key) for key in meter.actual if (scenario.rows(key)["source"] == GENERATED).any()]:
+        notes.insert(0, f"These signals are generated, not measured: {', '.join(generated)}.")
+    return notes

@@ -1,0 +1,77 @@
+"""What a backtest replays: a fleet, a policy, jobs and signals."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+import pandas as pd
+
+from slackwater.backtest.jobs_file import read_jobs
+from slackwater.config import Fleet, Policy, load_fleet, load_policy
+from slackwater.errors import InputError
+from slackwater.planning.cost import series_of
+from slackwater.planning.model import MAX_HORIZON, Job
+from slackwater.signals.file import read_signals
+from slackwater.signals.kinds import SeriesKey
+from slackwater.signals.outlook import HISTORY
+
+MAX_JOBS = 100_000
+MAX_SPAN = timedelta(days=400)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    fleet: Fleet
+    policy: Policy
+    jobs: Sequence[Job]
+    signals: pd.DataFrame
+    origin: str = "the signals"
+    """Where the signals came from, for messages."""
+
+    def rows(self, key: SeriesKey) -> pd.DataFrame:
+        return self.signals[(self.signals["zone"] == key.zone) & (self.signals["signal"] == key.signal)]
+
+
+def load_scenario(
+    folder: Path, jobs_file: Path | None = None, signals_file: Path | None = None, store_url: str | None = None
+) -> Scenario:
+    """Read a scenario folder. The jobs may come from another file, and the signals from another file or a store."""
+    if not folder.is_dir():
+        raise InputError(f"{folder}: is not a folder. Give one with fleet.yaml, policy.yaml, jobs.csv and signals.csv.")
+    if signals_file and store_url:
+        raise InputError("Give --signals or --store, not both.")
+    fleet = load_fleet(folder / "fleet.yaml")
+    policy = load_policy(folder / "policy.yaml", fleet)
+    jobs = _read_jobs(jobs_file or _find(folder, "jobs", "--jobs"), fleet)
+    if store_url:
+        return Scenario(fleet, policy, jobs, _stored_signals(store_url, series_of(fleet, policy), jobs), "the store")
+    signals_file = signals_file or _find(folder, "signals", "--signals or --store")
+    return Scenario(fleet, policy, jobs, read_signals(signals_file), str(signals_file))
+
+
+def _find(folder: Path, name: str, option: str) -> Path:
+    found = [path for path in (folder / f"{name}.csv", folder / f"{name}.csv.gz") if path.exists()]
+    if len(found) != 1:
+        problem = f"both {name}.csv and {name}.csv.gz. Remove one" if found else f"no {name}.csv. Add one"
+        raise InputError(f"{folder}: has {problem}, or give {option}.")
+    return found[0]
+
+
+def _read_jobs(path: Path, fleet: Fleet) -> list[Job]:
+    jobs = read_jobs(path, fleet)
+    if not jobs:
+        raise InputError(f"{path}: has no jobs.")
+    if len(jobs) > MAX_JOBS:
+        raise InputError(f"{path}: has {len(jobs):,} jobs, and a backtest takes at most {MAX_JOBS:,}.")
+    first, last = min(jobs, key=lambda job: job.submitted), max(jobs, key=lambda job: job.submitted)
+    if last.submitted - first.submitted > MAX_SPAN:
+        raise InputError(f"{path}: jobs {first.id!r} and {last.id!r} are more than {MAX_SPAN.days} days apart.")
+    return jobs
+
+
+def _stored_signals(url: str, keys: list[SeriesKey], jobs: Sequence[Job]) -> pd.DataFrame:
+    from slackwater.store import open_store
+
+    start, end = min(job.submitted for job in jobs), max(job.deadline for job in jobs)
+    return open_store(url).signals.table(keys, start - HISTORY, end + MAX_HORIZON)

@@ -1,0 +1,64 @@
+"""The signals of a replay: what was known at each moment."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+
+import numpy as np
+import pandas as pd
+
+from slackwater.backtest.scenario import Scenario
+from slackwater.forecast import Model
+from slackwater.signals.curve import Curve, epoch_seconds
+from slackwater.signals.kinds import SeriesKey
+from slackwater.signals.outlook import HISTORY, expected, refresh
+from slackwater.times import to_epoch
+
+REFRESH = 15 * 60
+"""The fewest seconds between two forecasts of one series. Newer values are used at once all the same."""
+
+
+class Unfolding:
+    """One series as it became known. It never reads a row before that row's `known_at`."""
+
+    def __init__(self, rows: pd.DataFrame, stale_after: timedelta) -> None:
+        rows = rows.sort_values("known_at", kind="stable")
+        self._known_at, self._start, self._end = (epoch_seconds(rows[name]) for name in ("known_at", "start", "end"))
+        self._value = rows["value"].to_numpy(np.float64)
+        self._stale_after = stale_after
+        self._rows_seen = self._rows_forecast = self._forecast_at = 0
+        self._known = self._forecast = Curve.empty()
+        self._known_end: datetime | None = None
+        self._model: Model | None = None
+        self._curve: Curve | None = None
+        self.typical: float | None = None
+
+    def at(self, now: datetime) -> Curve | None:
+        """What the planner expects of the series at `now`, which never goes back."""
+        instant = to_epoch(now)
+        count = int(np.searchsorted(self._known_at, instant, side="right"))
+        changed = count > self._rows_seen
+        if changed:
+            recent = np.flatnonzero(self._end[:count] > to_epoch(now - HISTORY))
+            self._known = Curve.from_intervals(self._start[recent], self._end[recent], self._value[recent])
+            self._rows_seen, self._known_end = count, self._known.end
+        if self._known_end is None or self._known_end < now - self._stale_after:
+            return None
+        if count > self._rows_forecast and instant >= self._forecast_at + REFRESH:
+            outlook = refresh(self._known, self._model, now)
+            self._model, self._forecast, self.typical = outlook.model, outlook.curve, outlook.typical
+            self._rows_forecast, self._forecast_at, changed = count, instant, True
+        if changed:
+            self._curve = expected(self._known, self._forecast, now, self._stale_after)
+        return self._curve
+
+
+class Foresight:
+    """All the series that the planner weighs, as they became known."""
+
+    def __init__(self, scenario: Scenario, keys: Iterable[SeriesKey]) -> None:
+        self._series = {key: Unfolding(scenario.rows(key), scenario.policy.stale_after) for key in keys}
+
+    def at(self, now: datetime) -> tuple[dict[SeriesKey, Curve], dict[SeriesKey, float]]:
+        """The curves and the typical values of a `Situation`."""
+        curves = {key: curve for key, series in self._series.items() if (curve := series.at(now)) is not None}
+        return curves, {key: series.typical for key, series in self._series.items() if series.typical is not None}

@@ -1,0 +1,169 @@
+"""Shadow prices: what a GPU-hour in each pool and slot is worth to the jobs that compete for it.
+
+They are the dual of a relaxed plan, in which each job spreads over its starts with a soft preference for the cheap
+ones. That dual is smooth and concave, so a few quasi-Newton steps from the last round's prices are enough.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from slackwater.planning import memory
+from slackwater.planning.demand import Demand, expected_demand, waiting_demand
+from slackwater.planning.model import Job
+from slackwater.planning.schedule import Schedule
+from slackwater.signals.curve import Floats, Ints
+
+REACH = 3 * 86400
+"""How many seconds ahead slots are priced."""
+MOST_STEPS = 200
+"""Slots are merged until no more than this many steps are left."""
+MOST_WAITING, MOST_EXPECTED = 1000, 250
+"""Beyond this many jobs, a sample stands for them."""
+SOFTNESS = 0.01
+"""Starts whose scores differ by less than this are about equally likely."""
+GIVE = 0.05
+"""The share by which a pool may be overfilled at a price of 1. It keeps prices finite when demand cannot be met."""
+STEPS_PER_TRY, MOST_TRIES, CLOSE_ENOUGH = 8, 4, 0.05
+"""The search goes on, twice as long each time, while more than this share of the load is out of balance."""
+INFLATE = 1.0
+RESERVE = 0.0
+RESERVE_LEAD = 6
+LAM0 = 0.05
+TAU_E = 1.0
+
+
+class Prices(NamedTuple):
+    """By pool and slot."""
+
+    shadow: Floats
+    load: Floats
+    """The GPUs that the waiting jobs hold in the relaxed plan."""
+    memory: str | None
+
+
+def find_prices(schedule: Schedule, waiting: Sequence[Job], arrivals: Sequence[Job]) -> Prices:
+    """Price the capacity that is free in `schedule`. The `waiting` jobs must be off the plan."""
+    board, pools = schedule.board, len(schedule.pools.all)
+    shadow, load = np.zeros((2, pools, schedule.scorer.slots))
+    present = waiting_demand(schedule, waiting, MOST_WAITING)
+    coming = expected_demand(schedule, arrivals, MOST_EXPECTED)
+    coming.gpus[:] *= INFLATE
+    demand = Demand(*map(np.concatenate, zip(present, coming, strict=True)))
+    until = min(int((demand.last + demand.held).max(initial=0)), board.now + REACH)
+    slots = min(schedule.scorer.slots, board.end_slot(until))
+    if not slots:
+        return Prices(shadow, load, None)
+    width = -(-slots // MOST_STEPS)
+    steps, step = slots // width, width * board.slot
+
+    def merged(by_slot: Floats | Ints) -> Floats:
+        return np.asarray(by_slot[:pools, : steps * width].reshape(pools, steps, width).mean(axis=2))
+
+    board.reach(slots)
+    dual = _Dual(
+        _Starts(demand, len(present.gpus), board.origin, board.slot, step, steps),
+        rates=merged(schedule.scorer.rates(schedule.scorer.all_terms).values),
+        free=merged(np.maximum(board.free[:pools, :slots], 0)),
+        sizes=np.array([[max(pool.gpus, 1)] for _, pool in schedule.pools.all], np.float64),
+    )
+    if not len(dual.starts.cell):
+        return Prices(shadow, load, None)
+    found = dual.solve(merged(schedule.shadow))
+    shadow[:, : steps * width] = np.repeat(found, width, axis=1)
+    load[:, : steps * width] = np.repeat(dual.waiting_load(), width, axis=1)
+    return Prices(shadow, load, memory.remember(schedule.pools, board.origin, step, found))
+
+
+class _Starts:
+    """Every pool and start of every job, in one flat list, job after job. The first `present` jobs are real."""
+
+    def __init__(self, demand: Demand, present: int, origin: int, slot: int, step: int, steps: int) -> None:
+        pools = demand.extra.shape[1]
+        held = np.ceil(demand.held / slot) * slot
+        length = np.clip(np.rint(held / step), 1, steps).astype(np.int64)
+        first = ((demand.first - origin) // step).astype(np.int64)
+        wanted = ((demand.last - origin) // step).astype(np.int64) - first + 1
+        count = np.minimum(wanted, steps - length - first + 1)
+        allowed = np.isfinite(demand.extra) & (count > 0)[:, None]
+        kept = allowed.any(axis=1)
+        job, pool = np.nonzero(allowed)
+        # A job that is only expected needs no exact start, so a long one tries every second or third.
+        stride = np.where(job < present, 1, np.clip(np.minimum(length, count // 8), 1, 3)[job])
+        phase = np.arange(len(job)) % stride
+        sizes = -((phase - count[job]) // stride)
+        delay = np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)
+        delay = delay * np.repeat(stride, sizes) + np.repeat(phase, sizes)
+        lengths, kind = np.unique(length, return_inverse=True)
+
+        self.cell = np.repeat((kind[job] * pools + pool) * steps + first[job], sizes) + delay
+        """Each start's place in a table by length, pool and step, whose runs `begin` and `end` describe."""
+        rows, columns = np.arange(pools)[:, None] * (steps + 1), np.arange(steps)
+        self.begin = np.tile((rows + columns).ravel(), len(lengths))
+        self.end = (rows + np.minimum(columns + lengths[:, None, None], steps)).ravel()
+        extra = np.repeat(demand.extra[job, pool] / step, sizes) + delay * np.repeat(demand.haste[job], sizes)
+        self.extra = (extra * 3600).astype(np.float32)
+        self.per_job = np.bincount(job, sizes, len(kept)).astype(np.int64)[kept]
+        self.heads = self.per_job.cumsum() - self.per_job
+        self.real = int(sizes[job < present].sum())
+        self.softness = SOFTNESS * (length * np.where(np.arange(len(length)) < present, 1, TAU_E))[kept]
+        # Of a job that may also start beyond the priced steps, only a share is counted.
+        self.gpus = (demand.gpus * np.minimum(held / (length * step), 2) * count / wanted)[kept]
+        self.step = step
+
+
+class _Dual:
+    def __init__(self, starts: _Starts, rates: Floats, free: Floats, sizes: Floats) -> None:
+        self.starts, self._rates, self._free = starts, rates, free
+        self._give, self._scale = GIVE * sizes, np.sqrt(SOFTNESS / sizes)
+        self._sharpness = np.repeat(-1 / starts.softness, starts.per_job).astype(np.float32)
+        self._shares = np.zeros(len(starts.cell), np.float32)
+        self._reserve = RESERVE * np.minimum(np.arange(free.shape[1]) * starts.step / 3600 / RESERVE_LEAD, 1) * free
+
+    def solve(self, guess: Floats) -> Floats:
+        # Admissions need no solver, and should not pay for importing one.
+        from scipy.optimize import fmin_l_bfgs_b
+
+        point = (guess / self._scale).ravel()
+        total = self.starts.gpus @ self.starts.softness / SOFTNESS
+        for attempt in range(MOST_TRIES):
+            steps = STEPS_PER_TRY << attempt
+            point, _, found = fmin_l_bfgs_b(
+                self._negated, point, bounds=[(0, None)] * len(point), m=6, factr=0, pgtol=1e-4, maxfun=steps
+            )
+            spare = found["grad"].reshape(guess.shape) / self._scale
+            if np.abs(spare[(spare < 0) | (point.reshape(guess.shape) > 0)]).sum() <= CLOSE_ENOUGH * total:
+                break
+        return np.asarray(point.reshape(guess.shape) * self._scale)
+
+    def waiting_load(self) -> Floats:
+        return self._load(self.starts.real)
+
+    def _negated(self, point: Floats) -> tuple[float, Floats]:
+        """Minus the dual and its gradient, which is the capacity that the relaxed plan leaves spare."""
+        starts, prices = self.starts, point.reshape(self._free.shape) * self._scale
+        before = np.zeros((len(prices), prices.shape[1] + 1))
+        np.cumsum(self._rates + prices, axis=1, out=before[:, 1:])
+        shares = (before.take(starts.end) - before.take(starts.begin)).astype(np.float32).take(starts.cell)
+        shares += starts.extra
+        least = np.minimum.reduceat(shares, starts.heads)
+        shares -= np.repeat(least, starts.per_job)
+        shares *= self._sharpness
+        np.exp(np.maximum(shares, -30, out=shares), out=shares)
+        total = np.add.reduceat(shares, starts.heads).astype(np.float64)
+        shares *= np.repeat((starts.gpus / total).astype(np.float32), starts.per_job)
+        self._shares = shares
+        paid = starts.gpus @ (least - starts.softness * np.log(total))
+        fade = self._reserve * np.exp(-prices / LAM0)
+        earned = (prices * (self._free + self._give * prices / 2) + fade * LAM0).sum()
+        spare = self._free + self._give * prices - self._load(len(shares)) - fade
+        return float(earned - paid), (spare * self._scale).ravel()
+
+    def _load(self, count: int) -> Floats:
+        """The GPUs in use by pool and step, from the first `count` starts."""
+        starts, (pools, steps) = self.starts, self._free.shape
+        gpus = np.bincount(starts.cell[:count], self._shares[:count], len(starts.begin))
+        size = pools * (steps + 1)
+        changes = np.bincount(starts.begin, gpus, size) - np.bincount(starts.end, gpus, size)
+        return np.asarray(changes.reshape(pools, -1).cumsum(axis=1)[:, :-1], np.float64)
