@@ -27,7 +27,7 @@ def numbers(column: Column, decimal: str | None = None) -> NDArray[np.float64]:
     @cache
     def mark() -> str | None:
         others = chain.from_iterable(texts[:1000] for texts in column.table.texts)
-        shown = _marks_in(column.distinct()) or _marks_in(others)
+        shown = _marks_in(column.table.texts[column.index]) or _marks_in(others)
         return "".join(sorted(shown)) or decimal
 
     def decide(sign: str) -> bool | None:
