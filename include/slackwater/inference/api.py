@@ -28,6 +28,8 @@ ENDPOINTS: dict[str, dict[str, Any]] = {
 }
 """The only paths that a request may name, each with a tiny body that a working server answers."""
 
+_STRICT = json.JSONEncoder(allow_nan=False, check_circular=False)
+
 
 class ServerError(SlackwaterError):
     """The server is down, or refuses us. No request is to blame."""
@@ -46,7 +48,7 @@ class Request:
         if model is not None:
             body["model"] = model
         named = body.get("model")
-        return cls(path, json.dumps(body, allow_nan=False).encode(), named[:1000] if isinstance(named, str) else None)
+        return cls(path, _STRICT.encode(body).encode(), named[:1000] if isinstance(named, str) else None)
 
     def for_model(self, model: str) -> Self:
         return self if self.model == model else self.of(self.path, json.loads(self.payload), model)

@@ -190,11 +190,11 @@ def _parse(text: str, model: str | None) -> tuple[CustomId, Request | Failure]:
 
 
 def _request(fields: dict[str, Any], model: str | None) -> Request | Failure:
-    path, body = fields.get("url"), fields.get("body")
-    if str(fields.get("method") or "POST").upper() != "POST":
+    path, body = str(fields.get("url")).strip(), fields.get("body")
+    if str(fields.get("method") or "POST").strip().upper() != "POST":
         return Failure("invalid_method", "method must be POST.")
-    if not isinstance(path, str) or path not in ENDPOINTS:
-        return Failure("invalid_url", f"url must be the path of an endpoint. {suggest(str(path)[:100], ENDPOINTS)}")
+    if path not in ENDPOINTS:
+        return Failure("invalid_url", f"url must be the path of an endpoint. {suggest(path[:100], ENDPOINTS)}")
     if not isinstance(body, dict):
         return Failure("invalid_body", "body must be a JSON object.")
     try:

@@ -138,5 +138,5 @@ class Place:
 
 def _cause(error: Exception) -> str:
     if isinstance(error, FileNotFoundError):
-        return "it was not found"
+        return "no such file, folder or bucket"
     return without_secrets(getattr(error, "strerror", None) or str(error) or type(error).__name__).rstrip(".")
