@@ -23,7 +23,7 @@ lint: $(READY)
 test-cluster: $(READY)
 	scripts/install-cluster-tools.sh
 	scripts/install-llama.sh
-	$(BIN)/python -m tests.cluster.harness $(BIN)/pytest -q -m cluster tests/cluster
+	$(BIN)/python -m tests.cluster.harness $(BIN)/pytest -q -m cluster
 
 bench: $(READY)
 	$(BIN)/python benchmarks/backtests.py $(SHARED)

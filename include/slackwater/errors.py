@@ -19,7 +19,8 @@ class StoreUnavailableError(SlackwaterError):
 def suggest(wrong: str, known: Iterable[str]) -> str:
     """A sentence that points from a mistyped name to the right one, or lists the choices."""
     names = {name.casefold(): name for name in known}
-    if close := get_close_matches(wrong.casefold(), names, n=1):
+    scrambled = [name for name in names if sorted(name) == sorted(wrong.casefold())]
+    if close := scrambled or get_close_matches(wrong.casefold(), names, n=1):
         return f"Did you mean {names[close[0]]!r}?"
     if not names:
         return "There are none to choose from."

@@ -4,8 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.postgres import postgres_server, postgres_url  # noqa: F401
-
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):

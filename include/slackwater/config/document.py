@@ -123,6 +123,9 @@ def findings(detail: ErrorDetails) -> Iterator[tuple[Location, str]]:
         yield from (((*at, *below), text) for below, text in cause.findings)
     elif cause is not None and kind == "value_error":
         yield at, str(cause).removeprefix("value: ")
+    elif kind == "too_short":
+        if not given:  # Otherwise its items were refused, each with a finding of its own.
+            yield at, "cannot be empty."
     elif kind == "missing":
         yield at, "is required. Add it."
     elif kind == "literal_error":

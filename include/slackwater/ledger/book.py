@@ -35,7 +35,7 @@ class Book:
     def room(self) -> Situation:
         """The situation without its signals: enough to tell what fits."""
         fleet, policy = self.config.fleet, self.config.policy
-        holds = capacity.running_holds(jobs.entries(self.connection, State.RUNNING), policy, self.now)
+        holds = capacity.running_holds(jobs.entries(self.connection, State.RUNNING), self.now)
         limits = capacity.limits(fleet, capacity.observed_states(self.connection, self.now), holds)
         return Situation(self.now, fleet, policy, {}, running=list(holds.values()), limits=limits)
 

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from sqlalchemy import Connection, select
 
 from slackwater.cluster.state import PoolState
-from slackwater.config import Fleet, Policy, Pool
+from slackwater.config import Fleet, Pool
 from slackwater.jobs import Entry, Request, Run
 from slackwater.planning.model import Hold, Limit
 from slackwater.store.database import upsert
@@ -14,8 +14,6 @@ from slackwater.store.schema import pool_states
 
 TRUSTED_FOR = timedelta(minutes=30)
 """An older observation is ignored, so a sweep that is down cannot keep a pool closed."""
-_OVERRUN_STEP = 0.25
-"""With no max_runtime, an overrunning job is expected to need this share of its duration more."""
 
 
 def lapses_at(request: Request, run: Run) -> datetime | None:
@@ -26,7 +24,7 @@ def lapses_at(request: Request, run: Run) -> datetime | None:
     return None if limit is None else (run.started_at or run.placement.start) + limit
 
 
-def held_until(entry: Entry, policy: Policy, now: datetime) -> datetime:
+def held_until(entry: Entry, now: datetime) -> datetime:
     """When a running job's GPUs are expected to be free."""
     run, request = entry.open_run, entry.request
     assert run is not None
@@ -38,13 +36,13 @@ def held_until(entry: Entry, policy: Policy, now: datetime) -> datetime:
         return end
     if request.max_runtime is not None and started + request.max_runtime > now:
         return started + request.max_runtime
-    return now + max(policy.slot, timedelta(seconds=int(request.job.duration.total_seconds() * _OVERRUN_STEP)))
+    return now + max(now - end, timedelta(seconds=1))  # With no limit to go by: as long again as it has overrun.
 
 
-def running_holds(running: Iterable[Entry], policy: Policy, now: datetime) -> dict[str, Hold]:
+def running_holds(running: Iterable[Entry], now: datetime) -> dict[str, Hold]:
     holds = {}
     for entry in running:
-        if entry.placement and (end := held_until(entry, policy, now)) > now:
+        if entry.placement and (end := held_until(entry, now)) > now:
             where, job = entry.placement, entry.request.job
             holds[entry.id] = Hold(where.site, where.pool, min(where.start, now), end, job.gpus, job.team)
     return holds

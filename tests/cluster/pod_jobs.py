@@ -1,0 +1,31 @@
+"""What the tests of pod jobs share."""
+
+from slackwater.cluster import JOB_LABEL
+from tests.support.projects import site
+
+
+def fleet_sites(clusters, **pool):
+    def one(name):
+        selector = {"node_selector": {"topology.kubernetes.io/region": name}}
+        return site(name, pool=selector | pool, kubernetes_conn_id=f"k8s_{name}")
+
+    return [one(name) for name in clusters]
+
+
+def connections(clusters):
+    return {f"AIRFLOW_CONN_K8S_{name.upper()}": region.connection() for name, region in clusters.items()}
+
+
+def job_pods(clusters, job_id=None):
+    """(region, pod) for each pod of a job, or of any job."""
+    label = f"{JOB_LABEL}={job_id}" if job_id else JOB_LABEL
+    return [
+        (name, pod)
+        for name, region in clusters.items()
+        for pod in region.core.list_namespaced_pod(region.namespace, label_selector=label).items
+    ]
+
+
+def remove_pods(clusters):
+    for region in clusters.values():
+        region.core.delete_collection_namespaced_pod(region.namespace, grace_period_seconds=0)

@@ -1,0 +1,160 @@
+"""The shipped DAGs and the operator under a real scheduler and triggerer, on real clusters and PostgreSQL."""
+
+import shutil
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+from slackwater.demo.airflow import LocalAirflow, free_port
+from slackwater.errors import InputError
+from slackwater.jobs import State
+from slackwater.project import project_files, write_project
+from slackwater.store.schema import pool_states
+from slackwater.times import format_instant, from_epoch, to_epoch, utcnow
+from tests.cluster.pod_jobs import connections, fleet_sites, job_pods, remove_pods
+from tests.support.projects import HOUR, Project
+
+SHIPPED = [f"slackwater_{name}" for name in ("ingest", "forecast", "plan", "sweep", "submit_job")]
+OURS = ["spike", "cancel", "gate"]
+
+
+@dataclass
+class Live:
+    airflow: LocalAirflow
+    project: Project
+
+    def tasks(self, dag_id, run_id):
+        found = self.airflow.api("GET", f"dags/{dag_id}/dagRuns/{run_id}/taskInstances")["task_instances"]
+        return {task["task_id"]: task["state"] for task in found}
+
+    def log(self, dag_id, task_id):
+        paths = self.airflow.home.glob(f"logs/dag_id={dag_id}/*/task_id={task_id}/**/*.log")
+        return "".join(path.read_text() for path in sorted(paths))
+
+    def finish(self, dag_id, run_id):
+        def ended():
+            state = self.airflow.api("GET", f"dags/{dag_id}/dagRuns/{run_id}")["state"]
+            return state if state in ("success", "failed") else None
+
+        return self.airflow.wait_for(ended, f"a run of {dag_id} to end")
+
+    def xcom(self, dag_id, run_id, task_id, key="return_value"):
+        return self.airflow.api("GET", f"dags/{dag_id}/dagRuns/{run_id}/taskInstances/{task_id}/xcomEntries/{key}")[
+            "value"
+        ]
+
+    def job(self, task_id, condition=lambda entry: True):
+        def found():
+            try:
+                entry = self.project.find(task_id)
+            except InputError:
+                return None
+            return entry if condition(entry) else None
+
+        return self.airflow.wait_for(found, f"the job of {task_id}")
+
+
+@pytest.fixture(scope="module")
+def live(tmp_path_factory, clusters, postgres_server):
+    home, image = tmp_path_factory.mktemp("live"), clusters["texas"].shell_image
+    write_project(home, project_files())
+    shutil.copy(Path(__file__).parent / "dags" / "live_jobs.py", home / "dags")
+    project = Project(home, postgres_server.create_database(), now=None)
+    project.write_fleet(*fleet_sites(clusters))
+    allow = {"images": [image], "namespaces": [clusters["texas"].namespace], "service_accounts": ["default"]}
+    batch = {"weights": {"cost": 0.9, "latency": 0.1}, "margins": {"resume": "30s", "pod_startup": "30s"}}
+    project.write_policy("10s", batch | {"freeze": "5s"}, allow=allow | {"sites": list(clusters), "max_gpu_hours": 1})
+    settings = connections(clusters) | {"SLACKWATER_STORE_URL": project.settings.store_url, "TEST_IMAGE": image}
+    with LocalAirflow(home, free_port(), settings) as airflow:
+        airflow.start()
+        airflow.wait_for_dags({*SHIPPED, *OURS})
+        for dag_id in ("slackwater_submit_job", *OURS):
+            airflow.unpause(dag_id)
+        yield Live(airflow, project)
+    remove_pods(clusters)
+
+
+def test_one_job_waits_out_a_price_spike_and_another_moves_away(live, clusters):
+    airflow, project = live.airflow, live.project
+    fall = from_epoch(to_epoch(utcnow() + timedelta(seconds=100)) // 10 * 10)
+
+    def spike(zone, start, end, price):
+        return {"zone": zone, "start": format_instant(start), "end": format_instant(end), "usd_per_mwh": price}
+
+    spikes = [spike("TEXAS", fall - HOUR, fall, 900), spike("VIRGINIA", fall - HOUR, fall + HOUR, 1)]
+    options = {"history": "7d", "origin": format_instant(fall), "spikes": spikes}
+    project.write_fleet(*fleet_sites(clusters), feeds=[{"name": "generated", "type": "generated", "options": options}])
+    for dag_id in SHIPPED[:3]:
+        airflow.unpause(dag_id)
+    airflow.wait_for(lambda: len(project.curves()) == 4, "the ingest DAG")
+    run = airflow.trigger("spike")
+
+    assert live.job("pinned").placement.start == fall
+    airflow.wait_for(lambda: live.tasks("spike", run)["pinned"] == "deferred", "the task to free its worker")
+    assert live.finish("spike", run) == "success"
+    for task, region in (("pinned", "texas"), ("movable", "virginia")):
+        receipt, log = project.ledger.receipt(live.job(task).id), live.log("spike", task)
+        assert live.xcom("spike", run, task) == {"node": clusters[region].node}
+        assert live.xcom("spike", run, task, "placement")["site"] == region
+        assert f"hello from {clusters[region].node}" in log
+        assert "Expected saving" in log
+        assert (receipt.on_time, receipt.generated, receipt.saving_usd > 0) == (True, True, True)
+    assert live.job("pinned").runs[0].started_at >= fall
+    for dag_id in ("slackwater_forecast", "slackwater_plan"):
+        runs = f"dags/{dag_id}/dagRuns?run_type=asset_triggered&state=success"
+        airflow.wait_for(lambda runs=runs: airflow.api("GET", runs)["dag_runs"], f"an Asset to start {dag_id}")
+    airflow.wait_for(lambda: not job_pods(clusters), "the pods to be removed")
+
+
+def test_a_triggerer_restart_keeps_jobs_and_cancelling_ends_them(live, clusters):
+    airflow, names = live.airflow, ("waiting", "deferred", "followed")
+    airflow.unpause("slackwater_sweep")
+    run = airflow.trigger("cancel")
+    for name in names[1:]:
+        live.job(name, lambda entry: entry.open_run and entry.open_run.started_at)
+    airflow.wait_for(lambda: live.tasks("cancel", run)["deferred"] == "deferred", "the task to defer")
+    before = [live.job(name) for name in names]
+
+    sightings = live.log("cancel", "deferred").count(": running.")
+    airflow.stop("triggerer")
+    airflow.start_component("triggerer")
+    airflow.wait_for(lambda: live.log("cancel", "deferred").count(": running.") > sightings, "the new triggerer")
+    assert [(live.job(name).state, live.job(name).runs) for name in names] == [(e.state, e.runs) for e in before]
+    assert [pod.metadata.deletion_timestamp for _, pod in job_pods(clusters)] == [None, None]
+
+    for name in names:
+        airflow.api("PATCH", f"dags/cancel/dagRuns/{run}/taskInstances/{name}", {"new_state": "failed"})
+    for name in names:
+        assert live.job(name, lambda entry: not entry.state.is_open).state is State.CANCELLED
+    airflow.wait_for(lambda: not job_pods(clusters), "the pods to be removed")
+    assert set(live.tasks("cancel", run).values()) == {"failed"}
+
+
+def test_the_form_runs_what_the_policy_allows_and_nothing_else(live, clusters):
+    form = {"image": clusters["texas"].shell_image, "duration": "10s", "deadline": "20m", "sites": ["virginia"]}
+    refused = live.airflow.trigger("slackwater_submit_job", form | {"image": "other:1"})
+    allowed = live.airflow.trigger("slackwater_submit_job", form | {"command": "echo '<{{ 6 * 7 }} $(HOSTNAME)>'"})
+
+    assert live.finish("slackwater_submit_job", refused) == "failed"
+    assert "'other:1' is not in allow.images" in live.log("slackwater_submit_job", "check")
+    assert live.finish("slackwater_submit_job", allowed) == "success"
+    assert "[base] <{{ 6 * 7 }} $(HOSTNAME)>" in live.log("slackwater_submit_job", "run")
+
+
+def test_a_clear_starts_a_new_job_and_the_sweep_closes_what_nobody_reports(live):
+    airflow = live.airflow
+    airflow.unpause("slackwater_sweep")
+    run = airflow.trigger("gate")
+    assert live.finish("gate", run) == "success"
+    first = live.xcom("gate", run, "gate")["job"]
+    airflow.api("POST", f"dags/gate/dagRuns/{run}/clear", {"dry_run": False})
+    second = live.job("gate.gate", lambda entry: entry.id != first and entry.runs).id
+    assert live.finish("gate", run) == "success"
+
+    assert live.finish("slackwater_sweep", airflow.trigger("slackwater_sweep")) == "success"
+    assert not live.project.find(first).state.is_open
+    assert live.project.ledger.receipt(second).verified is False
+    with live.project.store.read() as connection:
+        assert {row.site for row in connection.execute(pool_states.select())} == {"texas", "virginia"}

@@ -1,0 +1,283 @@
+"""ShiftedPodOperator on real clusters, with Airflow's part played in this process so that it can crash anywhere."""
+
+import signal
+import threading
+import time
+from datetime import timedelta
+
+import pytest
+from airflow.providers.cncf.kubernetes.callbacks import KubernetesPodOperatorCallback
+from airflow.providers.cncf.kubernetes.secret import Secret
+from airflow.sdk.exceptions import AirflowException, AirflowSkipException, AirflowTaskTimeout
+from kubernetes.client import CoreV1Api, V1ResourceRequirements
+
+from slackwater.jobs import Outcome, State
+from slackwater.planning.model import Fallback
+from slackwater.times import utcnow
+from slackwater_airflow import ShiftedPodOperator
+from slackwater_airflow.sweep import sweep
+from tests.cluster.pod_jobs import connections, fleet_sites, job_pods, remove_pods
+from tests.support.projects import HOUR, SECOND, Project, store_down
+from tests.support.tasks import Airflow, Crash
+from tests.support.tools import wait_for
+
+BOTH = ["texas", "virginia"]
+UNTIL_STOPPED = "trap 'exit 0' TERM; echo waiting; sleep 120 & wait"
+WRITE_XCOM = "echo '{\"answer\": 42}' > /airflow/xcom/return.json"
+
+
+@pytest.fixture
+def project(tmp_path, clusters, monkeypatch):
+    for name, value in connections(clusters).items():
+        monkeypatch.setenv(name, value)
+    project = Project(tmp_path, now=None)
+    project.write_fleet(*fleet_sites(clusters))
+    yield project
+    remove_pods(clusters)
+
+
+@pytest.fixture
+def pod_task(project, clusters, monkeypatch):
+    airflow = Airflow(monkeypatch, project)
+    usual = {"task_id": "pod", "image": clusters["texas"].shell_image, "duration": "1m", "deadline": "1h", "gpus": 2}
+    usual |= {"home": "texas", "deferrable": True, "poll_interval": 0.2, "retry_delay": timedelta(0)}
+
+    def pod_task(script="true", **arguments):
+        return airflow.task(lambda: ShiftedPodOperator(cmds=["sh", "-c", script], **usual | arguments))
+
+    return pod_task
+
+
+def is_running(ticket):
+    return ticket.run and ticket.run.started_at
+
+
+def cheap(project, zone):
+    for name in ("TEXAS", "VIRGINIA"):
+        project.prices(name, [1 if name == zone else 500] * 4, start=utcnow() - HOUR)
+
+
+def outcomes(project):
+    return [(run.placement.site, run.outcome) for run in project.find("pod").runs]
+
+
+def test_the_pod_gets_its_pool_and_its_sites_overrides(project, clusters, pod_task):
+    toleration = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}
+    project.write_fleet(*fleet_sites(clusters, tolerations=[toleration]))
+    cheap(project, "VIRGINIA")
+    task = pod_task(
+        'echo "\\"$BUCKET\\"" > /airflow/xcom/return.json',
+        sites=BOTH,
+        gpus=None,
+        container_resources=V1ResourceRequirements(limits={"nvidia.com/gpu": "3", "memory": "64Mi"}),
+        env_vars={"BUCKET": "west"},
+        site_overrides={"virginia": {"env_vars": {"BUCKET": "{{ 'east' }}"}}},
+        max_runtime="10m",
+        do_xcom_push=True,
+        on_finish_action="keep_pod",
+    )
+
+    assert task.run() == "east"
+    ((region, pod),) = job_pods(clusters)
+    assert region == task.xcom["placement"]["site"] == "virginia"
+    assert pod.spec.node_selector == {"topology.kubernetes.io/region": "virginia"}
+    assert "nvidia.com/gpu" in [one.key for one in pod.spec.tolerations]
+    assert pod.spec.containers[0].resources.limits == {"nvidia.com/gpu": "3", "memory": "64Mi"}
+    assert (pod.spec.active_deadline_seconds, project.find("pod").request.job.gpus) == (600, 3)
+
+
+def test_a_site_that_lacks_a_secret_is_ruled_out_and_with_none_left_the_error_says_why(project, clusters, pod_task):
+    cheap(project, "VIRGINIA")
+    task = pod_task(sites=BOTH, secrets=[Secret("env", "KEY", "only-here", "key")], retries=1)
+    with pytest.raises(AirflowException, match=r"texas: it has no Secret \S+/only-here; virginia: it has no Secret"):
+        task.start()
+
+    clusters["texas"].kubectl("create", "secret", "generic", "only-here", "--from-literal=key=1")
+    task.run()
+    assert outcomes(project) == [("texas", Outcome.SUCCEEDED)]
+
+
+STEPS = {
+    "intent recorded": lambda ticket: ticket["run"] and ticket["run"]["pod"],
+    "pod created": lambda ticket: ticket["run"] and ticket["run"]["pod"]["uid"],
+    "pod running": lambda ticket: ticket["run"] and ticket["run"]["started_at"],
+    "success stored": lambda ticket: ticket["run"] and ticket["run"]["outcome"],
+}
+
+
+@pytest.mark.parametrize("step", [*STEPS, "reply to the creation lost"])
+def test_a_crash_at_any_step_runs_the_pod_exactly_once(project, clusters, pod_task, monkeypatch, step):
+    created, create = [], CoreV1Api.create_namespaced_pod
+
+    def counted(*arguments, **options):
+        created.append(create(*arguments, **options))
+        if step not in STEPS:
+            raise Crash
+        return created[-1]
+
+    monkeypatch.setattr(CoreV1Api, "create_namespaced_pod", counted)
+    cheap(project, "VIRGINIA")
+    task = pod_task(f"sleep 1; {WRITE_XCOM}", sites=BOTH, retries=1, do_xcom_push=True)
+    task.task_state.crash_after = STEPS.get(step)
+    with pytest.raises(Crash):
+        task.run()
+
+    cheap(project, "TEXAS")
+    assert task.run() == {"answer": 42}
+    assert len(created) == 1
+    assert project.find("pod").state is State.SUCCEEDED
+    wait_for(lambda: not job_pods(clusters), "the pod to be removed")
+
+
+def test_a_failed_pod_fails_the_try_and_the_retry_is_planned_afresh(project, clusters, pod_task):
+    task = pod_task(
+        "exit $CODE",
+        sites=BOTH,
+        retries=1,
+        env_vars={"CODE": "3"},
+        site_overrides={"virginia": {"env_vars": {"CODE": "0"}}},
+    )
+    with pytest.raises(AirflowException, match="exited with code 3"):
+        task.run()
+    deadline = project.find("pod").remaining.deadline
+    project.write_fleet(fleet_sites(clusters)[1])
+
+    task.run()
+    assert outcomes(project) == [("texas", Outcome.FAILED), ("virginia", Outcome.SUCCEEDED)]
+    assert project.ledger.receipt(task.job_id).deadline == deadline
+
+
+def test_a_pod_deleted_while_it_runs_has_vanished_even_if_it_exits_with_0(project, clusters, pod_task):
+    task = pod_task(UNTIL_STOPPED).start().run_until(is_running)
+    clusters["texas"].kubectl("delete", "pod", task.xcom["pod_name"], "--wait=false")
+
+    with pytest.raises(AirflowException, match=r"deleted while it ran|is gone"):
+        task.finish()
+    assert project.ledger.receipt(task.job_id).state is State.VANISHED
+
+
+def test_a_pod_collected_after_its_success_was_seen_is_a_success(project, clusters, pod_task):
+    task = pod_task("sleep 3").start().run_until(is_running)
+    event = task.wait()
+    clusters["texas"].kubectl("delete", "pod", task.xcom["pod_name"])
+
+    assert task.resume(event).state == "success"
+    assert project.ledger.receipt(task.job_id).on_time
+
+
+def test_a_clear_starts_nothing_until_the_old_pod_in_the_other_region_is_gone(project, clusters, pod_task):
+    task = pod_task("sleep 120", sites=BOTH, termination_grace_period=3).start().run_until(is_running)
+    old = task.job_id
+    cheap(project, "VIRGINIA")
+    task.clear()
+
+    assert task.start().job_id == old
+    assert [region for region, _ in job_pods(clusters)] == ["texas"]
+    task.resume()
+    running = [region for region, pod in job_pods(clusters) if not pod.metadata.deletion_timestamp]
+    assert (running, project.find(old).state) == (["virginia"], State.CANCELLED)
+
+
+@pytest.mark.parametrize("found_by", ["trigger", "sweep"])
+def test_cancelling_stops_the_pod_and_frees_its_gpus(project, clusters, pod_task, found_by):
+    task = pod_task(UNTIL_STOPPED).start().run_until(is_running)
+    task.kill_trigger("deferred")
+    assert sweep(project.ledger).closed == []
+    assert job_pods(clusters)[0][1].metadata.deletion_timestamp is None
+
+    if found_by == "trigger":
+        task.kill_trigger("failed")
+    else:
+        task.state = "failed"
+        wait_for(lambda: sweep(project.ledger).closed, "the sweep")
+    assert (project.find("pod").state, project.find("pod").placement) == (State.CANCELLED, None)
+    wait_for(lambda: not job_pods(clusters), "the pod to be removed")
+
+
+@pytest.mark.parametrize("retries", [1, 0])
+def test_a_stopping_worker_never_reports_success_and_leaves_the_pod_only_to_a_retry(
+    project, clusters, pod_task, retries
+):
+    task = pod_task("trap 'exit 0' TERM; sleep 8 & wait", deferrable=False, retries=retries).start()
+    before = signal.signal(signal.SIGUSR1, lambda *_: task.operator.on_kill())
+
+    def stop_the_worker():
+        wait_for(lambda: task.operator._following_log, "the task to follow the log")
+        time.sleep(0.5)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+
+    threading.Thread(target=stop_the_worker).start()
+    with pytest.raises(AirflowException, match="keeps running" if retries else "deleted pod"):
+        task.finish()
+    signal.signal(signal.SIGUSR1, before)
+
+    if retries:
+        task.run()
+    else:
+        wait_for(lambda: sweep(project.ledger).closed, "the sweep")
+    assert outcomes(project) == [("texas", Outcome.SUCCEEDED if retries else Outcome.CANCELLED)]
+
+
+def test_a_pod_that_stays_pending_is_planned_again_without_a_retry(project, clusters, pod_task):
+    texas, virginia = fleet_sites(clusters)
+    texas["pools"][0]["node_selector"] = {"no-such": "node"}
+    project.write_fleet(texas, virginia)
+
+    pod_task(sites=BOTH, schedule_timeout_seconds=2).run()
+    assert outcomes(project) == [("texas", Outcome.NOT_STARTED), ("virginia", Outcome.SUCCEEDED)]
+    assert "node affinity/selector" in project.find("pod").runs[0].detail
+
+
+def test_a_cluster_that_does_not_answer_is_passed_over(project, clusters, pod_task, monkeypatch, tmp_path):
+    dead = tmp_path / "dead.kubeconfig"
+    live = clusters["texas"].core.api_client.configuration.host
+    dead.write_text(clusters["texas"].airflow_kubeconfig.read_text().replace(live, "https://127.0.0.1:1"))
+    connection = clusters["texas"].connection().replace(str(clusters["texas"].airflow_kubeconfig), str(dead))
+    monkeypatch.setenv("AIRFLOW_CONN_K8S_TEXAS", connection)
+
+    pod_task(sites=BOTH).run()
+    assert outcomes(project) == [("texas", Outcome.NOT_STARTED), ("virginia", Outcome.SUCCEEDED)]
+
+
+def test_execution_timeout_counts_the_run_and_not_the_wait(project, clusters, pod_task):
+    assert pod_task("sleep 2", not_before=7 * SECOND, execution_timeout=6 * SECOND).start().finish() is None
+
+    with pytest.raises(AirflowTaskTimeout):
+        pod_task(UNTIL_STOPPED, task_id="slow", execution_timeout=2 * SECOND).run()
+    assert project.find("slow").state is State.FAILED
+
+
+def test_max_runtime_stops_a_pod_that_overruns(project, pod_task):
+    with pytest.raises(AirflowException, match="DeadlineExceeded"):
+        pod_task(UNTIL_STOPPED, duration="2s", max_runtime="6s").run()
+    assert project.find("pod").state is State.FAILED
+
+
+def test_an_image_that_cannot_be_had_fails_at_once(pod_task):
+    with pytest.raises(AirflowException, match="ErrImageNeverPull"):
+        pod_task(image="localhost/absent:1", image_pull_policy="Never").run()
+
+
+def test_skip_on_exit_code_and_callbacks_work_as_in_the_plain_operator(pod_task):
+    steps = []
+
+    class Callback(KubernetesPodOperatorCallback):
+        on_pod_manifest_created = staticmethod(lambda **_: steps.append("manifest"))
+        on_pod_creation = staticmethod(lambda **_: steps.append("created"))
+        on_pod_starting = staticmethod(lambda **_: steps.append("starting"))
+        on_pod_completion = staticmethod(lambda **_: steps.append("completed"))
+
+    with pytest.raises(AirflowSkipException):
+        pod_task("exit 7", skip_on_exit_code=7, callbacks=Callback, retries=3).run()
+    assert steps == ["manifest", "created", "starting", "completed"]
+
+
+def test_with_the_store_down_the_pod_runs_where_it_was_booked_and_is_recorded_later(project, clusters, pod_task):
+    cheap(project, "VIRGINIA")
+    task = pod_task(sites=BOTH, not_before=4 * SECOND).start()
+    with store_down(project):
+        task.finish()
+
+    sweep(project.ledger)
+    assert outcomes(project) == [("virginia", Outcome.SUCCEEDED)]
+    assert Fallback.STORE_DOWN in project.fallbacks(task.job_id)

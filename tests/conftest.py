@@ -1,0 +1,30 @@
+"""Keeps every test away from the developer's own Airflow, clusters and cloud."""
+
+import atexit
+import os
+import shutil
+import tempfile
+
+import pytest
+
+from tests.support.postgres import postgres_server, postgres_url  # noqa: F401
+
+for name in [name for name in os.environ if name.startswith(("AIRFLOW", "SLACKWATER_HOME", "SLACKWATER_STORE"))]:
+    del os.environ[name]
+os.environ.pop("KUBECONFIG", None)
+os.environ |= {
+    "AIRFLOW_HOME": tempfile.mkdtemp(prefix="airflow-"),
+    "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
+    "AIRFLOW__SLACKWATER__POLL_SECONDS": "0.05",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "OPENBLAS_NUM_THREADS": "1",  # The tests run side by side, and idle BLAS threads spin.
+}
+atexit.register(shutil.rmtree, os.environ["AIRFLOW_HOME"], ignore_errors=True)
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.cluster)])
+def store_url(request, tmp_path):
+    """An empty store on each database."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path / 'slackwater.db'}"
+    return request.getfixturevalue("postgres_url")

@@ -1,0 +1,53 @@
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+from slackwater.jobs import State
+from slackwater.ledger import Ledger
+from slackwater.ledger.configuration import load_configuration
+from slackwater.store import jobs, open_store
+from tests.support.projects import HOUR, T0, Project, busiest
+
+PROCESSES, THREADS = 4, 25
+
+
+def submit_at_once(settings, requests, barrier):
+    def submit(request):
+        store = open_store(settings.store_url)
+        ledger = Ledger(store, load_configuration(settings, store), lambda: T0)
+        barrier.wait(120)
+        ledger.submit(request)
+        if request.job.id.endswith("00"):
+            ledger.replan()
+        ledger.claim(request.job.id)
+
+    with ThreadPoolExecutor(len(requests)) as threads:
+        list(threads.map(submit, requests))
+
+
+def test_a_hundred_submissions_at_once_from_several_processes_never_overbook(tmp_path, store_url):
+    project = Project(tmp_path, store_url)
+    project.prices("TEXAS", [20, 100, 100, 10, *[100] * 44])
+    batches = [
+        [project.request(f"job-{p}-{t:02}", gpus=(1, 2, 4)[t % 3], slack=47 * HOUR) for t in range(THREADS)]
+        for p in range(PROCESSES)
+    ]
+    spawn = multiprocessing.get_context("spawn")
+    with spawn.Manager() as manager, ProcessPoolExecutor(PROCESSES, spawn) as processes:
+        barrier = manager.Barrier(PROCESSES * THREADS)
+        for done in [processes.submit(submit_at_once, project.settings, batch, barrier) for batch in batches]:
+            done.result()
+
+    with project.store.read() as connection:
+        entries = jobs.entries(connection, State.WAITING, State.RUNNING)
+    assert len(entries) == 100
+    assert busiest(entries) == 8
+    assert all(entry.placement.end <= entry.remaining.deadline for entry in entries)
+
+
+def test_several_first_users_create_the_store_once(store_url):
+    def count(_):
+        with open_store(store_url).read() as connection:
+            return len(jobs.standings(connection))
+
+    with ThreadPoolExecutor(6) as threads:
+        assert list(threads.map(count, range(6))) == [0] * 6
