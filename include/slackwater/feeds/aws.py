@@ -59,7 +59,9 @@ class AwsFeed(Feed[AwsOptions]):
 
     def fetch(self, request: Fetch) -> Harvest:
         options, aws = self.options, Aws(request, self.options.region, self.options.base_url)
-        shapes = aws.call("ec2", "describe_instance_types", InstanceTypes=[options.instance_type])["InstanceTypes"]
+        shapes = list(
+            aws.rows("ec2", "describe_instance_types", "InstanceTypes", InstanceTypes=[options.instance_type])
+        )
         if not (gpus := sum(gpu["Count"] for shape in shapes for gpu in shape.get("GpuInfo", {}).get("Gpus", []))):
             raise InputError(f"options.instance_type: AWS lists no whole GPUs for {options.instance_type}.")
         vcpus = shapes[0]["VCpuInfo"]["DefaultVCpus"]
@@ -121,11 +123,11 @@ class AwsFeed(Feed[AwsOptions]):
         for signal, code in _QUOTAS.get(self.options.instance_type[0], {}).items():
             query: dict[str, Any] = {"ServiceCode": "ec2", "QuotaCode": code}
             try:
-                reply = aws.call("service-quotas", "get_service_quota", **query)
+                reply = aws.call("service-quotas", "get_service_quota", "Quota", **query)
             except FeedError as error:
                 if "NoSuchResourceException" not in str(error):
                     raise
-                reply = aws.call("service-quotas", "get_aws_default_service_quota", **query)
+                reply = aws.call("service-quotas", "get_aws_default_service_quota", "Quota", **query)
             found[signal] = reply["Quota"]["Value"]
         return found
 

@@ -8,14 +8,15 @@ from urllib3 import HTTPResponse
 
 from slackwater.errors import InputError
 from slackwater.feeds.base import Fetch
-from slackwater.feeds.http import FeedError
-from slackwater.feeds.secrets import guard_loggers, hide
+from slackwater.feeds.http import FeedError, Reply
+from slackwater.feeds.secrets import guard_loggers, hide, scrub
 
 try:
     import boto3
     from botocore.awsrequest import AWSResponse
     from botocore.config import Config
     from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+    from botocore.parsers import ResponseParserError
 except ImportError:
     raise InputError("An aws feed needs boto3: install slackwater[aws].") from None
 
@@ -33,27 +34,34 @@ class Aws:
             raise InputError("The connection's role_arn is not assumed. Give the worker that role, or use keys.")
         self._http, self._region, self._base_url = request.http, region, base_url
         self._clients: dict[str, Any] = {}
+        self._reply: Reply
         keys = (given.login, given.key, given.part("aws_session_token"))
         self._session = boto3.Session(*(key or None for key in keys), region, None, given.part("profile_name") or None)
 
-    def call(self, service: str, operation: str, **query: Any) -> Any:
+    def call(self, service: str, operation: str, field: str, **query: Any) -> Any:
+        """The whole reply, which must hold `field`."""
         try:
-            return getattr(self._client(service), operation)(**query)
+            found = getattr(self._client(service), operation)(**query)
         except NoCredentialsError:
             raise InputError(
                 "AWS credentials were not found. Set the feed's conn_id, or give the worker a role."
             ) from None
         except ClientError as error:
             status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-            raise FeedError(f"AWS answered {status}: {str(error)[:400]}", status) from None
+            raise FeedError(f"AWS answered {status}: {scrub(str(error))[:400]}", status) from None
+        except ResponseParserError:
+            raise (
+                self._reply.unexpected("XML") if self._reply.status == 200 else self._http.refusal(self._reply)
+            ) from None
         except BotoCoreError as error:
-            raise FeedError(f"AWS: {str(error)[:400]}") from None
+            raise FeedError(f"AWS: {scrub(str(error))[:400]}") from None
+        if field not in found:
+            raise self._reply.unexpected(field)
+        return found
 
     def rows(self, service: str, operation: str, field: str, **query: Any) -> Iterator[Any]:
         while True:
-            page = self.call(service, operation, **query)
-            if field not in page:
-                raise FeedError(f"AWS answered {operation}, but not with {field}.")
+            page = self.call(service, operation, field, **query)
             yield from page[field]
             if not page.get("NextToken"):
                 return
@@ -74,6 +82,8 @@ class Aws:
 
     def _send(self, request: Any, **_: Any) -> Any:
         headers = {name: text.decode() if isinstance(text, bytes) else text for name, text in request.headers.items()}
-        reply = self._http.request(request.method, request.url, headers=headers, data=request.body, accept=_FOR_BOTO)
+        self._reply = reply = self._http.request(
+            request.method, request.url, headers=headers, data=request.body, accept=_FOR_BOTO
+        )
         body = HTTPResponse(io.BytesIO(reply.body), preload_content=False)
         return AWSResponse(request.url, reply.status, reply.headers, body)

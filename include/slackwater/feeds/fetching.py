@@ -38,7 +38,7 @@ class Fetcher:
         self, name: str, now: datetime, last_success: datetime | None, reached: datetime | None
     ) -> Harvest | pd.DataFrame:
         entry, feed = self.feeds.entry(name), self.feeds.open(name)
-        conn_id = entry.conn_id or (f"slackwater_{entry.type}" if feed.needs else "")
+        conn_id = connection_of(entry, feed)
         credentials = self._credentials(conn_id, feed) if conn_id else Credentials()
         deadline = self.clock.now() + entry.timeout.total_seconds()
         http = Http(feed.service, deadline, Turns(self.store), self.clock, conn_id)
@@ -53,6 +53,11 @@ class Fetcher:
         if missing := [part for part in feed.needs if not found.part(part).strip()]:
             raise InputError(f"The Airflow connection {conn_id} has no {' or '.join(missing)}. Fill it in.")
         return found
+
+
+def connection_of(entry: FeedEntry, feed: Feed[Any]) -> str:
+    """The id of the feed's connection, or "" if it has none."""
+    return entry.conn_id or (f"slackwater_{entry.type}" if feed.needs else "")
 
 
 def _in_time(entry: FeedEntry, feed: Feed[Any], request: Fetch) -> Harvest | pd.DataFrame:

@@ -86,7 +86,8 @@ def _poll(fetcher: Fetcher, name: str, now: datetime) -> tuple[int, bool]:
         if last_success and not failure and not _is_due(last_success, now, entry.every or feed.every):
             log.info("%s is not due yet.", name)
             return 0, not ends
-        found = fetcher.fetch(name, now, last_success, min(last_success, max(ends.values())) if ends else None)
+        reached = min(last_success, max(ends.values())) if last_success and ends else None
+        found = fetcher.fetch(name, now, last_success, reached)
         writer = Writer(entry.source, fetcher.feeds.outranking(name), now)
         added = 0 if isinstance(found, Harvest) else save_table(store, found, writer)
         with store.write() as connection:

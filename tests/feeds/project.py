@@ -1,0 +1,147 @@
+"""A project folder whose feeds point at the stand-ins, on a clock that the test moves."""
+
+import time
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+import yaml
+from sqlalchemy import func, select
+
+from slackwater.feeds.http import Clock
+from slackwater.feeds.ingest import feed_health, ingest
+from slackwater.feeds.secrets import Credentials
+from slackwater.jobs import Outcome, Owner, Request
+from slackwater.ledger import Ledger
+from slackwater.planning.model import Job
+from slackwater.settings import Settings
+from slackwater.signals.events import condition
+from slackwater.signals.kinds import PRICE, SeriesKey
+from slackwater.store import open_store, schema
+from slackwater.store.events import events_between
+from slackwater.store.signals import known_curve
+from tests.feeds.services import DAY, HOUR, LOGIN, SECRET, SUBSCRIPTION, Services
+from tests.support.http import Server
+
+NOW = datetime(2026, 6, 10, 12, 2, tzinfo=UTC)
+NOON = NOW.replace(minute=0)
+ZONE = "Z"
+POOL = {"name": "main", "gpu": "H100", "gpus": 8, "watts_per_gpu": 1000, "purchase": "owned"}
+SITE = {"name": "home", "zone": ZONE, "energy": "metered", "pools": [POOL]}
+
+_SERIES = {"zone": ZONE, "history": "2d"}
+_EURO = _SERIES | {"bidding_zone": "DE-LU", "ecb_url": "{url}/rates"}
+_CLOUD = {"market": ZONE, "gpus_per_instance": 2}
+OPTIONS = {
+    "ercot": _SERIES | {"node": "LZ_NORTH", "token_url": "{url}/ercot/token"},
+    "caiso": _SERIES | {"node": "TH_NP15_GEN-APND"},
+    "pjm": _SERIES | {"node": 51288},
+    "entsoe": _EURO,
+    "energy_charts": _EURO,
+    "ecb": {},
+    "electricity_maps": _SERIES,
+    "watttime": _SERIES | {"region": "CAISO_NORTH"},
+    "neso": _SERIES,
+    "ercot_condition": {"zone": ZONE},
+    "pjm_postings": {"zone": ZONE},
+    "openadr": {"site": "home"},
+    "aws": {"market": ZONE, "region": "us-east-1", "instance_type": "g5.12xlarge", "history": "2d"},
+    "azure": _CLOUD | {"region": "eastus", "instance_type": "NC48"},
+    "gcp": _CLOUD | {"region": "us-east4", "gpu": "Nvidia Tesla A100", "family": "A2", "vcpus": 20, "memory_gib": 200},
+}
+"""Of each type that makes requests."""
+
+
+@dataclass
+class Project:
+    settings: Settings
+    server: Server
+    services: Services
+    password: str = SECRET
+    slept: list = field(default_factory=list)
+    _skipped: float = 0
+    _epoch: float = field(default_factory=time.monotonic)
+
+    @property
+    def now(self):
+        return self.services.now
+
+    def advance(self, span):
+        self.services.now += span
+        self._skipped, self._epoch = 0, time.monotonic()
+
+    @property
+    def clock(self):
+        return Clock(lambda: self.now.timestamp() + time.monotonic() - self._epoch + self._skipped, self._sleep)
+
+    def _sleep(self, seconds):
+        self.slept.append(seconds)
+        self._skipped += seconds
+
+    @property
+    def store(self):
+        return open_store(self.settings.store_url)
+
+    def feed(self, kind, name=None, options=None, **entry):
+        """An entry for fleet.yaml. An option of None is left out."""
+        usual = OPTIONS[kind] | {"base_url": f"{{url}}/{kind}"} if kind in OPTIONS else {}
+        chosen = {
+            key: value.replace("{url}", self.server.url) if isinstance(value, str) else value
+            for key, value in (usual | (options or {})).items()
+        }
+        login = {"conn_id": "aws"} if kind == "aws" else {}
+        return {"name": name or kind, "type": kind, "options": chosen, **login, **entry}
+
+    def write(self, *feeds, sites=(SITE,), **policy):
+        fleet = {"version": 1, "sites": list(sites), "feeds": list(feeds)}
+        batch = {"weights": {"cost": 1}, "margins": {"resume": "0", "pod_startup": "0"}}
+        self.settings.fleet_path.write_text(yaml.safe_dump(fleet, sort_keys=False))
+        self.settings.policy_path.write_text(yaml.safe_dump({"version": 1, "batch": batch} | policy))
+
+    def credentials(self, conn_id):
+        return Credentials(LOGIN, self.password, {"subscription_key": SUBSCRIPTION})
+
+    def ingest(self, name):
+        return ingest(self.settings, name, self.now, self.credentials, self.clock)
+
+    def run(self, kind, **options):
+        """Set up this one feed, and fetch it."""
+        self.write(self.feed(kind, options=options))
+        return self.ingest(kind)
+
+    def curve(self, signal=PRICE, zone=ZONE, known_at=None):
+        with self.store.read() as connection:
+            return known_curve(connection, SeriesKey(zone, signal), self.now - 900 * DAY, known_at or self.now)
+
+    def value(self, at, signal=PRICE, known_at=None):
+        found = float(self.curve(signal, known_at=known_at).at(at.timestamp()))
+        return found if found == found else None
+
+    def rows(self, table="signals"):
+        with self.store.read() as connection:
+            return connection.scalar(select(func.count()).select_from(getattr(schema, table)))
+
+    def health(self, name):
+        with self.store.read() as connection:
+            return feed_health(connection)[name]
+
+    def condition(self, at=None, site="home"):
+        at = at or self.now
+        with self.store.read() as connection:
+            return condition(events_between(connection, at, at + HOUR), self.ledger.config.fleet.site(site), at)
+
+    @property
+    def ledger(self):
+        opened = Ledger.open(self.settings)
+        return Ledger(opened.store, opened.config, lambda: self.now)
+
+    def submit(self, name="job", hours=1, due=6):
+        job = Job(name, self.now, self.now + due * HOUR, hours * HOUR, gpus=8, home="home", sites=("home",))
+        return self.ledger.submit(Request(job=job, owner=Owner(dag_id="dag", run_id="run", task_id=name)))
+
+    def complete(self, name="job"):
+        """Run a job of one hour that has no slack."""
+        self.submit(name, due=1)
+        entry = self.ledger.claim(name)
+        run = entry.open_run.model_copy(update={"started_at": self.now})
+        self.advance(HOUR)
+        self.ledger.report(entry.request, run.ended(Outcome.SUCCEEDED, self.now))
