@@ -16,7 +16,6 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
-import scipy.optimize  # noqa: F401  (so that the first round does not pay for the import)
 from threadpoolctl import threadpool_limits
 
 from slackwater.config import Fleet, Policy

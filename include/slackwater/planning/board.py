@@ -108,6 +108,8 @@ class Board:
         """Whether a job fits in these slots; with `taken`, one that is already on the board."""
         low, high = span
         self.reach(high)
+        if gpus and not (taken or team or self._shapes or self._limits):
+            return bool(self.free[pool, low:high].min() >= gpus)
         return low >= self._opens(pool, gpus) and all(
             self.free[row, low:high].min() >= (_CLOSED // 2 if not amount else 0 if taken else amount)
             for row, amount in self.uses(pool, gpus, team)

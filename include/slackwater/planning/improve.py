@@ -6,12 +6,14 @@ import numpy as np
 
 from slackwater.planning.model import Job
 from slackwater.planning.prices import find_prices
-from slackwater.planning.request import Request, Spot
-from slackwater.planning.schedule import TRIVIAL, Choices, Schedule
+from slackwater.planning.request import Request, Spot, Standing
+from slackwater.planning.schedule import Choices, Schedule
 from slackwater.signals.curve import Floats
 
 CROWDING, MOST_CROWDING = 10, 0.3
 """Booking a whole pool beyond the relaxed plan raises a slot's price by this many times itself, up to the limit."""
+BLOCKED = 0.1
+"""A job that would gain this share of its usual score in a spot that others hold may try to trade with them."""
 
 
 def improve(schedule: Schedule, movable: Sequence[Request], arrivals: Sequence[Job]) -> str | None:
@@ -35,6 +37,7 @@ def improve(schedule: Schedule, movable: Sequence[Request], arrivals: Sequence[J
     layout = _Layout(schedule, booked)
     for index in range(len(booked)):
         layout.choose(index)
+    layout.trade()
     layout.fill(prices.shadow[:, 0] * schedule.board.slot / 3600)
     return prices.memory
 
@@ -43,8 +46,10 @@ class _Layout:
     def __init__(self, schedule: Schedule, booked: dict[Request, Spot]) -> None:
         self._schedule, self._board, self._booked = schedule, schedule.board, booked
         self._order = sorted(booked, key=lambda request: -request.job.gpus * request.run)
-        self._moved = np.zeros((3, len(booked)), np.int64)
-        """The pool, first slot and end slot of each job that has left its booking; zeros for the others."""
+        self._where = np.zeros((3, len(booked)), np.int64)
+        """The pool, first slot and end slot of each job that is on the plan; zeros for the others."""
+        self._regret: dict[int, tuple[float, Spot]] = {}
+        """For jobs that were kept from a much better spot: what that lost, and the spot."""
         self._cost_of_starting: dict[Request, list[float]] = {}
         """What each job that waits would lose by starting now instead, in each of its pools."""
 
@@ -54,14 +59,45 @@ class _Layout:
         self._press(self._order[index], self._booked[self._order[index]], -1)
         while pending:
             request = self._order[index := pending.pop()]
-            spot = self._best(request)
+            spot = self._best(index)
             if spot is None:
+                # It had room when nobody had moved, and a job at its own booking is never lifted, so this ends.
                 spot = self._booked[request]
-                pending += self._evict(request, spot)
-            elif spot != self._booked[request]:
-                self._moved[:, index] = spot.pool, *self._board.span(spot.start, request.holds[spot.pool])
-            self._schedule.put(request, spot)
-            self._press(request, spot, 1)
+                pending += self._evict(request, spot, only_moved=True)
+            self._put(index, spot)
+
+    def trade(self) -> None:
+        """Let the jobs that lost most take their best spot, if those that hold it lose less by choosing again."""
+        losers = sorted(self._regret.items(), key=lambda item: -item[1][0])
+        for index, (_, wanted) in losers[: 2 + len(self._order) // 100]:
+            request = self._order[index]
+            old = {index: self._schedule.spots[request]}
+            self._put(index, None)
+            old |= self._evict(request, wanted, only_moved=False)
+            if self._gain_from(index, wanted, old) <= request.job.gpus * self._schedule.worth(request, BLOCKED / 2):
+                for each in old:
+                    self._put(each, None)
+                for each, spot in old.items():
+                    self._put(each, spot)
+
+    def _gain_from(self, index: int, wanted: Spot, old: dict[int, Spot]) -> float:
+        """Put one of these lifted jobs at `wanted` and the rest at their best, and return what they gain in all."""
+        schedule, gain = self._schedule, 0.0
+        if not self._board.fits(self._order[index], wanted):
+            return -np.inf
+        for each, before in old.items():
+            request = self._order[each]
+            choices = schedule.choices(request)
+            spot = wanted if each == index else schedule.best(request, choices)
+            if spot is None or choices is None:
+                return -np.inf
+            was, now = (float(choices.values[schedule.cell(request, at)]) for at in (before, spot))
+            if np.inf in (was, now):
+                return -np.inf
+            gain += request.job.gpus * (was - now)
+            self._cost_of_starting.pop(request, None)
+            self._put(each, spot)
+        return gain
 
     def fill(self, worth: Floats) -> None:
         """GPUs still free in the present slot are about to be lost, so offer them without their shadow price."""
@@ -78,37 +114,55 @@ class _Layout:
                     schedule.put(request, None)
                     schedule.put(request, new if board.fits(request, new) else old)
 
-    def _best(self, request: Request) -> Spot | None:
-        schedule, board = self._schedule, self._board
+    def _best(self, index: int) -> Spot | None:
+        schedule, board, request = self._schedule, self._board, self._order[index]
         booked = self._booked[request]
         spot = booked if board.fits(request, booked) else None
         starts = board.starts(request, max(schedule.last_start(request), booked.start))
         values = schedule.values(request, starts)
-        if spot is None or values.min() + schedule.worth(request, TRIVIAL) < values[schedule.cell(request, spot)]:
-            spot = schedule.best(request, Choices(starts, board.room(request, starts, request.deadline), values), spot)
         self._cost_of_starting.pop(request, None)
-        if spot and request.first == board.now and (value := values[schedule.cell(request, spot)]) < np.inf:
+        self._regret.pop(index, None)
+        if spot is None or not schedule.is_settled(request, starts, values, spot):
+            spot = schedule.best(request, Choices(starts, board.room(request, starts, request.deadline), values), spot)
+        if spot is None or (value := values[schedule.cell(request, spot)]) == np.inf:
+            return spot
+        row, column = divmod(int(values.argmin()), len(starts))
+        if (lost := value - values[row, column]) > schedule.worth(request, BLOCKED):
+            wanted = Spot(int(request.pools[row]), int(starts[column]))
+            if request.standing(wanted) is Standing.ON_TIME:
+                self._regret[index] = lost * request.job.gpus, wanted
+        if request.first == board.now:
             self._cost_of_starting[request] = (values[:, 0] - value).tolist()
         return spot
 
-    def _evict(self, request: Request, spot: Spot) -> list[int]:
-        """Lift jobs that moved into a booking until it has room. It had room when nobody had moved, so this ends."""
-        low, high = self._board.span(spot.start, request.holds[spot.pool])
-        pool, begin, end = self._moved
-        overlapping = np.flatnonzero((begin < high) & (low < end))[::-1]
-        uses = dict(self._board.uses(spot.pool, request.job.gpus, request.job.team))
-        lifted = []
-        for index in overlapping[(pool[overlapping] == spot.pool) | bool(request.job.team)].tolist():
+    def _evict(self, request: Request, spot: Spot, only_moved: bool) -> dict[int, Spot]:
+        """Lift the jobs that are in the way, smallest first, until a spot has room. Returns where they were."""
+        board, spots = self._board, self._schedule.spots
+        low, high = board.span(spot.start, request.holds[spot.pool])
+        pool, begin, end = self._where
+        near = np.flatnonzero((begin < high) & (low < end) & ((pool == spot.pool) | bool(request.job.team)))
+        uses = dict(board.uses(spot.pool, request.job.gpus, request.job.team))
+        lifted = {}
+        for index in near[::-1].tolist():
             other, shared = self._order[index], slice(max(low, begin[index]), min(high, end[index]))
-            rows = [row for row, _ in self._board.uses(int(pool[index]), other.job.gpus, other.job.team) if row in uses]
-            if any(self._board.free[row, shared].min() < uses[row] for row in rows):
-                self._press(other, self._schedule.spots[other], -1)
-                self._schedule.put(other, None)
-                self._moved[:, index] = 0
-                lifted.append(index)
-                if self._board.fits(request, spot):
+            if not other.job.gpus or (only_moved and spots[other] == self._booked[other]):
+                continue
+            rows = [row for row, _ in board.uses(spots[other].pool, other.job.gpus, other.job.team) if row in uses]
+            if any(board.free[row, shared].min() < uses[row] for row in rows):
+                lifted[index] = spots[other]
+                self._put(index, None)
+                if board.fits(request, spot):
                     break
         return lifted
+
+    def _put(self, index: int, spot: Spot | None) -> None:
+        request = self._order[index]
+        if old := self._schedule.spots.get(request):
+            self._press(request, old, -1)
+        self._schedule.put(request, spot)
+        if spot:
+            self._press(request, spot, 1)
+        self._where[:, index] = (spot.pool, *self._board.span(spot.start, request.holds[spot.pool])) if spot else 0
 
     def _press(self, request: Request, spot: Spot, sign: int) -> None:
         slots = (spot.pool, slice(*self._board.span(spot.start, request.holds[spot.pool])))

@@ -1,9 +1,10 @@
 """Shadow prices: what a GPU-hour in each pool and slot is worth to the jobs that compete for it.
 
 They are the dual of a relaxed plan, in which each job spreads over its starts with a soft preference for the cheap
-ones. That dual is smooth and concave, so a few quasi-Newton steps from the last round's prices are enough.
+ones. That dual is smooth and concave, so a few gradient steps from the last round's prices are enough.
 """
 
+from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,19 +20,14 @@ REACH = 3 * 86400
 """How many seconds ahead slots are priced."""
 MOST_STEPS = 200
 """Slots are merged until no more than this many steps are left."""
-MOST_WAITING, MOST_EXPECTED = 1000, 250
+MOST_WAITING, MOST_EXPECTED = 1000, 200
 """Beyond this many jobs, a sample stands for them."""
 SOFTNESS = 0.01
 """Starts whose scores differ by less than this are about equally likely."""
 GIVE = 0.05
 """The share by which a pool may be overfilled at a price of 1. It keeps prices finite when demand cannot be met."""
-STEPS_PER_TRY, MOST_TRIES, CLOSE_ENOUGH = 8, 4, 0.05
-"""The search goes on, twice as long each time, while more than this share of the load is out of balance."""
-INFLATE = 1.0
-RESERVE = 0.0
-RESERVE_LEAD = 6
-LAM0 = 0.05
-TAU_E = 1.0
+FEWEST_STEPS, MOST_SEARCH, CLOSE_ENOUGH = 6, 120, 0.05
+"""Between these numbers of steps, the search goes on while more than this share of the load is out of balance."""
 
 
 class Prices(NamedTuple):
@@ -49,7 +45,6 @@ def find_prices(schedule: Schedule, waiting: Sequence[Job], arrivals: Sequence[J
     shadow, load = np.zeros((2, pools, schedule.scorer.slots))
     present = waiting_demand(schedule, waiting, MOST_WAITING)
     coming = expected_demand(schedule, arrivals, MOST_EXPECTED)
-    coming.gpus[:] *= INFLATE
     demand = Demand(*map(np.concatenate, zip(present, coming, strict=True)))
     until = min(int((demand.last + demand.held).max(initial=0)), board.now + REACH)
     slots = min(schedule.scorer.slots, board.end_slot(until))
@@ -107,58 +102,60 @@ class _Starts:
         self.per_job = np.bincount(job, sizes, len(kept)).astype(np.int64)[kept]
         self.heads = self.per_job.cumsum() - self.per_job
         self.real = int(sizes[job < present].sum())
-        self.softness = SOFTNESS * (length * np.where(np.arange(len(length)) < present, 1, TAU_E))[kept]
+        self.softness = SOFTNESS * length[kept]
         # Of a job that may also start beyond the priced steps, only a share is counted.
         self.gpus = (demand.gpus * np.minimum(held / (length * step), 2) * count / wanted)[kept]
-        self.step = step
 
 
 class _Dual:
     def __init__(self, starts: _Starts, rates: Floats, free: Floats, sizes: Floats) -> None:
-        self.starts, self._rates, self._free = starts, rates, free
-        self._give, self._scale = GIVE * sizes, np.sqrt(SOFTNESS / sizes)
-        self._sharpness = np.repeat(-1 / starts.softness, starts.per_job).astype(np.float32)
-        self._shares = np.zeros(len(starts.cell), np.float32)
-        self._reserve = RESERVE * np.minimum(np.arange(free.shape[1]) * starts.step / 3600 / RESERVE_LEAD, 1) * free
+        self.starts, self._rates, self._free, self._sizes = starts, rates, free, sizes
+        self._sharpness = (-1 / starts.softness).astype(np.float32).repeat(starts.per_job)
+        self._shares = np.zeros(0, np.float32)
 
-    def solve(self, guess: Floats) -> Floats:
-        # Admissions need no solver, and should not pay for importing one.
-        from scipy.optimize import fmin_l_bfgs_b
+    def solve(self, prices: Floats) -> Floats:
+        """Projected gradient ascent from `prices`, with the step lengths of Barzilai and Borwein.
 
-        point = (guess / self._scale).ravel()
-        total = self.starts.gpus @ self.starts.softness / SOFTNESS
-        for attempt in range(MOST_TRIES):
-            steps = STEPS_PER_TRY << attempt
-            point, _, found = fmin_l_bfgs_b(
-                self._negated, point, bounds=[(0, None)] * len(point), m=6, factr=0, pgtol=1e-4, maxfun=steps
-            )
-            spare = found["grad"].reshape(guess.shape) / self._scale
-            if np.abs(spare[(spare < 0) | (point.reshape(guess.shape) > 0)]).sum() <= CLOSE_ENOUGH * total:
+        scipy's L-BFGS-B spends as long on its own set-up as on the few steps that a warm start needs.
+        """
+        work = self.starts.gpus @ self.starts.softness / SOFTNESS
+        value, excess = self._evaluate(prices)
+        recent, stride, shares = deque([value], 5), SOFTNESS, self._shares
+        for count in range(MOST_SEARCH):
+            unbalanced = np.abs(excess[(excess > 0) | (prices > 0)]).sum() / work
+            if unbalanced < 1e-4 or (count >= FEWEST_STEPS and unbalanced <= CLOSE_ENOUGH):
                 break
-        return np.asarray(point.reshape(guess.shape) * self._scale)
+            tried = np.maximum(prices + stride * excess / self._sizes, 0)
+            value, after = self._evaluate(tried)
+            if value < min(recent):
+                stride /= 4
+                continue
+            change = tried - prices
+            bend = float((change * (excess - after)).sum())
+            stride = min(float((change**2 * self._sizes).sum()) / bend, 4 * stride) if bend > 0 else 4 * stride
+            prices, excess, shares = tried, after, self._shares
+            recent.append(value)
+        self._shares = shares
+        return prices
 
     def waiting_load(self) -> Floats:
         return self._load(self.starts.real)
 
-    def _negated(self, point: Floats) -> tuple[float, Floats]:
-        """Minus the dual and its gradient, which is the capacity that the relaxed plan leaves spare."""
-        starts, prices = self.starts, point.reshape(self._free.shape) * self._scale
-        before = np.zeros((len(prices), prices.shape[1] + 1))
+    def _evaluate(self, prices: Floats) -> tuple[float, Floats]:
+        """The dual and its gradient, which is the relaxed plan's load beyond capacity."""
+        starts, before = self.starts, np.zeros((len(prices), prices.shape[1] + 1))
         np.cumsum(self._rates + prices, axis=1, out=before[:, 1:])
         shares = (before.take(starts.end) - before.take(starts.begin)).astype(np.float32).take(starts.cell)
         shares += starts.extra
         least = np.minimum.reduceat(shares, starts.heads)
-        shares -= np.repeat(least, starts.per_job)
+        shares -= least.repeat(starts.per_job)
         shares *= self._sharpness
         np.exp(np.maximum(shares, -30, out=shares), out=shares)
         total = np.add.reduceat(shares, starts.heads).astype(np.float64)
-        shares *= np.repeat((starts.gpus / total).astype(np.float32), starts.per_job)
-        self._shares = shares
-        paid = starts.gpus @ (least - starts.softness * np.log(total))
-        fade = self._reserve * np.exp(-prices / LAM0)
-        earned = (prices * (self._free + self._give * prices / 2) + fade * LAM0).sum()
-        spare = self._free + self._give * prices - self._load(len(shares)) - fade
-        return float(earned - paid), (spare * self._scale).ravel()
+        shares *= (starts.gpus / total).astype(np.float32).repeat(starts.per_job)
+        self._shares, overfill = shares, GIVE * self._sizes * prices
+        value = starts.gpus @ (least - starts.softness * np.log(total)) - (prices * (self._free + overfill / 2)).sum()
+        return float(value), self._load(len(shares)) - self._free - overfill
 
     def _load(self, count: int) -> Floats:
         """The GPUs in use by pool and step, from the first `count` starts."""

@@ -8,9 +8,9 @@ from slackwater.planning.board import Board
 from slackwater.planning.request import Request, Spot, Standing
 from slackwater.planning.schedule import Schedule
 
-EFFORT = 6000
+EFFORT = 4000
 """The most searches for room that one admission or round spends on moving jobs aside."""
-EFFORT_PER_ATTEMPT = 600
+EFFORT_PER_ATTEMPT = 300
 _SPOTS_TRIED = (16, 4, 2)
 """How many spots are tried for the job, for a job that it displaces, and so on."""
 
@@ -39,12 +39,34 @@ class Repair:
         # Nobody loses if that can be done; then the lowest priority alone, and last all that are lower.
         lower = [rank for rank in ranks if rank < request.job.priority]
         for losing in (None, *sorted({*lower[:1], *lower[-1:]})):
+            if self._is_hopeless(request, losing):
+                continue
             self._stop_at = max(self._effort - EFFORT_PER_ATTEMPT, 0)
             if self._displace(request, standing, losing, (request,)):
                 return True
             if losing is None and self._repack(request, standing):
                 return True
         return False
+
+    def _is_hopeless(self, request: Request, losing: int | None) -> bool:
+        """Whether the jobs that must stay on time in this job's pools need more GPU-hours than there are."""
+        board, spots = self._board, self._schedule.spots
+        self._effort -= 1 + len(spots) // 100
+        rivals = [
+            other
+            for other, at in spots.items()
+            if other.holds.keys() <= request.holds.keys()
+            and other.standing(at) is Standing.ON_TIME
+            and (losing is None or other.job.priority > losing)
+        ]
+        work = [(other.deadline, other.job.gpus * min(other.holds.values())) for other in rivals]
+        deadlines, needs = np.array(sorted([*work, (request.deadline, request.job.gpus * request.run)])).T
+        slots = board.end_slot(min(int(deadlines[-1]), board.horizon)) + 1
+        self._fixed.reach(slots)
+        offered = np.maximum(self._fixed.free[request.pools, :slots], 0).sum(axis=0).cumsum() * board.slot
+        edges = board.origin + board.slot * np.arange(slots + 1)
+        short = needs.cumsum() > np.interp(deadlines, edges, np.append(0, offered), right=np.inf) + 0.5
+        return bool(short.any())
 
     def _direct(self, request: Request, standing: Standing) -> bool:
         """Place a job in room that is free."""

@@ -70,7 +70,7 @@ def held_seconds(situation: Situation, job: Job, away: bool, grows: bool) -> int
             held += situation.fleet.transfer_time(job.data_gb)
         if job.retry_after is not None:
             held += job.retry_after + run
-    return max(seconds(held), 1)
+    return seconds(held) or 1
 
 
 class Allowed(NamedTuple):

@@ -16,6 +16,8 @@ TIE = 1e-6
 """The share of a score by which a later start or a later pool loses a tie."""
 TRIVIAL = 0.002
 """A reservation is not changed for less than this share of the job's usual score, whatever `min_saving` is."""
+SOON, TRIVIAL_LATER = 3600, 0.02
+"""The same for a change between two starts that are both more than `SOON` seconds away, and may yet change again."""
 
 
 class Choices(NamedTuple):
@@ -84,15 +86,20 @@ class Schedule:
         slot, count, low = self.board.slot, len(starts), self.board.slot_of(request.first)
         whole, part = divmod(request.run, slot)
         window = slice(low, low + count + whole + 1)
-        shadow = np.maximum(self.shadow[:, window] + self.crowding[:, window] * (request.job.gpus / 2), 0)
-        rate = (rates.values[:, window] + shadow).take(request.pools, axis=0) * (slot / 3600)
-        before = rate.cumsum(axis=1) - rate
+        rate = self.crowding[:, window] * (request.job.gpus / 2)
+        rate += self.shadow[:, window]
+        np.maximum(rate, 0, out=rate)
+        rate += rates.values[:, window]
+        rate = rate.take(request.pools, axis=0)
+        before = rate.cumsum(axis=1)
+        before -= rate
         values = before[:, whole : whole + count] - before[:, :count]
         if part:
             values += rate[:, whole : whole + count] * (part / slot)
         if late := request.first % slot:
             whole, part = divmod(late + request.run, slot)
             values[:, 0] = before[:, whole] + rate[:, whole] * (part / slot) - rate[:, 0] * (late / slot)
+        values *= slot / 3600
         hours = request.run / 3600
         values += (starts - request.earliest) * ((self.scorer.latency + TIE) * hours / slack(request))
         away = self.pools.allowed(request.job).away[request.pools]
@@ -111,6 +118,16 @@ class Schedule:
         """Where a spot lies in the job's choices."""
         return list(request.holds).index(spot.pool), self.board.slot_of(spot.start) - self.board.slot_of(request.first)
 
+    def is_settled(self, request: Request, starts: Ints, values: Floats, booked: Spot) -> bool:
+        """Whether no start gains enough to give up a booking for. A change that is hours away needs more."""
+        value = values[self.cell(request, booked)]
+        if not values.min() + self.worth(request, TRIVIAL) < value < np.inf:
+            return True
+        if booked.start <= self.pools.now + SOON or values.min() + self.worth(request, TRIVIAL_LATER) < value:
+            return False
+        soon = values[:, : starts.searchsorted(self.pools.now + SOON, side="right")]
+        return not soon.min(initial=np.inf) + self.worth(request, TRIVIAL) < value
+
     def best(self, request: Request, choices: Choices | None, booked: Spot | None = None) -> Spot | None:
         """The best on-time spot for a job that is off the plan. `booked`, if given, is on time and has room."""
         if choices is None:
@@ -121,7 +138,9 @@ class Schedule:
         lowest = offered[row, column]
         if lowest == np.inf:
             return booked or first_spot(request, starts, room)
-        if booked and not lowest + self.worth(request, TRIVIAL) < values[self.cell(request, booked)] < np.inf:
+        if booked and self.is_settled(
+            request, starts, np.where(room, values, values[self.cell(request, booked)]), booked
+        ):
             return booked
         if worth := self.worth(request):
             soonest, at = divmod(int(np.isfinite(offered).T.argmax()), len(offered))

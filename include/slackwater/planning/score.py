@@ -2,6 +2,8 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable
+from functools import lru_cache
+from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -37,12 +39,23 @@ class _Series:
         self._sums: list[float] = [0.0, *np.cumsum(values * np.diff(self.curve.edges)).tolist()]
         self._gaps: list[int] = [0, *np.cumsum(np.isnan(self.curve.values)).tolist()]
 
+    def means(self, edges: Ints) -> Floats:
+        """As `Curve.means`, but quicker for a curve with no gap."""
+        if self._gaps[-1] or len(self._edges) < 2:
+            return self.curve.means(edges)
+        sums = np.interp(edges, self.curve.edges, self._sums, left=np.nan, right=np.nan)
+        return np.asarray((sums[1:] - sums[:-1]) / (edges[1:] - edges[:-1]), np.float64)
+
     def mean(self, start: int, end: int) -> float:
         low, high = bisect_right(self._edges, start) - 1, bisect_right(self._edges, end - 1) - 1
         if low < 0 or high >= len(self._edges) - 1 or self._gaps[high + 1] > self._gaps[low]:
             return np.nan
         before = self._sums[low] + self._values[low] * (start - self._edges[low])
         return (self._sums[high] + self._values[high] * (end - self._edges[high]) - before) / (end - start)
+
+
+_series = lru_cache(maxsize=64)(_Series)
+"""Curves never change, and the admissions of one slot usually share them."""
 
 
 class Rates(NamedTuple):
@@ -75,7 +88,7 @@ class Scorer:
             self._usd.append([(key, factor) for key, factor in parts if key])
             self._kg.append((cost.carbon_series(site, situation.policy), cost.carbon_kg(kw, 1.0)))
         keys = sorted({key for parts in self._usd for key, _ in parts} | {key for key, _ in self._kg if key})
-        self._series = {key: _Series(situation.curves[key], board.now) for key in keys if key in situation.curves}
+        self._series = {key: _series(situation.curves[key], board.origin) for key in keys if key in situation.curves}
         self._set_references(keys)
         self._rates: dict[Terms, Rates] = {}
 
@@ -112,7 +125,7 @@ class Scorer:
         if terms not in self._rates:
             edges = self._board.origin + self._board.slot * np.arange(self.slots + 1)
             means = {
-                key: series.curve.means(np.maximum(edges, self._board.now))
+                key: series.means(np.maximum(edges, self._board.now))
                 for key, series in self._series.items()
                 if (terms.carbon if key.signal in (CARBON, MARGINAL_CARBON) else terms.price)
             }
@@ -157,7 +170,7 @@ class Scorer:
         """The fleet's usual cost and carbon for a GPU-hour, and each pool's cost with its signals at par."""
         sizes = {key: size for key in keys if (size := self._size(key)) > 0}
         par = {
-            signal: float(np.mean([size for key, size in sizes.items() if key.signal == signal] or [yardstick]))
+            signal: fmean([size for key, size in sizes.items() if key.signal == signal] or [yardstick])
             for signal, yardstick in _YARDSTICKS.items()
         }
         gpus = [max(pool.gpus, 1) for _, pool in self._board.pools.all]
@@ -166,7 +179,7 @@ class Scorer:
             (factor * sizes[key], count) for (key, factor), count in zip(self._kg, gpus, strict=True) if key in sizes
         ]
         kg = known or [(factor * par[CARBON], count) for (_, factor), count in zip(self._kg, gpus, strict=True)]
-        self._usual_usd = float(np.average(np.add(self._fixed, usd), weights=gpus)) or 1.0
+        self._usual_usd = (fmean(self._fixed, gpus) + fmean(usd, gpus)) or 1.0
         self._usual_kg = sum(rate * count for rate, count in kg) / sum(count for _, count in kg)
         at_par = [sum(factor * par[key.signal] for key, factor in parts) for parts in self._usd]
         self._usd_without_signals: Floats = np.add(self._fixed, at_par)

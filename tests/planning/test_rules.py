@@ -1,0 +1,177 @@
+"""Random fleets and jobs, checked by counting that shares no code with the planner."""
+
+import random
+from collections import defaultdict
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from slackwater.planning.model import Hold, Limit
+from slackwater.planning.planner import fits, hold_time, replan
+from tests.planning.builders import Ledger, at, job, pool, site, situation
+
+SITES = ("a", "b", "c")
+
+
+def random_situation(rng):
+    def some_pool(name):
+        closed = rng.uniform(0, 10)
+        maintenance = [{"start": at(closed), "end": at(closed + 1)}] if rng.random() < 0.3 else []
+        node = rng.choice([None, 4, 6, 8])
+        return pool(name, (node or 4) * rng.randint(1, 3), gpus_per_node=node, maintenance=maintenance)
+
+    def signals():
+        return {
+            name: [rng.uniform(-20, 200) for _ in range(rng.choice([5, 30, 30]))]
+            for name in SITES
+            if rng.random() < 0.9
+        }
+
+    return situation(
+        *(site(name, *map(some_pool, "pq"[: rng.randint(1, 2)])) for name in SITES),
+        price=signals(),
+        carbon=signals(),
+        slot=rng.choice(["5m", "15m", "1h"]),
+        batch={
+            "weights": {"cost": 3, "carbon": rng.choice([0, 2]), "latency": 0.2},
+            "min_saving": rng.choice([0, 0.02]),
+        },
+        teams={"red": {"max_gpus": 9}},
+        egress=0.01,
+        margins=rng.random() < 0.5,
+    )
+
+
+def random_job(rng, name, now):
+    hours = rng.randint(300, 9000) / 3600
+    return replace(
+        job(name, hours, gpus=rng.choice([0, 1, 1, 2, 3, 4, 5, 8]), home=rng.choice(SITES)),
+        submitted=now,
+        deadline=now + timedelta(seconds=round(3600 * (hours + rng.choice([-0.05, 0.1, 1, 3, 8])))),
+        not_before=now + timedelta(seconds=rng.randint(0, 3000)) if rng.random() < 0.2 else None,
+        sites=tuple(rng.sample(SITES, rng.randint(1, 2))),
+        data_gb=rng.choice([0, 10]),
+        priority=rng.choice([0, 0, 0, 1, 2]),
+        team=rng.choice([None, "red", "blue"]),
+        avoid=frozenset({("a", "p")} if rng.random() < 0.1 else ()),
+    )
+
+
+def packs(sizes, nodes):
+    if not sizes:
+        return True
+    return any(
+        packs(sizes[1:], [*nodes[:index], free - sizes[0], *nodes[index + 1 :]])
+        for index, free in enumerate(nodes)
+        if free >= sizes[0] and free not in nodes[:index]
+    )
+
+
+def check_rules(world, waiting):
+    slot, now = int(world.policy.slot.total_seconds()), world.now
+    sizes, red, wanted = defaultdict(list), defaultdict(int), []
+
+    def slots(start, end):
+        return range(int(start.timestamp()) // slot, -(-int(end.timestamp()) // slot))
+
+    def count(where, start, end, gpus, team):
+        for index in slots(start, end):
+            sizes[where.site, where.pool, index].append(gpus)
+            red[index] += gpus * (team == "red")
+
+    for hold in world.running:
+        count(hold, now, hold.end, hold.gpus, hold.team)
+    for each in (each for each in waiting if each.placement):
+        task, spot = each.job, each.placement
+        assert spot.site in task.sites
+        assert (spot.site, spot.pool) not in task.avoid
+        assert spot.start >= task.earliest
+        assert spot.end - spot.start == hold_time(world, task, spot.site, spot.pool)
+        start = max(spot.start, now)
+        count(spot, start, start + (spot.end - spot.start), task.gpus, task.team)
+        wanted += [(task, spot, index) for index in slots(start, start + (spot.end - spot.start))]
+    for task, spot, index in wanted:
+        settings, here = world.fleet.find(spot.site, spot.pool)[1], sizes[spot.site, spot.pool, index]
+        assert not any(index in slots(window.start, window.end) for window in settings.maintenance)
+        if task.gpus:
+            node = settings.gpus_per_node or settings.gpus
+            assert packs(sorted(here, reverse=True), [node] * (settings.gpus // node))
+            assert task.team != "red" or red[index] <= 9
+            for limit in world.limits:
+                if (limit.site, limit.pool) == (spot.site, spot.pool) and index in slots(now, limit.end):
+                    assert sum(here) <= limit.gpus
+                    assert task.gpus <= limit.largest
+    assert fits(world, waiting)
+
+
+def on_time(ledger):
+    return {name for name, each in ledger.waiting.items() if each.placement and each.placement.end <= each.job.deadline}
+
+
+def advance(world, ledger, rng):
+    """Some time later: due jobs have started, and a cluster may have shrunk."""
+    now = world.now + timedelta(seconds=rng.randint(1, 2400))
+    due = [each for each in ledger.waiting.values() if each.placement and each.placement.start <= now]
+    started = Ledger.of(*(ledger.waiting.pop(each.job.id) for each in due if rng.random() < 0.9)).holds()
+    limits = [Limit(rng.choice(SITES), "p", 3, 2, now + timedelta(hours=2))] if rng.random() < 0.2 else []
+    return replace(
+        world, now=now, running=[hold for hold in (*world.running, *started) if hold.end > now], limits=limits
+    )
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_every_plan_keeps_the_hard_rules_and_no_job_loses_its_deadline_to_an_equal(seed):
+    rng = random.Random(seed)
+    world, ledger, arrivals = random_situation(rng), Ledger(), []
+    for _ in range(6):
+        for _ in range(rng.randint(3, 9)):
+            before, new = on_time(ledger), random_job(rng, f"j{len(arrivals)}", world.now)
+            decisions = ledger.submit(world, new)
+            arrivals.append(new)
+            check_rules(world, ledger.bookings())
+            assert decisions[0].on_time == (new.id in on_time(ledger))
+            assert all(ledger.waiting[name].job.priority < new.priority for name in before - on_time(ledger))
+        world = advance(world, ledger, rng)
+        before, valid = on_time(ledger), fits(world, ledger.bookings())
+        plan = replan(world, ledger.bookings(), arrivals)
+        assert plan == replan(world, ledger.bookings(), arrivals)
+        assert [decision.job_id for decision in plan.decisions] == list(ledger.waiting)
+        ledger.apply(plan.decisions)
+        check_rules(world, ledger.bookings())
+        rescued = max((ledger.waiting[name].job.priority for name in ledger.waiting.keys() - before), default=0)
+        assert not valid or all(ledger.waiting[name].job.priority < rescued for name in before - on_time(ledger))
+        world = replace(world, memory=plan.memory)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_full_plan_stays_on_time_when_prices_turn_around(seed):
+    rng = random.Random(seed)
+    world, ledger = situation(site("home", pool(gpus=16)), price=list(range(10, 250, 10))), Ledger()
+    for number in range(55):
+        ledger.submit(world, job(f"j{number}", rng.randint(1, 3), rng.randint(3, 24), rng.choice([1, 2, 4, 8])))
+    before = on_time(ledger)
+    world = situation(site("home", pool(gpus=16)), price=list(range(250, 10, -10)))
+    ledger.apply(replan(world, ledger.bookings()).decisions)
+    check_rules(world, ledger.bookings())
+    assert before <= on_time(ledger)
+
+
+def test_with_nothing_new_a_plan_settles():
+    rng = random.Random(1)
+    world = situation(site("home", pool(gpus=32)), price=[rng.uniform(20, 120) for _ in range(24)])
+    ledger = Ledger()
+    for number in range(100):
+        ledger.submit(world, job(f"j{number}", rng.randint(1, 3), rng.randint(8, 24), rng.choice([1, 2, 4])))
+    for _ in range(4):
+        before, plan = dict(ledger.waiting), replan(world, ledger.bookings())
+        ledger.apply(plan.decisions)
+        world = replace(world, memory=plan.memory)
+    assert sum(before[name] != ledger.waiting[name] for name in before) <= 2
+
+
+def test_holds_that_are_counted_together_take_the_same_room():
+    world = situation(
+        site("home", pool(gpus=16, gpus_per_node=8)), running=[Hold("home", "main", at(0), at(2), 5, count=2)]
+    )
+    assert Ledger().submit(world, job(gpus=5))[0].placement.start == at(2)
