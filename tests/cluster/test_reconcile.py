@@ -23,7 +23,7 @@ def project(tmp_path, clusters, monkeypatch):
 
 
 def make_pod(region, name, node, gpus, labels=None):
-    limits = {"limits": {"nvidia.com/gpu": gpus}}
+    limits = {"limits": {"nvidia.com/gpu": str(gpus)}}
     container = {"name": "main", "image": region.shell_image, "command": ["sleep", "300"], "resources": limits}
     pod = {"metadata": {"name": name, "labels": labels}, "spec": {"nodeName": node, "containers": [container]}}
     region.core.create_namespaced_pod(region.namespace, pod)
