@@ -40,10 +40,35 @@ class Job:
     """False for a gated task, which needs no margin for pod or node start-up."""
     avoid: frozenset[tuple[str, str]] = frozenset()
     """(site, pool) pairs that are ruled out for now."""
+    allow_spot: bool = False
+    """Lets a job that is not interruptible use spot, where it has the slack to run again."""
+    data_at: str | None = None
+    """Where its data is after an earlier run, if that is not home. `duration` is then the work that is left."""
+    loss_on_preemption: timedelta = timedelta(0)
+    """The work that an interruptible job expects to lose when it is preempted."""
+    gpu_memory_gb: float = 0
+    """What each of its GPUs must have."""
+    memory_gb: float = 0
+    """Host memory."""
+    speeds: tuple[tuple[str, float], ...] = ()
+    """(GPU type, speed). There it takes `duration / speed`. If any is given, it runs on no other type."""
+    watts: tuple[tuple[str, float], ...] = ()
+    """(GPU type, watts per GPU), where it draws other than the pool's figure."""
 
     @property
     def earliest(self) -> datetime:
         return max(self.submitted, self.not_before or self.submitted)
+
+    def speed_on(self, gpu: str) -> float | None:
+        """None if it cannot run on that type."""
+        return _by_gpu(self.speeds, gpu) if self.speeds else 1.0
+
+    def watts_on(self, gpu: str) -> float | None:
+        return _by_gpu(self.watts, gpu)
+
+
+def _by_gpu(figures: tuple[tuple[str, float], ...], gpu: str) -> float | None:
+    return next((figure for name, figure in figures if name.casefold() == gpu.casefold()), None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +116,24 @@ class Limit:
 
 
 @dataclass(frozen=True, slots=True)
+class Preemption:
+    """One of our runs that lost its node."""
+
+    site: str
+    pool: str
+    at: datetime
+    ran_for: timedelta
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """A running job should save its work, end its run, and be admitted again."""
+
+    job_id: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
 class Situation:
     """Everything known at `now`, apart from the waiting jobs."""
 
@@ -107,6 +150,8 @@ class Situation:
     """What the last round left for the next one and for admissions. Unreadable memory is ignored."""
     margins: bool = True
     """False in a replay, where jobs start on time and data moves at once."""
+    preemptions: Sequence[Preemption] = ()
+    """Those of the last week."""
 
 
 class Fallback(StrEnum):
