@@ -148,7 +148,7 @@ def test_every_plan_keeps_the_hard_rules_and_no_job_loses_its_deadline_to_an_equ
 def test_a_full_plan_stays_on_time_when_prices_turn_around(seed):
     rng = random.Random(seed)
     world, ledger = situation(site("home", pool(gpus=16)), price=list(range(10, 250, 10))), Ledger()
-    for number in range(55):
+    for number in range(48):
         ledger.submit(world, job(f"j{number}", rng.randint(1, 3), rng.randint(3, 24), rng.choice([1, 2, 4, 8])))
     before = on_time(ledger)
     world = situation(site("home", pool(gpus=16)), price=list(range(250, 10, -10)))

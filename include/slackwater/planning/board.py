@@ -54,6 +54,7 @@ class Board:
             for limit in situation.limits
             if (limit.site, limit.pool) in pools.number and (limit.end is None or limit.end > situation.now)
         ]
+        self._known_needs: dict[object, tuple[Ints, Ints, list[tuple[int, int]]]] = {}
         self.free: Ints = np.zeros((len(self._totals), 0), np.int64)
         self.add(situation.running)
 
@@ -102,7 +103,8 @@ class Board:
         low, high = self.span(spot.start, request.holds[spot.pool])
         self.reach(high)
         for row, amount in self.uses(spot.pool, request.job.gpus, request.job.team):
-            self.free[row, low:high] -= sign * amount
+            free = self.free[row, low:high]
+            free -= sign * amount
 
     def has_room(self, pool: int, gpus: int, team: str | None, span: tuple[int, int], taken: bool = False) -> bool:
         """Whether a job fits in these slots; with `taken`, one that is already on the board."""
@@ -129,24 +131,22 @@ class Board:
 
     def room(self, request: Request, starts: Ints, deadline: int | None = None) -> Bools:
         """For each of the job's pools and each start: is there room, and does the hold end by `deadline`?"""
-        gpus, low = request.job.gpus, self.slot_of(request.first)
+        low = self.slot_of(request.first)
         ends = np.fromiter(request.holds.values(), np.int64)[:, None] + starts
         high = self.end_slot(int(starts[-1]) + max(request.holds.values()))
         self.reach(high)
-        full = self.free[request.pools, low:high] < (gpus or _CLOSED // 2)
-        if gpus and request.job.team in self._teams:
-            full |= self.free[self._teams[request.job.team], low:high] < gpus
-        if self._limits or (self._shapes and gpus > 1):
-            for index, pool in enumerate(request.holds):
-                full[index, : max(self._opens(pool, gpus) - low, 0)] = True
-                for row, amount in self.uses(pool, gpus, None)[1:]:
-                    full[index] |= self.free[row, low:high] < amount
+        rows, needs, opens = self._needs(request)
+        full = self.free[:, low:high].take(rows, axis=0) < needs
+        if len(rows) > len(ends):
+            full = np.logical_or.reduce(full.reshape(-1, len(ends), high - low))
+        for index, slot in opens:
+            full[index, : max(slot - low, 0)] = True
         until = self.origin + high * self.slot if deadline is None else min(deadline, self.origin + high * self.slot)
         if not full.any():
             return ends <= until
         edges = np.arange(self.origin + low * self.slot, self.origin + high * self.slot, self.slot)
-        blocked = np.where(full, np.minimum(edges, until), until)
-        return np.asarray(ends <= np.minimum.accumulate(blocked[:, ::-1], axis=1)[:, ::-1][:, : len(starts)])
+        blocked = np.where(full[:, ::-1], np.minimum(edges, until)[::-1], until)
+        return np.asarray(ends <= np.minimum.accumulate(blocked, axis=1)[:, : -len(starts) - 1 : -1])
 
     def earliest(self, request: Request, last: int | None = None, deadline: int | None = None) -> Spot | None:
         """The first room that starts by `last`, home first."""
@@ -180,6 +180,18 @@ class Board:
                 low, high = self.slot_of(to_epoch(window.start)), self.end_slot(to_epoch(window.end))
                 more[index, max(low - have, 0) : max(high - have, 0)] = _CLOSED
         self.free = np.hstack([self.free, more])
+
+    def _needs(self, request: Request) -> tuple[Ints, Ints, list[tuple[int, int]]]:
+        """The rows to check, in layers of one for each of the job's pools; what it needs of each; and late openings."""
+        gpus, team = request.job.gpus, request.job.team
+        key = (request.pools.tobytes(), gpus, team)
+        if key not in self._known_needs:
+            uses = [self.uses(pool, gpus, team) for pool in request.holds]
+            layers = [each[min(layer, len(each) - 1)] for layer in range(max(map(len, uses))) for each in uses]
+            rows, needs = np.array([(row, amount or _CLOSED // 2) for row, amount in layers]).T
+            opens = [(index, slot) for index, pool in enumerate(request.holds) if (slot := self._opens(pool, gpus))]
+            self._known_needs[key] = rows, needs[:, None], opens
+        return self._known_needs[key]
 
     def _opens(self, pool: int, gpus: int) -> int:
         """The first slot in which a node of the pool can take a job of this size."""

@@ -2,11 +2,9 @@
 
 import math
 
-import numpy as np
-
 from slackwater.planning.model import Decision, Fallback, Option
 from slackwater.planning.request import Request, Spot, Standing
-from slackwater.planning.schedule import Choices, Schedule
+from slackwater.planning.schedule import Schedule
 from slackwater.times import format_duration, format_instant, from_epoch
 
 _MISSING = {
@@ -32,10 +30,7 @@ def explain(schedule: Schedule, request: Request, booked: Spot | None = None, no
     fallback = scorer.fallback(terms)
     if fallback is Fallback.NO_SIGNAL and spot == booked:
         fallback = Fallback.LAST_RESERVATION
-    schedule.board.take(request, spot, -1)
-    choices = schedule.choices(request)
-    schedule.board.take(request, spot)
-    other = _runner_up(schedule, request, spot, choices) if choices else None
+    other = _runner_up(schedule, request, spot)
     chosen, runner_up = scorer.option(request, spot, terms), scorer.option(request, other, terms) if other else None
     placement, standing = schedule.pools.placement(request, spot), request.standing(spot)
     if standing is Standing.ON_TIME:
@@ -53,12 +48,16 @@ def explain(schedule: Schedule, request: Request, booked: Spot | None = None, no
     )
 
 
-def _runner_up(schedule: Schedule, request: Request, spot: Spot, choices: Choices) -> Spot | None:
-    """The best room in another pool, or in the same one at a time that does not overlap the chosen run."""
-    values = np.where(choices.room, choices.values, np.inf)
-    values[schedule.cell(request, spot)[0], np.abs(choices.starts - spot.start) < request.run] = np.inf
-    row, column = divmod(int(values.argmin()), len(choices.starts))
-    return Spot(int(request.pools[row]), int(choices.starts[column])) if values[row, column] < np.inf else None
+def _runner_up(schedule: Schedule, request: Request, spot: Spot) -> Spot | None:
+    if (request, spot) in schedule.runners_up:
+        return schedule.runners_up[request, spot]
+    starts = schedule.board.starts(request, schedule.last_start(request))
+    if not len(starts) or schedule.is_blind(request):
+        return None
+    schedule.board.take(request, spot, -1)
+    other = schedule.runner_up(request, spot, starts, schedule.values(request, starts), None)
+    schedule.board.take(request, spot)
+    return other
 
 
 def _what(schedule: Schedule, request: Request, spot: Spot) -> str:

@@ -16,7 +16,7 @@ BLOCKED = 0.1
 """A job that would gain this share of its usual score in a spot that others hold may try to trade with them."""
 
 
-def improve(schedule: Schedule, movable: Sequence[Request], arrivals: Sequence[Job]) -> str | None:
+def improve(schedule: Schedule, movable: Sequence[Request], arrivals: Sequence[Job], reasons: bool) -> str | None:
     """Place these on-time jobs anew, and return the round's memory.
 
     Large jobs choose first, and may take the room of smaller ones that have yet to choose. Shadow prices make many
@@ -34,7 +34,7 @@ def improve(schedule: Schedule, movable: Sequence[Request], arrivals: Sequence[J
     sizes = np.array([[max(pool.gpus, 1)] for _, pool in schedule.pools.all])
     schedule.crowding = np.minimum(CROWDING * prices.shadow, MOST_CROWDING) / sizes
     schedule.shadow = prices.shadow + schedule.crowding * (held - prices.load)
-    layout = _Layout(schedule, booked)
+    layout = _Layout(schedule, booked, reasons)
     for index in range(len(booked)):
         layout.choose(index)
     layout.trade()
@@ -43,7 +43,8 @@ def improve(schedule: Schedule, movable: Sequence[Request], arrivals: Sequence[J
 
 
 class _Layout:
-    def __init__(self, schedule: Schedule, booked: dict[Request, Spot]) -> None:
+    def __init__(self, schedule: Schedule, booked: dict[Request, Spot], reasons: bool) -> None:
+        self._reasons = reasons
         self._schedule, self._board, self._booked = schedule, schedule.board, booked
         self._order = sorted(booked, key=lambda request: -request.job.gpus * request.run)
         self._where = np.zeros((3, len(booked)), np.int64)
@@ -122,10 +123,14 @@ class _Layout:
         values = schedule.values(request, starts)
         self._cost_of_starting.pop(request, None)
         self._regret.pop(index, None)
+        room = None
         if spot is None or not schedule.is_settled(request, starts, values, spot):
-            spot = schedule.best(request, Choices(starts, board.room(request, starts, request.deadline), values), spot)
+            room = board.room(request, starts, request.deadline)
+            spot = schedule.best(request, Choices(starts, room, values), spot)
         if spot is None or (value := values[schedule.cell(request, spot)]) == np.inf:
             return spot
+        if self._reasons:
+            schedule.runners_up[request, spot] = schedule.runner_up(request, spot, starts, values, room)
         row, column = divmod(int(values.argmin()), len(starts))
         if (lost := value - values[row, column]) > schedule.worth(request, BLOCKED):
             wanted = Spot(int(request.pools[row]), int(starts[column]))
@@ -166,4 +171,5 @@ class _Layout:
 
     def _press(self, request: Request, spot: Spot, sign: int) -> None:
         slots = (spot.pool, slice(*self._board.span(spot.start, request.holds[spot.pool])))
-        self._schedule.shadow[slots] += self._schedule.crowding[slots] * (sign * request.job.gpus)
+        shadow = self._schedule.shadow[slots]
+        shadow += self._schedule.crowding[slots] * float(sign * request.job.gpus)

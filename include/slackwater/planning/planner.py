@@ -59,7 +59,7 @@ def replan(
         for request in requests
         if schedule.standing(request) is Standing.ON_TIME and not schedule.is_frozen(schedule.spots[request])
     ]
-    memory = improve(schedule, movable, arrivals)
+    memory = improve(schedule, movable, arrivals, reasons)
     if not reasons:
         return Plan([bare(schedule, request) for request in requests], memory)
     return Plan([explain(schedule, request, booked[request]) for request in requests], memory)

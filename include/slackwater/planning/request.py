@@ -43,6 +43,8 @@ class Request:
     """The seconds that are priced: start-up and duration."""
     pools: Ints
     """The pools that it may use, those at home first."""
+    away: Floats
+    """A column with 1 for each of them that is away from home, and 0 for the others."""
     holds: dict[int, int]
     """The seconds that it would hold each of them for."""
     move_usd: float
@@ -81,6 +83,8 @@ class Allowed(NamedTuple):
     """Each pool, with whether it is away from home and whether it grows."""
     away: Floats
     """For every pool of the fleet: 0 at home, 1 away, NaN if it is not allowed."""
+    away_column: Floats
+    """The same for the allowed pools alone."""
 
 
 class Pools:
@@ -97,7 +101,7 @@ class Pools:
         return cost.move_usd(self.situation.fleet, self.situation.policy, job.data_gb)
 
     def request(self, job: Job) -> Request:
-        pools, kinds, _ = self.allowed(job)
+        pools, kinds, _, away = self.allowed(job)
         held = {kind: held_seconds(self.situation, job, *kind) for kind in {kind for _, kind in kinds}}
         earliest = to_epoch(job.earliest)
         return Request(
@@ -107,6 +111,7 @@ class Pools:
             deadline=to_epoch(job.deadline),
             run=max(seconds(job.startup + job.duration), 1),
             pools=pools,
+            away=away,
             holds={pool: held[kind] for pool, kind in kinds},
             move_usd=self.move_usd(job),
         )
@@ -142,5 +147,5 @@ class Pools:
             kinds = [(index, (site.name != job.home, pool.grows)) for index, site, pool in found]
             numbers, away = np.array([index for index, _ in kinds], np.int64), np.full(len(self.all), np.nan)
             away[numbers] = [is_away for _, (is_away, _) in kinds]
-            self._allowed[key] = Allowed(numbers, kinds, away)
+            self._allowed[key] = Allowed(numbers, kinds, away, away[numbers, None])
         return self._allowed[key]

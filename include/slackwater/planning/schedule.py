@@ -36,6 +36,8 @@ class Schedule:
         latest = max((min(request.deadline, self.board.horizon + request.run) for request in requests), default=0)
         self.scorer = Scorer(self.board, max(latest, pools.now + ahead))
         self.spots: dict[Request, Spot] = {}
+        self.runners_up: dict[tuple[Request, Spot], Spot | None] = {}
+        """The best other spot, for jobs that noted one when they chose theirs."""
         self.terms: dict[Request, Terms] = {}
         self.shadow = recall(pools, self.board.origin + self.board.slot * np.arange(self.scorer.slots))
         """What a GPU-hour in each pool and slot is worth to other jobs, in the unit of the scorer's rates."""
@@ -43,8 +45,8 @@ class Schedule:
         """How much each further GPU booked there raises that price."""
         self._batch = pools.situation.policy.batch
         self._frozen_until = pools.now + seconds(self._batch.freeze)
-        self._sites = np.array([site.name for site, _ in pools.all])
-        self._ranks = np.arange(len(pools.all)) * TIE**1.5
+        self._sites = np.unique([site.name for site, _ in pools.all], return_inverse=True)[1]
+        self._ranks = np.arange(len(pools.all))[:, None] * TIE**1.75
 
     def put(self, request: Request, spot: Spot | None) -> None:
         """Move a job to `spot`, which must have room, or take it off the plan."""
@@ -86,11 +88,14 @@ class Schedule:
         slot, count, low = self.board.slot, len(starts), self.board.slot_of(request.first)
         whole, part = divmod(request.run, slot)
         window = slice(low, low + count + whole + 1)
-        rate = self.crowding[:, window] * (request.job.gpus / 2)
-        rate += self.shadow[:, window]
-        np.maximum(rate, 0, out=rate)
-        rate += rates.values[:, window]
-        rate = rate.take(request.pools, axis=0)
+        several = len(request.holds) > 1
+        cells = (slice(None) if several else slice(request.pools[0], request.pools[0] + 1), window)
+        rate = self.crowding[cells] * (request.job.gpus / 2)
+        rate += self.shadow[cells]
+        np.maximum(rate, 0.0, out=rate)
+        rate += rates.values[cells]
+        if several:
+            rate = rate.take(request.pools, axis=0)
         before = rate.cumsum(axis=1)
         before -= rate
         values = before[:, whole : whole + count] - before[:, :count]
@@ -102,10 +107,9 @@ class Schedule:
         values *= slot / 3600
         hours = request.run / 3600
         values += (starts - request.earliest) * ((self.scorer.latency + TIE) * hours / slack(request))
-        away = self.pools.allowed(request.job).away[request.pools]
-        if len(away) > 1 or away[0]:
+        if several or request.away[0, 0]:
             move = self.scorer.usd_score(request.move_usd) / max(request.job.gpus, 1) + TIE * hours
-            values += (away * move + self._ranks[: len(away)] * hours)[:, None]
+            values += request.away * move + self._ranks[: len(values)]
         if starts[-1] + request.run > rates.all_known_until:
             values[rates.known_until[request.pools, low : low + count] < starts + request.run] = np.inf
         return np.asarray(values)
@@ -121,12 +125,26 @@ class Schedule:
     def is_settled(self, request: Request, starts: Ints, values: Floats, booked: Spot) -> bool:
         """Whether no start gains enough to give up a booking for. A change that is hours away needs more."""
         value = values[self.cell(request, booked)]
-        if not values.min() + self.worth(request, TRIVIAL) < value < np.inf:
+        lowest = values.min()
+        if not lowest + self.worth(request, TRIVIAL) < value < np.inf:
             return True
-        if booked.start <= self.pools.now + SOON or values.min() + self.worth(request, TRIVIAL_LATER) < value:
+        if booked.start <= self.pools.now + SOON or lowest + self.worth(request, TRIVIAL_LATER) < value:
             return False
         soon = values[:, : starts.searchsorted(self.pools.now + SOON, side="right")]
         return not soon.min(initial=np.inf) + self.worth(request, TRIVIAL) < value
+
+    def runner_up(self, request: Request, spot: Spot, starts: Ints, values: Floats, room: Bools | None) -> Spot | None:
+        """For a job that is off the plan: the best room in another pool, or at a time that does not overlap `spot`."""
+        values = values.copy() if room is None else np.where(room, values, np.inf)
+        low, high = starts.searchsorted([spot.start - request.run + 1, spot.start + request.run])
+        values[self.cell(request, spot)[0], low:high] = np.inf
+        row, column = divmod(int(values.argmin()), len(starts))
+        if values[row, column] == np.inf:
+            return None
+        other = Spot(int(request.pools[row]), int(starts[column]))
+        if room is not None or (request.standing(other) is Standing.ON_TIME and self.board.fits(request, other)):
+            return other
+        return self.runner_up(request, spot, starts, values, self.board.room(request, starts, request.deadline))
 
     def best(self, request: Request, choices: Choices | None, booked: Spot | None = None) -> Spot | None:
         """The best on-time spot for a job that is off the plan. `booked`, if given, is on time and has room."""
@@ -138,14 +156,14 @@ class Schedule:
         lowest = offered[row, column]
         if lowest == np.inf:
             return booked or first_spot(request, starts, room)
-        if booked and self.is_settled(
-            request, starts, np.where(room, values, values[self.cell(request, booked)]), booked
-        ):
-            return booked
+        if booked:
+            offered[self.cell(request, booked)] = values[self.cell(request, booked)]
+            if self.is_settled(request, starts, offered, booked):
+                return booked
         if worth := self.worth(request):
-            soonest, at = divmod(int(np.isfinite(offered).T.argmax()), len(offered))
-            sites = self._sites[request.pools]
-            at = int(np.where(sites == sites[at], offered[:, soonest], np.inf).argmin())
-            if offered[at, soonest] - lowest < worth:
+            soonest, at = divmod(int((np.inf > offered.T).argmax()), len(offered))
+            sites, firsts = self._sites[request.pools].tolist(), offered[:, soonest].tolist()
+            value, at = min((firsts[index], index) for index, site in enumerate(sites) if site == sites[at])
+            if value - lowest < worth:
                 row, column = at, soonest
         return Spot(int(request.pools[row]), int(starts[column]))
