@@ -17,3 +17,4 @@ with DAG(
 ):
     fetch = task(outlets=[SIGNALS], map_index_template="{{ task.op_kwargs.feed }}")(tasks.fetch)
     fetch.expand(feed=task(tasks.list_feeds)())
+    task(tasks.prune)()

@@ -26,7 +26,7 @@ def _connection_types() -> list[dict[str, Any]]:
     return [
         _form("electricitymaps", "ElectricityMapsHook", "Electricity Maps", {"password": "API token"}),
         _form("entsoe", "EntsoeHook", "ENTSO-E", {"password": "Security token"}),
-        _form("ercot", "ErcotHook", "ERCOT", account, subscription_key="Subscription key"),
+        _form("ercot", "ErcotHook", "ERCOT", account, api_key="Subscription key"),
         _form("gcpbilling", "GcpBillingHook", "Google Cloud billing catalog", {"password": "API key"}),
         _form("openadr", "OpenAdrHook", "OpenADR 3", {"login": "Client id", "password": "Client secret"}),
         _form("pjm", "PjmHook", "PJM Data Miner", {"password": "Subscription key"}),

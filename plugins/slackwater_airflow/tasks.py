@@ -35,12 +35,24 @@ def list_feeds() -> list[str]:
 def fetch(feed: str) -> int:
     """Store what one feed has newly published. Skips, and so wakes no forecast, if that is nothing."""
     from slackwater.feeds.ingest import ingest
+    from slackwater_airflow.hooks.feeds import credentials
 
     with _no_retry_on_bad_input():
-        added = ingest(runtime.settings(), feed, utcnow())
+        added = ingest(runtime.settings(), feed, utcnow(), credentials)
     if not added:
         raise AirflowSkipException(f"Feed {feed} has nothing new.")
     return added
+
+
+def prune() -> dict[str, int]:
+    """Delete what the policy's retention no longer keeps, once an hour."""
+    from slackwater.store.retention import prune_if_due
+
+    with _no_retry_on_bad_input():
+        ledger = runtime.open_ledger()
+    if ledger.config.problem:
+        raise AirflowSkipException(f"Nothing is deleted while the configuration is broken. {ledger.config.problem}")
+    return prune_if_due(ledger.store, ledger.config.fleet, ledger.config.policy, utcnow())
 
 
 def forecast() -> list[str]:
@@ -55,7 +67,9 @@ def plan() -> dict[str, int]:
     """Improve the reservations of all waiting jobs together."""
     ledger = runtime.open_ledger()
     done = ledger.replan()
-    log.info("%s jobs wait: %s were moved, and %s are at risk.", done.waiting, done.moved, done.at_risk)
+    log.info(
+        "Of %(waiting)s waiting jobs, %(moved)s moved and %(at_risk)s are at risk; %(pausing)s pause.", asdict(done)
+    )
     if ledger.config.problem:
         raise AirflowFailException(f"Planned on the last good configuration. {ledger.config.problem}")
     return asdict(done)

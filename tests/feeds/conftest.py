@@ -1,22 +1,25 @@
 import os
-import shutil
 from functools import cache
 
 import pytest
 from botocore.loaders import create_loader
 
 from slackwater.settings import Settings, sqlite_url
-from slackwater.store import open_store
-from tests.feeds.project import NOW, Project
+from slackwater.store import schema
+from tests.feeds.project import NOW, Project, stores
 from tests.feeds.services import Services
 from tests.support.http import serve
 
 
 @pytest.fixture(scope="session")
-def empty_store(tmp_path_factory):
-    path = tmp_path_factory.mktemp("store") / "empty.db"
-    with open_store(sqlite_url(path)).read():
-        return path
+def store(tmp_path_factory):
+    """One for all tests, since making a store and compiling its statements would take most of their time."""
+    store = stores(sqlite_url(tmp_path_factory.mktemp("store") / "slackwater.db"))
+    # While one connection stays open, SQLite does not fold its log into the file after every transaction.
+    with store.engine.connect() as idle:
+        with store.read():
+            idle.exec_driver_sql("SELECT * FROM ledger").all()
+        yield store
 
 
 _one_loader = cache(create_loader)
@@ -26,7 +29,7 @@ _one_loader = cache(create_loader)
 @pytest.fixture(autouse=True)
 def _own_environment(monkeypatch, tmp_path):
     for name in list(os.environ):
-        if name.startswith(("AWS_", "AIRFLOW_CONN_", "SLACKWATER_")):
+        if name.startswith("AWS_"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setattr("botocore.session.create_loader", _one_loader)
@@ -36,12 +39,13 @@ def _own_environment(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def project(tmp_path, empty_store):
-    settings = Settings.load(tmp_path)
+def project(tmp_path, store, monkeypatch):
+    monkeypatch.setattr("slackwater.feeds.ingest.open_store", stores)
+    with store.write() as connection:
+        for table in reversed(schema.metadata.sorted_tables):
+            connection.execute(table.delete())
+        connection.execute(schema.ledger.insert().values(id=1, revision=0))
+    settings, services = Settings(tmp_path, sqlite_url(store.name)), Services(NOW)
     settings.fleet_path.parent.mkdir(parents=True)
-    shutil.copy(empty_store, tmp_path / "slackwater.db")
-    services, store = Services(NOW), open_store(settings.store_url)
-    # While one connection stays open, SQLite does not fold its log into the file after every transaction.
-    with serve(services) as server, store.engine.connect() as idle:
-        idle.exec_driver_sql("SELECT * FROM ledger").all()
+    with serve(services) as server:
         yield Project(settings, server, services)

@@ -1,10 +1,11 @@
 """A project folder whose feeds point at the stand-ins, on a clock that the test moves."""
 
+import json
 import time
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cache
 
-import yaml
 from sqlalchemy import func, select
 
 from slackwater.feeds.http import Clock
@@ -12,6 +13,7 @@ from slackwater.feeds.ingest import feed_health, ingest
 from slackwater.feeds.secrets import Credentials
 from slackwater.jobs import Outcome, Owner, Request
 from slackwater.ledger import Ledger
+from slackwater.ledger.configuration import load_configuration
 from slackwater.planning.model import Job
 from slackwater.settings import Settings
 from slackwater.signals.events import condition
@@ -50,6 +52,8 @@ OPTIONS = {
 }
 """Of each type that makes requests."""
 
+stores = cache(open_store)
+
 
 @dataclass
 class Project:
@@ -79,7 +83,7 @@ class Project:
 
     @property
     def store(self):
-        return open_store(self.settings.store_url)
+        return stores(self.settings.store_url)
 
     def feed(self, kind, name=None, options=None, **entry):
         """An entry for fleet.yaml. An option of None is left out."""
@@ -94,11 +98,11 @@ class Project:
     def write(self, *feeds, sites=(SITE,), **policy):
         fleet = {"version": 1, "sites": list(sites), "feeds": list(feeds)}
         batch = {"weights": {"cost": 1}, "margins": {"resume": "0", "pod_startup": "0"}}
-        self.settings.fleet_path.write_text(yaml.safe_dump(fleet, sort_keys=False))
-        self.settings.policy_path.write_text(yaml.safe_dump({"version": 1, "batch": batch} | policy))
+        self.settings.fleet_path.write_text(json.dumps(fleet, indent=1))
+        self.settings.policy_path.write_text(json.dumps({"version": 1, "batch": batch} | policy))
 
     def credentials(self, conn_id):
-        return Credentials(LOGIN, self.password, {"subscription_key": SUBSCRIPTION})
+        return Credentials(LOGIN, self.password, {"api_key": SUBSCRIPTION})
 
     def ingest(self, name):
         return ingest(self.settings, name, self.now, self.credentials, self.clock)
@@ -131,8 +135,7 @@ class Project:
 
     @property
     def ledger(self):
-        opened = Ledger.open(self.settings)
-        return Ledger(opened.store, opened.config, lambda: self.now)
+        return Ledger(self.store, load_configuration(self.settings, self.store), lambda: self.now)
 
     def submit(self, name="job", hours=1, due=6):
         job = Job(name, self.now, self.now + due * HOUR, hours * HOUR, gpus=8, home="home", sites=("home",))

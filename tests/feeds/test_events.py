@@ -132,6 +132,7 @@ def test_a_limit_in_no_known_unit_is_not_guessed_at(project, caplog):
     project.run("openadr")
     assert project.condition()[:2] == ("medium", None)
     assert "is NOT applied" in caplog.text
+    assert any("is NOT applied" in one.reason for one in project.condition().events)
 
 
 def test_a_limit_outlasts_an_outage_but_ends_when_the_utility_deletes_it(project):

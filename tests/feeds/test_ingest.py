@@ -24,7 +24,6 @@ from slackwater.store.retention import prune
 from tests.feeds.project import NOON, NOW, ZONE
 from tests.feeds.services import DAY, HOUR, MINUTE, SECRET, truth
 from tests.support.http import Response
-from tests.support.postgres import postgres_server, postgres_url  # noqa: F401
 
 ROOT = Path(__file__).parents[2]
 FLAT = {"zone": ZONE, "timezone": "UTC", "price_per_kwh": 2, "history": "1d"}
@@ -189,7 +188,7 @@ def test_credentials_come_from_airflows_variables_unless_a_lookup_is_given(proje
     monkeypatch.setenv("AIRFLOW_CONN_SLACKWATER_PJM", json.dumps({"conn_type": "pjm", "password": f"{SECRET}\n"}))
     assert ingest(project.settings, "pjm", NOW, clock=project.clock) > 0
     monkeypatch.setenv("AIRFLOW_CONN_MINE", "ercot://me:p%40ssw0rd@")
-    with pytest.raises(InputError, match="connection mine has no subscription_key"):
+    with pytest.raises(InputError, match="connection mine has no api_key"):
         ingest(project.settings, "ercot", NOW)
     assert from_environment("mine").password == "p@ssw0rd"
     assert "p@ss" not in repr(from_environment("mine"))
@@ -238,7 +237,7 @@ def test_the_live_example_needs_no_key_and_the_docs_list_every_type():
 
 
 @pytest.mark.cluster
-def test_on_postgresql_feeds_that_run_at_once_agree_and_retention_works(project, postgres_url):  # noqa: F811
+def test_on_postgresql_feeds_that_run_at_once_agree_and_retention_works(project, postgres_url):
     project.settings = replace(project.settings, store_url=postgres_url)
     feeds = [project.feed("tariff", options=FLAT), project.feed("caiso", options=REAL_TIME)]
     feeds += [project.feed(kind) for kind in ("pjm", "neso", "openadr")]

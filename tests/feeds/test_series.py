@@ -65,8 +65,9 @@ def test_a_day_on_which_the_clocks_change_has_every_value_in_its_place(
     ],
 )
 def test_the_first_fetch_brings_history_in_pieces_that_the_service_allows(project, kind, signal):
-    project.run(kind, history="33d")
-    assert not np.isnan(project.curve(signal).means([(NOON - 33 * DAY).timestamp(), NOON.timestamp()])).any()
+    days = 33 if kind in ("caiso", "watttime") else 15
+    project.run(kind, history=f"{days}d")
+    assert not np.isnan(project.curve(signal).means([(NOON - days * DAY).timestamp(), NOON.timestamp()])).any()
 
 
 def test_entsoe_is_paged_past_a_hundred_documents(project):

@@ -154,7 +154,7 @@ class FeedEntry(Section):
     fallback: Name | None = None
     """Another feed, which is fetched only while this one fails or lags."""
 
-    @field_validator("timeout", "stale_after")
+    @field_validator("every", "timeout", "stale_after")
     @classmethod
     def _not_zero(cls, span: timedelta | None) -> timedelta | None:
         if span == timedelta(0):

@@ -30,7 +30,7 @@ class ErcotOptions(SeriesOptions):
 
 class ErcotFeed(Feed[ErcotOptions]):
     options_model = ErcotOptions
-    needs = ("login", "password", "subscription_key")
+    needs = ("login", "password", "api_key")
     service = Service(
         "ERCOT",
         gap_seconds=2.1,
@@ -68,7 +68,7 @@ class ErcotFeed(Feed[ErcotOptions]):
 
     def _rows(self, request: Fetch, query: dict[str, Any]) -> Iterator[dict[str, Any]]:
         url = f"{self.options.base_url}/{_REPORTS[self.options.market]}"
-        headers = {"Ocp-Apim-Subscription-Key": request.credentials.part("subscription_key").strip()}
+        headers = {"Ocp-Apim-Subscription-Key": request.credentials.part("api_key").strip()}
         token = Token(lambda: self._login(request), lasts_seconds=55 * 60)
         for page in count(1):
             reply = request.http.get(url, query | {"page": page}, headers=headers, token=token)

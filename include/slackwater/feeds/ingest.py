@@ -23,7 +23,7 @@ from slackwater.store.database import upsert
 from slackwater.store.freshness import save_series_ends, series_ends
 from slackwater.store.merge import Writer
 from slackwater.store.schema import feeds
-from slackwater.times import to_epoch
+from slackwater.times import parse_instant, to_epoch
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,7 @@ def ingest(
 
     A failure is raised unless the feed's fallback made up for it. Either way it is kept in the feed's health.
     """
-    store = open_store(settings.store_url)
+    store, now = open_store(settings.store_url), parse_instant(now, "now")
     try:
         fetcher = Fetcher(FleetFeeds(settings.fleet_path), store, credentials, clock or Clock())
     except InputError as error:

@@ -57,17 +57,17 @@ class OpenAdrFeed(Feed[OpenAdrOptions]):
         place = {"site": site.name, "zone": site.zone}
         events = [GridEvent(id="watching", start=now, end=now + request.holds_for, stress="low", **place)]
         for event in filter(self._is_for_us, list(self._events(request))):
-            reason = f"OpenADR: {event.get('eventName') or event['id']}"[:MAX_REASON]
+            reason = f"OpenADR: {event.get('eventName') or event['id']}"[: MAX_REASON // 2]
             for part in slices(event, now):
                 try:
-                    terms = self._terms(part, event.get("payloadDescriptors") or [])
+                    terms, said = self._terms(part, event.get("payloadDescriptors") or []), reason
                 except FeedError as error:
                     # The utility asks for something, so the site is under stress even if the figure cannot be used.
-                    notes.append(f"{reason}: {error}")
-                    terms = {"stress": "medium"}
+                    terms, said = {"stress": "medium"}, f"{reason}: {error}"
+                    notes.append(said)
                 if terms:
                     name = f"{event['id']} {part.kind} {part.position}"
-                    events.append(GridEvent(id=name, start=part.start, end=part.end, reason=reason, **place, **terms))
+                    events.append(GridEvent(id=name, start=part.start, end=part.end, reason=said, **place, **terms))
                 if len(events) > _MAX_WINDOWS:
                     raise FeedError(f"The events hold more than the limit of {_MAX_WINDOWS:,} windows.")
         return Harvest(events=events, notes=sorted(set(notes)))

@@ -1,5 +1,6 @@
 """Credentials, and keeping them out of logs and errors."""
 
+import html
 import json
 import logging
 import os
@@ -71,9 +72,9 @@ def from_json(text: str) -> Credentials:
 
 
 def hide(secret: str) -> None:
-    """From now on, `scrub` takes this out of any text, also as a URL, JSON or Python would spell it."""
+    """From now on, `scrub` takes this out of any text, also as a URL, JSON, HTML or Python would spell it."""
     if len(secret := secret.strip()) >= _SHORTEST:
-        escaped = (json.dumps(secret)[1:-1], repr(secret)[1:-1])
+        escaped = (json.dumps(secret)[1:-1], repr(secret)[1:-1], html.escape(secret))
         _hidden.update((secret, quote(secret, safe=""), quote_plus(secret), *escaped))
 
 

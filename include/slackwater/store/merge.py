@@ -1,12 +1,14 @@
 """Write a feed's values into a series that other feeds may share, adding only what changes it."""
 
+import math
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
-import pandas as pd
 from sqlalchemy import Connection, func, select
 
 from slackwater.signals.curve import Curve, Ints
@@ -36,31 +38,41 @@ def merge_values(connection: Connection, key: SeriesKey, values: Curve, known_at
         connection.execute(select(func.pg_advisory_xact_lock(zlib.crc32(str(key).encode()))))
     now = to_epoch(writer.now)
     stored = _stored(connection, key, values, now)
-    winners = Curve.from_intervals(stored["starts_at"], stored["ends_at"], stored.index)
+    winners = Curve.from_intervals(
+        [row.starts_at for row in stored], [row.ends_at for row in stored], range(len(stored))
+    )
     edges = np.union1d(values.edges, winners.edges.clip(values.edges[0], values.edges[-1]))
-    starts = edges[:-1]
-    step = np.searchsorted(values.edges, starts, side="right") - 1
-    old = stored.reindex(np.nan_to_num(winners.at(starts), nan=-1).astype(int)).reset_index(drop=True)
-    own = old["source"] == writer.source
-    after_old = old["known_at"].astype(float).fillna(0).astype(np.int64) + 1
-    pieces = pd.DataFrame({"starts_at": starts, "ends_at": edges[1:], "value": values.values[step], "step": step})
-    pieces["known_at"] = np.maximum(np.where(own, now, known_at[step]), after_old)
-    unchanged = own & (old["value"] == pieces["value"])
-    pieces = pieces[pieces["value"].notna() & ~unchanged & ~old["source"].isin(writer.outranked_by)]
-    apart = (pieces["step"] != pieces["step"].shift()) | (pieces["starts_at"] != pieces["ends_at"].shift())
-    rows = pieces.groupby(apart.cumsum()).agg({"starts_at": "min", "ends_at": "max", "value": "max", "known_at": "max"})
-    rows = rows.assign(zone=key.zone, signal=key.signal, source=writer.source)
-    upsert(connection, signals, rows.to_dict("records"))  # type: ignore[arg-type]
+    steps = np.searchsorted(values.edges, edges[:-1], side="right") - 1
+    rows: list[dict[str, Any]] = []
+    last_piece = None
+    for (start, end), step, winner in zip(
+        pairwise(edges.tolist()), steps.tolist(), winners.at(edges[:-1]), strict=True
+    ):
+        value, known = float(values.values[step]), int(known_at[step])
+        if math.isnan(value):
+            continue
+        if not math.isnan(winner):
+            old = stored[int(winner)]
+            own = old.source == writer.source
+            if old.source in writer.outranked_by or (own and old.value == value):
+                continue
+            # Readers take the row known last, so this one must come strictly after the one that it replaces.
+            known = max(now if own else known, old.known_at + 1)
+        if last_piece == (step, start):
+            rows[-1].update(ends_at=end, known_at=max(known, rows[-1]["known_at"]))
+        else:
+            rows.append({"starts_at": start, "ends_at": end, "value": value, "known_at": known})
+        last_piece = (step, end)
+    series = key._asdict() | {"source": writer.source}
+    upsert(connection, signals, [row | series for row in rows])
     return len(rows)
 
 
-def _stored(connection: Connection, key: SeriesKey, values: Curve, now: int) -> pd.DataFrame:
+def _stored(connection: Connection, key: SeriesKey, values: Curve, now: int) -> Sequence[Any]:
     c = signals.c
-    columns = (c.starts_at, c.ends_at, c.value, c.known_at, c.source)
     overlaps = (c.ends_at > int(values.edges[0]), c.starts_at + 0 < int(values.edges[-1]))
-    query = select(*columns).where(of_series(signals, key), *overlaps, c.known_at <= now + _SKEW_SECONDS)
-    rows = [tuple(row) for row in connection.execute(query.order_by(c.known_at))]
-    return pd.DataFrame(rows, columns=[column.name for column in columns])
+    query = select(c.starts_at, c.ends_at, c.value, c.known_at, c.source).order_by(c.known_at)
+    return connection.execute(query.where(of_series(signals, key), *overlaps, c.known_at <= now + _SKEW_SECONDS)).all()
 
 
 def held_by(connection: Connection, key: SeriesKey, sources: Collection[str], since: int) -> Curve:

@@ -1,0 +1,69 @@
+import json
+from importlib import import_module
+from types import SimpleNamespace
+
+import pytest
+from airflow.providers_manager import ProvidersManager
+from airflow.sdk.exceptions import AirflowFailException
+
+from slackwater.feeds.registry import BUILT_IN, feed_type
+from slackwater_airflow import grid_events, runtime, tasks
+from slackwater_airflow.provider import get_provider_info
+from tests.feeds.project import NOW
+from tests.feeds.services import DAY, HOUR, LOGIN, MINUTE, SECRET
+
+
+@pytest.fixture(autouse=True)
+def _in_the_project(project, monkeypatch):
+    monkeypatch.setattr(runtime, "settings", lambda: project.settings)
+    for module in (tasks, grid_events):
+        monkeypatch.setattr(module, "utcnow", lambda: project.now)
+
+
+@pytest.fixture
+def trigger(monkeypatch):
+    def trigger(**conf):
+        defaults = {name: param.value for name, param in import_module("dags.slackwater_grid_event").FORM.items()}
+        context = {"params": defaults | conf, "run_id": "manual__1", "dag_run": SimpleNamespace(run_after=NOW)}
+        monkeypatch.setattr(grid_events, "get_current_context", lambda: context)
+        return grid_events.record()
+
+    return trigger
+
+
+def test_each_source_that_needs_a_key_has_a_form_with_just_its_fields():
+    manager, shown = ProvidersManager(), {}
+    for form in get_provider_info()["connection-types"]:
+        module, _, name = form["hook-class-name"].rpartition(".")
+        hook = getattr(import_module(module), name)
+        assert (hook.conn_type, hook.hook_name) == (form["connection-type"], form["hook-name"])
+        shown[hook.default_conn_name] = {*manager.field_behaviours[hook.conn_type]["relabeling"], *form["conn-fields"]}
+    assert shown == {f"slackwater_{name}": set(needs) for name in BUILT_IN if (needs := feed_type(name).needs)}
+    assert manager.connection_form_widgets["extra__ercot__api_key"].is_sensitive
+
+
+def test_the_fetch_task_logs_in_with_an_airflow_connection(project, monkeypatch):
+    project.write(project.feed("openadr"))
+    with pytest.raises(AirflowFailException, match="connection slackwater_openadr does not exist"):
+        tasks.fetch("openadr")
+    connection = {"conn_type": "openadr", "login": LOGIN, "password": SECRET}
+    monkeypatch.setenv("AIRFLOW_CONN_SLACKWATER_OPENADR", json.dumps(connection))
+    assert tasks.fetch("openadr") == 1
+
+
+def test_the_form_enters_an_event_once_and_ends_it_and_retention_then_deletes_it(project, trigger):
+    project.write()
+    for _ in range(2):
+        trigger(site="home", limit_kw=0, duration="3h")
+        project.advance(MINUTE)
+    assert (project.rows("grid_events"), project.condition(NOW + 2 * HOUR)[:2]) == (1, ("high", 0))
+    trigger(name="manual__1", end_now=True)
+    assert project.condition().stress is None
+    project.advance(401 * DAY)
+    assert tasks.prune() == {"grid_events": 1}
+
+
+def test_a_start_without_a_time_zone_fails_the_run_for_good(project, trigger):
+    project.write()
+    with pytest.raises(AirflowFailException, match=r"start: .* has no time zone"):
+        trigger(site="home", start="2026-06-11T10:00")
