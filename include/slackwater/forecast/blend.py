@@ -4,11 +4,12 @@ import numpy as np
 
 from slackwater.forecast.bands import P10, P50, P90, SHARES, Bands
 from slackwater.forecast.classical import Filter, fit_arima, fit_ets
+from slackwater.forecast.direct import corrected
 from slackwater.forecast.grid import Floats, Grid, Ints
 from slackwater.forecast.mixing import Mix
 from slackwater.forecast.ridge import Ridge, RidgeTrainer
 from slackwater.forecast.stored import Stored
-from slackwater.forecast.taming import MAX_LEADS, Tamed, Tamer, memory
+from slackwater.forecast.taming import MAX_LEADS, Tamed, Tamer
 
 _MIN_VALUES = 96
 _MIN_DAYS = 4
@@ -52,10 +53,11 @@ class Blend(Stored):
 
     def forecast(self, grid: Grid, steps: int) -> Floats:
         """Steps by (p10, p50, p90, mean), in the series' own unit."""
-        series = Tamed.of(grid.tail(2 * memory(self.period)), self.tamer, self.period)
+        series = Tamed.of(grid, self.tamer, self.period)
         measured = len(self.bands.by_lead)
         reach = measured if steps <= measured else MAX_LEADS
-        middle = self.mix.combine(self.members.forecast(series, np.array([len(series.grid.values)]), reach))[0, :steps]
+        middle = self.mix.combine(self.members.forecast(series, np.array([len(series.grid.values)]), reach))[0]
+        middle = corrected(series, middle)[:steps]
         if steps > reach:
             middle = np.append(middle, np.resize(middle[-self.period :], steps - reach))
         outcomes = middle[:, None] + self.bands.offsets(series, steps)

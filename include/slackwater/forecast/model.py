@@ -160,10 +160,10 @@ def _fallback(grid: Grid) -> _Fallback | None:
 
 def _forecast(grid: Grid, steps: int, far: Blend | None, near: Blend | None) -> Floats:
     """Steps by (p10, p50, p90, mean)."""
-    recent = grid.tail(max(2 * MEMORY_DAYS * DAY // grid.step, 100))
     if grid.step >= HOUR:
-        values = _by(far, recent, steps)
+        values = _by(far, grid, steps)
     else:
+        recent = grid.tail(2 * MEMORY_DAYS * DAY // grid.step)
         by_hour = _by(far, hourly(recent), steps * grid.step // HOUR + 2)
         values = refine(recent, by_hour, _by(near, recent, min(steps, near_steps(grid.step))), steps)
     return np.maximum(values, 0.0) if np.nanmin(grid.values) >= 0 else values

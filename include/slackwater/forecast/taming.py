@@ -17,6 +17,7 @@ _TAMING_WINDOW = 60 * DAY
 # The linear range, in deviations: wide for a series with normal tails, narrow for a spiky one.
 _LINEAR_RANGE = (1.8, 5.0)
 _TAIL_PRODUCT = 11.0
+_SPIKY_TAIL = 4.5
 _PROFILE_DECAY = 0.88
 
 
@@ -35,6 +36,8 @@ class Tamer(Stored):
         # A series that mostly sits on one value has no median deviation.
         deviation = max(1.4826 * float(np.median(distance)), 0.1 * float(distance.mean()), 1e-9 * abs(centre), 1e-100)
         tail = max(float(np.quantile(distance, 0.995)) / deviation, 1.0)
+        if recent.min() > 0 and tail < _SPIKY_TAIL and deviation > 0.03 * centre:
+            return cls(centre=0.0, scale=centre / 4)  # nearly a logarithm: such series move by proportions
         return cls(centre=centre, scale=float(np.clip(_TAIL_PRODUCT / tail, *_LINEAR_RANGE)) * deviation)
 
     def tame(self, values: Floats) -> Floats:

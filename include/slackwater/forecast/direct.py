@@ -1,0 +1,69 @@
+"""A second opinion on the next 24 hours: one ridge regression from whole days to the day after.
+
+It does not pile up one-step errors as the members do. Its days must end at the origin, so it is solved at each
+update, which takes one small linear system.
+"""
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from slackwater.forecast.grid import Floats, day_of_week
+from slackwater.forecast.taming import MEMORY_DAYS, Tamed
+
+_MIN_DAYS = 35
+# The members know the first hours better, so the share grows with the lead.
+_SHARES = 0.5 * np.minimum(np.arange(1, 25) / 8, 1)
+_KEPT_PER_HOUR = 0.92
+_PENALTY = 20.0
+_OUTLIER_MEDIANS = 2.5
+_HALF_LIFE_DAYS = 400
+
+
+def corrected(series: Tamed, path: Floats) -> Floats:
+    """An hourly path moved part of the way to the direct forecast. After 24 hours the move fades."""
+    if series.period != 24 or series.grid.known < _MIN_DAYS * 24:
+        return path
+    direct = np.clip(_next_day(series), series.padded.min(), series.padded.max())
+    move = _SHARES * (direct - path[:24])
+    return path + np.append(move, move[-1] * _KEPT_PER_HOUR ** np.arange(1, len(path) - 23))
+
+
+def _next_day(series: Tamed) -> Floats:
+    count = len(series.grid.values) // 24 - series.warm_up // 24
+    days = series.padded[-(count + MEMORY_DAYS) * 24 :].reshape(-1, 24)
+    features, level = _features(series, days)
+    past, outcomes = features[:-1], days[MEMORY_DAYS:] - level[:-1]
+    known = 1 - np.isnan(series.grid.values[-count * 24 :]).reshape(-1, 24).mean(1)
+    recency = known * 0.5 ** (np.arange(count)[::-1] / _HALF_LIFE_DAYS)
+    changes = outcomes - past[:, :24]
+    sizes = np.abs(changes).mean(1) + 1e-9
+    weighted = past.T * (recency * np.minimum(1, np.median(sizes) / sizes))  # turbulent days count less
+    gram = weighted @ past + (_PENALTY * np.mean(changes**2) + 1e-6) * np.eye(past.shape[1])
+    inverse = np.linalg.inv(gram)
+    coefficients = inverse @ (weighted @ outcomes)
+    for _ in range(2):  # least squares chases spikes, so outcomes far from the fit are pulled in
+        fitted = past @ coefficients
+        limit = _OUTLIER_MEDIANS * np.median(np.abs(outcomes - fitted))
+        coefficients = inverse @ (weighted @ np.clip(outcomes, fitted - limit, fitted + limit))
+    forecast: Floats = features[-1] @ coefficients + level[-1]
+    return forecast
+
+
+def _features(series: Tamed, days: Floats) -> tuple[Floats, Floats]:
+    """For each day to explain, and last for the coming one: what preceded it, less the week's mean; and that mean."""
+    before = sliding_window_view(days, MEMORY_DAYS, axis=0)
+    means = sliding_window_view(days.mean(1), MEMORY_DAYS)
+    level = means[:, -7:].mean(1, keepdims=True)
+    fading = 0.7 ** np.arange(MEMORY_DAYS - 1)[::-1]
+    starts = series.grid.times(len(series.grid.values) - 24 * np.arange(len(level))[::-1])
+    columns = [
+        before[:, :, -1] - level,
+        2 * (before[:, -2:, -1] - level),
+        before[:, :, :-1] @ (fading / fading.sum()) - level,
+        0.7 * (before[:, :, ::7].mean(2) - level),
+        means[:, [-1, -2, -3, -7]] - level,
+        means.mean(1, keepdims=True) - level,
+        np.eye(7)[day_of_week(starts)],
+        np.full_like(level, 3.0),
+    ]
+    return np.hstack(columns), level
