@@ -38,11 +38,15 @@ class Outcome(StrEnum):
     VANISHED = "vanished"
     """The pod was deleted or lost before it was seen to finish."""
     NOT_STARTED = "not_started"
+    PAUSED = "paused"
+    """Slackwater stopped it, to resume later or elsewhere."""
+    PREEMPTED = "preempted"
+    """The cluster or the cloud took its node."""
     CANCELLED = "cancelled"
 
     @property
     def final_state(self) -> State:
-        return State.FAILED if self is Outcome.NOT_STARTED else State(self.value)
+        return next((state for state in State if state.value == self.value), State.FAILED)
 
 
 class Owner(Record):
@@ -103,6 +107,16 @@ class Run(Record):
     verified: bool = True
     """False where the end was assumed and not seen."""
     detail: str = ""
+    lost: timedelta = timedelta(0)
+    """The part of an interrupted run that left no saved work."""
+
+    @property
+    def elapsed(self) -> timedelta:
+        return self.ended_at - self.started_at if self.started_at and self.ended_at else timedelta(0)
+
+    @property
+    def was_interrupted(self) -> bool:
+        return self.outcome in (Outcome.PAUSED, Outcome.PREEMPTED)
 
     def ended(self, outcome: Outcome, at: datetime, detail: str = "", verified: bool = True) -> "Run":
         changes = {"outcome": outcome, "ended_at": max(at, self.started_at or at), "detail": detail}
@@ -120,6 +134,8 @@ class Entry:
     at_risk: bool
     placement: Placement | None
     runs: tuple[Run, ...] = ()
+    stop_reason: str | None = None
+    """Set when a planning round wants the running job to pause."""
 
     @property
     def id(self) -> str:
@@ -128,6 +144,12 @@ class Entry:
     @property
     def open_run(self) -> Run | None:
         return next((run for run in reversed(self.runs) if run.outcome is None), None)
+
+
+def speed_at(job: Job, fleet: Fleet, site: str, pool: str) -> float:
+    """How fast the job runs in a pool; 1 where that is not known."""
+    found = fleet.find(site, pool)
+    return (job.speed_on(found[1].gpu) if found else None) or 1.0
 
 
 def check_request(request: Request, fleet: Fleet, policy: Policy) -> None:

@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from slackwater.config import Fleet, Policy, Pool, Site
-from slackwater.jobs import Record, Request, Run, State
+from slackwater.jobs import Record, Request, Run, State, speed_at
 from slackwater.planning import cost
 from slackwater.signals.curve import Curve
 from slackwater.signals.kinds import SeriesKey
@@ -67,7 +67,7 @@ class Receipt(Record):
     gpus: int
     actual: Bill
     baseline: Bill
-    """The same runs at home, without the waiting that Slackwater added."""
+    """The same runs at home, without the waiting and the interruptions that Slackwater added."""
     verified: bool
     """The end was seen, not assumed."""
     generated: bool
@@ -107,14 +107,20 @@ def write_receipt(
     actual: list[Line] = []
     baseline: list[Line] = []
     waited, where, egress, moves = timedelta(0), job.home, 0.0, 0
+    resume_at: datetime | None = None
     for run, fleet in runs:
         waited += max(run.placement.start - run.ready_at, timedelta(0))
         if run.started_at is None or run.ended_at is None:
             continue
         site, pool = run.placement.site, run.placement.pool
         actual += pricer.lines(fleet, site, pool, run.started_at, run.ended_at)
+        # At home nothing would have interrupted the job, and it would have run at the home pool's speed.
         usual = next((home.usual_pool(job.gpus).name for home in fleet.sites if home.name == job.home), "")
-        baseline += pricer.lines(fleet, job.home, usual, run.started_at - waited, run.ended_at - waited)
+        pace = speed_at(job, fleet, site, pool) / speed_at(job, fleet, job.home, usual)
+        start = resume_at or run.started_at - waited
+        end = start + timedelta(seconds=round((run.elapsed - run.lost).total_seconds() * pace))
+        baseline += pricer.lines(fleet, job.home, usual, start, end)
+        waited, resume_at = run.ended_at - end, end if run.was_interrupted else None
         if site != where:
             where, egress, moves = site, egress + cost.egress_usd(fleet, job.data_gb), moves + 1
     penalty = moves * policy.batch.migration_penalty_usd

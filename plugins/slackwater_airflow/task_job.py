@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn, TypeVar, cast
 
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowFailException
@@ -20,6 +20,7 @@ from slackwater_airflow.operators.base import JobOperator
 from slackwater_airflow.ticket import REPORTS_XCOM, Report, Ticket
 from slackwater_airflow.triggers.reservation import ReservationTrigger, Waiting
 
+_Found = TypeVar("_Found")
 STORE_GRACE = timedelta(minutes=5)
 """How long a job with no reservation waits for the store to return, if half its slack allows."""
 
@@ -72,12 +73,19 @@ class TaskJob:
         except InputError as error:
             raise AirflowFailException(str(error)) from None
         unsent = earlier.unsent if earlier else []
-        self.ticket = Ticket(request=request, max_tries=ti.max_tries, remaining=job, unsent=unsent)
+        informed = self._attempt(lambda: self.ledger.informed(request)) if self.operator.learn else None
+        planned = informed or job
+        self.ticket = Ticket(
+            request=request, max_tries=ti.max_tries, remaining=planned, whole=planned.duration, unsent=unsent
+        )
         self.save()
         self.log.info(
             "Job %s: %s GPUs for %s, to finish by %s.",
             *(job.id, job.gpus, format_duration(job.duration), format_instant(job.deadline)),
         )
+        if planned != job:
+            learned = format_duration(planned.duration), format_duration(planned.startup)
+            self.log.info("Going by its earlier jobs, it is planned for %s, and %s more to start.", *learned)
 
     def take_turn(self, event: dict[str, Any] | None) -> Run:
         """The job's claim on its GPUs. Defers the task, to `resume`, until that is due."""
@@ -113,7 +121,7 @@ class TaskJob:
         return entry.open_run
 
     def _check_risk(self, entry: Entry) -> None:
-        job = entry.remaining
+        job = entry.request.job
         if not entry.at_risk:
             return
         reason = f"Job {job.id} may miss its deadline, {format_instant(job.deadline)}. {self.ledger.reason(job.id)}"
@@ -134,6 +142,10 @@ class TaskJob:
                 self.log.exception("on_at_risk_callback failed.")
         self.ticket.told_at_risk = True
         self.save()
+
+    def tell_late(self) -> None:
+        job = self.ticket.request.job
+        self.tell_at_risk(f"Job {job.id} will not have finished by its deadline, {format_instant(job.deadline)}.")
 
     def _claim_without_store(self) -> Run | None:
         ticket, job = self.ticket, self.ticket.remaining
@@ -206,6 +218,11 @@ class TaskJob:
             self._attempt(self._send)
             self._attempt(lambda: self.ledger.rule_out(ticket.request.job.id, avoid))
 
+    def stop_reason(self) -> str | None:
+        """Why the running job should pause, if a planning round has asked it to."""
+        entry = self._attempt(lambda: self.ledger.entry(self.ticket.request.job.id))
+        return entry.stop_reason if entry else None
+
     def log_receipt(self) -> None:
         def show() -> None:
             if receipt := self.ledger.receipt(self.ticket.request.job.id):
@@ -219,8 +236,9 @@ class TaskJob:
             self.ledger.report(report.request, report.run, report.again)
             del self.ticket.unsent[0]
 
-    def _attempt(self, step: Callable[[], object]) -> None:
+    def _attempt(self, step: Callable[[], _Found]) -> _Found | None:
         try:
-            step()
+            return step()
         except StoreUnavailableError as error:
             self.log.warning("%s The ledger will be brought up to date later.", error)
+            return None

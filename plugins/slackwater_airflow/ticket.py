@@ -1,6 +1,6 @@
 """What a task keeps in Airflow's task state, so that it can go on after any crash, with or without the store."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from airflow.sdk import Context
@@ -34,6 +34,8 @@ class Ticket(BaseModel):
     max_tries: int
     """Airflow raises this on a clear and not on a retry, so it tells a new job from the same one."""
     remaining: Job
+    whole: timedelta
+    """The duration of all the work, as it was first planned."""
     placement: Placement | None = None
     """The last reservation seen."""
     booked: bool = False
@@ -48,6 +50,11 @@ class Ticket(BaseModel):
     """How the task ends if `run` did not succeed."""
     result: Any = None
     """The XCom of a run that succeeded."""
+    stopping: str | None = None
+    """Why `run` has been told to pause."""
+    saved: float | None = None
+    """The share of the work that the container of `run` last reported as saved."""
+    preemptions: int = 0
     logged_until: datetime | None = None
     false_starts: int = 0
     unsent: list[Report] = []

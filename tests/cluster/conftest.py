@@ -1,8 +1,15 @@
 """Fixtures for the tests on real servers. See docs/testing.md."""
 
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
+
+from slackwater_airflow import ShiftedPodOperator
+from tests.cluster.harness.clusters import open_clusters
+from tests.cluster.pod_jobs import connections, fleet_sites, remove_pods
+from tests.support.projects import Project
+from tests.support.tasks import Airflow
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
@@ -15,9 +22,6 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def clusters():
     """The regions "texas" and "virginia", by name."""
-    # Imported here, so that a run without these tests does not wait for the Kubernetes client to load.
-    from tests.cluster.harness.clusters import open_clusters
-
     with pytest.MonkeyPatch.context() as patch:
         # Airflow's pod trigger refuses a connection's kubeconfig while KUBECONFIG is set.
         patch.delenv("KUBECONFIG", raising=False)
@@ -33,3 +37,25 @@ def _remove_added_nodes(request):
     yield
     for region in regions.values():
         region.remove_added_nodes()
+
+
+@pytest.fixture
+def project(tmp_path, clusters, monkeypatch):
+    for name, value in connections(clusters).items():
+        monkeypatch.setenv(name, value)
+    project = Project(tmp_path, now=None)
+    project.write_fleet(*fleet_sites(clusters))
+    yield project
+    remove_pods(clusters)
+
+
+@pytest.fixture
+def pod_task(project, clusters, monkeypatch):
+    airflow = Airflow(monkeypatch, project)
+    usual = {"task_id": "pod", "image": clusters["texas"].shell_image, "duration": "1m", "deadline": "1h", "gpus": 2}
+    usual |= {"home": "texas", "deferrable": True, "poll_interval": 0.2, "retry_delay": timedelta(0)}
+
+    def pod_task(script="true", **arguments):
+        return airflow.task(lambda: ShiftedPodOperator(cmds=["sh", "-c", script], **usual | arguments))
+
+    return pod_task

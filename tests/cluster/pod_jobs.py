@@ -1,7 +1,11 @@
 """What the tests of pod jobs share."""
 
 from slackwater.cluster import JOB_LABEL
-from tests.support.projects import site
+from slackwater.times import utcnow
+from tests.support.projects import HOUR, site
+
+BOTH = ["texas", "virginia"]
+UNTIL_STOPPED = "trap 'exit 0' TERM; echo waiting; sleep 120 & wait"
 
 
 def fleet_sites(clusters, **pool):
@@ -29,3 +33,16 @@ def job_pods(clusters, job_id=None):
 def remove_pods(clusters):
     for region in clusters.values():
         region.core.delete_collection_namespaced_pod(region.namespace, grace_period_seconds=0)
+
+
+def is_running(ticket):
+    return ticket.run and ticket.run.started_at
+
+
+def cheap(project, zone):
+    for name in ("TEXAS", "VIRGINIA"):
+        project.prices(name, [1 if name == zone else 500] * 4, start=utcnow() - HOUR)
+
+
+def outcomes(project):
+    return [(run.placement.site, run.outcome) for run in project.find("pod").runs]

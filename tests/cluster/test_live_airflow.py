@@ -2,7 +2,6 @@
 
 import shutil
 from dataclasses import dataclass
-from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -11,10 +10,11 @@ from slackwater.demo.airflow import LocalAirflow, free_port
 from slackwater.errors import InputError
 from slackwater.jobs import State
 from slackwater.project import project_files, write_project
+from slackwater.signals.kinds import GENERATED
 from slackwater.store.schema import pool_states
 from slackwater.times import format_instant, from_epoch, to_epoch, utcnow
 from tests.cluster.pod_jobs import connections, fleet_sites, job_pods, remove_pods
-from tests.support.projects import HOUR, Project
+from tests.support.projects import HOUR, MINUTE, SECOND, Project
 
 SHIPPED = [f"slackwater_{name}" for name in ("ingest", "forecast", "plan", "sweep", "submit_job")]
 OURS = ["spike", "cancel", "gate"]
@@ -76,9 +76,13 @@ def live(tmp_path_factory, clusters, postgres_server):
     remove_pods(clusters)
 
 
+def slot_after(span):
+    return from_epoch(to_epoch(utcnow() + span) // 10 * 10)
+
+
 def test_one_job_waits_out_a_price_spike_and_another_moves_away(live, clusters):
     airflow, project = live.airflow, live.project
-    fall = from_epoch(to_epoch(utcnow() + timedelta(seconds=100)) // 10 * 10)
+    fall = slot_after(15 * MINUTE)
 
     def spike(zone, start, end, price):
         return {"zone": zone, "start": format_instant(start), "end": format_instant(end), "usd_per_mwh": price}
@@ -93,6 +97,11 @@ def test_one_job_waits_out_a_price_spike_and_another_moves_away(live, clusters):
 
     assert live.job("pinned").placement.start == fall
     airflow.wait_for(lambda: live.tasks("spike", run)["pinned"] == "deferred", "the task to free its worker")
+    live.job("movable", lambda entry: entry.runs)
+    # Rather than sit out the spike, the test has it end early, which the waiting task must follow.
+    fall = slot_after(25 * SECOND)
+    project.prices("TEXAS", [30], start=fall, source=GENERATED)
+    airflow.trigger("slackwater_plan")
     assert live.finish("spike", run) == "success"
     for task, region in (("pinned", "texas"), ("movable", "virginia")):
         receipt, log = project.ledger.receipt(live.job(task).id), live.log("spike", task)

@@ -3,7 +3,6 @@
 import signal
 import threading
 import time
-from datetime import timedelta
 
 import pytest
 from airflow.providers.cncf.kubernetes.callbacks import KubernetesPodOperatorCallback
@@ -13,52 +12,13 @@ from kubernetes.client import CoreV1Api, V1ResourceRequirements
 
 from slackwater.jobs import Outcome, State
 from slackwater.planning.model import Fallback
-from slackwater.times import utcnow
-from slackwater_airflow import ShiftedPodOperator
 from slackwater_airflow.sweep import sweep
-from tests.cluster.pod_jobs import connections, fleet_sites, job_pods, remove_pods
-from tests.support.projects import HOUR, SECOND, Project, store_down
-from tests.support.tasks import Airflow, Crash
+from tests.cluster.pod_jobs import BOTH, UNTIL_STOPPED, cheap, fleet_sites, is_running, job_pods, outcomes
+from tests.support.projects import SECOND, store_down
+from tests.support.tasks import Crash
 from tests.support.tools import wait_for
 
-BOTH = ["texas", "virginia"]
-UNTIL_STOPPED = "trap 'exit 0' TERM; echo waiting; sleep 120 & wait"
 WRITE_XCOM = "echo '{\"answer\": 42}' > /airflow/xcom/return.json"
-
-
-@pytest.fixture
-def project(tmp_path, clusters, monkeypatch):
-    for name, value in connections(clusters).items():
-        monkeypatch.setenv(name, value)
-    project = Project(tmp_path, now=None)
-    project.write_fleet(*fleet_sites(clusters))
-    yield project
-    remove_pods(clusters)
-
-
-@pytest.fixture
-def pod_task(project, clusters, monkeypatch):
-    airflow = Airflow(monkeypatch, project)
-    usual = {"task_id": "pod", "image": clusters["texas"].shell_image, "duration": "1m", "deadline": "1h", "gpus": 2}
-    usual |= {"home": "texas", "deferrable": True, "poll_interval": 0.2, "retry_delay": timedelta(0)}
-
-    def pod_task(script="true", **arguments):
-        return airflow.task(lambda: ShiftedPodOperator(cmds=["sh", "-c", script], **usual | arguments))
-
-    return pod_task
-
-
-def is_running(ticket):
-    return ticket.run and ticket.run.started_at
-
-
-def cheap(project, zone):
-    for name in ("TEXAS", "VIRGINIA"):
-        project.prices(name, [1 if name == zone else 500] * 4, start=utcnow() - HOUR)
-
-
-def outcomes(project):
-    return [(run.placement.site, run.outcome) for run in project.find("pod").runs]
 
 
 def test_the_pod_gets_its_pool_and_its_sites_overrides(project, clusters, pod_task):

@@ -6,20 +6,17 @@ from slackwater.cli import app
 from slackwater.cluster import JOB_LABEL, RUN_LABEL
 from slackwater.config import load_fleet
 from slackwater_airflow.sweep import sweep
-from tests.cluster.pod_jobs import connections, fleet_sites, remove_pods
-from tests.support.projects import HOUR, Project
+from tests.cluster.pod_jobs import fleet_sites
+from tests.support.projects import HOUR, T0
 from tests.support.tasks import Airflow
 
 
 @pytest.fixture
-def project(tmp_path, clusters, monkeypatch):
-    for name, value in connections(clusters).items():
-        monkeypatch.setenv(name, value)
-    project = Project(tmp_path)
+def project(project, clusters, monkeypatch):
+    project.now = T0
     project.write_fleet(*fleet_sites(clusters, gpus=16, gpus_per_node=8))
     Airflow(monkeypatch, project)
-    yield project
-    remove_pods(clusters)
+    return project
 
 
 def make_pod(region, name, node, gpus, labels=None):

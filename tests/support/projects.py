@@ -61,10 +61,10 @@ class Project:
         table = {"start": starts, "end": starts + step, "zone": zone, "signal": signal, "value": values}
         return self.store.signals.add(pd.DataFrame(table | {"known_at": known_at or self.clock(), "source": source}))
 
-    def request(self, name, duration=HOUR, slack=12 * HOUR, max_runtime=None, release=None, **job):
+    def request(self, name, duration=HOUR, slack=12 * HOUR, max_runtime=None, release=None, task=None, **job):
         now = self.clock()
         job = {"gpus": 8, "home": "texas", "sites": ("texas",), **job}
-        owner = Owner(dag_id="dag", run_id="run", task_id=name, release_task_id=release)
+        owner = Owner(dag_id="dag", run_id="run", task_id=task or name, release_task_id=release)
         return Request(
             job=Job(name, now, now + duration + slack, duration, **job), owner=owner, max_runtime=max_runtime
         )

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from slackwater.cli import backtest, batch_infer, demo, doctor, init, inspect, profile, signals
+from slackwater.cli import backtest, batch_infer, demo, doctor, drill, init, inspect, profile, signals
 from slackwater.errors import SlackwaterError
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ app.command()(init.init)
 app.command()(doctor.doctor)
 app.command()(inspect.status)
 app.command()(inspect.explain)
+app.add_typer(drill.app, name="drill")
 app.add_typer(signals.app, name="signals")
 app.command("batch-infer")(batch_infer.batch_infer)
 app.command("profile")(profile.profile)

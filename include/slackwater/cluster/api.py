@@ -47,6 +47,8 @@ def list_all(call: Callable[..., Any], **filters: str) -> Iterator[dict[str, Any
     while True:
         with cluster_errors():
             reply = call(limit=500, _continue=token, _preload_content=False, _request_timeout=TIMEOUT, **filters)
+            if reply.status != 200:
+                raise ApiException(http_resp=reply)
             page = json.loads(reply.data)
         yield from page["items"]
         if not (token := page["metadata"].get("continue")):

@@ -1,7 +1,7 @@
 """One pod of one run: how far it has come, and how to be sure that it is gone."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any
@@ -35,6 +35,8 @@ class Progress:
     exit_code: int | None = None
     stuck: bool = False
     """Waiting longer cannot help it to start."""
+    disruption: str = ""
+    """Why the cluster is taking the pod's node, if it is."""
 
 
 def read_pod(core: CoreV1Api, ref: PodRef) -> V1Pod | None:
@@ -69,24 +71,66 @@ def delete_pod(core: CoreV1Api, ref: PodRef) -> None:
             raise
 
 
+def halt_pod(core: CoreV1Api, ref: PodRef, pod: Any, now: datetime) -> None:
+    """Send SIGTERM by ending the pod's active deadline. Unlike a deletion, that keeps its log and exit code."""
+    seconds = max(int((now - pod.status.start_time).total_seconds()), 1)
+    if seconds < (pod.spec.active_deadline_seconds or seconds + 1):
+        with cluster_errors():
+            patch = {"spec": {"activeDeadlineSeconds": seconds}}
+            core.patch_namespaced_pod(ref.name, ref.namespace, patch, _request_timeout=TIMEOUT)
+
+
+def log_tail(core: CoreV1Api, ref: PodRef) -> str:
+    """The last lines of the main container's log, or nothing if they cannot be read."""
+    limits: Any = {"tail_lines": 200, "limit_bytes": 1_000_000, "_request_timeout": TIMEOUT, "_preload_content": False}
+    try:
+        with cluster_errors():
+            reply: Any = core.read_namespaced_pod_log(ref.name, ref.namespace, container=ref.container, **limits)
+            return str(reply.data.decode(errors="replace")) if reply.status == 200 else ""
+    except ClusterError:
+        return ""
+
+
 def progress(pod: Any, container: str) -> Progress:
     """Read a pod's status. Only an exit code of 0 that nobody asked for is a success."""
     if pod is None:
         return Progress(Stage.GONE, outcome=Outcome.VANISHED, detail="The pod is gone, and nobody saw it finish.")
-    status = pod.status
-    states = {one.name: one.state for one in status.container_statuses or []}
-    state = states.get(container)
+    state = next((one.state for one in pod.status.container_statuses or [] if one.name == container), None)
+    taken = _disruption(pod)
+    disruption = f"{taken.reason}: {taken.message}" if taken else ""
     if state and state.terminated:
-        return _ended(pod, state.terminated)
-    if status.phase in _FINAL:
-        began = any(one.state.terminated for one in status.init_container_statuses or [])
-        outcome = Outcome.FAILED if began else Outcome.NOT_STARTED
-        detail = f"The pod failed before its main container started: {status.message or status.reason or 'init failed'}"
-        return Progress(Stage.ENDED, outcome=outcome, detail=detail)
-    if state and state.running:
+        seen = _ended(pod, state.terminated)
+    elif pod.status.phase in _FINAL:
+        seen = _ended_unseen(pod, state)
+    elif state and state.running:
         started = parse_instant(state.running.started_at)
-        return Progress(Stage.RUNNING, started, started)
-    scheduled = next((one for one in status.conditions or [] if one.type == "PodScheduled"), None)
+        seen = Progress(Stage.RUNNING, started, started)
+    else:
+        seen = _pending(pod, state)
+    # The kubelet notes its own part only afterwards. Any other disruption counts if it came before the end.
+    in_time = taken and (taken.reason == "TerminationByKubelet" or _not_before(seen.since, taken.last_transition_time))
+    if seen.outcome and in_time:
+        seen = replace(seen, outcome=Outcome.PREEMPTED, detail=f"The pod was preempted. {disruption}")
+    return replace(seen, disruption=disruption)
+
+
+def _condition(pod: Any, kind: str) -> Any:
+    return next((one for one in pod.status.conditions or [] if one.type == kind), None)
+
+
+def _disruption(pod: Any) -> Any:
+    """A kubelet that evicts a pod for its memory or disk does not count: that may well be the job's own doing."""
+    found = _condition(pod, "DisruptionTarget")
+    return found if found and found.status == "True" and pod.status.reason != "Evicted" else None
+
+
+def _not_before(end: datetime | None, cause: datetime) -> bool:
+    """Both are given to the second, and by different clocks."""
+    return end is None or end >= cause - timedelta(seconds=1)
+
+
+def _pending(pod: Any, state: Any) -> Progress:
+    scheduled = _condition(pod, "PodScheduled")
     if scheduled and scheduled.status == "True":
         waiting = state and state.waiting
         detail = f"{waiting.reason}: {waiting.message or ''}".rstrip(": ") if waiting else ""
@@ -96,16 +140,33 @@ def progress(pod: Any, container: str) -> Progress:
     return Progress(Stage.UNSCHEDULED, parse_instant(pod.metadata.creation_timestamp), detail=why)
 
 
+def _ended_unseen(pod: Any, state: Any) -> Progress:
+    """The pod is over, though its main container has no exit code."""
+    status = pod.status
+    if state and state.running:
+        started = parse_instant(state.running.started_at)
+        return Progress(Stage.ENDED, None, started, Outcome.VANISHED, "The pod's node was lost while it ran.")
+    began = any(one.state.terminated for one in status.init_container_statuses or [])
+    detail = f"The pod failed before its main container started: {status.message or status.reason or 'init failed'}"
+    return Progress(Stage.ENDED, outcome=Outcome.FAILED if began else Outcome.NOT_STARTED, detail=detail)
+
+
 def _ended(pod: Any, end: Any) -> Progress:
-    started, finished = (at and at.year > 1970 and parse_instant(at) for at in (end.started_at, end.finished_at))
-    meta = pod.metadata
+    started, finished = (
+        parse_instant(at) if at and at.year > 1970 else None for at in (end.started_at, end.finished_at)
+    )
+    meta, status, limit = pod.metadata, pod.status, pod.spec.active_deadline_seconds
     asked = meta.deletion_timestamp and meta.deletion_timestamp - timedelta(0, meta.deletion_grace_period_seconds or 0)
-    if asked and (not finished or finished >= asked - timedelta(seconds=1)):
+    if asked and _not_before(finished, asked):
         outcome, detail = Outcome.VANISHED, "The pod was deleted while it ran."
-    elif pod.status.reason:
-        outcome, detail = Outcome.FAILED, f"{pod.status.reason}: {pod.status.message}"
+    elif limit and finished and finished >= status.start_time + timedelta(seconds=limit):
+        outcome, detail = Outcome.FAILED, "DeadlineExceeded: the pod was stopped at its max_runtime."
+    elif status.reason:
+        outcome, detail = Outcome.FAILED, f"{status.reason}: {status.message}"
     elif end.exit_code:
         outcome, detail = Outcome.FAILED, f"The container exited with code {end.exit_code} ({end.reason})."
+    elif status.phase not in _FINAL and len(pod.spec.containers) == 1 and not asked:
+        return Progress(Stage.RUNNING, started, started)  # Whether the kubelet stopped it comes with the final phase.
     else:
         outcome, detail = Outcome.SUCCEEDED, ""
-    return Progress(Stage.ENDED, finished or None, started or None, outcome, detail, end.exit_code)
+    return Progress(Stage.ENDED, finished, started, outcome, detail, end.exit_code)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 
 from sqlalchemy import Connection, select
@@ -35,9 +35,10 @@ class Book:
     def room(self) -> Situation:
         """The situation without its signals: enough to tell what fits."""
         fleet, policy = self.config.fleet, self.config.policy
-        holds = capacity.running_holds(jobs.entries(self.connection, State.RUNNING), self.now)
+        holds = capacity.running_holds(jobs.entries(self.connection, State.RUNNING), fleet, self.now)
         limits = capacity.limits(fleet, capacity.observed_states(self.connection, self.now), holds)
-        return Situation(self.now, fleet, policy, {}, running=list(holds.values()), limits=limits)
+        lost = jobs.preemptions(self.connection, self.now - timedelta(days=7))
+        return Situation(self.now, fleet, policy, {}, running=list(holds.values()), limits=limits, preemptions=lost)
 
     def situation(self) -> Situation:
         memory = self.connection.scalar(select(ledger.c.memory))

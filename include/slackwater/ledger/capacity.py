@@ -7,10 +7,11 @@ from sqlalchemy import Connection, select
 
 from slackwater.cluster.state import PoolState
 from slackwater.config import Fleet, Pool
-from slackwater.jobs import Entry, Request, Run
+from slackwater.jobs import Entry, Request, Run, speed_at
 from slackwater.planning.model import Hold, Limit
 from slackwater.store.database import upsert
 from slackwater.store.schema import pool_states
+from slackwater.times import parse_duration
 
 TRUSTED_FOR = timedelta(minutes=30)
 """An older observation is ignored, so a sweep that is down cannot keep a pool closed."""
@@ -24,14 +25,15 @@ def lapses_at(request: Request, run: Run) -> datetime | None:
     return None if limit is None else (run.started_at or run.placement.start) + limit
 
 
-def held_until(entry: Entry, now: datetime) -> datetime:
+def held_until(entry: Entry, fleet: Fleet, now: datetime) -> datetime:
     """When a running job's GPUs are expected to be free."""
     run, request = entry.open_run, entry.request
     assert run is not None
     started, lapse = run.started_at or now, lapses_at(request, run)
     if lapse is not None and (lapse <= now or not request.is_watched):
         return lapse
-    end = max(run.placement.end, started + entry.remaining.duration)
+    speed = speed_at(entry.remaining, fleet, run.placement.site, run.placement.pool)
+    end = max(run.placement.end, started + parse_duration(entry.remaining.duration / speed))
     if end > now:
         return end
     if request.max_runtime is not None and started + request.max_runtime > now:
@@ -39,10 +41,10 @@ def held_until(entry: Entry, now: datetime) -> datetime:
     return now + max(now - end, timedelta(seconds=1))  # With no limit to go by: as long again as it has overrun.
 
 
-def running_holds(running: Iterable[Entry], now: datetime) -> dict[str, Hold]:
+def running_holds(running: Iterable[Entry], fleet: Fleet, now: datetime) -> dict[str, Hold]:
     holds = {}
     for entry in running:
-        if entry.placement and (end := held_until(entry, now)) > now:
+        if entry.placement and (end := held_until(entry, fleet, now)) > now:
             where, job = entry.placement, entry.request.job
             holds[entry.id] = Hold(where.site, where.pool, min(where.start, now), end, job.gpus, job.team)
     return holds

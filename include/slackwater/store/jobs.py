@@ -9,8 +9,8 @@ from pydantic import TypeAdapter
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, select, update
 
 from slackwater.errors import InputError, suggest
-from slackwater.jobs import Entry, Record, Request, Run, State
-from slackwater.planning.model import Booking, Decision, Fallback, Hold, Job, Option, Placement
+from slackwater.jobs import Entry, Outcome, Record, Request, Run, State
+from slackwater.planning.model import Booking, Decision, Fallback, Hold, Job, Option, Placement, Preemption
 from slackwater.store.database import insert_into, upsert
 from slackwater.store.schema import decisions, jobs, reservations, runs
 
@@ -44,6 +44,7 @@ class Standing:
 
     state: State
     at_risk: bool
+    stop_reason: str | None
     placement: Placement | None
 
 
@@ -57,7 +58,8 @@ def _entries(connection: Connection, condition: ColumnElement[bool]) -> list[Ent
     for job_id, text in connection.execute(query):
         found[job_id].append(Run.model_validate_json(text))
     c = jobs.c
-    rows = select(c.id, c.request, c.remaining, c.state, c.at_risk, *_PLACEMENT).select_from(_WITH_RESERVATION)
+    rows = select(c.id, c.request, c.remaining, c.state, c.at_risk, c.stop_reason, *_PLACEMENT)
+    rows = rows.select_from(_WITH_RESERVATION)
     return [
         Entry(
             Request.model_validate_json(request),
@@ -66,8 +68,9 @@ def _entries(connection: Connection, condition: ColumnElement[bool]) -> list[Ent
             at_risk,
             _placement(*placement),
             tuple(found[job_id]),
+            stop_reason,
         )
-        for job_id, request, remaining, state, at_risk, *placement in connection.execute(
+        for job_id, request, remaining, state, at_risk, stop_reason, *placement in connection.execute(
             rows.where(condition).order_by(c.submitted_at, c.id)
         )
     ]
@@ -98,9 +101,23 @@ def find(connection: Connection, name: str) -> Entry:
 
 def standings(connection: Connection) -> dict[str, Standing]:
     """Every open job, in one query."""
-    query = select(jobs.c.id, jobs.c.state, jobs.c.at_risk, *_PLACEMENT).select_from(_WITH_RESERVATION).where(_OPEN)
+    c = jobs.c
+    query = select(c.id, c.state, c.at_risk, c.stop_reason, *_PLACEMENT).select_from(_WITH_RESERVATION).where(_OPEN)
     rows = connection.execute(query)
-    return {job_id: Standing(State(state), risk, _placement(*rest)) for job_id, state, risk, *rest in rows}
+    return {job: Standing(State(state), risk, stop, _placement(*rest)) for job, state, risk, stop, *rest in rows}
+
+
+def successes_of(connection: Connection, dag_id: str, task_id: str, most: int) -> list[Entry]:
+    """The latest jobs of a task that succeeded."""
+    c = jobs.c
+    query = select(c.id).where(c.dag_id == dag_id, c.task_id == task_id, c.state == State.SUCCEEDED)
+    return _entries(connection, c.id.in_(connection.scalars(query.order_by(c.submitted_at.desc()).limit(most)).all()))
+
+
+def preemptions(connection: Connection, since: datetime) -> list[Preemption]:
+    query = select(runs.c.run).where(runs.c.ended_at >= since, runs.c.outcome == Outcome.PREEMPTED)
+    found = (Run.model_validate_json(text) for text in connection.scalars(query.order_by(runs.c.ended_at)))
+    return [Preemption(r.placement.site, r.placement.pool, r.ended_at, r.elapsed) for r in found if r.ended_at]
 
 
 def any_waiting_at_risk(connection: Connection) -> bool:
@@ -137,7 +154,11 @@ def save_job(connection: Connection, request: Request, remaining: Job, state: St
     job, owner = request.job, request.owner
     row = {"id": job.id, "dag_id": owner.dag_id, "task_id": owner.task_id, "submitted_at": job.submitted}
     texts = {"request": request.model_dump_json(), "remaining": _JOB.dump_json(remaining).decode()}
-    upsert(connection, jobs, [row | texts | {"state": state, "at_risk": at_risk}])
+    upsert(connection, jobs, [row | texts | {"state": state, "at_risk": at_risk, "stop_reason": None}])
+
+
+def ask_to_stop(connection: Connection, job_id: str, reason: str) -> None:
+    connection.execute(update(jobs).where(jobs.c.id == job_id).values(stop_reason=reason))
 
 
 def set_at_risk(connection: Connection, flags: dict[str, bool]) -> None:

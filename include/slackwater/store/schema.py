@@ -167,8 +167,10 @@ jobs = Table(
     Column("state", Text, nullable=False, index=True),
     Column("submitted_at", Instant, nullable=False, index=True),
     Column("at_risk", Boolean, nullable=False),
+    Column("stop_reason", Text),
     Column("request", Text, nullable=False),
     Column("remaining", Text, nullable=False),
+    Index("jobs_by_task", "dag_id", "task_id", "submitted_at"),
 )
 
 reservations = Table(

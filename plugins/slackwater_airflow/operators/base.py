@@ -1,6 +1,6 @@
 """The arguments that the sensor and the pod operator share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -8,6 +8,7 @@ from airflow.sdk import BaseOperator, Context
 
 from slackwater.errors import InputError
 from slackwater.times import parse_duration, parse_instant
+from slackwater_airflow import runtime
 
 if TYPE_CHECKING:
     from slackwater.config import Fleet
@@ -28,6 +29,11 @@ class JobOperator(BaseOperator):
     :param priority: Higher wins when not all jobs can be on time.
     :param team: The team whose quota it counts against.
     :param max_runtime: The longest that it may hold its GPUs.
+    :param learn: Plan on the duration and start-up time that this task's earlier jobs have shown.
+    :param gpu_memory_gb: What each of its GPUs must have.
+    :param memory_gb: The host memory that it needs.
+    :param speeds: Its speed on each GPU type, where 1 takes `duration`. It then runs on no other type.
+    :param profile: A profile that gives these three and its watts, as a path from the project's `include/config`.
     :param on_infeasible: When it cannot be on time: `run` as early as possible, or `fail` at once.
     :param on_at_risk_callback: Called once, with the task's context and its `reason`, when it cannot be on time.
     """
@@ -56,6 +62,11 @@ class JobOperator(BaseOperator):
         priority: int = 0,
         team: str | None = None,
         max_runtime: timedelta | str | None = None,
+        learn: bool = True,
+        gpu_memory_gb: float | None = None,
+        memory_gb: float | None = None,
+        speeds: Mapping[str, float] | None = None,
+        profile: str | None = None,
         on_infeasible: Literal["run", "fail"] = "run",
         on_at_risk_callback: Callable[[Context], None] | None = None,
         **kwargs: Any,
@@ -73,6 +84,11 @@ class JobOperator(BaseOperator):
         self.priority = priority
         self.team = team
         self.max_runtime = max_runtime
+        self.learn = learn
+        self.gpu_memory_gb = gpu_memory_gb
+        self.memory_gb = memory_gb
+        self.speeds = speeds
+        self.profile = profile
         self.on_infeasible = on_infeasible
         self.on_at_risk_callback = on_at_risk_callback
 
@@ -101,7 +117,22 @@ class JobOperator(BaseOperator):
             not_before=_moment(self.not_before, now, "not_before") if self.not_before else None,
             priority=_whole(self.priority, "priority"),
             team=self.team,
+            **self._hardware(),
         )
+
+    def _hardware(self) -> dict[str, Any]:
+        """The job's needs and speeds. An argument overrides the profile."""
+        from slackwater.config.profiles import load_profile
+
+        found = load_profile(runtime.settings().fleet_path.parent / self.profile) if self.profile else None
+        speeds = self.speeds or (found.relative_speeds() if found else {})
+        measured = found.gpu_types.items() if found else ()
+        return {
+            "gpu_memory_gb": _number(self.gpu_memory_gb or (found and found.gpu_memory_gb) or 0, "gpu_memory_gb"),
+            "memory_gb": _number(self.memory_gb or (found and found.memory_gb) or 0, "memory_gb"),
+            "speeds": tuple((gpu, _number(speed, f"speeds[{gpu!r}]")) for gpu, speed in speeds.items()),
+            "watts": tuple((gpu, one.watts_per_gpu) for gpu, one in measured if one.watts_per_gpu),
+        }
 
     def _max_runtime(self) -> timedelta | None:
         return parse_duration(self.max_runtime, "max_runtime") if self.max_runtime else None

@@ -1,6 +1,7 @@
 """A KubernetesPodOperator that picks its own time, cluster and pool."""
 
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from typing import Any
 
 from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
@@ -46,7 +47,11 @@ class ShiftedPodOperator(JobOperator, KubernetesPodOperator):
 
     :param site_overrides: For each site, arguments that replace the operator's there, such as `image` or `volumes`.
     :param reserve_retry: Plan early enough, and hold the GPUs long enough, for one whole retry.
-    :param interruptible: The container can be stopped and resumed.
+    :param interruptible: The container saves its work on SIGTERM and resumes from it, so it may be paused, moved and
+        run on spot. No worker follows such a pod, whatever `deferrable` says.
+    :param checkpoint: Where it saves, passed on as `SLACKWATER_CHECKPOINT`. Every allowed site must reach it.
+    :param checkpoint_interval: How often it saves by itself. Half of that is priced in as lost at each preemption.
+    :param allow_spot: Lets a job that is not interruptible use spot, while it has the slack to run again.
     :param startup_timeout_seconds: How long a scheduled pod may take to pull its image and start.
     :param schedule_timeout_seconds: How long a pod may wait for a node before the job is planned again.
         Default: the policy's `pending_timeout`.
@@ -57,6 +62,7 @@ class ShiftedPodOperator(JobOperator, KubernetesPodOperator):
         *JobOperator.template_fields,
         "service_account_name",
         "site_overrides",
+        "checkpoint",
     )
     ui_color = "#9fd3cb"
 
@@ -66,6 +72,9 @@ class ShiftedPodOperator(JobOperator, KubernetesPodOperator):
         site_overrides: Mapping[str, Mapping[str, Any]] | None = None,
         reserve_retry: bool = False,
         interruptible: bool = False,
+        checkpoint: str | None = None,
+        checkpoint_interval: timedelta | str = timedelta(0),
+        allow_spot: bool = False,
         startup_timeout_seconds: int = 1200,
         schedule_timeout_seconds: int | None = None,
         **kwargs: Any,
@@ -77,6 +86,9 @@ class ShiftedPodOperator(JobOperator, KubernetesPodOperator):
         self.site_overrides = site_overrides
         self.reserve_retry = reserve_retry
         self.interruptible = interruptible
+        self.checkpoint = checkpoint
+        self.checkpoint_interval = checkpoint_interval
+        self.allow_spot = allow_spot
         self._pending_seconds = schedule_timeout_seconds
         self._following_log = False
 

@@ -1,20 +1,24 @@
 """Point the operator at a site, and build the pod for a run there."""
 
 import copy
+import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
 from airflow.providers.cncf.kubernetes.backcompat.backwards_compat_converters import convert_image_pull_secrets
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowNotFoundException
-from kubernetes.client import V1ResourceRequirements, V1Toleration
+from kubernetes.client import V1EnvVar, V1ResourceRequirements, V1Toleration
+from kubernetes.utils import parse_quantity
 
 from slackwater.cluster import JOB_LABEL, RUN_LABEL
 from slackwater.cluster.api import ClusterError
 from slackwater.cluster.needs import missing_objects
 from slackwater.config import Pool, Site
+from slackwater.contract import DEFAULT_GRACE_SECONDS, environment
 from slackwater.jobs import PodRef, Request
 from slackwater_airflow.operators.pod import OVERRIDABLE, ShiftedPodOperator
 from slackwater_airflow.runtime import Access
@@ -49,7 +53,9 @@ class Manifests:
         for name, value in copy.deepcopy({**self._own, **overrides}).items():
             setattr(task, name, value)
         task.image_pull_secrets = convert_image_pull_secrets(task.image_pull_secrets or [])
-        return task.build_pod_request_obj(self._context, dry_run=dry_run)
+        # The operator would log each pod that is only looked at, under a name that is never used.
+        with _muted(task):
+            return task.build_pod_request_obj(self._context, dry_run=dry_run)
 
     def lacks(self, site: Site, home: str) -> str | None:
         """Why the pod cannot start at this site. Raises `ClusterError` if the cluster cannot be asked."""
@@ -73,10 +79,12 @@ class Manifests:
                 self._operator.log.warning("Site %s could not be checked. %s", site.name, error)
         return unfit
 
-    def gpus_asked(self, site: Site) -> int:
+    def asked(self, site: Site) -> tuple[int, float]:
+        """The GPUs, and the GB of memory, that the pod's main container asks for."""
         resources = self._main_container(self.plain(site)).resources
-        asked = {**(resources.requests or {}), **(resources.limits or {})} if resources else {}
-        return sum(int(count) for name, count in asked.items() if name.endswith("/gpu"))
+        asked = {**(resources.limits or {}), **(resources.requests or {})} if resources else {}
+        gpus = sum(int(count) for name, count in asked.items() if name.endswith("/gpu"))
+        return gpus, float(parse_quantity(asked.get("memory", 0))) / 2**30
 
     def for_run(self, request: Request, number: int, site: Site, pool: Pool) -> tuple[Any, PodRef]:
         """The pod to create. Its name depends on the job and the run alone, so it cannot be created twice."""
@@ -89,6 +97,11 @@ class Manifests:
             spec.node_selector = {**(spec.node_selector or {}), **pool.node_selector}
             spec.tolerations = [*(spec.tolerations or []), *(V1Toleration(**t.model_dump()) for t in pool.tolerations)]
             _request_gpus(self._main_container(pod), pool.resource, job.gpus)
+        if task.interruptible or task.checkpoint:
+            grace = spec.termination_grace_period_seconds
+            given = environment(job.id, number, DEFAULT_GRACE_SECONDS if grace is None else grace, task.checkpoint)
+            main = self._main_container(pod)
+            main.env = [*(V1EnvVar(name=name, value=value) for name, value in given.items()), *(main.env or [])]
         if request.max_runtime:
             seconds = int(request.max_runtime.total_seconds())
             spec.active_deadline_seconds = min(seconds, spec.active_deadline_seconds or seconds)
@@ -99,6 +112,15 @@ class Manifests:
     def _main_container(self, pod: Any) -> Any:
         containers = pod.spec.containers
         return next((one for one in containers if one.name == self._operator.base_container_name), containers[0])
+
+
+@contextmanager
+def _muted(task: Any) -> Iterator[None]:
+    log, task._log = task.log, logging.Logger(__name__, logging.ERROR)
+    try:
+        yield
+    finally:
+        task._log = log
 
 
 def _request_gpus(container: Any, resource: str, gpus: int) -> None:

@@ -66,7 +66,7 @@ class Output:
         task.pod_manager.await_xcom_sidecar_container_start(pod=pod)
         return task.extract_xcom(pod)
 
-    def clean_up(self, pod: Any, result: Any) -> None:
+    def clean_up(self, pod: Any, result: Any, quietly: bool) -> None:
         """Apply `on_finish_action` to a pod whose outcome is already stored. The sweep removes what this misses."""
         task = self._task
         try:
@@ -74,6 +74,6 @@ class Output:
                 pod = task.pod_manager.await_pod_completion(pod, task.is_istio_enabled(pod), task.base_container_name)
             task.post_complete_action(pod=pod, remote_pod=pod, context=self._context, result=result)
         except (AirflowException, AirflowSkipException) as error:
-            task.log.info("%s", error)
+            (task.log.debug if quietly else task.log.info)("%s", error)
         except Exception as error:
             task.log.warning("Cleaning up pod %s failed: %s", pod.metadata.name, error)

@@ -1,6 +1,8 @@
 """Watch a job's pod until its task has something to do."""
 
 import asyncio
+import math
+import time
 from collections.abc import AsyncIterator
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -10,12 +12,15 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 from kubernetes.client import CoreV1Api
 from pydantic import Field, TypeAdapter
 
-from slackwater.cluster.pods import Progress, Stage, progress, read_pod
-from slackwater.jobs import Owner, PodRef, Record
+from slackwater.cluster.pods import Progress, Stage, log_tail, progress, read_pod
+from slackwater.contract import last_progress
+from slackwater.jobs import Outcome, Owner, PodRef, Record
 from slackwater.times import utcnow
 from slackwater_airflow.runtime import Access
+from slackwater_airflow.triggers import poll
 
 PROGRESS = TypeAdapter(Progress)
+_PROGRESS_SECONDS = 30
 
 
 class Watch(Record):
@@ -28,6 +33,10 @@ class Watch(Record):
     wake_at: datetime | None = None
     until_reachable: bool = False
     """Wake as soon as the cluster answers."""
+    read_progress: bool = False
+    """Keep reading the container's progress line, since a preempted pod takes its log with it."""
+    until_stop: bool = False
+    """Wake when the ledger asks the job to pause."""
 
     def is_overdue(self, seen: Progress, now: datetime) -> bool:
         if seen.stage not in self.patience:
@@ -42,17 +51,20 @@ class PodTrigger(BaseTrigger):
         super().__init__()  # type: ignore[no-untyped-call]
         self.watch = Watch.model_validate(watch)
         self._core: CoreV1Api | None = None
+        self._saved: float | None = None
+        self._tail, self._tail_read_at = "", -math.inf
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         return f"{__name__}.{type(self).__name__}", {"watch": self.watch.model_dump(mode="json")}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        watch, said, started_at = self.watch, "", None
+        watch, said, began = self.watch, "", time.monotonic()
+        seen: Progress | None = None
         while True:
-            seen: Progress | None = None
+            reached = False
             try:
-                seen = await asyncio.to_thread(self._look)
-                news, started_at = f"Pod {watch.pod.name}: {seen.stage}. {seen.detail}", seen.started_at or started_at
+                seen, reached = await asyncio.to_thread(self._look, seen), True
+                news = f"Pod {watch.pod.name}: {seen.stage}. {seen.detail or seen.disruption}"
             except Exception as error:
                 news, self._core = f"Pod {watch.pod.name} cannot be seen. {error}", None
             if news != said:
@@ -60,16 +72,33 @@ class PodTrigger(BaseTrigger):
             now = utcnow()
             if watch.wake_at and now >= watch.wake_at:
                 break
-            if seen and (watch.until_reachable or seen.outcome or watch.is_overdue(seen, now)):
+            if seen and reached and (watch.until_reachable or seen.outcome or watch.is_overdue(seen, now)):
+                break
+            if reached and watch.until_stop and await self._is_asked_to_stop(began):
                 break
             await asyncio.sleep(watch.poll_seconds)
-        if seen and seen.started_at is None:
-            seen = replace(seen, started_at=started_at)
-        yield TriggerEvent({"progress": seen and PROGRESS.dump_python(seen, mode="json")})
+        if seen and seen.outcome in (Outcome.PREEMPTED, Outcome.VANISHED) and self._tail:
+            self.log.info("The end of the pod's log:\n%s", self._tail)
+        yield TriggerEvent({"progress": seen and PROGRESS.dump_python(seen, mode="json"), "saved": self._saved})
 
-    def _look(self) -> Progress:
-        self._core = self._core or Access.to(self.watch.pod).connect()
-        return progress(read_pod(self._core, self.watch.pod), self.watch.pod.container)
+    def _look(self, before: Progress | None) -> Progress:
+        """The pod now. If it is gone, what was seen of it before still counts."""
+        ref, self._core = self.watch.pod, self._core or Access.to(self.watch.pod).connect()
+        pod: Any = read_pod(self._core, ref)
+        seen = progress(pod, ref.container)
+        leaving = pod and (seen.outcome or seen.disruption or pod.metadata.deletion_timestamp)
+        due = leaving or time.monotonic() - self._tail_read_at >= _PROGRESS_SECONDS
+        if self.watch.read_progress and seen.started_at and due:
+            self._tail, self._tail_read_at = log_tail(self._core, ref) or self._tail, time.monotonic()
+            self._saved = found if (found := last_progress(self._tail)) is not None else self._saved
+        if pod is None and before:
+            seen = replace(seen, started_at=before.started_at, disruption=before.disruption)
+        return seen
+
+    async def _is_asked_to_stop(self, since: float) -> bool:
+        found = await poll.standings(since)
+        standing = found.get(self.watch.job_id) if isinstance(found, dict) else None
+        return bool(standing and standing.stop_reason)
 
     async def on_kill(self) -> None:
         from slackwater_airflow.sweep import abandon

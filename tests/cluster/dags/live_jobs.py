@@ -1,7 +1,6 @@
 """The DAGs that test_live_airflow.py runs."""
 
 import os
-from datetime import timedelta
 
 from airflow.sdk import DAG
 
@@ -15,7 +14,7 @@ NODE = {"spec": {"containers": [{"name": "base", "env": [
 
 with DAG(dag_id="spike", schedule=None):
     report = {"cmds": ["sh", "-c", REPORT], "pod_template_dict": NODE, "do_xcom_push": True, **POD}
-    ShiftedPodOperator(task_id="pinned", deferrable=True, execution_timeout=timedelta(seconds=45), **report)
+    ShiftedPodOperator(task_id="pinned", deferrable=True, **report)
     ShiftedPodOperator(task_id="movable", sites=["texas", "virginia"], data_gb=0.001, **report)
 
 with DAG(dag_id="cancel", schedule=None):

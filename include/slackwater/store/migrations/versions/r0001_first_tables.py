@@ -95,12 +95,14 @@ def upgrade() -> None:
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("submitted_at", sa.BigInteger(), nullable=False),
         sa.Column("at_risk", sa.Boolean(), nullable=False),
+        sa.Column("stop_reason", sa.Text(), nullable=True),
         sa.Column("request", sa.Text(), nullable=False),
         sa.Column("remaining", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("ix_jobs_state", "jobs", ["state"])
     op.create_index("ix_jobs_submitted_at", "jobs", ["submitted_at"])
+    op.create_index("jobs_by_task", "jobs", ["dag_id", "task_id", "submitted_at"])
     op.create_table(
         "ledger",
         sa.Column("id", sa.Integer(), autoincrement=False, nullable=False),

@@ -1,0 +1,76 @@
+"""How much work a job has before it: learned from its earlier runs, or left over from an interrupted one. Pure."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from slackwater.config import Fleet, Policy
+from slackwater.jobs import Entry, Outcome, Request, Run, speed_at
+from slackwater.planning.model import Job
+from slackwater.times import parse_duration
+
+QUANTILE = 0.9
+FEWEST_TO_LEARN_FROM = 3
+MOST_TO_LEARN_FROM = 30
+_SECOND = timedelta(seconds=1)
+
+
+def learned(request: Request, earlier: Sequence[Entry], fleet: Fleet, policy: Policy) -> Job:
+    """The job with the duration and start-up time that earlier jobs of its task have shown.
+
+    Only jobs with the same stated duration and GPUs count, so that changing either starts the learning afresh.
+    """
+    job = request.job
+    alike = [
+        entry
+        for entry in earlier
+        if (entry.request.job.duration, entry.request.job.gpus) == (job.duration, job.gpus)
+        and all(run.verified and (run.was_interrupted or run.outcome in _CLEAN) for run in entry.runs)
+    ][-MOST_TO_LEARN_FROM:]
+    if len(alike) < FEWEST_TO_LEARN_FROM:
+        return job
+    duration = _high([sum((_work(job, run, fleet) for run in entry.runs), timedelta(0)) for entry in alike])
+    duration = min(max(duration, _SECOND), request.max_runtime or duration + _SECOND)
+    delays = [run.started_at - run.placement.start for entry in alike for run in entry.runs if run.started_at]
+    margins = policy.batch.margins
+    allowed = margins.resume + (margins.pod_startup if job.starts_pod else timedelta(0))
+    startup = max(_high(delays) - allowed, timedelta(0))
+    # A job that takes as long as it stated must still be on time, so what learning takes off stays in hand.
+    spare = job.deadline - job.earliest - job.duration - startup - allowed
+    in_hand = max(job.duration - duration, timedelta(0)) if spare >= timedelta(0) else timedelta(0)
+    return replace(job, duration=duration, startup=startup, deadline=job.deadline - in_hand)
+
+
+_CLEAN = (Outcome.SUCCEEDED, Outcome.NOT_STARTED)
+
+
+def _work(job: Job, run: Run, fleet: Fleet) -> timedelta:
+    return (run.elapsed - run.lost) * speed_at(job, fleet, run.placement.site, run.placement.pool)
+
+
+def _high(spans: Sequence[timedelta]) -> timedelta:
+    """The quantile, rounded up to an observed value."""
+    return parse_duration(sorted(spans)[math.ceil(QUANTILE * (len(spans) - 1))])
+
+
+def after_interruption(
+    job: Job, whole: timedelta, run: Run, saved: float | None, fleet: Fleet, now: datetime
+) -> tuple[Run, Job]:
+    """The run with its lost time, and the job that is left.
+
+    `whole` is the duration of all the work, and `saved` the share of it that the container last reported as saved.
+    With no such report, a pause is taken to have saved all its work, and a preemption none.
+    """
+    where = run.placement
+    speed = speed_at(job, fleet, where.site, where.pool)
+    if not job.interruptible:
+        done = timedelta(0)
+    elif saved is not None:
+        done = max(job.duration - whole * (1 - saved), timedelta(0))
+    else:
+        done = run.elapsed * speed if run.outcome is Outcome.PAUSED else timedelta(0)
+    lost = parse_duration(max(run.elapsed - done / speed, timedelta(0)))
+    left = parse_duration(max(job.duration - done, _SECOND))
+    data_at = where.site if run.started_at else job.data_at
+    return run.model_copy(update={"lost": lost}), replace(job, duration=left, not_before=now, data_at=data_at)

@@ -1,0 +1,80 @@
+"""Rehearse an event on the real ledger, through the code that would handle it, and change nothing."""
+
+from dataclasses import dataclass, replace
+from datetime import timedelta
+
+from slackwater.errors import InputError
+from slackwater.estimates import after_interruption
+from slackwater.jobs import Entry, Outcome, Owner, Request, Run, State, speed_at
+from slackwater.ledger import steps
+from slackwater.ledger.book import Book
+from slackwater.ledger.ledger import Ledger
+from slackwater.planning.model import Job, Placement
+from slackwater.store import jobs
+
+_SAMPLE_WORK, _SAMPLE_DONE, _SAMPLE_SLACK = timedelta(hours=4), timedelta(hours=1), timedelta(hours=2)
+
+
+@dataclass(frozen=True)
+class Eviction:
+    before: Entry
+    is_sample: bool
+    lost: timedelta
+    after: Entry
+    reason: str
+
+    @property
+    def survives(self) -> bool:
+        return self.after.state is State.WAITING and not self.after.at_risk
+
+
+@dataclass(frozen=True)
+class EvictionDrill:
+    pools: list[tuple[str, str]]
+    evictions: list[Eviction]
+    newly_at_risk: list[Entry]
+    """Waiting jobs that the evicted ones would make late."""
+
+
+def spot_eviction(ledger: Ledger, site: str | None = None, pool: str | None = None) -> EvictionDrill:
+    """Take the chosen spot pools from all their jobs at once. If they hold none, each gets a sample job first."""
+    fleet = ledger.config.fleet
+    sites = [fleet.site(site)] if site else fleet.sites
+    pools = [(s.name, p.name) for s in sites for p in s.pools if p.purchase == "spot" and pool in (None, p.name)]
+    if not pools:
+        raise InputError(f"The fleet has no spot pool{f' called {pool!r}' * bool(pool)}{f' at {site}' * bool(site)}.")
+    with ledger.rehearsing() as book:
+        running = jobs.entries(book.connection, State.RUNNING)
+        real = [entry for entry in running if entry.placement and (entry.placement.site, entry.placement.pool) in pools]
+        victims = real or [_sample(book, *where) for where in pools]
+        safe = {entry.id for entry in jobs.entries(book.connection, State.WAITING) if not entry.at_risk}
+        ends = [(entry, _evicted(book, entry)) for entry in victims]
+        for entry, (run, _) in ends:  # All lose their nodes before any is planned again.
+            jobs.save_run(book.connection, entry.id, run, book.config.id)
+        for entry, (run, again) in ends:
+            steps.conclude(book, entry.request, run, again)
+        evictions = [
+            Eviction(entry, not real, run.lost, steps.entry_of(book, entry.id), steps.reason_for(book, entry.id))
+            for entry, (run, _) in ends
+        ]
+        hurt = [entry for entry in jobs.entries(book.connection, State.WAITING) if entry.at_risk and entry.id in safe]
+    return EvictionDrill(pools, evictions, hurt)
+
+
+def _evicted(book: Book, entry: Entry) -> tuple[Run, Job | None]:
+    """The job is taken to have saved all its work, less what it expects to lose."""
+    job, fleet = entry.remaining, book.config.fleet
+    assert entry.open_run is not None
+    run = entry.open_run.ended(Outcome.PREEMPTED, book.now, "A drill.")
+    worked = run.elapsed * speed_at(job, fleet, run.placement.site, run.placement.pool) - job.loss_on_preemption
+    run, again = after_interruption(job, job.duration, run, min(max(worked / job.duration, 0), 1), fleet, book.now)
+    return run, again if job.interruptible or job.allow_spot else None
+
+
+def _sample(book: Book, site: str, pool: str) -> Entry:
+    start, everywhere = book.now - _SAMPLE_DONE, tuple(one.name for one in book.config.fleet.sites)
+    job = Job(f"sample-{site}-{pool}", start, start + _SAMPLE_WORK + _SAMPLE_SLACK, _SAMPLE_WORK, 1, site, everywhere)
+    request = Request(job=replace(job, interruptible=True), owner=Owner(dag_id="drill", run_id="", task_id="sample"))
+    run = Run(number=1, placement=Placement(site, pool, start, start + _SAMPLE_WORK), ready_at=start, started_at=start)
+    steps.record(book, request, run, None)
+    return steps.entry_of(book, job.id)

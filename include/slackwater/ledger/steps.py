@@ -1,0 +1,151 @@
+"""The changes that a job goes through, each inside a transaction that holds the lock."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from sqlalchemy import select, update
+
+from slackwater.jobs import Entry, Outcome, Request, Run, State, speed_at
+from slackwater.ledger import billing
+from slackwater.ledger.book import Book
+from slackwater.planning import planner
+from slackwater.planning.model import Booking, Fallback, Job, Placement, Plan
+from slackwater.planning.planner import fits, hold_time
+from slackwater.store import jobs, receipts
+from slackwater.store.schema import ledger
+from slackwater.times import format_instant, parse_duration
+
+PLAN_OVERDUE = timedelta(minutes=30)
+"""With no round for this long, the planner counts as down."""
+
+
+@dataclass(frozen=True)
+class Round:
+    waiting: int
+    moved: int
+    at_risk: int
+    pausing: int
+
+
+def entry_of(book: Book, job_id: str) -> Entry:
+    entry = jobs.entry(book.connection, job_id)
+    if entry is None:
+        raise LookupError(f"job {job_id} is not in the ledger")
+    return entry
+
+
+def reason_for(book: Book, job_id: str) -> str:
+    made = jobs.decisions_of(book.connection, job_id)
+    return next((one.reason for one in reversed(made) if one.kind in ("admitted", "moved")), "")
+
+
+def enqueue(book: Book, request: Request, remaining: Job, kind: str) -> None:
+    jobs.save_job(book.connection, request, remaining, State.WAITING)
+    receipts.drop_receipt(book.connection, remaining.id)
+    book.place(remaining, kind)
+
+
+def is_due(book: Book, entry: Entry) -> bool:
+    return entry.placement is None or entry.placement.start <= book.now
+
+
+def start(book: Book, entry: Entry, first_number: int) -> bool:
+    job, planned, room = entry.remaining, entry.placement, book.room()
+    if planned is None or not is_due(book, entry) or not book.config.fleet.find(planned.site, planned.pool):
+        return False
+    # The reservation allows for the task's wake-up. Only a later one pushes the end out.
+    needed = hold_time(room, job, planned.site, planned.pool) - book.config.policy.batch.margins.resume
+    placement = replace(planned, end=max(planned.end, book.now + needed))
+    if not fits(room, [Booking(job, placement)]):
+        return False
+    run = Run(
+        number=max([first_number, *(run.number + 1 for run in entry.runs)]),
+        placement=placement,
+        ready_at=job.earliest,
+        reason=reason_for(book, job.id),
+        fallback=Fallback.LAST_RESERVATION if _planner_is_down(book, job) else None,
+    )
+    _begin(book, entry.request, job, run)
+    return True
+
+
+def _planner_is_down(book: Book, job: Job) -> bool:
+    planned_at: datetime | None = book.connection.scalar(select(ledger.c.planned_at))
+    return book.now - max(planned_at or job.submitted, job.submitted) > PLAN_OVERDUE
+
+
+def _begin(book: Book, request: Request, remaining: Job, run: Run) -> None:
+    where: Placement = run.placement
+    jobs.save_job(book.connection, request, remaining, State.RUNNING, at_risk=where.end > remaining.deadline)
+    receipts.drop_receipt(book.connection, remaining.id)
+    jobs.save_reservations(book.connection, [Booking(remaining, where)], claimed=True)
+    jobs.save_run(book.connection, remaining.id, run, book.config.id)
+    reason = f"Took {remaining.gpus} GPUs at {where.site}/{where.pool}, reserved from {format_instant(where.start)}."
+    book.note(remaining.id, "started", reason, run.fallback)
+
+
+def record(book: Book, request: Request, run: Run, again: Job | None) -> None:
+    job_id = request.job.id
+    entry = jobs.entry(book.connection, job_id)
+    runs = {stored.number: stored for stored in entry.runs} if entry else {}
+    if run.number in runs and runs[run.number].outcome is not None:
+        return
+    if run.number not in runs:
+        if entry and (unused := entry.open_run):  # Claimed, but the answer never reached the task.
+            jobs.save_run(book.connection, job_id, unused.ended(Outcome.NOT_STARTED, book.now), book.config.id)
+        _begin(book, request, entry.remaining if entry else request.job, run)
+    jobs.save_run(book.connection, job_id, run, book.config.id)
+    if run.outcome is not None:
+        conclude(book, request, run, again)
+
+
+def conclude(book: Book, request: Request, run: Run, again: Job | None) -> None:
+    """After a run has ended: plan what is left, or close the job."""
+    job_id = request.job.id
+    assert run.outcome is not None
+    book.note(job_id, "ended", f"Run {run.number}: {run.outcome.replace('_', ' ')}. {run.detail}".strip())
+    if again is None:
+        close(book, entry_of(book, job_id), run.outcome.final_state, run.ended_at or book.now)
+    else:
+        enqueue(book, request, again, "admitted")
+
+
+def close(book: Book, entry: Entry, state: State, at: datetime) -> None:
+    jobs.save_job(book.connection, entry.request, entry.remaining, state)
+    jobs.save_reservations(book.connection, [Booking(entry.remaining, None)])
+    billing.issue(book, replace(entry, state=state), at)
+
+
+def with_plan(waiting: list[Booking], plan: Plan) -> list[Booking]:
+    placed = {one.job_id: one.placement for one in plan.decisions}
+    return [Booking(booking.job, placed.get(booking.job.id, booking.placement)) for booking in waiting]
+
+
+def commit(book: Book, waiting: list[Booking], plan: Plan) -> Round:
+    before = {booking.job.id: booking.placement for booking in waiting}
+    moved = [one for one in plan.decisions if one.placement != before[one.job_id]]
+    book.apply("moved", moved, {booking.job.id: booking.job for booking in waiting})
+    book.record("kept", [one for one in plan.decisions if one.placement == before[one.job_id]])
+    book.connection.execute(update(ledger).values(planned_at=book.now, memory=plan.memory))
+    return Round(len(waiting), len(moved), sum(not one.on_time for one in plan.decisions), ask_for_stops(book))
+
+
+def ask_for_stops(book: Book) -> int:
+    """Mark each interruptible job that would gain by pausing. Its task sees the mark, and stops the pod."""
+    running = [
+        Booking(_left(book, entry, entry.open_run), entry.placement)
+        for entry in jobs.entries(book.connection, State.RUNNING)
+        if entry.remaining.interruptible and entry.open_run and entry.open_run.started_at and not entry.stop_reason
+    ]
+    running = [booking for booking in running if booking.job.duration > timedelta(0)]
+    stops = planner.review(book.situation(), running, jobs.WaitingJobs(book.connection)) if running else []
+    for stop in stops:
+        jobs.ask_to_stop(book.connection, stop.job_id, stop.reason)
+        book.note(stop.job_id, "pausing", stop.reason)
+    return len(stops)
+
+
+def _left(book: Book, entry: Entry, run: Run) -> Job:
+    job, where = entry.remaining, run.placement
+    done = (book.now - (run.started_at or book.now)) * speed_at(job, book.config.fleet, where.site, where.pool)
+    return replace(job, duration=parse_duration(job.duration - done), data_at=where.site)

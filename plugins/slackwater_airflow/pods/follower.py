@@ -1,0 +1,275 @@
+"""One run's pod, from its creation until it is known to have stopped. Each step starts from the ticket."""
+
+import time
+from datetime import datetime, timedelta
+from typing import Any, NoReturn
+
+import pendulum
+from airflow.sdk.exceptions import AirflowException, AirflowTaskTimeout
+
+from slackwater.cluster import JOB_LABEL, RUN_LABEL
+from slackwater.cluster.api import TIMEOUT, ClusterError, cluster_errors
+from slackwater.cluster.pods import Progress, Stage, delete_pod, halt_pod, log_tail, progress, read_pod
+from slackwater.contract import last_progress
+from slackwater.jobs import Outcome, PodRef, Run, speed_at
+from slackwater.times import format_duration, parse_instant, utcnow
+from slackwater_airflow.operators.pod import ShiftedPodOperator, WorkerStopped
+from slackwater_airflow.pods.manifest import Manifests
+from slackwater_airflow.pods.output import Output
+from slackwater_airflow.runtime import Access
+from slackwater_airflow.sweep import task_state
+from slackwater_airflow.task_job import TaskJob
+from slackwater_airflow.triggers.pod import PROGRESS, PodTrigger, Watch
+
+_OWN_ENDS = (Outcome.SUCCEEDED, Outcome.FAILED)
+_STATUS_LAG_SECONDS = 15
+"""How long a worker waits for the pod's status after its log has ended, before it leaves that to the triggerer."""
+
+
+class Follower:
+    def __init__(self, operator: ShiftedPodOperator, job: TaskJob, manifests: Manifests) -> None:
+        self.task, self.log, self.job, self.manifests = operator, operator.log, job, manifests
+        self.output = Output(operator, job.context)
+        self._log_ended_at: float | None = None
+
+    def launch(self, run: Run) -> None:
+        job, ticket = self.job, self.job.ticket
+        found = job.fleet.find(run.placement.site, run.placement.pool)
+        try:
+            cause = self.manifests.lacks(found[0], ticket.remaining.home) if found else "it has left the fleet"
+        except ClusterError as error:
+            cause = str(error).rstrip(".")
+        if cause or not found:
+            self.end(run, Outcome.NOT_STARTED, f"Site {run.placement.site} cannot be used: {cause}.")
+            return
+        manifest, ref = self.manifests.for_run(ticket.request, run.number, *found)
+        self.output.notify("on_pod_manifest_created", pod_request=manifest)
+        ref = ref.model_copy(update={"name": manifest.metadata.name, "namespace": manifest.metadata.namespace})
+        run = self._update(run, pod=ref)
+        self.announce()
+        self.output, self._log_ended_at = Output(self.task, job.context), None
+        try:
+            with cluster_errors():
+                pod: Any = self.task.client.create_namespaced_pod(ref.namespace, manifest, _request_timeout=TIMEOUT)
+        except ClusterError as error:
+            if error.is_refusal:
+                self.end(run.model_copy(update={"pod": None}), Outcome.FAILED, f"The pod was refused. {error}")
+            else:
+                self.log.warning("Whether the pod was created is not known yet. %s", error)
+            return
+        self._update(run, pod=ref.model_copy(update={"uid": pod.metadata.uid}))
+        self.log.info("Created pod %s/%s at %s.", ref.namespace, ref.name, run.placement.site)
+        self.output.notify("on_pod_creation", pod=pod)
+
+    def announce(self) -> None:
+        if (run := self.job.ticket.run) and run.pod and not self.job.was_cleared:
+            placement = self.job.placement_xcom(run)
+            for key, value in (
+                ("placement", placement),
+                ("pod_name", run.pod.name),
+                ("pod_namespace", run.pod.namespace),
+            ):
+                self.job.ti.xcom_push(key, value)
+
+    def _update(self, run: Run, **changes: Any) -> Run:
+        self.job.ticket.run = run = run.model_copy(update=changes)
+        self.job.report(run)
+        return run
+
+    def end(self, run: Run, outcome: Outcome, detail: str, at: datetime | None = None) -> Run:
+        """Store the outcome. The ledger hears of it once the pod is known to have stopped."""
+        self.job.ticket.run = run = run.ended(outcome, at or utcnow(), detail)
+        self.job.save()
+        return run
+
+    def _read(self, run: Run) -> Any:
+        assert run.pod is not None
+        self.manifests.connect(Access.to(run.pod))
+        try:
+            pod: Any = read_pod(self.task.client, run.pod)
+        except ClusterError as error:
+            self.log.warning("%s Nothing else starts until pod %s is accounted for.", error, run.pod.name)
+            self._defer(self._watch(run.pod, until_reachable=True))
+        labels = (pod and pod.metadata.labels) or {}
+        ours = (labels.get(JOB_LABEL), labels.get(RUN_LABEL)) == (self.job.ticket.request.job.id, str(run.number))
+        return pod if ours or run.pod.uid else None
+
+    def follow(self, run: Run, event: dict[str, Any]) -> None:
+        job, task = self.job, self.task
+        if event.get("saved") is not None:
+            job.ticket.saved = event["saved"]
+        pod, now = self._read(run), utcnow()
+        seen = progress(pod, task.base_container_name)
+        if pod is None:
+            self._missing(run, PROGRESS.validate_python(event["progress"]) if event.get("progress") else seen, seen)
+            return
+        assert run.pod is not None
+        if seen.outcome not in (Outcome.FAILED, Outcome.VANISHED):
+            job.ticket.run_try = job.ti.try_number
+        if event:
+            self.output.notify("on_operator_resuming", pod=pod, event=event)
+        if run.pod.uid is None or seen.started_at != run.started_at:
+            run = self._update(
+                run, pod=run.pod.model_copy(update={"uid": pod.metadata.uid}), started_at=seen.started_at
+            )
+            if seen.started_at:
+                self.output.notify("on_pod_starting", pod=pod)
+        if seen.outcome:
+            self._collect(run, pod, seen)
+        elif seen.stage is Stage.RUNNING:
+            self._running(run, pod, now)
+        else:
+            self._starting(run, seen, now)
+
+    def _missing(self, run: Run, last: Progress, gone: Progress) -> None:
+        """The pod is not there. `last` is what the trigger saw of it."""
+        run = run.model_copy(update={"started_at": run.started_at or last.started_at})
+        if last.stage is Stage.ENDED and last.outcome:
+            lost = last.outcome is Outcome.SUCCEEDED and self.task.do_xcom_push
+            detail = "The pod succeeded, but was deleted before its XCom was read." if lost else last.detail
+            self._note_exit(last, last.outcome)
+            self.end(run, Outcome.VANISHED if lost else last.outcome, detail, last.since)
+        elif run.pod and run.pod.uid is None:
+            self.end(run, Outcome.NOT_STARTED, "The pod was never created.")
+        elif last.disruption or self._is_on_spot(run):
+            self.end(run, Outcome.PREEMPTED, f"The pod was preempted. {last.disruption or 'Its spot node is gone.'}")
+        else:
+            self.end(run, Outcome.VANISHED, gone.detail)
+
+    def _is_on_spot(self, run: Run) -> bool:
+        found = self.job.fleet.find(run.placement.site, run.placement.pool)
+        return found is not None and found[1].purchase == "spot"
+
+    def _starting(self, run: Run, seen: Progress, now: datetime) -> None:
+        task = self.task
+        pending = timedelta(seconds=task._pending_seconds or 0) or self.job.policy.batch.pending_timeout
+        patience = {Stage.UNSCHEDULED: pending, Stage.STARTING: timedelta(seconds=task.startup_timeout_seconds)}
+        assert run.pod is not None
+        watch = self._watch(run.pod, patience=patience | {Stage.RUNNING: timedelta(0)})
+        if not watch.is_overdue(seen, now):
+            self._defer(watch)
+        if seen.stage is Stage.UNSCHEDULED:
+            self.end(run, Outcome.NOT_STARTED, f"The pod found no node in {format_duration(pending)}. {seen.detail}")
+        else:
+            self.end(run, Outcome.FAILED, f"The pod did not start. {seen.detail}")
+
+    def _running(self, run: Run, pod: Any, now: datetime) -> None:
+        job, task = self.job, self.task
+        assert run.pod is not None
+        assert run.started_at is not None
+        began = max(run.started_at, parse_instant(job.ti.start_date))
+        timeout_at = task.execution_timeout and began + task.execution_timeout
+        speed = speed_at(job.ticket.remaining, job.fleet, run.placement.site, run.placement.pool)
+        if run.started_at + job.ticket.remaining.duration / speed > job.ticket.request.job.deadline:
+            self.job.tell_late()
+        try:
+            if timeout_at and now >= timeout_at:
+                raise AirflowTaskTimeout
+            if not task.deferrable and not task.interruptible and self._follow_in_worker(pod):
+                return
+        except AirflowTaskTimeout:
+            job.ticket.failure = "timeout"
+            self.end(run, Outcome.FAILED, "The pod ran for longer than execution_timeout.")
+            return
+        except WorkerStopped:
+            self._stopped(run.pod)
+        log_at = now + timedelta(seconds=task.logging_interval) if task.logging_interval else None
+        if log_at:
+            self._write_log(pod)
+        retry_at = self._pause_if_asked(run.pod, pod, now) if task.interruptible else None
+        may_stop = task.interruptible and not job.ticket.stopping
+        self._defer(self._watch(run.pod, timeout_at or None, log_at, retry_at, until_stop=may_stop))
+
+    def _follow_in_worker(self, pod: Any) -> bool:
+        """False once the worker has done its part."""
+        if self._log_ended_at is None:
+            self.output.follow_log(pod)
+            self._log_ended_at = time.monotonic()
+        else:
+            time.sleep(0.5)
+        return time.monotonic() - self._log_ended_at < _STATUS_LAG_SECONDS
+
+    def _pause_if_asked(self, ref: PodRef, pod: Any, now: datetime) -> datetime | None:
+        """When to try again, if the cluster did not take the request."""
+        ticket = self.job.ticket
+        if not ticket.stopping and (reason := self.job.stop_reason()):
+            ticket.stopping = reason
+            self.job.save()
+            self.log.info("Pausing. %s", reason)
+        try:
+            if ticket.stopping:
+                halt_pod(self.task.client, ref, pod, now)
+        except ClusterError as error:
+            self.log.warning("The pod could not be told to pause. %s", error)
+            return now + timedelta(minutes=1)
+        return None
+
+    def _stopped(self, ref: PodRef) -> NoReturn:
+        """A stopping worker leaves a healthy pod to the retry. A cancelled task, or a last try, takes it along."""
+        job = self.job
+        if ref.keep_on_kill or (job.will_retry and task_state(job.ticket.request.owner) == "running"):
+            raise AirflowException(f"The task was told to stop. Pod {ref.name} keeps running.")
+        delete_pod(self.task.client, ref)
+        raise AirflowException(f"The task was told to stop, and deleted pod {ref.name}.")
+
+    def _write_log(self, pod: Any) -> None:
+        ticket = self.job.ticket
+        since = ticket.logged_until and pendulum.instance(ticket.logged_until)
+        ticket.logged_until = self.output.write_log(pod, since)
+
+    def _collect(self, run: Run, pod: Any, seen: Progress) -> None:
+        assert seen.outcome is not None
+        outcome, detail, result = seen.outcome, seen.detail, None
+        if seen.started_at:
+            self._write_log(pod)
+        if self.task.interruptible and run.pod and (saved := last_progress(log_tail(self.task.client, run.pod))):
+            self.job.ticket.saved = saved
+        if self.job.ticket.stopping and detail.startswith("DeadlineExceeded"):
+            outcome, detail = Outcome.PAUSED, self.job.ticket.stopping
+        self.output.notify("on_pod_completion", pod=pod)
+        self.output.notify("on_pod_teardown", pod=pod)
+        try:
+            result = self.output.read_xcom(pod) if seen.started_at and outcome in _OWN_ENDS else None
+        except Exception as error:
+            if outcome is Outcome.SUCCEEDED:
+                outcome, detail = Outcome.FAILED, f"The pod succeeded, but its XCom cannot be read: {error}"
+        self.job.ticket.result = result
+        self._note_exit(seen, outcome)
+        self.end(run, outcome, detail, seen.since)
+
+    def _note_exit(self, seen: Progress, outcome: Outcome) -> None:
+        if outcome in _OWN_ENDS and seen.exit_code in self.task.skip_on_exit_code:
+            self.job.ticket.failure = "skip"
+
+    def await_stop(self, run: Run) -> None:
+        """Return only when the run's container is known to have ended."""
+        pod = self._read(run) if run.pod else None
+        if pod is None or run.pod is None:
+            return
+        if progress(pod, self.task.base_container_name).outcome is None:
+            if pod.metadata.deletion_timestamp is None:
+                delete_pod(self.task.client, run.pod.model_copy(update={"uid": pod.metadata.uid}))
+            if self._read(run) is not None:
+                self._defer(self._watch(run.pod))
+        elif pod.metadata.deletion_timestamp is None:
+            self.output.clean_up(pod, self.job.ticket.result, quietly=run.was_interrupted)
+
+    def _watch(self, ref: PodRef, *alarms: datetime | None, **options: Any) -> Watch:
+        ticket = self.job.ticket
+        deadline = None if ticket.told_at_risk or self.job.was_cleared else ticket.request.job.deadline
+        if deadline and deadline <= utcnow():
+            self.job.tell_late()
+            deadline = None
+        return Watch(
+            job_id=ticket.request.job.id,
+            owner=ticket.request.owner,
+            pod=ref,
+            poll_seconds=self.task.poll_interval,
+            read_progress=self.task.interruptible,
+            wake_at=min(filter(None, (*alarms, deadline)), default=None),
+            **options,
+        )
+
+    def _defer(self, watch: Watch) -> NoReturn:
+        self.job.save()
+        self.task.defer(trigger=PodTrigger(watch.model_dump(mode="json")), method_name="resume")
