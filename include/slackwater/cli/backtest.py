@@ -1,5 +1,6 @@
 """`slackwater backtest`."""
 
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -31,6 +32,7 @@ def backtest(
 
     check_writable(out)
     scenario = load_scenario(folder, jobs, signals, store)
+    gc.freeze()  # The collector would otherwise walk the libraries again and again.
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 import pandas as pd
 
 from slackwater.forecast import Model, fit
-from slackwater.signals.curve import Curve, epoch_seconds
+from slackwater.signals.curve import Curve
 from slackwater.times import to_epoch
 
 HORIZON = timedelta(hours=72)
@@ -27,14 +27,14 @@ class Outlook:
     @property
     def curve(self) -> Curve:
         """The expected values."""
-        frame = self.frame
-        return Curve.from_intervals(epoch_seconds(frame["start"]), epoch_seconds(frame["end"]), frame["mean"])
+        start, end = (self.frame[name].to_numpy("datetime64[s]").astype("int64") for name in ("start", "end"))
+        return Curve.from_intervals(start, end, self.frame["mean"].to_numpy())
 
 
 def refresh(known: Curve, model: Model | None, now: datetime, horizon: timedelta = HORIZON) -> Outlook:
     """Forecast a series that has at least one value, fitting again only if `model` is missing or stale."""
     history = known.history()
-    history = history[history.index >= now - HISTORY]
+    history = history.iloc[int(known.intervals()[0].searchsorted(to_epoch(now - HISTORY))) :]
     if model is None or model.is_stale(history, horizon):
         model = fit(history, horizon)
     frame = model.predict(history, horizon)
