@@ -30,16 +30,11 @@ def improve(schedule: Schedule, movable: Sequence[Request], arrivals: Sequence[J
     for request in booked:
         schedule.put(request, None)
     held += schedule.board.free[:pools, :slots]
-    prices = find_prices(schedule, booked, arrivals)
+    prices = find_prices(schedule, [request.job for request in booked], arrivals)
     sizes = np.array([[max(pool.gpus, 1)] for _, pool in schedule.pools.all])
     schedule.crowding = np.minimum(CROWDING * prices.shadow, MOST_CROWDING) / sizes
     schedule.shadow = prices.shadow + schedule.crowding * (held - prices.load)
     layout = _Layout(schedule, booked, reasons)
-    layout.content = {
-        request
-        for request, content in zip(booked, prices.content, strict=False)
-        if content and schedule.terms_of(request) == schedule.scorer.all_terms
-    }
     for index in range(len(booked)):
         layout.choose(index)
     layout.trade()
@@ -50,8 +45,6 @@ def improve(schedule: Schedule, movable: Sequence[Request], arrivals: Sequence[J
 class _Layout:
     def __init__(self, schedule: Schedule, booked: dict[Request, Spot], reasons: bool) -> None:
         self._reasons = reasons
-        self.content: set[Request] = set()
-        """Jobs that need not look again while their booking has room."""
         self._schedule, self._board, self._booked = schedule, schedule.board, booked
         self._order = sorted(booked, key=lambda request: -request.job.gpus * request.run)
         self._where = np.zeros((3, len(booked)), np.int64)
@@ -63,13 +56,8 @@ class _Layout:
 
     def choose(self, index: int) -> None:
         """Place a job. If its room has all been taken it gets its booking back, and those in the way choose again."""
-        request, pending = self._order[index], [index]
-        booked = self._booked[request]
-        if request in self.content and self._board.fits(request, booked):
-            self._schedule.put(request, booked)
-            self._where[:, index] = booked.pool, *self._board.span(booked.start, request.holds[booked.pool])
-            return
-        self._press(request, booked, -1)
+        pending = [index]
+        self._press(self._order[index], self._booked[self._order[index]], -1)
         while pending:
             request = self._order[index := pending.pop()]
             spot = self._best(index)

@@ -5,7 +5,7 @@ ones. That dual is smooth and concave, so a few gradient steps from the last rou
 """
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +13,7 @@ import numpy as np
 from slackwater.planning import memory
 from slackwater.planning.demand import Demand, expected_demand, waiting_demand
 from slackwater.planning.model import Job
-from slackwater.planning.request import Request, Spot
-from slackwater.planning.schedule import SOON, TRIVIAL_LATER, Schedule
+from slackwater.planning.schedule import Schedule
 from slackwater.signals.curve import Floats, Ints
 
 REACH = 3 * 86400
@@ -38,15 +37,13 @@ class Prices(NamedTuple):
     load: Floats
     """The GPUs that the waiting jobs hold in the relaxed plan."""
     memory: str | None
-    content: Sequence[bool] = ()
-    """For each waiting job, whether the relaxed plan likes its booking and hardly ever starts it soon. May be empty."""
 
 
-def find_prices(schedule: Schedule, waiting: Mapping[Request, Spot], arrivals: Sequence[Job]) -> Prices:
+def find_prices(schedule: Schedule, waiting: Sequence[Job], arrivals: Sequence[Job]) -> Prices:
     """Price the capacity that is free in `schedule`. The `waiting` jobs must be off the plan."""
     board, pools = schedule.board, len(schedule.pools.all)
     shadow, load = np.zeros((2, pools, schedule.scorer.slots))
-    present = waiting_demand(schedule, [request.job for request in waiting], MOST_WAITING)
+    present = waiting_demand(schedule, waiting, MOST_WAITING)
     coming = expected_demand(schedule, arrivals, MOST_EXPECTED)
     demand = Demand(*map(np.concatenate, zip(present, coming, strict=True)))
     until = min(int((demand.last + demand.held).max(initial=0)), board.now + REACH)
@@ -71,15 +68,7 @@ def find_prices(schedule: Schedule, waiting: Mapping[Request, Spot], arrivals: S
     found = dual.solve(merged(schedule.shadow))
     shadow[:, : steps * width] = np.repeat(found, width, axis=1)
     load[:, : steps * width] = np.repeat(dual.waiting_load(), width, axis=1)
-    content: list[bool] = []
-    # Only a relaxed plan that has every job, slot by slot and to its deadline, can speak for each of them.
-    if width == 1 and len(waiting) <= MOST_WAITING and dual.starts.is_whole:
-        booked = [
-            spot.pool * steps + board.slot_of(spot.start) for request, spot in waiting.items() if request.job.gpus
-        ]
-        if booked and len(booked) == len(waiting):
-            content = dual.content(np.array(booked), board.end_slot(board.now + SOON) + 1)
-    return Prices(shadow, load, memory.remember(schedule.pools, board.origin, step, found), content)
+    return Prices(shadow, load, memory.remember(schedule.pools, board.origin, step, found))
 
 
 class _Starts:
@@ -112,7 +101,6 @@ class _Starts:
         self.extra = (extra * 3600).astype(np.float32)
         self.per_job = np.bincount(job, sizes, len(kept)).astype(np.int64)[kept]
         self.heads = self.per_job.cumsum() - self.per_job
-        self.is_whole = bool(kept[:present].all() and (count == wanted)[:present].all())
         self.real = int(sizes[job < present].sum())
         self.softness = SOFTNESS * length[kept]
         # Of a job that may also start beyond the priced steps, only a share is counted.
@@ -152,17 +140,6 @@ class _Dual:
 
     def waiting_load(self) -> Floats:
         return self._load(self.starts.real)
-
-    def content(self, booked: Ints, soon: int) -> list[bool]:
-        """`booked` is each waiting job's pool times the number of steps, plus its step."""
-        starts, count, steps = self.starts, len(booked), self._free.shape[1]
-        shares, heads = self._shares[: starts.real], starts.heads[:count]
-        place = starts.cell[: starts.real] % self._free.size
-        best = np.maximum.reduceat(shares, heads)
-        own = np.maximum.reduceat(shares * (place == booked.repeat(starts.per_job[:count])), heads)
-        early = np.maximum.reduceat(shares * (place % steps < soon), heads)
-        close = np.exp(-TRIVIAL_LATER / SOFTNESS)
-        return list(((own >= best * close) & (early < own * close)).tolist())
 
     def _evaluate(self, prices: Floats) -> tuple[float, Floats]:
         """The dual and its gradient, which is the relaxed plan's load beyond capacity."""
