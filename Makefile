@@ -27,8 +27,9 @@ test-cluster: $(READY)
 
 bench: $(READY)
 	$(BIN)/python benchmarks/backtests.py $(SHARED)
-	$(BIN)/python benchmarks/planner.py $(SHARED)
+	$(BIN)/python benchmarks/planner.py
 	$(BIN)/python benchmarks/forecast.py $(SHARED)
+	$(BIN)/python benchmarks/import_signals.py
 
 wheel: $(READY)
 	$(BIN)/hatchling build --target wheel --clean

@@ -15,6 +15,7 @@ os.environ.pop("KUBECONFIG", None)
 os.environ |= {
     "AIRFLOW_HOME": tempfile.mkdtemp(prefix="airflow-"),
     "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
+    "AIRFLOW__SLACKWATER__MIN_DEFER_SECONDS": "0",
     "AIRFLOW__SLACKWATER__POLL_SECONDS": "0.05",
     "AWS_EC2_METADATA_DISABLED": "true",
     "OPENBLAS_NUM_THREADS": "1",  # The tests run side by side, and idle BLAS threads spin.

@@ -9,6 +9,9 @@ import zipfile
 import psutil
 import pytest
 
+from slackwater.demo.run import prepare
+from slackwater.demo.worlds import Live
+from tests.support.projects import Project, site
 from tests.support.tools import CHECKOUT, run
 
 
@@ -44,3 +47,16 @@ def test_the_demo_listens_on_loopback_prints_a_receipt_and_leaves_no_process_beh
     assert {f"http://{one.laddr.ip}:{one.laddr.port}" for one in listening} == {printed.split("is at ")[1].split()[0]}
     assert [process for process in family if process.is_running() and process.status() != "zombie"] == []
     assert not (tmp_path / "users-airflow").exists()
+
+
+def test_the_live_demo_goes_on_without_a_feed_that_fails(tmp_path, capsys):
+    source, project = Project(tmp_path / "source"), Project(tmp_path / "demo")
+    tariff = {"zone": "TEXAS", "timezone": "UTC", "history": "3d", "price_per_kwh": 0.09}
+    broken = {"name": "broken", "type": "file", "options": {"path": "absent.csv"}}
+    source.write_fleet(site("texas"), feeds=[broken, {"name": "tariff", "type": "tariff", "options": tariff}])
+
+    ledger, _ = prepare(Live(source.settings.fleet_path), project.settings)
+    with ledger.reading() as book:
+        assert list(book.curves) == [("TEXAS", "price_usd_per_mwh")]
+    assert "Going on without broken" in capsys.readouterr().out
+    assert {feed.type for feed in Live().fleet.feeds} >= {"caiso", "energy_charts", "neso"}

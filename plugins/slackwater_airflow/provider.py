@@ -24,12 +24,14 @@ def _form(kind: str, hook: str, name: str, labels: dict[str, str], **secrets: st
 def _connection_types() -> list[dict[str, Any]]:
     account = {"login": "User name", "password": "Password"}
     return [
+        _form("azuremonitor", "AzureMonitorHook", "Azure Monitor", {"login": "Client id", "password": "Client secret"}),
         _form("electricitymaps", "ElectricityMapsHook", "Electricity Maps", {"password": "API token"}),
         _form("entsoe", "EntsoeHook", "ENTSO-E", {"password": "Security token"}),
         _form("ercot", "ErcotHook", "ERCOT", account, api_key="Subscription key"),
         _form("gcpbilling", "GcpBillingHook", "Google Cloud billing catalog", {"password": "API key"}),
         _form("openadr", "OpenAdrHook", "OpenADR 3", {"login": "Client id", "password": "Client secret"}),
         _form("pjm", "PjmHook", "PJM Data Miner", {"password": "Subscription key"}),
+        _form("prometheus", "PrometheusHook", "Prometheus", account | {"password": "Password, or a token alone"}),
         _form("watttime", "WattTimeHook", "WattTime", account),
     ]
 
@@ -44,6 +46,7 @@ def get_provider_info() -> dict[str, Any]:
             "The store's URL. Default: $SLACKWATER_STORE_URL, or slackwater.db in the project folder.", sensitive=True
         ),
         "poll_seconds": _option("How often a triggerer reads the plan for its waiting tasks.", "5", "float"),
+        "min_defer_seconds": _option("The least time that a task stays deferred.", "15", "float"),
     }
     return {
         "package-name": "slackwater",

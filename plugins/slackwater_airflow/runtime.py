@@ -1,5 +1,6 @@
 """From Airflow's configuration and connections to Slackwater's settings, ledger and cluster clients."""
 
+import asyncio
 import os
 import threading
 from dataclasses import dataclass
@@ -54,6 +55,14 @@ def open_ledger() -> "Ledger":
 
 def poll_seconds() -> float:
     return float(_option("poll_seconds") or 5)
+
+
+async def outlast_worker() -> None:
+    """Hold a new trigger back until the worker that deferred its task has surely exited.
+
+    Airflow 3.3 fails a task that is running again by the time the scheduler hears of that exit.
+    """
+    await asyncio.sleep(float(_option("min_defer_seconds") or 15))
 
 
 @dataclass(frozen=True)

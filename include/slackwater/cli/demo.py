@@ -20,16 +20,21 @@ def demo(
     start: Annotated[
         str | None, typer.Option("--from", metavar="TIME", help="The scenario's time when the jobs are submitted.")
     ] = None,
+    live: Annotated[bool, typer.Option("--live", help="Use the live feeds that need no key.")] = False,
 ) -> None:
-    """Run Airflow with sample jobs. It needs no key, cluster or network."""
+    """Run Airflow with sample jobs. It needs no key or cluster, and without --live no network."""
     from slackwater.demo.airflow import free_port
     from slackwater.demo.run import run_demo
-    from slackwater.demo.worlds import Generated, Replayed, World
+    from slackwater.demo.worlds import Generated, Live, Replayed, World
     from slackwater.times import parse_instant
 
     if (scenario is None) != (start is None):
         raise InputError("--scenario and --from go together.")
-    world: World = Replayed.load(scenario, parse_instant(start, "--from")) if scenario and start else Generated()
+    if live and scenario:
+        raise InputError("Choose --live or --scenario, not both.")
+    world: World = Live() if live else Generated()
+    if scenario and start:
+        world = Replayed.load(scenario, parse_instant(start, "--from"))
     try:
         chosen = free_port(DEFAULT_PORT if port is None else port)
     except InputError:

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from slackwater.config import Site
 from slackwater.demo.airflow import USER, AirflowError, LocalAirflow
 from slackwater.demo.worlds import World
-from slackwater.errors import InputError
+from slackwater.errors import InputError, SlackwaterError
 from slackwater.feeds.ingest import ingest
 from slackwater.jobs import State
 from slackwater.ledger import Ledger
@@ -25,7 +25,7 @@ from slackwater.planning.cost import price_series
 from slackwater.project import project_files, shipped_root, write_project
 from slackwater.settings import Settings, sqlite_url
 from slackwater.store import jobs
-from slackwater.times import format_instant, to_epoch, utcnow
+from slackwater.times import format_instant, parse_duration, to_epoch, utcnow
 from slackwater.wording import amount, describe_receipt
 
 DAG_ID = "slackwater_demo"
@@ -106,16 +106,7 @@ def _write_project(settings: Settings) -> None:
 
 def _submit(world: World, settings: Settings, airflow: LocalAirflow) -> tuple[Ledger, str]:
     say(f"Loading {world.describe()} ...")
-    lead = _WARM_UP
-    while True:
-        began = utcnow()
-        submit_at = (began + lead).replace(second=world.second)
-        submit_at += timedelta(minutes=submit_at < began + lead)
-        ledger = _warm_up(world, settings, submit_at)
-        if utcnow() <= submit_at:
-            break
-        lead = 1.5 * (utcnow() - began)  # Too slow for that minute: aim at a later one.
-        lead -= timedelta(microseconds=lead.microseconds)
+    ledger, submit_at = prepare(world, settings)
     for dag_id in (*_DAGS, DAG_ID):
         airflow.unpause(dag_id)
     with ledger.reading() as book:
@@ -127,6 +118,21 @@ def _submit(world: World, settings: Settings, airflow: LocalAirflow) -> tuple[Le
     return ledger, airflow.trigger(DAG_ID, {"home": home.name, "sites": sites, "gpus": gpus})
 
 
+def prepare(world: World, settings: Settings) -> tuple[Ledger, datetime]:
+    """A ledger with signals and forecasts, and the moment at which the jobs are to be submitted."""
+    if world.second is None:
+        return _warm_up(world, settings, utcnow()), utcnow()
+    lead = _WARM_UP
+    while True:
+        began = utcnow()
+        submit_at = (began + lead).replace(second=world.second)
+        submit_at += timedelta(minutes=submit_at < began + lead)
+        ledger = _warm_up(world, settings, submit_at)
+        if utcnow() <= submit_at:
+            return ledger, submit_at
+        lead = parse_duration(1.5 * (utcnow() - began))  # Too slow for that minute: aim at a later one.
+
+
 def _warm_up(world: World, settings: Settings, submit_at: datetime) -> Ledger:
     _remove_store(settings.home)
     fleet = world.fleet.model_dump(mode="json", exclude_defaults=True)
@@ -135,7 +141,10 @@ def _warm_up(world: World, settings: Settings, submit_at: datetime) -> Ledger:
     fleet["feeds"] = world.feeds(settings.fleet_path.parent, submit_at)
     settings.fleet_path.write_text(yaml.safe_dump(fleet, sort_keys=False), "utf-8")
     for feed in fleet["feeds"]:
-        ingest(settings, feed["name"], submit_at)
+        try:
+            ingest(settings, feed["name"], submit_at)
+        except SlackwaterError as error:
+            say(f"  Going on without {feed['name']}. {error}")
     ledger = Ledger.open(settings)
     refresh_forecasts(ledger.store, ledger.config, submit_at)
     return ledger

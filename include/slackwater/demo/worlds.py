@@ -23,8 +23,8 @@ class World(Protocol):
     def fleet(self) -> Fleet: ...
 
     @property
-    def second(self) -> int:
-        """Where in its minute the jobs must be submitted, for the signals to change on slot boundaries."""
+    def second(self) -> int | None:
+        """Where in its minute the jobs must be submitted, for shifted signals to change on slot boundaries."""
 
     def describe(self) -> str: ...
 
@@ -47,6 +47,19 @@ class Generated:
         spike = {"zone": self.fleet.sites[0].zone, "usd_per_mwh": _SPIKE_USD_PER_MWH, **times}
         options = {"seed": 1, "history": "60d", "origin": times["end"], "spikes": [spike]}
         return [{"name": "generated", "type": "generated", "options": options}]
+
+
+class Live:
+    second = None
+
+    def __init__(self, fleet_path: Path | None = None) -> None:
+        self.fleet = load_fleet(fleet_path or shipped_root() / "include/config/examples/fleet-live.yaml")
+
+    def describe(self) -> str:
+        return f"live signals from {', '.join(feed.name for feed in self.fleet.feeds)}"
+
+    def feeds(self, folder: Path, submit_at: datetime) -> list[dict[str, Any]]:
+        return [feed.model_dump(mode="json", exclude_defaults=True) for feed in self.fleet.feeds]
 
 
 @dataclass(frozen=True)

@@ -116,11 +116,11 @@ class Manifests:
 
 @contextmanager
 def _muted(task: Any) -> Iterator[None]:
-    log, task._log = task.log, logging.Logger(__name__, logging.ERROR)
+    log, task._cached_logger = task.log, logging.Logger(__name__, logging.ERROR)
     try:
         yield
     finally:
-        task._log = log
+        task._cached_logger = log
 
 
 def _request_gpus(container: Any, resource: str, gpus: int) -> None:

@@ -16,7 +16,7 @@ from slackwater.cluster.pods import Progress, Stage, log_tail, progress, read_po
 from slackwater.contract import last_progress
 from slackwater.jobs import Outcome, Owner, PodRef, Record
 from slackwater.times import utcnow
-from slackwater_airflow.runtime import Access
+from slackwater_airflow.runtime import Access, outlast_worker
 from slackwater_airflow.triggers import poll
 
 PROGRESS = TypeAdapter(Progress)
@@ -60,6 +60,7 @@ class PodTrigger(BaseTrigger):
     async def run(self) -> AsyncIterator[TriggerEvent]:
         watch, said, began = self.watch, "", time.monotonic()
         seen: Progress | None = None
+        worker_gone = asyncio.ensure_future(outlast_worker())
         while True:
             reached = False
             try:
@@ -77,6 +78,7 @@ class PodTrigger(BaseTrigger):
             if reached and watch.until_stop and await self._is_asked_to_stop(began):
                 break
             await asyncio.sleep(watch.poll_seconds)
+        await worker_gone
         if seen and seen.outcome in (Outcome.PREEMPTED, Outcome.VANISHED) and self._tail:
             self.log.info("The end of the pod's log:\n%s", self._tail)
         yield TriggerEvent({"progress": seen and PROGRESS.dump_python(seen, mode="json"), "saved": self._saved})

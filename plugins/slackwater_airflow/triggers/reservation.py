@@ -40,6 +40,7 @@ class ReservationTrigger(BaseTrigger):
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         began, ask_again_at = time.monotonic(), time.time() + ASK_AGAIN.total_seconds()
+        await runtime.outlast_worker()
         while True:
             found = await poll.standings(began)
             if found is not None and self._needs_task(found, time.monotonic() - began):
