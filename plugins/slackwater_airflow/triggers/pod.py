@@ -70,12 +70,8 @@ class PodTrigger(BaseTrigger):
                 news, self._core = f"Pod {watch.pod.name} cannot be seen. {error}", None
             if news != said:
                 self.log.info("%s", (said := news))
-            now = utcnow()
-            if watch.wake_at and now >= watch.wake_at:
-                break
-            if seen and reached and (watch.until_reachable or seen.outcome or watch.is_overdue(seen, now)):
-                break
-            if reached and watch.until_stop and await self._is_asked_to_stop(began):
+            ended = reached and seen is not None and seen.outcome is not None
+            if ended or (worker_gone.done() and await self._needs_task(seen if reached else None, began)):
                 break
             await asyncio.sleep(watch.poll_seconds)
         await worker_gone
@@ -97,8 +93,13 @@ class PodTrigger(BaseTrigger):
             seen = replace(seen, started_at=before.started_at, disruption=before.disruption)
         return seen
 
-    async def _is_asked_to_stop(self, since: float) -> bool:
-        found = await poll.standings(since)
+    async def _needs_task(self, seen: Progress | None, began: float) -> bool:
+        watch, now = self.watch, utcnow()
+        if watch.wake_at and now >= watch.wake_at:
+            return True
+        if seen and (watch.until_reachable or watch.is_overdue(seen, now)):
+            return True
+        found = await poll.standings(began) if seen and watch.until_stop else None
         standing = found.get(self.watch.job_id) if isinstance(found, dict) else None
         return bool(standing and standing.stop_reason)
 
