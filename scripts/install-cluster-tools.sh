@@ -58,6 +58,18 @@ install_debian() {
   for program in "${DEBIAN_PROGRAMS[@]}"; do link "$program" debian/{usr/bin,usr/sbin,bin,sbin}; done
 }
 
+# The server alone: its dependencies serve only its web pages.
+install_prometheus() {
+  rm -rf prometheus
+  mkdir prometheus
+  local download=(apt-get -qq -o APT::Sandbox::User="$(id -un)" download prometheus)
+  (cd prometheus && { "${download[@]}" 2>/dev/null || { apt-get -qq update && "${download[@]}"; }; }) ||
+    fail "could not download prometheus"
+  dpkg -x prometheus/prometheus_*.deb prometheus
+  rm prometheus/prometheus_*.deb
+  for program in prometheus promtool; do link "$program" prometheus/usr/bin; done
+}
+
 # Runs install_NAME unless it last finished in this folder (conda's paths are absolute) with the same lists.
 once() {
   local name=$1 wanted="$PWD ${*:2}"
@@ -78,3 +90,4 @@ flock 9
 mkdir -p bin
 once conda "${CONDA_PACKAGES[@]}" "${CONDA_PROGRAMS[@]}"
 once debian "${DEBIAN_PACKAGES[@]}" "${DEBIAN_PROGRAMS[@]}"
+once prometheus prometheus promtool

@@ -4,13 +4,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 
 from slackwater.config import Fleet, Policy, Pool, Site
 from slackwater.jobs import Record, Request, Run, State, speed_at
 from slackwater.planning import cost
-from slackwater.signals.curve import Curve
+from slackwater.planning.model import Job
+from slackwater.signals.curve import Curve, Ints
 from slackwater.signals.kinds import SeriesKey
 from slackwater.times import from_epoch, to_epoch
 
@@ -25,14 +27,14 @@ class Evidence:
 
 
 class Line(Record):
-    """A stretch of a run in which no signal changed. None is unknown, never 0."""
+    """A stretch of a run in which no signal changed, and power was either measured or not. None is unknown, never 0."""
 
     site: str
     pool: str
     start: datetime
     end: datetime
     kw: float
-    """GPUs x watts x PUE."""
+    """The GPUs' mean power x PUE."""
     kwh: float
     usd_per_mwh: float | None
     g_per_kwh: float | None
@@ -42,6 +44,7 @@ class Line(Record):
     carbon_kg: float | None
     estimated: bool
     """A signal for this stretch was not published yet."""
+    energy_basis: Literal["measured", "modelled"] = "modelled"
 
 
 class Bill(Record):
@@ -73,8 +76,17 @@ class Receipt(Record):
     generated: bool
     """Some signal was made up."""
     carbon_kind: str
-    energy_basis: str = "modelled"
-    """`modelled`: energy is the pool's watts times the time, not a meter reading."""
+
+    @property
+    def measured_share(self) -> float:
+        """The part of the time that it ran for which its power was measured."""
+        spans = [((line.end - line.start).total_seconds(), line.energy_basis) for line in self.actual.lines]
+        total = sum(seconds for seconds, _ in spans)
+        return sum(seconds for seconds, basis in spans if basis == "measured") / total if total else 0
+
+    @property
+    def energy_basis(self) -> str:
+        return {0.0: "modelled", 1.0: "measured"}.get(self.measured_share, "partly measured")
 
     @property
     def on_time(self) -> bool | None:
@@ -101,9 +113,10 @@ def write_receipt(
     closed_at: datetime,
     policy: Policy,
     evidence: Mapping[SeriesKey, Evidence],
+    metered: Mapping[int, Curve] | None = None,
 ) -> Receipt:
-    """Price each run by the fleet that was in force when it began."""
-    job, pricer = request.job, _Pricer(request.job.gpus, policy, evidence)
+    """Price each run by the fleet that was in force when it began. `metered` has its pod's watts, by its number."""
+    job, pricer = request.job, _Pricer(request.job, policy, evidence)
     actual: list[Line] = []
     baseline: list[Line] = []
     waited, where, egress, moves = timedelta(0), job.home, 0.0, 0
@@ -113,13 +126,15 @@ def write_receipt(
         if run.started_at is None or run.ended_at is None:
             continue
         site, pool = run.placement.site, run.placement.pool
-        actual += pricer.lines(fleet, site, pool, run.started_at, run.ended_at)
+        draw = _Draw((metered or {}).get(run.number) or Curve.empty())
+        actual += pricer.lines(fleet, site, pool, run.started_at, run.ended_at, draw)
         # At home nothing would have interrupted the job, and it would have run at the home pool's speed.
         usual = next((home.usual_pool(job.gpus).name for home in fleet.sites if home.name == job.home), "")
         pace = speed_at(job, fleet, site, pool) / speed_at(job, fleet, job.home, usual)
         start = resume_at or run.started_at - waited
         end = start + timedelta(seconds=round((run.elapsed - run.lost).total_seconds() * pace))
-        baseline += pricer.lines(fleet, job.home, usual, start, end)
+        ratio = _watts_ratio(job, fleet.find(job.home, usual), fleet.find(site, pool))
+        baseline += pricer.lines(fleet, job.home, usual, start, end, draw.moved(run.started_at, start, pace, ratio))
         waited, resume_at = run.ended_at - end, end if run.was_interrupted else None
         if site != where:
             where, egress, moves = site, egress + cost.egress_usd(fleet, job.data_gb), moves + 1
@@ -138,32 +153,65 @@ def write_receipt(
     )
 
 
+@dataclass(frozen=True)
+class _Draw:
+    """The watts of all of a run's GPUs, where they are known from readings."""
+
+    watts: Curve
+    as_read: bool = True
+
+    def moved(self, origin: datetime, start: datetime, pace: float, ratio: float) -> "_Draw":
+        """The same work begun at `start`, on GPUs that take `pace` times as long and draw `ratio` times as much."""
+        starts, ends, watts = self.watts.intervals()
+        starts, ends = (to_epoch(start) + np.round((edges - to_epoch(origin)) * pace) for edges in (starts, ends))
+        return _Draw(Curve.from_intervals(starts, ends, watts * ratio), as_read=pace == ratio == 1)
+
+    def cuts(self) -> Ints:
+        """Where readings begin and end."""
+        starts, ends, _ = self.watts.intervals()
+        return np.setxor1d(starts, ends)
+
+    def mean(self, start: int, end: int) -> float | None:
+        watts = float(self.watts.means([start, end])[0]) if end > start else np.nan
+        return None if np.isnan(watts) else watts
+
+
+def _watts_per_gpu(job: Job, pool: Pool) -> float:
+    return job.watts_on(pool.gpu) or pool.watts_per_gpu
+
+
+def _watts_ratio(job: Job, home: tuple[Site, Pool] | None, used: tuple[Site, Pool] | None) -> float:
+    return _watts_per_gpu(job, home[1]) / _watts_per_gpu(job, used[1]) if home and used else 1
+
+
 class _Pricer:
-    def __init__(self, gpus: int, policy: Policy, evidence: Mapping[SeriesKey, Evidence]) -> None:
-        self._gpus, self._policy, self._evidence = gpus, policy, evidence
+    def __init__(self, job: Job, policy: Policy, evidence: Mapping[SeriesKey, Evidence]) -> None:
+        self._job, self._gpus, self._policy, self._evidence = job, job.gpus, policy, evidence
         self.generated = False
 
-    def lines(self, fleet: Fleet, site: str, pool: str, start: datetime, end: datetime) -> list[Line]:
+    def lines(self, fleet: Fleet, site: str, pool: str, start: datetime, end: datetime, draw: _Draw) -> list[Line]:
         if (found := fleet.find(site, pool)) is None:
             unknown = dict.fromkeys(("usd_per_mwh", "g_per_kwh", "instance_usd", "energy_usd", "carbon_kg"))
             return [Line(site=site, pool=pool, start=start, end=end, kw=0, kwh=0, estimated=False, **unknown)]
         first, last = to_epoch(start), to_epoch(end)
-        cuts = {first, last}
+        cuts = {first, last, *(at for at in draw.cuts().tolist() if first < at < last)}
         for key in self._keys(*found):
             if key and key in self._evidence:
                 evidence = self._evidence[key]
                 edges = evidence.actual.over(evidence.estimate).edges
                 cuts.update(edges[(edges > first) & (edges < last)].tolist())
                 self.generated |= evidence.generated
-        return [self._line(*found, a, b) for a, b in list(pairwise(sorted(cuts))) or [(first, last)]]
+        return [self._line(*found, a, b, draw) for a, b in list(pairwise(sorted(cuts))) or [(first, last)]]
 
     def _keys(self, site: Site, pool: Pool) -> list[SeriesKey | None]:
         return [cost.price_series(site), cost.carbon_series(site, self._policy), cost.spot_price_series(pool)]
 
-    def _line(self, site: Site, pool: Pool, start: int, end: int) -> Line:
+    def _line(self, site: Site, pool: Pool, start: int, end: int, draw: _Draw) -> Line:
         keys = self._keys(site, pool)
         (price, carbon, spot), estimated = zip(*(self._value(key, start) for key in keys), strict=True)
-        hours, kw = (end - start) / 3600, self._gpus * cost.kw_per_gpu(site, pool)
+        read = draw.mean(start, end)
+        watts = self._gpus * _watts_per_gpu(self._job, pool) if read is None else read
+        hours, kw = (end - start) / 3600, watts / 1000 * site.pue
         per_gpu_hour = _total([pool.usd_per_gpu_hour, spot if keys[2] else 0])
         return Line(
             site=site.name,
@@ -178,6 +226,7 @@ class _Pricer:
             energy_usd=0 if keys[0] is None else None if price is None else cost.energy_usd(kw * hours, price),
             carbon_kg=None if carbon is None else cost.carbon_kg(kw * hours, carbon),
             estimated=any(estimated),
+            energy_basis="measured" if read is not None and draw.as_read else "modelled",
         )
 
     def _value(self, key: SeriesKey | None, at: int) -> tuple[float | None, bool]:

@@ -33,12 +33,21 @@ def basis(receipt: Receipt) -> str:
     """What was measured, and what was not."""
     notes = [
         "Times are measured." if receipt.verified else "Unverified: the end was assumed, not seen.",
-        "Energy is modelled as GPUs x watts x PUE." if receipt.energy_basis == "modelled" else "Energy is measured.",
+        _energy_basis(receipt.measured_share),
         f"Carbon is {receipt.carbon_kind}.",
         "Lines marked ~ use a signal that was not published yet." * receipt.estimated,
         "The signals are GENERATED, not real." * receipt.generated,
     ]
     return " ".join(filter(None, notes))
+
+
+def _energy_basis(share: float) -> str:
+    if share == 0:
+        return "Energy is modelled as GPUs x watts x PUE."
+    if share == 1:
+        return "Energy is measured at the GPUs, x PUE."
+    percent = min(max(round(100 * share), 1), 99)
+    return f"Energy is measured at the GPUs for {percent}% of the time and modelled for the rest, x PUE."
 
 
 def _bill(title: str, bill: Bill) -> list[str]:
@@ -57,5 +66,5 @@ def _line(line: Line) -> list[str]:
         parts.append(f"x {amount(line.usd_per_mwh, 'USD/MWh')} = {amount(line.energy_usd, 'USD')}")
     parts.append(f"x {amount(line.g_per_kwh, 'g/kWh')} = {amount(line.carbon_kg, 'kg')}")
     mark = "~ " if line.estimated else ""
-    energy = f"{amount(line.kw, 'kW')} = {amount(line.kwh, 'kWh')}"
+    energy = f"a {line.energy_basis} {amount(line.kw, 'kW')} = {amount(line.kwh, 'kWh')}"
     return [f"    {mark}{line.site}/{line.pool} from {when} at {energy}", f"      {'; '.join(parts)}"]

@@ -25,11 +25,12 @@ def _no_retry_on_bad_input() -> Iterator[None]:
 
 
 def list_feeds() -> list[str]:
-    """The names of the feeds in fleet.yaml."""
+    """The names of the feeds in fleet.yaml, other than those of power readings."""
     from slackwater.config import load_fleet
+    from slackwater.feeds.registry import POWER_TYPES
 
     with _no_retry_on_bad_input():
-        return [feed.name for feed in load_fleet(runtime.settings().fleet_path).feeds]
+        return [feed.name for feed in load_fleet(runtime.settings().fleet_path).feeds if feed.type not in POWER_TYPES]
 
 
 def fetch(feed: str) -> int:
@@ -41,6 +42,18 @@ def fetch(feed: str) -> int:
         added = ingest(runtime.settings(), feed, utcnow(), credentials)
     if not added:
         raise AirflowSkipException(f"Feed {feed} has nothing new.")
+    return added
+
+
+def read_power() -> dict[str, int]:
+    """Store the new readings of every telemetry feed. Skips if the fleet has none."""
+    from slackwater.feeds.telemetry import ingest_power
+    from slackwater_airflow.hooks.feeds import credentials
+
+    with _no_retry_on_bad_input():
+        added = ingest_power(runtime.settings(), utcnow(), credentials)
+    if not added:
+        raise AirflowSkipException("The fleet has no telemetry feed.")
     return added
 
 

@@ -33,6 +33,7 @@ SITE = {"name": "home", "zone": ZONE, "energy": "metered", "pools": [POOL]}
 _SERIES = {"zone": ZONE, "history": "2d"}
 _EURO = _SERIES | {"bidding_zone": "DE-LU", "ecb_url": "{url}/rates"}
 _CLOUD = {"market": ZONE, "gpus_per_instance": 2}
+_POWER = {"site": "home", "history": "40m"}
 OPTIONS = {
     "ercot": _SERIES | {"node": "LZ_NORTH", "token_url": "{url}/ercot/token"},
     "caiso": _SERIES | {"node": "TH_NP15_GEN-APND"},
@@ -49,6 +50,11 @@ OPTIONS = {
     "aws": {"market": ZONE, "region": "us-east-1", "instance_type": "g5.12xlarge", "history": "2d"},
     "azure": _CLOUD | {"region": "eastus", "instance_type": "NC48"},
     "gcp": _CLOUD | {"region": "us-east4", "gpu": "Nvidia Tesla A100", "family": "A2", "vcpus": 20, "memory_gib": 200},
+    "dcgm": _POWER,
+    "agent": _POWER,
+    "cloudwatch": _POWER | {"region": "us-east-1"},
+    "azure_monitor": _POWER
+    | {"tenant": "t", "resources": ["/subscriptions/s/vm"], "token_url": "{url}/azure_monitor/token"},
 }
 """Of each type that makes requests."""
 
@@ -92,7 +98,7 @@ class Project:
             key: value.replace("{url}", self.server.url) if isinstance(value, str) else value
             for key, value in (usual | (options or {})).items()
         }
-        login = {"conn_id": "aws"} if kind == "aws" else {}
+        login = {"conn_id": kind} if kind in ("aws", "cloudwatch", "dcgm", "agent") else {}
         return {"name": name or kind, "type": kind, "options": chosen, **login, **entry}
 
     def write(self, *feeds, sites=(SITE,), **policy):

@@ -9,8 +9,9 @@ from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 from tests.support.http import Response
+from tests.telemetry.services import LOGIN, SECRET, PowerServices
 
-LOGIN, SECRET, SUBSCRIPTION = "someone", "pa55/w0rd+&=x", "subscr1ption-k3y"
+SUBSCRIPTION = "subscr1ption-k3y"
 MINUTE, HOUR, DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)
 CHICAGO, BRUSSELS = ZoneInfo("America/Chicago"), ZoneInfo("Europe/Brussels")
 USD_PER_EUR = 1.25
@@ -69,7 +70,7 @@ def entsoe_document(*series):
 
 
 @dataclass
-class Services:
+class Services(PowerServices):
     """All on one server, each under its type's name."""
 
     now: datetime
@@ -106,10 +107,11 @@ class Services:
             "openadr": form == {"grant_type": "client_credentials", "client_id": LOGIN, "client_secret": SECRET},
             "watttime": request.headers["Authorization"] == f"Basic {b64encode(f'{LOGIN}:{SECRET}'.encode()).decode()}",
         }
+        valid["azure_monitor"] = {"client_id": LOGIN, "client_secret": SECRET}.items() <= form.items()
         if not valid[name]:
             return Response({"error": f"refused {request.body} {request.headers['Authorization']}"}, 401)
         self.tokens.append(f"t0ken-{len(self.tokens)}")
-        return Response({{"ercot": "id_token", "openadr": "access_token", "watttime": "token"}[name]: self.tokens[-1]})
+        return Response({{"ercot": "id_token", "watttime": "token"}.get(name, "access_token"): self.tokens[-1]})
 
     def signed_in(self, request):
         return request.headers["Authorization"] == f"Bearer {self.tokens[-1]}"

@@ -20,6 +20,8 @@ ERRORS_IN_A_200 = {
     "entsoe": acknowledgement("The amount of requested data exceeds allowed limit"),
     "pjm": Response({"errors": [{"field": "pnode_id", "message": "Invalid"}], "totalRows": 0}),
     "aws": Response("<Response><Errors><Error><Code>InternalError</Code></Error></Errors></Response>"),
+    "dcgm": Response({"status": "error", "errorType": "timeout", "error": "query timed out"}),
+    "azure_monitor": Response({"value": [{"name": {"value": "power_draw"}, "errorCode": "Throttled"}]}),
     "openadr": Response({"title": "Internal Server Error", "status": 500}),
     "ercot": Response({"code": 500, "status": "ERROR", "message": "Try later", "data": {}}),
 }
@@ -56,7 +58,7 @@ def test_a_failure_is_named_and_stores_nothing_and_shows_no_secret(project, kind
             project.ingest(kind)
         assert project.health(kind).error == str(failure.value)
         shown += "".join(traceback.format_exception(failure.value))
-    assert project.rows() == project.rows("grid_events") == 0
+    assert project.rows() == project.rows("grid_events") == project.rows("pool_power") == 0
     assert "HTTP/1.1" in caplog.text, "the libraries' own logs were not captured"
     assert [secret for secret in SECRETS if secret in shown + caplog.text] == []
 
@@ -68,12 +70,12 @@ def test_it_backs_off_and_recovers_and_a_second_fetch_adds_no_rows(project, kind
     project.write(project.feed(kind, every="1s"))
     assert project.ingest(kind) > 0
     assert 40 in project.slept
-    stored = [project.rows(table) for table in ("signals", "forecasts", "grid_events")]
+    stored = [project.rows(table) for table in ("signals", "forecasts", "grid_events", "pool_power")]
     asked = len(project.server.requests)
     project.advance(HOUR / 60)
     assert project.ingest(kind) == 0
     assert len(project.server.requests) > asked
-    assert [project.rows(table) for table in ("signals", "forecasts", "grid_events")] == stored
+    assert [project.rows(table) for table in ("signals", "forecasts", "grid_events", "pool_power")] == stored
 
 
 @every_source
@@ -81,10 +83,10 @@ def test_a_reply_with_no_data_is_no_error_and_no_zero(project, kind):
     project.services.empty = True
     project.run(kind)
     assert project.health(kind).error is None
-    assert project.rows() == 0
+    assert project.rows() == project.rows("pool_power") == 0
 
 
-@pytest.mark.parametrize("kind", ["ercot", "watttime", "openadr"])
+@pytest.mark.parametrize("kind", ["ercot", "watttime", "openadr", "azure_monitor"])
 def test_a_token_that_has_expired_is_renewed_once(project, kind):
     expiries = [True]
     project.services.fault = lambda _: expiries and project.services.tokens.append(expiries.pop())

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from slackwater.cli import backtest, batch_infer, demo, doctor, drill, init, inspect, profile, signals
+from slackwater.cli import agent, backtest, batch_infer, demo, doctor, drill, init, inspect, profile, signals
 from slackwater.errors import SlackwaterError
 
 app = typer.Typer(
@@ -14,6 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(agent.agent)
 app.command()(backtest.backtest)
 app.command()(demo.demo)
 app.command()(init.init)

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from slackwater.doctor.feeds import check_feeds, check_ingest
 from slackwater.doctor.findings import Check, Result, Subject
+from slackwater.doctor.power import check_power
 from slackwater.doctor.project import check_fleet, check_policy, check_store
 from slackwater.errors import SlackwaterError
 
 __all__ = ["CHECKS", "Result", "Subject", "examine"]
 
-CHECKS: list[Check] = [check_fleet, check_policy, check_store, check_feeds, check_ingest]
+CHECKS: list[Check] = [check_fleet, check_policy, check_store, check_feeds, check_ingest, check_power]
 
 
 def examine(subject: Subject) -> Iterator[Result]:

@@ -17,7 +17,7 @@ from slackwater.errors import InputError, SlackwaterError
 from slackwater.feeds.base import Harvest
 from slackwater.feeds.fetching import Fetcher, connection_of
 from slackwater.feeds.ingest import feed_health
-from slackwater.feeds.registry import FleetFeeds
+from slackwater.feeds.registry import POWER_TYPES, FleetFeeds
 from slackwater.feeds.saving import ends_of
 from slackwater.planning.cost import series_of
 from slackwater.settings import sqlite_url
@@ -25,6 +25,7 @@ from slackwater.signals import kinds
 from slackwater.signals.kinds import SeriesKey
 from slackwater.store import open_store
 from slackwater.store.signals import last_end
+from slackwater.telemetry.readings import GPU_WATTS
 from slackwater.times import format_duration, format_instant
 
 _LOOKBACK = timedelta(hours=12)
@@ -67,15 +68,16 @@ def check_ingest(subject: Subject) -> Iterator[Result]:
     spares = {entry.fallback for entry in subject.fleet.feeds}
     feeds = FleetFeeds(subject.settings.fleet_path)
     for entry in (entry for entry in subject.fleet.feeds if entry.name not in spares):
+        dag = "telemetry" if entry.type in POWER_TYPES else "ingest"
         if (last := health.get(entry.name)) is None:
-            yield Result("note", f"feed {entry.name}", "The slackwater_ingest DAG has not fetched it yet.")
+            yield Result("note", f"feed {entry.name}", f"The slackwater_{dag} DAG has not fetched it yet.")
             continue
         when = format_instant(last.tried_at)
         if last.error:
-            yield Result("problem", f"feed {entry.name}", f"The ingest DAG's last try, at {when}, failed: {last.error}")
+            yield Result("problem", f"feed {entry.name}", f"The {dag} DAG's last try, at {when}, failed: {last.error}")
         with suppress(InputError):
             if subject.now - last.tried_at > (entry.every or feeds.open(entry.name).every) + _OVERDUE:
-                yield Result("problem", f"feed {entry.name}", f"Last tried at {when}. Is slackwater_ingest running?")
+                yield Result("problem", f"feed {entry.name}", f"Last tried at {when}. Is slackwater_{dag} running?")
 
 
 def _try_all(subject: Subject) -> dict[str, _Trial]:
@@ -101,7 +103,7 @@ def _try(fetcher: Fetcher, name: str, now: datetime) -> _Trial:
 
 
 def _planned(trial: _Trial) -> set[SeriesKey]:
-    return {key for key in trial.ends if key.signal in kinds.SIGNALS}
+    return {key for key in trial.ends if key.signal in (*kinds.SIGNALS, GPU_WATTS)}
 
 
 def _verdict(name: str, trial: _Trial, stale_after: timedelta, now: datetime) -> Iterator[Result]:
@@ -109,7 +111,7 @@ def _verdict(name: str, trial: _Trial, stale_after: timedelta, now: datetime) ->
         yield Result("problem", name, trial.error)
     elif trial.found.events is not None:
         yield Result("ok", name, f"grid events: {len(trial.found.events)}")
-    elif not trial.ends:
+    elif not trial.ends and trial.found.power is None:
         yield Result("problem", name, "It answers, but has no recent values. Check its node, region or zone.")
     for key, end in sorted(trial.ends.items()):
         text = f"{key} until {format_instant(end)}"

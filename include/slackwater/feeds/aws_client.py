@@ -18,7 +18,7 @@ try:
     from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
     from botocore.parsers import ResponseParserError
 except ImportError:
-    raise InputError("An aws feed needs boto3: install slackwater[aws].") from None
+    raise InputError("An aws or cloudwatch feed needs boto3: install slackwater[aws].") from None
 
 _PRICING_REGION = "us-east-1"
 """One of the few that serve the price list, which covers them all."""

@@ -22,11 +22,12 @@ from slackwater.signals.kinds import SeriesKey
 from slackwater.store import Store
 from slackwater.store.freshness import last_reported
 from slackwater.store.signals import known_curve
+from slackwater.telemetry.readings import Power
 
 Options = TypeVar("Options", bound=Section)
 
 
-def _safe_url(text: str) -> str:
+def safe_url(text: str) -> str:
     url = urlsplit(text)
     if url.username or url.password or url.query or url.fragment:
         raise InputError("may hold no login or query. Keys belong in a connection.")
@@ -42,7 +43,7 @@ def _recent(history: timedelta) -> timedelta:
     return history
 
 
-Url = Annotated[str, AfterValidator(_safe_url)]
+Url = Annotated[str, AfterValidator(safe_url)]
 History = Annotated[Duration, AfterValidator(_recent)]
 
 
@@ -73,6 +74,8 @@ class Harvest:
     """Every event that stands. One that an earlier fetch gave and this one leaves out has ended."""
     notes: list[str] = field(default_factory=list)
     """What the user should know of a fetch that worked."""
+    power: Power | None = None
+    """Only from the built-in feeds of power readings."""
 
 
 @dataclass(frozen=True)

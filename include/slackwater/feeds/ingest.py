@@ -23,6 +23,7 @@ from slackwater.store.database import upsert
 from slackwater.store.freshness import save_series_ends, series_ends
 from slackwater.store.merge import Writer
 from slackwater.store.schema import feeds
+from slackwater.telemetry.readings import GPU_WATTS
 from slackwater.times import parse_instant, to_epoch
 
 log = logging.getLogger(__name__)
@@ -121,7 +122,7 @@ def _is_due(last_success: datetime, now: datetime, every: timedelta) -> bool:
 def _lags(store: Store, name: str, now: datetime, stale_after: timedelta) -> bool:
     """Half way to stale, so that the fallback's values are there before the planner gives up on a series."""
     with store.read() as connection:
-        ends = [end for key, end in series_ends(connection, name).items() if key.signal in SIGNALS]
+        ends = [end for key, end in series_ends(connection, name).items() if key.signal in (*SIGNALS, GPU_WATTS)]
     return not ends or min(ends) < now - stale_after / 2
 
 

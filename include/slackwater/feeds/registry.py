@@ -12,9 +12,13 @@ from slackwater.feeds.base import Feed
 
 ENTRY_POINTS = "slackwater.feeds"
 BUILT_IN = {
+    "agent": "AgentFeed",
     "aws": "AwsFeed",
     "azure": "AzureFeed",
+    "azure_monitor": "AzureMonitorFeed",
     "caiso": "CaisoFeed",
+    "cloudwatch": "CloudWatchFeed",
+    "dcgm": "DcgmFeed",
     "ecb": "EcbFeed",
     "electricity_maps": "ElectricityMapsFeed",
     "energy_charts": "EnergyChartsFeed",
@@ -33,6 +37,8 @@ BUILT_IN = {
     "watttime": "WattTimeFeed",
 }
 """Each type's class, in the module of the type's name."""
+POWER_TYPES = ("agent", "azure_monitor", "cloudwatch", "dcgm")
+"""Fetched by the telemetry DAG, and not by the ingest DAG."""
 
 
 def feed_type(name: str) -> type[Feed[Any]]:
@@ -57,7 +63,7 @@ class FleetFeeds:
 
     def __init__(self, fleet_path: Path) -> None:
         self._document = Document(fleet_path)
-        self.fleet, self.folder = self._document.validate(Fleet), fleet_path.parent
+        self.fleet, self.folder = fleet_in(self._document), fleet_path.parent
         self._names = [entry.name for entry in self.fleet.feeds]
 
     def entry(self, name: str) -> FeedEntry:

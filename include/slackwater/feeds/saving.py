@@ -15,7 +15,9 @@ from slackwater.store import Store
 from slackwater.store.events import replace_events
 from slackwater.store.forecasts import of_series, save_forecast
 from slackwater.store.merge import Writer, held_by, merge_values
+from slackwater.store.power import save_power
 from slackwater.store.schema import forecasts
+from slackwater.telemetry.readings import GPU_WATTS
 from slackwater.times import from_epoch, to_epoch
 
 _CURRENT = timedelta(hours=1)
@@ -24,7 +26,10 @@ _CURRENT = timedelta(hours=1)
 
 def ends_of(found: Harvest | pd.DataFrame) -> dict[SeriesKey, datetime]:
     if isinstance(found, Harvest):
-        return {key: max(point.end for point in points) for key, points in found.values.items() if points}
+        last = {key: max(point.end for point in points) for key, points in found.values.items() if points}
+        if (power := found.power) and power.readings:
+            last[SeriesKey(f"{power.site}/{power.pool}", GPU_WATTS)] = max(reading.end for reading in power.readings)
+        return last
     ends = found.groupby(["zone", "signal"])["end"].max().reset_index()
     return {SeriesKey(zone, signal): end.to_pydatetime() for zone, signal, end in ends.itertuples(index=False)}
 
@@ -47,6 +52,8 @@ def save_harvest(
             save_forecast(connection, key, writer.source, writer.now, pd.DataFrame(edges).assign(mean=means))
     if harvest.events is not None:
         added += replace_events(connection, writer.source, harvest.events, writer.now)
+    if harvest.power is not None:
+        added += save_power(connection, writer.source, harvest.power)
     return added
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -10,8 +11,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from slackwater.errors import InputError
 from slackwater.inference.storage import without_secrets
+from slackwater.telemetry.readings import DCGM_POWER, is_watts
 
-POWER_METRIC = "DCGM_FI_DEV_POWER_USAGE"
 MAX_METRICS_BYTES = 10_000_000
 
 
@@ -73,19 +74,19 @@ def _choose(cards: list[Card], gpus: int, devices: Sequence[str]) -> frozenset[s
 
 
 def _dcgm_cards(url: str) -> list[Card]:
-    lines = [line for line in _fetch(url).splitlines() if line.startswith(POWER_METRIC)]
+    lines = [line for line in _fetch(url).splitlines() if line.startswith(DCGM_POWER)]
     try:
         samples = [sample for family in text_string_to_metric_families("\n".join(lines)) for sample in family.samples]
     except ValueError:
         raise NoTelemetry("is not in Prometheus' text format.") from None
     cards: dict[str, Card] = {}
-    # A shared GPU repeats the whole card's power for each user, and DCGM reports "no value" as a huge number.
-    for sample in sorted((s for s in samples if s.name == POWER_METRIC and 0 < s.value <= 1e5), key=lambda s: s.value):
+    # A shared GPU repeats the whole card's power for each user.
+    for sample in sorted((s for s in samples if s.name == DCGM_POWER and is_watts(s.value)), key=lambda s: s.value):
         number = sample.labels.get("gpu", "")
         uuid = sample.labels.get("UUID", number)
         cards[uuid] = Card(number, uuid, sample.labels.get("modelName", "unnamed"), sample.value)
     if not cards:
-        raise NoTelemetry(f"has no reading of {POWER_METRIC}. Name dcgm-exporter's /metrics, usually on port 9400.")
+        raise NoTelemetry(f"has no reading of {DCGM_POWER}. Name dcgm-exporter's /metrics, usually on port 9400.")
     return sorted(cards.values())
 
 
@@ -107,20 +108,13 @@ def _fetch(url: str) -> str:
 
 
 def _nvml_cards() -> list[Card]:
-    import pynvml
+    from slackwater.telemetry.nvml import Driver, Unavailable
 
     try:
-        pynvml.nvmlInit()
-    except pynvml.NVMLError:
-        raise NoTelemetry("this machine has no NVIDIA driver, and no --metrics-url was given.") from None
-    cards = []
-    try:
-        for number in range(pynvml.nvmlDeviceGetCount()):
-            handle = pynvml.nvmlDeviceGetHandleByIndex(number)
-            uuid, name = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
-            cards.append(Card(str(number), uuid, name, pynvml.nvmlDeviceGetPowerUsage(handle) / 1000))
-    except pynvml.NVMLError as error:
-        raise NoTelemetry(f"the NVIDIA driver gives no power reading ({error}).") from None
-    finally:
-        pynvml.nvmlShutdown()
+        with closing(Driver()) as driver:
+            cards = [Card(gpu.number, gpu.uuid, gpu.name, gpu.watts) for gpu in driver.gpus() if gpu.watts is not None]
+    except Unavailable as reason:
+        raise NoTelemetry(f"{reason}, and no --metrics-url was given.") from None
+    if not cards:
+        raise NoTelemetry("the NVIDIA driver gives no power reading.")
     return cards

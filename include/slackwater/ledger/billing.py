@@ -1,4 +1,4 @@
-"""Issue a job's receipt from the store, and issue it again once its signals are published."""
+"""Issue a job's receipt from the store, and issue it again once its signals are published and its power is read."""
 
 from datetime import datetime, timedelta
 
@@ -14,6 +14,7 @@ from slackwater.signals.outlook import LONGEST_GAP
 from slackwater.store import jobs
 from slackwater.store.events import surcharges_since
 from slackwater.store.forecasts import forecast_curve
+from slackwater.store.power import may_still_arrive, pod_watts
 from slackwater.store.receipts import save_receipt
 from slackwater.store.signals import is_generated, known_curve
 from slackwater.times import to_epoch
@@ -31,8 +32,10 @@ def issue(book: Book, entry: Entry, closed_at: datetime) -> None:
     since = entry.request.job.earliest - policy.stale_after
     evidence = {key: found for key in keys if (found := _evidence(book, key, min(since, closed_at), closed_at))}
     runs = [(run, config.fleet) for run, config in zip(entry.runs, used, strict=True)]
-    receipt = write_receipt(entry.request, runs, entry.state, closed_at, policy, evidence)
-    waiting = receipt.estimated or receipt.saving_usd is None
+    metered = {run.number: pod_watts(book.connection, run, entry.request.job.gpus) for run in entry.runs}
+    receipt = write_receipt(entry.request, runs, entry.state, closed_at, policy, evidence, metered)
+    unread = any(may_still_arrive(book.connection, run, book.now) for run in entry.runs)
+    waiting = receipt.estimated or receipt.saving_usd is None or unread
     save_receipt(book.connection, receipt, settled=not waiting or book.now - closed_at > SETTLE_WITHIN)
 
 

@@ -22,6 +22,7 @@ from slackwater.store import jobs
 from slackwater.store.events import surcharges_since
 from slackwater.store.forecasts import forecast_curve, typical_values
 from slackwater.store.freshness import Freshness
+from slackwater.store.power import measured_watts, with_watts
 from slackwater.store.schema import ledger
 from slackwater.store.signals import known_curve
 
@@ -42,7 +43,12 @@ class Book:
 
     def situation(self) -> Situation:
         memory = self.connection.scalar(select(ledger.c.memory))
-        return replace(self.room(), curves=self.curves, typical=typical_values(self.connection), memory=memory)
+        fleet = with_watts(
+            self.config.fleet, measured_watts(self.connection, self.config.fleet, self.config.policy, self.now)
+        )
+        return replace(
+            self.room(), fleet=fleet, curves=self.curves, typical=typical_values(self.connection), memory=memory
+        )
 
     @cached_property
     def curves(self) -> dict[SeriesKey, Curve]:

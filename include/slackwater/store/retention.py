@@ -11,6 +11,7 @@ from slackwater.store import schema
 from slackwater.store.database import Database
 from slackwater.store.events import open_sources, replace_events
 from slackwater.store.forecasts import KEPT, of_series
+from slackwater.store.power import prune_power
 from slackwater.store.turns import Turns
 from slackwater.times import to_epoch
 
@@ -30,6 +31,7 @@ def prune(store: Database, fleet: Fleet, policy: Policy, now: datetime) -> dict[
     keep, names = policy.retention, [entry.name for entry in fleet.feeds]
     deleted = Counter(signals=_old_signals(store, now - keep.signals))
     deleted += _old_decisions(store, now - keep.decisions) + _old_jobs(store, now - keep.jobs)
+    deleted.update(prune_power(store, fleet, now))
     expired = {
         schema.grid_events: schema.grid_events.c.ends_at < now - keep.signals,
         schema.forecasts: schema.forecasts.c.issued_at < to_epoch(now - KEPT),

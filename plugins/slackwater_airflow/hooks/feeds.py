@@ -28,6 +28,10 @@ def credentials(conn_id: str) -> Credentials | None:
         return None
 
 
+class AzureMonitorHook(FeedHook):
+    conn_type, hook_name, default_conn_name = "azuremonitor", "Azure Monitor", "slackwater_azure_monitor"
+
+
 class ElectricityMapsHook(FeedHook):
     conn_type, hook_name, default_conn_name = "electricitymaps", "Electricity Maps", "slackwater_electricity_maps"
 
@@ -50,6 +54,10 @@ class OpenAdrHook(FeedHook):
 
 class PjmHook(FeedHook):
     conn_type, hook_name, default_conn_name = "pjm", "PJM Data Miner", "slackwater_pjm"
+
+
+class PrometheusHook(FeedHook):
+    conn_type, hook_name, default_conn_name = "prometheus", "Prometheus", "slackwater_prometheus"
 
 
 class WattTimeHook(FeedHook):

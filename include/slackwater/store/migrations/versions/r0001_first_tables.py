@@ -113,12 +113,47 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
+        "pod_power",
+        sa.Column("site", sa.Text(), nullable=False),
+        sa.Column("namespace", sa.Text(), nullable=False),
+        sa.Column("pod", sa.Text(), nullable=False),
+        sa.Column("starts_at", sa.BigInteger(), nullable=False),
+        sa.Column("source", sa.Text(), nullable=False),
+        sa.Column("ends_at", sa.BigInteger(), nullable=False),
+        sa.Column("gpus", sa.Integer(), nullable=False),
+        sa.Column("watts", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("site", "namespace", "pod", "starts_at", "source"),
+        sqlite_with_rowid=False,
+    )
+    op.create_index("pod_power_by_start", "pod_power", ["starts_at", "source"])
+    op.create_table(
+        "pool_power",
+        sa.Column("source", sa.Text(), nullable=False),
+        sa.Column("starts_at", sa.BigInteger(), nullable=False),
+        sa.Column("ends_at", sa.BigInteger(), nullable=False),
+        sa.Column("gpus", sa.Integer(), nullable=False),
+        sa.Column("watts", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("source", "starts_at"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
         "pool_states",
         sa.Column("site", sa.Text(), nullable=False),
         sa.Column("pool", sa.Text(), nullable=False),
         sa.Column("observed_at", sa.BigInteger(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
         sa.PrimaryKeyConstraint("site", "pool"),
+    )
+    op.create_table(
+        "power_sources",
+        sa.Column("source", sa.Text(), nullable=False),
+        sa.Column("site", sa.Text(), nullable=False),
+        sa.Column("pool", sa.Text(), nullable=False),
+        sa.Column("gpu", sa.Text(), nullable=False),
+        sa.Column("read_until", sa.BigInteger(), nullable=False),
+        sa.Column("last_reading_at", sa.BigInteger(), nullable=True),
+        sa.Column("watts", sa.Double(), nullable=True),
+        sa.PrimaryKeyConstraint("source"),
     )
     op.create_table(
         "signals",

@@ -1,0 +1,1 @@
+from tests.feeds.conftest import _own_environment, project, store  # noqa: F401
