@@ -28,6 +28,7 @@ test-cluster: $(READY)
 bench: $(READY)
 	$(BIN)/python benchmarks/backtests.py $(SHARED)
 	$(BIN)/python benchmarks/planner.py
+	$(BIN)/python benchmarks/ledger.py
 	$(BIN)/python benchmarks/forecast.py $(SHARED)
 	$(BIN)/python benchmarks/import_signals.py
 

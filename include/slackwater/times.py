@@ -3,6 +3,7 @@
 import math
 import re
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 from slackwater.errors import InputError
 
@@ -28,6 +29,7 @@ def to_epoch(moment: datetime) -> int:
     return math.floor(moment.timestamp())
 
 
+@lru_cache(maxsize=4096)  # A plan repeats the same few slot boundaries many thousands of times.
 def from_epoch(seconds: float) -> datetime:
     return datetime.fromtimestamp(int(seconds), UTC)
 
