@@ -7,6 +7,7 @@ Prints one line of figures a scenario, and fails if one has a fault or misses a 
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
@@ -21,6 +22,7 @@ LEAST_SHARE = {
     "three-sites-cost": 0.96,
     "three-sites-carbon": 0.86,
 }
+MOST_OVER_BOUND = {"spot-one-region": 0.13, "spot-three-regions": 0.05}
 MOST_SECONDS = 60
 COMMAND = (sys.executable, "-c", "from slackwater.cli import main; main()", "backtest")
 
@@ -38,8 +40,10 @@ def measure(shared: Path, folder: Path) -> bool:
     gap = max(abs(ours / theirs - 1) for ours, theirs in pairs if ours is not None and theirs)
     share = verdict["share_of_possible"]
     good = not verdict["faults"] and gap <= 0.001 and share >= LEAST_SHARE.get(folder.name, 0) and cpu <= MOST_SECONDS
+    good = good and verdict["over_bound"] <= MOST_OVER_BOUND.get(folder.name, math.inf)
     print(
-        f"{folder.name:22} saving {verdict['saving']:6.1%}  share of possible {share:.3f}  late {verdict['late']}  "
+        f"{folder.name:22} saving {verdict['saving']:6.1%}  share of possible {share:.3f}  "
+        f"over bound {verdict['over_bound']:.3f}  late {verdict['late']}  "
         f"faults {len(verdict['faults'])}  summary off by {gap:.3%}  {cpu:.0f} s CPU, {wall:.0f} s wall"
         f"{'' if good else '  SHORT'}",
         flush=True,

@@ -106,7 +106,7 @@ def test_nothing_that_becomes_known_later_changes_an_earlier_run(tmp_path):
     signals.loc[signals["known_at"] >= cut, "value"] *= -3
     jobs = [job if job.submitted < cut else replace(job, gpus=8, duration=timedelta(hours=2)) for job in scenario.jobs]
     first, second = replay(scenario), replay(replace(scenario, jobs=jobs[:-5], signals=signals))
-    early = [{name: run for name, run in runs.items() if run.start < cut} for runs in (first, second)]
+    early = [{name: own for name, own in runs.items() if own[0].start < cut} for runs in (first, second)]
     assert len(early[0]) >= 10
     assert early[0] == early[1]
     assert any(first[job.id] != second[job.id] for job in jobs if job.submitted < cut)

@@ -13,12 +13,12 @@ from slackwater.signals.curve import Ints
 from slackwater.times import from_epoch, to_epoch
 
 
-def run_now(scenario: Scenario) -> dict[str, Placement]:
+def run_now(scenario: Scenario) -> dict[str, list[Placement]]:
     """Each job starts as soon as its GPUs are free."""
     return _queue(scenario, [to_epoch(job.earliest) for job in scenario.jobs])
 
 
-def own_best_window(scenario: Scenario, meter: Meter, measure: Measure) -> dict[str, Placement]:
+def own_best_window(scenario: Scenario, meter: Meter, measure: Measure) -> dict[str, list[Placement]]:
     """Each job waits for its own best start, known in hindsight, and then queues for GPUs."""
     releases = []
     for job in scenario.jobs:
@@ -41,14 +41,14 @@ def _usual(fleet: Fleet, job: Job) -> tuple[Site, Pool]:
     return next((place for place in places if place[1].fits(job.gpus)), places[0])
 
 
-def _queue(scenario: Scenario, releases: Sequence[int]) -> dict[str, Placement]:
+def _queue(scenario: Scenario, releases: Sequence[int]) -> dict[str, list[Placement]]:
     pools = {(site.name, pool.name): _Usage(pool) for site in scenario.fleet.sites for pool in site.pools}
     ran = {}
     for release, job in sorted(zip(releases, scenario.jobs, strict=True), key=lambda pair: pair[0]):
         site, pool = _usual(scenario.fleet, job)
         if pool.fits(job.gpus):
             start = pools[site.name, pool.name].book(release, run_seconds(job), job.gpus)
-            ran[job.id] = Placement(site.name, pool.name, from_epoch(start), from_epoch(start + run_seconds(job)))
+            ran[job.id] = [Placement(site.name, pool.name, from_epoch(start), from_epoch(start + run_seconds(job)))]
     return ran
 
 

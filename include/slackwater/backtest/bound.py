@@ -7,7 +7,10 @@ from scipy.optimize import linprog
 from slackwater.backtest.baselines import on_time_starts
 from slackwater.backtest.meter import Measure, Meter, run_seconds
 from slackwater.backtest.scenario import Scenario
+from slackwater.backtest.spot import Outages
 from slackwater.errors import InputError
+from slackwater.planning.model import Job
+from slackwater.signals.curve import Floats
 from slackwater.times import to_epoch
 
 MAX_STARTS = 2_000_000
@@ -68,3 +71,44 @@ def hindsight_bound(scenario: Scenario, meter: Meter, measure: Measure) -> float
         method="highs-ipm",
     )
     return float(solved.fun) if solved.success and solved.fun is not None else None
+
+
+def path_bound(scenario: Scenario, meter: Meter, measure: Measure) -> float | None:
+    """The sum of each job's cheapest path, slot by slot, through pauses, moves and outages. Pool sizes do not bind.
+
+    Times that are not whole slots are rounded in the job's favour.
+    """
+    slot, outages = int(scenario.policy.slot.total_seconds()), Outages(scenario)
+    total = 0.0
+    for job in scenario.jobs:
+        places = [
+            (site, pool) for site in map(scenario.fleet.site, job.sites) for pool in site.pools if pool.fits(job.gpus)
+        ]
+        starts = np.arange(to_epoch(job.earliest) // slot * slot, to_epoch(job.deadline), slot)
+        rates = np.array([meter.use(measure, *place, starts, starts + slot) for place in places]) * max(job.gpus, 1)
+        if np.isnan(rates).any() or job.earliest + job.startup + job.duration > job.deadline:
+            return None
+        for row, (site, pool) in zip(rates, places, strict=True):
+            if pool.purchase == "spot":
+                row[[outages.next_down(site.name, pool.name, at) == at for at in starts.tolist()]] = np.inf
+        total += _cheapest_path(job, [site.name for site, _ in places], rates, slot, meter.move(measure, job))
+    return total if total < np.inf else None
+
+
+def _cheapest_path(job: Job, sites: list[str], rates: Floats, slot: int, move: float) -> float:
+    work, startup = (int(span.total_seconds()) // slot for span in (job.duration, job.startup))
+    names, site_of = np.unique([job.home, *sites], return_inverse=True)
+    idle = np.full((len(names), work + 1), np.inf)
+    """By site and slots of work done."""
+    idle[site_of[0], 0] = 0
+    running = np.full((startup + 1, len(sites), work + 1), np.inf)
+    """By slots of start-up done, pool and slots of work done."""
+    for rate in rates.T:
+        running[0] = np.minimum(running[0], np.minimum(idle, idle.min(axis=0) + move)[site_of[1:]])
+        before, running = running + rate[:, None], np.full_like(running, np.inf)
+        running[1:] = before[:-1]
+        np.minimum(running[-1, :, 1:], before[-1, :, :-1], out=running[-1, :, 1:])
+        may_stop = slice(None) if job.interruptible else slice(work, None)
+        for site, costs in zip(site_of[1:], running[-1], strict=True):
+            np.minimum(idle[site, may_stop], costs[may_stop], out=idle[site, may_stop])
+    return float(idle[:, -1].min())

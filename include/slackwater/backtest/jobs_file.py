@@ -111,9 +111,7 @@ def _sites(text: str, fleet: Fleet) -> tuple[str, ...]:
 
 
 def _refuse_unplaceable(jobs: list[Job], column: Column, fleet: Fleet) -> None:
-    largest = {
-        site.name: max(min(pool.gpus, pool.gpus_per_node or pool.gpus) for pool in site.pools) for site in fleet.sites
-    }
+    largest = {site.name: max(map(site.most_gpus, site.pools)) for site in fleet.sites}
     for row, job in enumerate(jobs):
         if job.gpus > (most := max(largest[site] for site in job.sites)):
             raise column.error(

@@ -1,5 +1,6 @@
 """What a run really cost and emitted, by the last revision of each signal."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 from slackwater.backtest.scenario import Scenario
 from slackwater.config import Pool, Site
 from slackwater.planning import cost
-from slackwater.planning.model import Job
+from slackwater.planning.model import Job, Placement
 from slackwater.signals.curve import Curve, Floats
 from slackwater.signals.kinds import SeriesKey
 from slackwater.times import to_epoch
@@ -47,12 +48,30 @@ class Meter:
 
     def bill(self, measure: Measure, job: Job, site: Site, pool: Pool, starts: ArrayLike) -> Floats:
         """USD or kg for the job's run from each of `starts`; NaN where a signal is unknown."""
-        begin, length = np.asarray(starts, np.float64), run_seconds(job)
-        total: Floats = np.full(begin.shape, pool.usd_per_gpu_hour * length / 3600 if measure == "cost" else 0.0)
+        begin = np.asarray(starts, np.float64)
+        total = self.use(measure, site, pool, begin, begin + run_seconds(job))
+        return total * max(job.gpus, 1) + (self.move(measure, job) if site.name != job.home else 0)
+
+    def total(self, measure: Measure, job: Job, runs: Sequence[Placement]) -> float:
+        """USD or kg for all of a job's runs, and for the moves between them."""
+        total, where = 0.0, job.home
+        for run in runs:
+            place = self._fleet.find(run.site, run.pool)
+            assert place is not None
+            total += float(self.use(measure, *place, to_epoch(run.start), to_epoch(run.end))) * max(job.gpus, 1)
+            total, where = total + (self.move(measure, job) if run.site != where else 0), run.site
+        return total
+
+    def move(self, measure: Measure, job: Job) -> float:
+        return cost.move_usd(self._fleet, self._policy, job.data_gb) if measure == "cost" else 0
+
+    def use(self, measure: Measure, site: Site, pool: Pool, starts: ArrayLike, ends: ArrayLike) -> Floats:
+        """USD or kg for one GPU between each start and its end."""
+        begin, end = np.asarray(starts, np.float64), np.asarray(ends, np.float64)
+        total: Floats = (end - begin) * (pool.usd_per_gpu_hour if measure == "cost" else 0.0) / 3600
         for key, factor in self.series(measure, site, pool):
             if key not in self._sums:
                 return total * np.nan
-            before, after = np.interp([begin, begin + length], *self._sums[key], left=np.nan)
-            total += factor * (after - before)
-        moved = measure == "cost" and site.name != job.home
-        return total * max(job.gpus, 1) + (cost.move_usd(self._fleet, self._policy, job.data_gb) if moved else 0)
+            before, after = np.interp([begin, end], *self._sums[key], left=np.nan)
+            total = total + factor * (after - before)
+        return total

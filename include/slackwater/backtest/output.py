@@ -54,7 +54,8 @@ def _schedule(results: Results) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(("job", "site", "pool", "start", "end"))
-    for name, run in sorted(results.ours.runs.items(), key=lambda item: (item[1].start, item[0])):
+    runs = ((name, run) for name, own in results.ours.runs.items() for run in own)
+    for name, run in sorted(runs, key=lambda item: (item[1].start, item[0])):
         writer.writerow(
             (*map(_as_text, (name, run.site, run.pool)), format_instant(run.start), format_instant(run.end))
         )

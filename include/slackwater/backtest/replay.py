@@ -2,25 +2,32 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from slackwater.backtest.scenario import Scenario
 from slackwater.backtest.signals import Foresight
+from slackwater.backtest.spot import Outages
 from slackwater.config import Fleet, Policy
 from slackwater.planning import cost
-from slackwater.planning.model import Booking, Decision, Hold, Job, Placement, Situation
-from slackwater.planning.planner import admit, replan
+from slackwater.planning.model import Booking, Decision, Hold, Job, Placement, Preemption, Situation
+from slackwater.planning.planner import admit, replan, review
+from slackwater.planning.spot.standby import hold_of
 from slackwater.signals.kinds import SeriesKey
 from slackwater.times import from_epoch, to_epoch
 
-ROUND = timedelta(minutes=15)
-"""Planning rounds come at slot boundaries, and no more often than this."""
+ROUND, SPOT_ROUND = timedelta(minutes=15), timedelta(minutes=5)
+"""Planning rounds come at slot boundaries, and no more often than this. The second is for a fleet with spot pools."""
 LOOKBACK = timedelta(days=7)
-"""The arrivals that each round is shown."""
+"""The arrivals and preemptions that each round is shown."""
+_SECOND = timedelta(seconds=1)
+
+Runs = dict[str, list[Placement]]
+"""Each job's runs, in order."""
 
 
-def replay(scenario: Scenario, advance: Callable[[int], None] = lambda count: None) -> dict[str, Placement]:
-    """Where and when each job ran. One that never found room is left out. `advance` is told of jobs that start."""
+def replay(scenario: Scenario, advance: Callable[[int], None] = lambda count: None) -> Runs:
+    """Where and when each job ran. One that found no room to finish is left out. `advance` is told of first starts."""
     return _Replay(scenario, advance).run()
 
 
@@ -38,41 +45,93 @@ class _Replay:
     def __init__(self, scenario: Scenario, advance: Callable[[int], None]) -> None:
         self._fleet, self._policy, self._advance = scenario.fleet, scenario.policy, advance
         keys = weighed_series(self._fleet, self._policy)
-        self._foresight = Foresight(scenario, keys)
+        self._foresight, self._outages = Foresight(scenario, keys), Outages(scenario)
         self._coming = deque(sorted(scenario.jobs, key=lambda job: job.submitted))
         self._arrivals: deque[Job] = deque()
+        self._preemptions: deque[Preemption] = deque()
         self._waiting: dict[str, Booking] = {}
-        self._running: list[Hold] = []
-        self._ran: dict[str, Placement] = {}
+        self._running: dict[str, Hold] = {}
+        self._breakable: dict[str, tuple[Job, Placement]] = {}
+        """The running jobs that may be stopped or preempted."""
+        self._ran: Runs = {}
         self._memory: str | None = None
 
     def holds(self) -> list[Hold]:
-        return [_hold(each.job, each.placement) for each in self._waiting.values() if each.placement]
+        return [hold_of(each.job, each.placement) for each in self._waiting.values() if each.placement]
 
     def bookings(self) -> list[Booking]:
         return list(self._waiting.values())
 
-    def run(self) -> dict[str, Placement]:
-        period = self._policy.slot * -(-ROUND // self._policy.slot)
-        while self._coming or any(each.placement for each in self._waiting.values()):
-            if not any(each.placement for each in self._waiting.values()):
+    def run(self) -> Runs:
+        period = self._policy.slot * -(-(SPOT_ROUND if self._outages.pools else ROUND) // self._policy.slot)
+        while self._coming or self._is_busy():
+            if not self._is_busy():
                 first = to_epoch(self._coming[0].submitted)
                 now = from_epoch(first - first % period.total_seconds())
-            self._admit_until(now)
-            self._plan(now)
+            self._pass_time(now)
+            self._review(now)
+            if self._waiting or (self._coming and self._coming[0].submitted < now + period):
+                self._plan(now)
             now += period
-            self._admit_until(now - timedelta(seconds=1))
+            self._pass_time(now - _SECOND)
             self._start_before(now)
-        return self._ran
+        return {name: runs for name, runs in self._ran.items() if name not in self._waiting}
 
-    def _admit_until(self, last: datetime) -> None:
-        while self._coming and self._coming[0].submitted <= last:
-            job = self._coming.popleft()
-            self._start_before(job.submitted)
-            decisions = admit(self._situation(job.submitted), job, self, reasons=False)
-            self._waiting[job.id] = Booking(job, None)
-            self._arrivals.append(job)
-            self._book(decisions)
+    def _is_busy(self) -> bool:
+        return bool(self._breakable) or any(each.placement for each in self._waiting.values())
+
+    def _pass_time(self, last: datetime) -> None:
+        """Take the preemptions and arrivals up to `last` in their order."""
+        while True:
+            arrival = self._coming[0].submitted if self._coming else last + _SECOND
+            lost_at = min(self._losses().values(), default=last + _SECOND)
+            if min(arrival, lost_at) > last:
+                return
+            self._start_before(min(arrival, lost_at))
+            if lost_at <= arrival:
+                self._preempt(lost_at)
+            else:
+                self._arrivals.append(self._coming.popleft())
+                self._admit(self._arrivals[-1], arrival)
+
+    def _losses(self) -> dict[str, datetime]:
+        """When each run, begun or booked, will lose its node. One whose node never comes finds out after a second."""
+        if not self._outages.pools:
+            return {}
+        runs = [*self._breakable.values(), *((each.job, each.placement) for each in self._waiting.values())]
+        return {job.id: max(end, at.start + _SECOND) for job, at in runs if at and (end := self._outages.ends(at))}
+
+    def _preempt(self, now: datetime) -> None:
+        lost = [name for name, at in self._losses().items() if at == now]
+        for _, at in map(self._breakable.__getitem__, lost):
+            self._preemptions.append(Preemption(at.site, at.pool, now, now - at.start))
+        for name in lost:
+            self._interrupt(name, now)
+
+    def _review(self, now: datetime) -> None:
+        running = [Booking(self._rest(job, at, now), at) for job, at in self._breakable.values() if job.interruptible]
+        for stop in review(self._situation(now), running, self) if running else ():
+            self._interrupt(stop.job_id, now)
+
+    def _interrupt(self, name: str, now: datetime) -> None:
+        job, at = self._breakable.pop(name)
+        del self._running[name], self._ran[name][-1]
+        if self._outages.ends(at) != at.start:
+            self._ran[name].append(replace(at, end=now))
+            job = self._rest(job, at, now)
+        self._admit(replace(job, not_before=now), now)
+
+    def _rest(self, job: Job, at: Placement, now: datetime) -> Job:
+        """What is left of a job if its run ends now."""
+        left = min((at.end - now) / (at.end - at.start - job.startup), 1) if job.interruptible else 1
+        return replace(
+            job, duration=timedelta(seconds=round(job.duration.total_seconds() * left) or 1), data_at=at.site
+        )
+
+    def _admit(self, job: Job, now: datetime) -> None:
+        decisions = admit(self._situation(now), job, self, reasons=False)
+        self._waiting[job.id] = Booking(job, None)
+        self._book(decisions)
 
     def _plan(self, now: datetime) -> None:
         while self._arrivals and self._arrivals[0].submitted < now - LOOKBACK:
@@ -86,20 +145,36 @@ class _Replay:
             self._waiting[decision.job_id] = Booking(self._waiting[decision.job_id].job, decision.placement)
 
     def _start_before(self, now: datetime) -> None:
-        self._running = [hold for hold in self._running if hold.end > now]
         for booking in self.bookings():
-            if booking.placement and booking.placement.start < now:
-                del self._waiting[booking.job.id]
-                self._ran[booking.job.id] = booking.placement
-                self._running.append(_hold(booking.job, booking.placement))
-                self._advance(1)
+            job, at = booking.job, booking.placement
+            if at and at.start < now:
+                del self._waiting[job.id]
+                self._advance(job.id not in self._ran)
+                self._ran.setdefault(job.id, []).append(at)
+                self._running[job.id] = hold_of(job, at)
+                if job.interruptible or (at.site, at.pool) in self._outages.pools:
+                    self._breakable[job.id] = job, at
+        self._running = {name: hold for name, hold in self._running.items() if hold.end > now or self._is_lost(name)}
+        self._breakable = {name: run for name, run in self._breakable.items() if name in self._running}
+
+    def _is_lost(self, name: str) -> bool:
+        return name in self._breakable and self._outages.ends(self._breakable[name][1]) is not None
 
     def _situation(self, now: datetime) -> Situation:
+        while self._preemptions and self._preemptions[0].at < now - LOOKBACK:
+            self._preemptions.popleft()
         curves, typical = self._foresight.at(now)
+        on_spot = [(job, at) for job, at in self._breakable.values() if (at.site, at.pool) in self._outages.pools]
         return Situation(
-            now, self._fleet, self._policy, curves, typical, self._running, (), self._memory, margins=False
+            now,
+            self._fleet,
+            self._policy,
+            curves,
+            typical,
+            running=list(self._running.values()),
+            memory=self._memory,
+            margins=False,
+            preemptions=list(self._preemptions),
+            on_spot=[Booking(self._rest(job, at, now), at) for job, at in on_spot],
+            spells=self._foresight.spells(),
         )
-
-
-def _hold(job: Job, placement: Placement) -> Hold:
-    return Hold(placement.site, placement.pool, placement.start, placement.end, job.gpus, job.team)

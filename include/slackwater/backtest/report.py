@@ -18,10 +18,11 @@ def render_report(results: Results) -> str:
     outcomes = {
         "Run at once": results.run_now,
         "Each job's own best window": results.own_best_window,
+        **({"Cheapest spot first": results.spot_first} if results.spot_first else {}),
         "Slackwater": results.ours,
     }
     first = min(job.submitted for job in scenario.jobs)
-    ends = [run.end for outcome in (results.ours, results.run_now) for run in outcome.runs.values()]
+    ends = [runs[-1].end for outcome in (results.ours, results.run_now) for runs in outcome.runs.values()]
     edges = charts.time_edges(to_epoch(first), to_epoch(max(ends, default=first)) + 1)
     figures = [outcome.totals.of(results.objective) for outcome in outcomes.values()]
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
@@ -60,6 +61,11 @@ def _site_charts(results: Results, site: Site, edges: Ints) -> list[charts.Chart
     for title, style, key in signals[:: -1 if results.objective == "cost" else 1]:
         if key and not np.isnan(values := results.meter.actual[key].means(edges)).all():
             drawn.append(charts.chart(title, edges, [("", style, values)], height=120))
+    for pool in site.pools:
+        key = cost.spot_available_series(pool)
+        if key and not np.isnan(values := results.meter.actual[key].means(edges)).all():
+            title = f"{pool.name}: share of the time that spot was up, %"
+            drawn.append(charts.chart(title, edges, [("", "price", 100 * values)], height=90, at_least=100))
     loads = [
         ("Run at once", "before area", _load(results, results.run_now, site, edges)),
         ("Slackwater", "after area", _load(results, results.ours, site, edges)),
@@ -68,6 +74,6 @@ def _site_charts(results: Results, site: Site, edges: Ints) -> list[charts.Chart
 
 
 def _load(results: Results, outcome: Outcome, site: Site, edges: Ints) -> Floats:
-    runs = ((outcome.runs[job.id], job.gpus) for job in results.scenario.jobs if job.id in outcome.runs)
+    runs = ((run, job.gpus) for job in results.scenario.jobs for run in outcome.runs.get(job.id, ()))
     here = ((to_epoch(run.start), to_epoch(run.end), gpus) for run, gpus in runs if run.site == site.name)
     return charts.mean_load(here, edges)

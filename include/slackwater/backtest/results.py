@@ -1,16 +1,17 @@
 """Run a backtest, and total up each way of working."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
 from slackwater.backtest import baselines
-from slackwater.backtest.bound import hindsight_bound, refuse_if_too_large
+from slackwater.backtest.bound import hindsight_bound, path_bound, refuse_if_too_large
 from slackwater.backtest.meter import MEASURES, Measure, Meter, run_seconds
 from slackwater.backtest.replay import replay, weighed_series
 from slackwater.backtest.scenario import Scenario
+from slackwater.backtest.spot import spot_first
 from slackwater.errors import InputError
 from slackwater.planning.model import Placement
 from slackwater.signals.kinds import GENERATED
@@ -31,6 +32,8 @@ class Totals:
     moved: int
     mean_wait_hours: float
     p95_wait_hours: float
+    restarts: int
+    """Runs that followed a pause or a preemption."""
 
     def of(self, measure: Measure) -> float | None:
         return self.cost_usd if measure == "cost" else self.carbon_kg
@@ -38,7 +41,7 @@ class Totals:
 
 @dataclass(frozen=True)
 class Outcome:
-    runs: Mapping[str, Placement]
+    runs: Mapping[str, Sequence[Placement]]
     totals: Totals
 
 
@@ -53,6 +56,8 @@ class Results:
     own_best_window: Outcome
     bound: float | None
     notes: list[str]
+    spot_first: Outcome | None = None
+    """Only for a fleet with spot pools."""
 
     def saved(self, measure: Measure, outcome: Outcome | None = None) -> float | None:
         """Against running now, in USD or kg. Work that was never done saves nothing, so then it is None."""
@@ -85,6 +90,7 @@ class Results:
             "slackwater": asdict(self.ours.totals),
             "run_now": asdict(self.run_now.totals),
             "own_best_window": asdict(self.own_best_window.totals),
+            "spot_first": asdict(self.spot_first.totals) if self.spot_first else None,
             "bound": self.bound,
             "saving": self.saving(self.objective),
             "saved_usd": self.saved("cost"),
@@ -106,39 +112,37 @@ def run_backtest(
         raise InputError(_uncovered(scenario, meter))
     objective = max(known, key=lambda measure: weights.cost if measure == "cost" else weights.carbon)
     spot = any(pool.purchase == "spot" for site in scenario.fleet.sites for pool in site.pools)
-    if bound and not spot:
+    broken = spot or any(job.interruptible for job in scenario.jobs)
+    if bound:
         refuse_if_too_large(scenario)
     ours = _outcome(scenario, meter, replay(scenario, advance))
     own_best = _outcome(scenario, meter, baselines.own_best_window(scenario, meter, objective))
-    least = hindsight_bound(scenario, meter, objective) if bound and not spot else None
+    least = (path_bound if broken else hindsight_bound)(scenario, meter, objective) if bound else None
+    usual = _outcome(scenario, meter, spot_first(scenario, meter, now.runs)) if spot else None
     notes = _signal_notes(scenario, meter, ours)
-    if spot:
-        notes.append("Spot pools were used only by jobs with no other pool, and preemptions were not replayed.")
     if bound and least is None:
-        cause = "the fleet has spot pools" if spot else "not all jobs can be on time, or a signal is unknown"
-        notes.append(f"There is no hindsight bound: {cause}.")
+        notes.append("There is no hindsight bound: not all jobs can be on time, or a signal is unknown.")
+    elif bound and broken:
+        notes.append("The hindsight bound gives each job its own best path, as if every pool had room for all.")
     if ours.totals.never_ran:
         notes.append(f"{ours.totals.never_ran:,} of the jobs never found room, so no saving is given.")
-    return Results(scenario, meter, objective, ours, now, own_best, least, notes)
+    return Results(scenario, meter, objective, ours, now, own_best, least, notes, usual)
 
 
-def _outcome(scenario: Scenario, meter: Meter, runs: Mapping[str, Placement]) -> Outcome:
-    places = {(site.name, pool.name): (site, pool) for site in scenario.fleet.sites for pool in site.pools}
+def _outcome(scenario: Scenario, meter: Meter, runs: Mapping[str, Sequence[Placement]]) -> Outcome:
     ran = [(job, runs[job.id]) for job in scenario.jobs if job.id in runs]
-    usd, kg = (
-        sum(float(meter.bill(measure, job, *places[run.site, run.pool], to_epoch(run.start))) for job, run in ran)
-        for measure in MEASURES
-    )
-    waits = [(run.start - job.earliest).total_seconds() / 3600 for job, run in ran] or [0.0]
+    usd, kg = (sum(meter.total(measure, job, own) for job, own in ran) for measure in MEASURES)
+    waits = [(own[0].start - job.earliest).total_seconds() / 3600 for job, own in ran] or [0.0]
     never_ran = len(scenario.jobs) - len(ran)
     totals = Totals(
         cost_usd=None if np.isnan(usd) else usd,
         carbon_kg=None if np.isnan(kg) else kg,
-        late=never_ran + sum(run.end > job.deadline for job, run in ran),
+        late=never_ran + sum(own[-1].end > job.deadline for job, own in ran),
         never_ran=never_ran,
-        moved=sum(run.site != job.home for job, run in ran),
+        moved=sum(any(run.site != job.home for run in own) for job, own in ran),
         mean_wait_hours=float(np.mean(waits)),
         p95_wait_hours=float(np.percentile(waits, 95)),
+        restarts=sum(len(own) - 1 for _, own in ran),
     )
     return Outcome(runs, totals)
 
@@ -154,7 +158,7 @@ def _uncovered(scenario: Scenario, meter: Meter) -> str:
 
 def _signal_notes(scenario: Scenario, meter: Meter, ours: Outcome) -> list[str]:
     first = min(to_epoch(job.earliest) for job in scenario.jobs)
-    last = max((to_epoch(run.end) for run in ours.runs.values()), default=first + 1)
+    last = max((to_epoch(run.end) for runs in ours.runs.values() for run in runs), default=first + 1)
     weighed, notes = weighed_series(scenario.fleet, scenario.policy), []
     for key, curve in meter.actual.items():
         start, end, _ = curve.intervals()

@@ -8,13 +8,17 @@ import pandas as pd
 
 from slackwater.backtest.scenario import Scenario
 from slackwater.forecast import Model
+from slackwater.planning.cost import series_of
+from slackwater.planning.spot.markets import REMEMBERED, spells
 from slackwater.signals.curve import Curve, epoch_seconds
-from slackwater.signals.kinds import SeriesKey
-from slackwater.signals.outlook import HISTORY, expected, refresh
+from slackwater.signals.kinds import SPOT_AVAILABLE, SPOT_PRICE, SeriesKey
+from slackwater.signals.outlook import HISTORY, HORIZON, expected, refresh
 from slackwater.times import to_epoch
 
 REFRESH = 15 * 60
 """The fewest seconds between two forecasts of one series. Newer values are used at once all the same."""
+SUMMARISE = 12 * 3600
+"""The same for the summary of a spot market's history."""
 
 
 class Unfolding:
@@ -52,11 +56,60 @@ class Unfolding:
         return self._curve
 
 
+class SpotSeries:
+    """A spot market's price or availability as it became known. A price is expected to stay as it is."""
+
+    def __init__(self, rows: pd.DataFrame, stale_after: timedelta, is_price: bool) -> None:
+        rows = rows.sort_values("known_at", kind="stable")
+        self._known_at, self._start, self._end = (epoch_seconds(rows[name]) for name in ("known_at", "start", "end"))
+        self._value = rows["value"].to_numpy(np.float64)
+        self._stale_after, self._is_price = stale_after, is_price
+        self._rows_seen = self._summarised_at = self._known_end = 0
+        self._curve = self.spells = Curve.empty()
+        self.typical: float | None = None
+
+    def at(self, now: datetime) -> Curve | None:
+        instant = to_epoch(now)
+        count = int(self._known_at.searchsorted(instant, side="right"))
+        if count > self._rows_seen:
+            self._known_end = max(self._known_end, int(self._end[self._rows_seen : count].max()))
+            self._rows_seen = count
+            if instant >= self._summarised_at + SUMMARISE:
+                known, self._summarised_at = self._since(instant - int(REMEMBERED.total_seconds())), instant
+                if self._is_price:
+                    self.typical = known.typical(now)
+                else:
+                    self.spells = spells(known, now)
+            self._curve = self._expected(instant) if self._is_price else self._since(self._summarised_at - SUMMARISE)
+        return self._curve if count and self._known_end >= to_epoch(now - self._stale_after) else None
+
+    def _since(self, instant: int) -> Curve:
+        rows = np.flatnonzero(self._end[: self._rows_seen] > min(instant, self._known_end - 1))
+        start, end = self._start[rows], self._end[rows]
+        if (start[1:] == end[:-1]).all():
+            return Curve(np.append(start, end[-1]), self._value[rows])
+        return Curve.from_intervals(start, end, self._value[rows])
+
+    def _expected(self, instant: int) -> Curve:
+        known = self._since(instant - 3600)
+        return Curve(np.append(known.edges[:-1], known.edges[-1] + int(HORIZON.total_seconds())), known.values)
+
+
 class Foresight:
     """All the series that the planner weighs, as they became known."""
 
     def __init__(self, scenario: Scenario, keys: Iterable[SeriesKey]) -> None:
-        self._series = {key: Unfolding(scenario.rows(key), scenario.policy.stale_after) for key in keys}
+        stale_after = scenario.policy.stale_after
+        self._spot = {
+            key: SpotSeries(scenario.rows(key), stale_after, key.signal == SPOT_PRICE)
+            for key in series_of(scenario.fleet, scenario.policy)
+            if key.signal in (SPOT_PRICE, SPOT_AVAILABLE)
+        }
+        self._series = {key: Unfolding(scenario.rows(key), stale_after) for key in keys} | self._spot
+
+    def spells(self) -> dict[str, Curve]:
+        """Each spot market's history, as of the last call of `at`."""
+        return {key.zone: series.spells for key, series in self._spot.items() if key.signal == SPOT_AVAILABLE}
 
     def at(self, now: datetime) -> tuple[dict[SeriesKey, Curve], dict[SeriesKey, float]]:
         """The curves and the typical values of a `Situation`."""

@@ -46,7 +46,8 @@ def backtest(
     write_results(results, out)
 
     print(f"{'':24}{'cost, USD':>12}{'carbon, kg':>12}{'late':>8}{'mean wait':>11}")
-    rows = {"run at once": results.run_now, "own best window": results.own_best_window, "Slackwater": results.ours}
+    rows = {"run at once": results.run_now, "own best window": results.own_best_window}
+    rows |= ({"cheapest spot first": results.spot_first} if results.spot_first else {}) | {"Slackwater": results.ours}
     for name, outcome in rows.items():
         totals = outcome.totals
         figures = f"{amount(totals.cost_usd):>12}{amount(totals.carbon_kg):>12}{totals.late:>8,}"

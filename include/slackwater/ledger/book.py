@@ -8,7 +8,7 @@ from functools import cached_property
 
 from sqlalchemy import Connection, select
 
-from slackwater.jobs import State
+from slackwater.jobs import Entry, State
 from slackwater.ledger import capacity
 from slackwater.ledger.configuration import Configuration
 from slackwater.planning.cost import series_of
@@ -20,7 +20,7 @@ from slackwater.signals.kinds import PRICE, SeriesKey
 from slackwater.signals.outlook import expected
 from slackwater.store import jobs
 from slackwater.store.events import surcharges_since
-from slackwater.store.forecasts import forecast_curve, typical_values
+from slackwater.store.forecasts import forecast_curve, load_spells, typical_values
 from slackwater.store.freshness import Freshness
 from slackwater.store.power import measured_watts, with_watts
 from slackwater.store.schema import ledger
@@ -36,19 +36,31 @@ class Book:
     def room(self) -> Situation:
         """The situation without its signals: enough to tell what fits."""
         fleet, policy = self.config.fleet, self.config.policy
-        holds = capacity.running_holds(jobs.entries(self.connection, State.RUNNING), fleet, self.now)
+        running = list(jobs.entries(self.connection, State.RUNNING))
+        holds = capacity.running_holds(running, fleet, self.now)
         limits = capacity.limits(fleet, capacity.observed_states(self.connection, self.now), holds)
         lost = jobs.preemptions(self.connection, self.now - timedelta(days=7))
-        return Situation(self.now, fleet, policy, {}, running=list(holds.values()), limits=limits, preemptions=lost)
+        room = Situation(self.now, fleet, policy, {}, running=list(holds.values()), limits=limits, preemptions=lost)
+        return replace(room, on_spot=[booking for entry in running if (booking := self._on_spot(entry))])
+
+    def _on_spot(self, entry: Entry) -> Booking | None:
+        """A job that runs in a spot pool, with the work that a preemption would leave."""
+        job, run, at = entry.remaining, entry.open_run, entry.placement
+        found = self.config.fleet.find(at.site, at.pool) if at else None
+        if found is None or found[1].purchase != "spot":
+            return None
+        if job.interruptible and run and run.started_at:
+            done = max(self.now - run.started_at - job.startup, timedelta(0)) * (job.speed_on(found[1].gpu) or 1)
+            job = replace(job, duration=max(job.duration - done, timedelta(0)))
+        return Booking(job, at)
 
     def situation(self) -> Situation:
         memory = self.connection.scalar(select(ledger.c.memory))
         fleet = with_watts(
             self.config.fleet, measured_watts(self.connection, self.config.fleet, self.config.policy, self.now)
         )
-        return replace(
-            self.room(), fleet=fleet, curves=self.curves, typical=typical_values(self.connection), memory=memory
-        )
+        typical, spells = typical_values(self.connection), load_spells(self.connection, self.now)
+        return replace(self.room(), fleet=fleet, curves=self.curves, typical=typical, memory=memory, spells=spells)
 
     @cached_property
     def curves(self) -> dict[SeriesKey, Curve]:

@@ -6,11 +6,12 @@ from datetime import datetime, timedelta
 from slackwater.errors import SlackwaterError, StoreUnavailableError
 from slackwater.ledger.configuration import Configuration
 from slackwater.planning.cost import series_of
+from slackwater.planning.spot.markets import REMEMBERED, spells
 from slackwater.signals.kinds import SPOT_AVAILABLE, SeriesKey
 from slackwater.signals.outlook import HISTORY, refresh
 from slackwater.store import Store
 from slackwater.store.forecast_errors import errors_of, score_forecasts
-from slackwater.store.forecasts import load_model, save_outlook
+from slackwater.store.forecasts import load_model, save_outlook, save_spells
 from slackwater.store.signals import known_curve
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,9 @@ def refresh_forecasts(store: Store, config: Configuration, now: datetime) -> lis
     done, failed = [], []
     for key in series_of(config.fleet, config.policy):
         try:
-            if key.signal != SPOT_AVAILABLE and _refresh(store, key, now):
+            if key.signal == SPOT_AVAILABLE:
+                _summarise(store, key, now)
+            elif _refresh(store, key, now):
                 done.append(key)
         except StoreUnavailableError:
             raise
@@ -32,6 +35,14 @@ def refresh_forecasts(store: Store, config: Configuration, now: datetime) -> lis
     if failed:
         raise SlackwaterError(f"These series could not be forecast: {', '.join(failed)}. The log has the causes.")
     return done
+
+
+def _summarise(store: Store, key: SeriesKey, now: datetime) -> None:
+    with store.read() as connection:
+        found = spells(known_curve(connection, key, now - REMEMBERED, now), now)
+    if len(found.values):
+        with store.write() as connection:
+            save_spells(connection, key.zone, now, found)
 
 
 def _refresh(store: Store, key: SeriesKey, now: datetime) -> bool:

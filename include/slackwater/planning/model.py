@@ -54,6 +54,8 @@ class Job:
     """(GPU type, speed). There it takes `duration / speed`. If any is given, it runs on no other type."""
     watts: tuple[tuple[str, float], ...] = ()
     """(GPU type, watts per GPU), where it draws other than the pool's figure."""
+    memory_from_pod: bool = False
+    """`memory_gb` is only what its pod requests, so a pool that does not state its memory is left to Kubernetes."""
 
     @property
     def earliest(self) -> datetime:
@@ -100,6 +102,8 @@ class Hold:
     gpus: int
     team: str | None = None
     count: int = 1
+    memory_gb: float = 0
+    """The host memory of each."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,6 +156,10 @@ class Situation:
     """False in a replay, where jobs start on time and data moves at once."""
     preemptions: Sequence[Preemption] = ()
     """Those of the last week."""
+    on_spot: Sequence[Booking] = ()
+    """The jobs that run in spot pools, each with the work that a preemption would leave. Steady room is held for it."""
+    spells: Mapping[str, Curve] = field(default_factory=dict)
+    """By spot market, when it was up and down in the last weeks. Its present state is in `curves`."""
 
 
 class Fallback(StrEnum):

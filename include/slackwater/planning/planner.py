@@ -1,33 +1,43 @@
 """Admit one job, or improve the plan of all waiting jobs together. docs/planning.md describes the method."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import timedelta
 
 from slackwater.planning.board import Board
 from slackwater.planning.explain import bare, explain
+from slackwater.planning.hardware import misfit
 from slackwater.planning.improve import improve
-from slackwater.planning.model import Booking, Decision, Hold, Job, Plan, Queue, Situation
+from slackwater.planning.model import Booking, Decision, Hold, Job, Plan, Queue, Situation, Stop
 from slackwater.planning.prices import REACH
 from slackwater.planning.repair import Repair
 from slackwater.planning.request import Pools, Request, Spot, Standing, held_seconds
 from slackwater.planning.schedule import Schedule
+from slackwater.planning.spot import standby
+from slackwater.planning.spot.advice import Adviser
+from slackwater.planning.spot.booking import Booked, consider, decision
+from slackwater.planning.spot.stops import Review
 from slackwater.times import to_epoch
 
-__all__ = ["admit", "fits", "hold_time", "replan"]
+__all__ = ["admit", "fits", "hold_time", "replan", "review"]
 
 
 def admit(situation: Situation, job: Job, queue: Queue, *, reasons: bool = True) -> list[Decision]:
     """The decision for a job that is not yet in `queue`, then one for each waiting job that had to move for it."""
-    pools = Pools(situation)
+    holds, riders = _holds_and_riders(situation, queue)
+    pools = Pools(standby.guarded(situation, riders))
     request = pools.request(job)
     schedule = Schedule(pools, [request])
-    schedule.board.add(queue.holds(), waiting=True)
-    spot = schedule.best(request, schedule.choices(request)) or schedule.board.earliest(request)
+    schedule.board.add(holds, waiting=True)
+    choices, adviser = schedule.choices(request), Adviser(schedule)
+    if for_spot := consider(adviser, request, choices):
+        return [decision(adviser, for_spot, reasons)]
+    spot = schedule.best(request, choices) or schedule.board.earliest(request)
     if request.standing(spot) is Standing.ON_TIME or request.standing(spot) >= _at_best(schedule, request):
         schedule.put(request, spot)
         return [explain(schedule, request) if reasons else bare(schedule, request)]
 
-    waiting = queue.bookings()
+    waiting = [booking for booking in queue.bookings() if not standby.rides(pools, booking)]
     requests = [pools.request(booking.job) for booking in waiting]
     schedule = Schedule(pools, [request, *requests])
     booked = _restore(schedule, requests, waiting)
@@ -49,34 +59,71 @@ def replan(
 
     Without `reasons`, decisions carry only the placement and whether it is on time.
     """
-    pools = Pools(situation)
-    requests = [pools.request(booking.job) for booking in waiting]
+    riders = standby.still_riding(situation, waiting)
+    pools = Pools(standby.guarded(situation, list(riders.values())))
+    others = [booking for booking in waiting if booking.job.id not in riders]
+    requests = [pools.request(booking.job) for booking in others]
     schedule = Schedule(pools, requests, REACH if arrivals else 0)
-    booked = _restore(schedule, requests, waiting)
+    booked = _restore(schedule, requests, others)
     _repair(schedule, requests)
     movable = [
         request
         for request in requests
         if schedule.standing(request) is Standing.ON_TIME and not schedule.is_frozen(schedule.spots[request])
     ]
-    memory = improve(schedule, movable, arrivals, reasons)
-    if not reasons:
-        return Plan([bare(schedule, request) for request in requests], memory)
-    return Plan([explain(schedule, request, booked[request]) for request in requests], memory)
+    adviser = Adviser(schedule)
+    for_spot = _offer_spot(adviser, movable)
+    memory = improve(schedule, [request for request in movable if request not in for_spot], arrivals, reasons)
+    made = {name: standby.kept(booking) for name, booking in riders.items()}
+    for request in requests:
+        if request in for_spot:
+            made[request.job.id] = decision(adviser, for_spot[request], reasons)
+        else:
+            made[request.job.id] = explain(schedule, request, booked[request]) if reasons else bare(schedule, request)
+    return Plan([made[booking.job.id] for booking in waiting], memory)
+
+
+def review(situation: Situation, running: Sequence[Booking], queue: Queue) -> list[Stop]:
+    """The running interruptible jobs that should stop and be admitted again. Each `duration` is the work left."""
+    running = [booking for booking in running if booking.job.interruptible and booking.placement]
+    if not running:
+        return []
+    names = {booking.job.id for booking in running}
+    situation = replace(situation, on_spot=[*running, *(one for one in situation.on_spot if one.job.id not in names)])
+    holds, riders = _holds_and_riders(situation, queue)
+    pools = Pools(standby.guarded(situation, riders))
+    schedule = Schedule(pools, [pools.request(booking.job) for booking in running])
+    schedule.board.add(holds, waiting=True)
+    reviewer = Review(schedule)
+    running.sort(key=lambda booking: (-booking.job.priority, booking.job.deadline - booking.job.duration))
+    return [stop for each in running if each.placement and (stop := reviewer.of(each.job, each.placement))]
 
 
 def fits(situation: Situation, waiting: Sequence[Booking]) -> bool:
-    """Whether these placements keep within capacity, limits, maintenance and quotas, beside the running jobs."""
+    """Whether these placements keep within capacity, limits, maintenance and quotas, beside the running jobs.
+
+    One on spot must also leave its job the room and the time to finish on steady capacity.
+    """
     pools = Pools(situation)
+    riders = [booking for booking in waiting if standby.rides(pools, booking)]
+    if len(standby.still_riding(situation, riders)) < len(riders):
+        return False
+    waiting = [booking for booking in waiting if not standby.rides(pools, booking)]
+    pools = Pools(standby.guarded(situation, riders))
     board = Board(pools)
     placed = [(booking.job, booking.placement) for booking in waiting if booking.placement]
-    board.add((Hold(at.site, at.pool, at.start, at.end, job.gpus, job.team) for job, at in placed), waiting=True)
+    board.add((standby.hold_of(job, at) for job, at in placed), waiting=True)
     for job, at in placed:
         pool, start = pools.number.get((at.site, at.pool)), to_epoch(at.start)
-        if pool is None or not pools.all[pool][1].fits(job.gpus):
+        if pool is None or misfit(job, *pools.all[pool]):
             return False
         if not board.has_room(
-            pool, job.gpus, job.team, board.span(start, max(to_epoch(at.end) - start, 1)), taken=True
+            pool,
+            job.gpus,
+            job.team,
+            board.span(start, max(to_epoch(at.end) - start, 1)),
+            taken=True,
+            memory_gb=job.memory_gb,
         ):
             return False
     return True
@@ -84,8 +131,33 @@ def fits(situation: Situation, waiting: Sequence[Booking]) -> bool:
 
 def hold_time(situation: Situation, job: Job, site: str, pool: str) -> timedelta:
     """How long a job's GPUs are held there: its run, and its margins."""
-    found = situation.fleet.find(site, pool)
-    return timedelta(seconds=held_seconds(situation, job, site != job.home, found is not None and found[1].grows))
+    found, away = situation.fleet.find(site, pool), site != (job.data_at or job.home)
+    grows, gpu = (found[1].grows, found[1].gpu) if found else (False, None)
+    return timedelta(seconds=held_seconds(situation, job, away, grows, gpu))
+
+
+def _holds_and_riders(situation: Situation, queue: Queue) -> tuple[Sequence[Hold], list[Booking]]:
+    """The waiting jobs' holds and, apart from those, the jobs that are about to start on spot."""
+    pools, holds = Pools(situation), queue.holds()
+    if not standby.has_spot(situation) or not any(standby.is_spot(pools, hold.site, hold.pool) for hold in holds):
+        return holds, []
+    waiting = queue.bookings()
+    riders = [booking for booking in waiting if standby.rides(pools, booking)]
+    others = [each for each in waiting if not standby.rides(pools, each)]
+    return [standby.hold_of(each.job, each.placement) for each in others if each.placement], riders
+
+
+def _offer_spot(adviser: Adviser, movable: list[Request]) -> dict[Request, Booked]:
+    """Book the jobs for which spot is worth weighing. The others stay where they are."""
+    schedule, found = adviser.schedule, {}
+    for request in _by_urgency(schedule, [request for request in movable if adviser.may_ride(request.job)]):
+        old = schedule.spots[request]
+        schedule.put(request, None)
+        if booked := consider(adviser, request, schedule.choices(request)):
+            found[request] = booked
+        else:
+            schedule.put(request, old)
+    return found
 
 
 def _at_best(schedule: Schedule, request: Request) -> Standing:

@@ -1,6 +1,9 @@
 """Stored forecasts, ours and vendors', and the fitted models behind ours."""
 
+import json
+from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -9,7 +12,7 @@ from sqlalchemy import ColumnElement, Connection, Table, and_, delete, func, sel
 from slackwater.errors import InputError
 from slackwater.forecast import Model
 from slackwater.signals.curve import Curve, epoch_seconds
-from slackwater.signals.kinds import SeriesKey
+from slackwater.signals.kinds import SPOT_AVAILABLE, SeriesKey
 from slackwater.signals.outlook import Outlook
 from slackwater.store.database import upsert
 from slackwater.store.schema import forecast_models, forecasts
@@ -51,6 +54,29 @@ def load_model(connection: Connection, key: SeriesKey) -> Model | None:
         return None if text is None else Model.from_json(text)
     except InputError:
         return None
+
+
+def save_spells(connection: Connection, market: str, now: datetime, spells: Curve) -> None:
+    """Keep when a spot market was up and down, in the place of a model of its availability."""
+    text = json.dumps({"version": 1, "spells": np.array(spells.intervals(), np.int64).tolist()}, separators=(",", ":"))
+    row = {"zone": market, "signal": SPOT_AVAILABLE, "issued_at": now, "method": "spells", "model": text}
+    upsert(connection, forecast_models, [row | {"fallback": None, "typical": None}])
+
+
+def load_spells(connection: Connection, now: datetime) -> dict[str, Curve]:
+    """By market. What is over a week old, or cannot be read by this release, is left out."""
+    c, found = forecast_models.c, {}
+    query = select(c.zone, c.model).where(c.signal == SPOT_AVAILABLE, c.issued_at >= now - KEPT)
+    for market, text in connection.execute(query):
+        with suppress(ValueError, TypeError, KeyError):
+            found[market] = _spells(text)
+    return found
+
+
+@lru_cache(maxsize=256)
+def _spells(text: str) -> Curve:
+    """The same text gives the same curve, so what the planner has learnt from it is found again."""
+    return Curve.from_intervals(*json.loads(text)["spells"])
 
 
 def typical_values(connection: Connection) -> dict[SeriesKey, float]:

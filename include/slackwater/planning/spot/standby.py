@@ -1,0 +1,150 @@
+"""The way out: steady capacity that is held, just before its deadline, for each job on spot.
+
+A standby follows from the job and its spot pool alone, so nothing is stored. It shrinks as the work gets done, and
+whenever the job is preempted, what is left of the work fits in it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import timedelta
+from typing import NamedTuple
+
+from slackwater.planning.board import Board
+from slackwater.planning.model import Booking, Decision, Hold, Job, Limit, Placement, Situation
+from slackwater.planning.request import Pools, Request, Spot, seconds
+from slackwater.planning.spot.markets import markets_of
+from slackwater.times import from_epoch, to_epoch
+
+
+class Standby(NamedTuple):
+    request: Request
+    """The job as it would be after a preemption, without its team."""
+    spot: Spot
+    holds: list[Hold]
+
+
+def has_spot(situation: Situation) -> bool:
+    return any(pool.purchase == "spot" for site in situation.fleet.sites for pool in site.pools)
+
+
+def is_spot(pools: Pools, site: str, pool: str) -> bool:
+    return (site, pool) in pools.number and pools.all[pools.number[site, pool]][1].purchase == "spot"
+
+
+def has_steady(pools: Pools, job: Job) -> bool:
+    """A job that may use nothing but spot pools has no way out, and is planned on them like any other."""
+    allowed = pools.allowed(job).pools
+    return bool(len(allowed)) and pools.all[allowed[0]][1].purchase != "spot"
+
+
+def rides(pools: Pools, booking: Booking) -> bool:
+    """Whether the job is on spot by choice."""
+    at = booking.placement
+    return at is not None and is_spot(pools, at.site, at.pool) and has_steady(pools, booking.job)
+
+
+def on_spot_only(pools: Pools, job: Job) -> Request:
+    steady = {(site.name, pool.name) for site, pool in pools.all if pool.purchase != "spot"}
+    return pools.request(replace(job, avoid=job.avoid | steady))
+
+
+def work_seconds(pools: Pools, job: Job, pool: int) -> float:
+    return job.duration.total_seconds() / (job.speed_on(pools.all[pool][1].gpu) or 1)
+
+
+def time_to_stop(situation: Situation) -> timedelta:
+    """Kept in hand for noticing that a run must end, and for ending it."""
+    margins = situation.policy.batch.margins
+    return margins.resume + margins.pod_startup if situation.margins else timedelta(0)
+
+
+def hold_of(job: Job, at: Placement, count: int = 1) -> Hold:
+    return Hold(at.site, at.pool, at.start, at.end, job.gpus, job.team, count, job.memory_gb)
+
+
+def standby_for(pools: Pools, job: Job, at: Placement) -> Standby:
+    """In the largest steady pool of the same site, or else of any site. The job must have one."""
+    lost = job.loss_on_preemption if job.interruptible else timedelta(0)
+    request = pools.request(replace(job, duration=job.duration + lost, data_at=at.site, team=None))
+    pool = max(request.holds, key=lambda each: (pools.all[each][0].name == at.site, pools.all[each][1].gpus))
+    spot = Spot(pool, request.deadline - request.holds[pool])
+    held = pools.placement(request, spot)
+    holds = [hold_of(request.job, held)]
+    if job.team and at.end < held.end:  # Until then, the run on spot itself counts against the quota.
+        holds.append(Hold("", "", max(held.start, at.end), held.end, job.gpus, job.team))
+    return Standby(request, spot, holds)
+
+
+def has_room(board: Board, standby: Standby) -> bool:
+    """For a standby that is not on the board."""
+    if not board.fits(standby.request, standby.spot):
+        return False
+    if len(standby.holds) == 1 or standby.holds[1].team not in board.pools.situation.policy.teams:
+        return True
+    quota = standby.holds[1]
+    low, high = board.slot_of(to_epoch(quota.start)), board.end_slot(to_epoch(quota.end))
+    return all(
+        board.free[row, low:high].min(initial=amount) >= amount
+        for row, amount in board.uses(None, quota.gpus, quota.team)
+    )
+
+
+def has_time(pools: Pools, job: Job, at: Placement, standby: Standby) -> bool:
+    """Whether this run could be preempted at any moment, and the job still be on time."""
+    situation, end = pools.situation, to_epoch(at.end)
+    latest = standby.spot.start - seconds(time_to_stop(situation))
+    if not job.interruptible:
+        return end <= latest
+    working = end - work_seconds(pools, job, pools.number[at.site, at.pool])
+    if situation.margins:  # The node may never come.
+        batch = situation.policy.batch
+        working = max(working, to_epoch(at.start + batch.margins.resume + batch.pending_timeout))
+    return working <= latest and end <= latest + work_seconds(pools, job, standby.spot.pool)
+
+
+def still_riding(situation: Situation, waiting: Sequence[Booking]) -> dict[str, Booking]:
+    """The waiting jobs that are booked on spot and could still safely start there now, by id."""
+    pools = Pools(situation)
+    riders = [booking for booking in waiting if rides(pools, booking)] if has_spot(situation) else []
+    if not riders:
+        return {}
+    board, safe = Board(Pools(guarded(situation))), {}
+    for booking in riders:
+        riding = on_spot_only(pools, booking.job)
+        spot = pools.spot(riding, booking.placement)
+        if spot and board.fits(riding, spot):
+            at = pools.placement(riding, Spot(spot.pool, max(spot.start, pools.now - _allowed_delay(situation))))
+            standby = standby_for(pools, booking.job, at)
+            if has_time(pools, booking.job, at, standby) and has_room(board, standby):
+                board.take(riding, spot)
+                board.add(standby.holds)
+                safe[booking.job.id] = booking
+    return safe
+
+
+def kept(booking: Booking) -> Decision:
+    reason = "Run now on spot capacity, as booked: steady capacity is held for it to finish on time if it is preempted."
+    return Decision(booking.job.id, booking.placement, True, reason)
+
+
+def _allowed_delay(situation: Situation) -> int:
+    """A reservation allows for its task's wake-up."""
+    return seconds(situation.policy.batch.margins.resume) if situation.margins else 0
+
+
+def guarded(situation: Situation, booked: Sequence[Booking] = ()) -> Situation:
+    """With standbys among the running jobs, and with the runs and standbys of the `booked` jobs that ride spot.
+
+    Spot pools that are down or cooling off are closed.
+    """
+    if not has_spot(situation):
+        return situation
+    pools, holds, limits = Pools(situation), list(situation.running), list(situation.limits)
+    for booking in (*situation.on_spot, *booked):
+        if booking.placement and rides(pools, booking):
+            holds += standby_for(pools, booking.job, booking.placement).holds
+    holds += [hold_of(each.job, each.placement) for each in booked if each.placement]
+    for (site, pool), market in markets_of(situation).items():
+        if market.closed_until:
+            limits.append(Limit(site, pool, 0, 0, from_epoch(market.closed_until)))
+    return replace(situation, running=holds, limits=limits)
