@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 from airflow.providers_manager import ProvidersManager
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from slackwater.feeds.registry import BUILT_IN, feed_type
 from slackwater_airflow import grid_events, runtime, tasks
@@ -50,6 +50,14 @@ def test_the_fetch_task_logs_in_with_an_airflow_connection(project, monkeypatch)
     connection = {"conn_type": "openadr", "login": LOGIN, "password": SECRET}
     monkeypatch.setenv("AIRFLOW_CONN_SLACKWATER_OPENADR", json.dumps(connection))
     assert tasks.fetch("openadr") == 1
+
+
+def test_power_feeds_are_read_by_their_own_task_and_not_by_the_ingest_dag(project):
+    project.write(project.feed("neso"))
+    with pytest.raises(AirflowSkipException, match="no telemetry feed"):
+        tasks.read_power()
+    project.write(project.feed("neso"), project.feed("dcgm", conn_id=None))
+    assert (tasks.list_feeds(), tasks.read_power()) == (["neso"], {"dcgm": 80})
 
 
 def test_the_form_enters_an_event_once_and_ends_it_and_retention_then_deletes_it(project, trigger):

@@ -6,7 +6,9 @@ import pytest
 
 from slackwater.doctor import Subject, examine
 from slackwater.errors import InputError
-from slackwater.feeds import FeedError
+from slackwater.feeds import FeedError, Fetch
+from slackwater.feeds.http import Http
+from slackwater.feeds.prometheus import SERVICE, Prometheus, PrometheusOptions
 from slackwater.feeds.registry import POWER_TYPES
 from slackwater.feeds.secrets import Credentials
 from slackwater.feeds.telemetry import ingest_power
@@ -111,6 +113,13 @@ def test_a_password_without_a_login_is_a_bearer_token(project):
     project.write(project.feed("dcgm"))
     ingest_power(project.settings, project.now, lambda _: Credentials("", SECRET), project.clock)
     assert {request.headers["Authorization"] for request in project.server.requests} == {f"Bearer {SECRET}"}
+
+
+def test_a_password_is_not_sent_over_plain_http_to_another_machine():
+    options = PrometheusOptions(site="home", base_url="http://prometheus.invalid:9090")
+    request = Fetch(NOW, None, None, None, Credentials("", SECRET), _http=Http(SERVICE, 0, None))
+    with pytest.raises(InputError, match="must start with https://"):
+        Prometheus(request, options)
 
 
 def test_one_reader_that_fails_stops_no_other_and_a_fallback_waits_its_turn(project):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, func, insert, select
+from sqlalchemy import BindParameter, Connection, bindparam, delete, func, insert, select
 
 from slackwater.config import Fleet, Policy
 from slackwater.jobs import Run, State
@@ -127,7 +127,7 @@ def prune_power(store: Database, fleet: Fleet, now: datetime) -> dict[str, int]:
     wanted = select(runs.c.run).where(runs.c.job_id.in_(select(jobs.c.id).where(unfinished).union(unsettled)))
     with store.write() as connection:
         pods = {pod.name for text in connection.scalars(wanted) if (pod := Run.model_validate_json(text).pod)}
-        kept = bindparam("kept", sorted(pods), expanding=True, literal_execute=True)
+        kept: BindParameter[list[str]] = bindparam("kept", sorted(pods), expanding=True, literal_execute=True)
         expired = {
             pod_power: (pod_power.c.starts_at < before) & pod_power.c.pod.not_in(kept),
             pool_power: (pool_power.c.starts_at < before) | pool_power.c.source.not_in(sources),
