@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from slackwater.config import Fleet, Policy
 from slackwater.errors import InputError, suggest
+from slackwater.planning.hardware import why_nowhere
 from slackwater.planning.model import MAX_HORIZON, Fallback, Job, Placement
 from slackwater.times import format_duration
 
@@ -159,17 +160,16 @@ def check_request(request: Request, fleet: Fleet, policy: Policy) -> None:
         raise InputError("duration must be more than 0.")
     if job.gpus < 0 or job.data_gb < 0 or not math.isfinite(job.data_gb):
         raise InputError("gpus and data_gb must be numbers that are 0 or more.")
+    figures = [figure for _, figure in (*job.speeds, *job.watts)]
+    if not all(0 <= need < math.inf for need in (job.gpu_memory_gb, job.memory_gb, *figures)) or 0 in figures:
+        raise InputError("gpu_memory_gb and memory_gb must be 0 or more, and speeds and watts more than 0.")
     if max(job.deadline, job.earliest) - job.submitted > MAX_HORIZON or job.duration > MAX_HORIZON:
         raise InputError(f"deadline, not_before and duration may reach at most {format_duration(MAX_HORIZON)} ahead.")
     if request.max_runtime is not None and request.max_runtime < job.duration:
         raise InputError("max_runtime is shorter than duration, so the job would be stopped before it ends.")
     fleet.site(job.home)
-    pools = [pool for name in job.sites for pool in fleet.site(name).pools]
-    if not any(pool.fits(job.gpus) for pool in pools):
-        most = max((min(pool.gpus, pool.gpus_per_node or pool.gpus) for pool in pools), default=0)
-        raise InputError(
-            f"The job asks for {job.gpus} GPUs, and no pool at {', '.join(job.sites)} can give over {most}."
-        )
+    if causes := why_nowhere(job, [fleet.site(name) for name in job.sites]):
+        raise InputError(f"No pool at {', '.join(job.sites)} can hold the job. {causes}")
     if job.team is not None and policy.teams:
         if job.team not in policy.teams:
             raise InputError(f"{job.team!r} is not a team in the policy. {suggest(job.team, policy.teams)}")

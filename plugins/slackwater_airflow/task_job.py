@@ -11,6 +11,7 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from slackwater.errors import InputError, StoreUnavailableError
 from slackwater.jobs import Entry, Owner, Request, Run, State, check_request
+from slackwater.planning.hardware import misfit, why_nowhere
 from slackwater.planning.model import Fallback, Job, Placement, Situation
 from slackwater.planning.planner import hold_time
 from slackwater.times import format_duration, format_instant, utcnow
@@ -126,8 +127,7 @@ class TaskJob:
             return
         reason = f"Job {job.id} may miss its deadline, {format_instant(job.deadline)}. {self.ledger.reason(job.id)}"
         self.tell_at_risk(reason)
-        pools = [pool for site in self.fleet.sites if site.name in job.sites for pool in site.pools]
-        hopeless = not any(pool.fits(job.gpus) for pool in pools)
+        hopeless = why_nowhere(job, self.fleet.sites) is not None
         if (hopeless or self.operator.on_infeasible == "fail") and self.ledger.close(job.id, reason, State.FAILED):
             raise AirflowFailException(reason + " No pool that could hold it is left in the fleet." * hopeless)
 
@@ -170,7 +170,7 @@ class TaskJob:
             (site.name != job.home, pool.purchase == "spot", site.name, pool.name)
             for site in self.fleet.sites
             for pool in site.pools
-            if site.name in job.sites and pool.fits(job.gpus) and (site.name, pool.name) not in job.avoid
+            if site.name in job.sites and not misfit(job, site, pool) and (site.name, pool.name) not in job.avoid
         ]
         if not choices:
             return None

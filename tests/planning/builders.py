@@ -65,7 +65,10 @@ class Ledger:
 
     def holds(self):
         placed = [(each.job, each.placement) for each in self.waiting.values() if each.placement]
-        return [Hold(spot.site, spot.pool, spot.start, spot.end, job.gpus, job.team) for job, spot in placed]
+        return [
+            Hold(spot.site, spot.pool, spot.start, spot.end, job.gpus, job.team, 1, job.memory_gb)
+            for job, spot in placed
+        ]
 
     def bookings(self):
         self.bookings_read += 1

@@ -1,5 +1,6 @@
 """Random fleets and jobs, checked by counting that shares no code with the planner."""
 
+import math
 import random
 from collections import defaultdict
 from dataclasses import replace
@@ -58,30 +59,73 @@ def random_job(rng, name, now):
     )
 
 
+def with_hardware(rng, world):
+    """The same fleet with two GPU types, memory, rented pools and quotas."""
+
+    def some_pool(settings):
+        return settings.model_copy(
+            update={
+                "gpu": rng.choice(["H100", "L4"]),
+                "gpu_memory_gb": rng.choice([None, 24, 80, 80]),
+                "memory_gb_per_node": settings.gpus_per_node and rng.choice([None, 100, 100, 200]),
+            }
+            | rng.choice([{}, *[{"purchase": "on-demand", "usd_per_gpu_hour": rng.uniform(0.1, 3)}] * 2])
+        )
+
+    sites = [
+        each.model_copy(
+            update={"pools": tuple(map(some_pool, each.pools)), "max_gpus": {"on-demand": rng.choice([6, 10, 99])}}
+        )
+        for each in world.fleet.sites
+    ]
+    return replace(world, fleet=world.fleet.model_copy(update={"sites": tuple(sites)}))
+
+
+def with_needs(rng, task):
+    return replace(
+        task,
+        speeds=rng.choice([(), (("H100", 2),), (("H100", 1.5), ("L4", 0.4))]),
+        watts=rng.choice([(), (("L4", 60),)]),
+        gpu_memory_gb=rng.choice([0, 0, 20, 40]),
+        memory_gb=rng.choice([0, 0, 10, 35, 60, 150]),
+        memory_from_pod=rng.random() < 0.5,
+    )
+
+
 def packs(sizes, nodes):
+    """Sizes and nodes are pairs of GPUs and host memory."""
     if not sizes:
         return True
+    gpus, memory = sizes[0]
     return any(
-        packs(sizes[1:], [*nodes[:index], free - sizes[0], *nodes[index + 1 :]])
+        packs(sizes[1:], [*nodes[:index], (free[0] - gpus, free[1] - memory), *nodes[index + 1 :]])
         for index, free in enumerate(nodes)
-        if free >= sizes[0] and free not in nodes[:index]
+        if free[0] >= gpus and free[1] >= memory and free not in nodes[:index]
     )
+
+
+def check_hardware(task, settings, held):
+    speed = dict(task.speeds)[settings.gpu] if task.speeds else 1
+    assert held >= task.duration / speed
+    assert task.gpu_memory_gb <= (settings.gpu_memory_gb or 0)
+    assert task.memory_gb <= (settings.memory_gb_per_node or (math.inf if task.memory_from_pod else 0))
 
 
 def check_rules(world, waiting):
     slot, now = int(world.policy.slot.total_seconds()), world.now
-    sizes, red, wanted = defaultdict(list), defaultdict(int), []
+    sizes, red, bought, wanted = defaultdict(list), defaultdict(int), defaultdict(int), []
 
     def slots(start, end):
         return range(int(start.timestamp()) // slot, -(-int(end.timestamp()) // slot))
 
-    def count(where, start, end, gpus, team):
+    def count(where, start, end, gpus, team, memory):
         for index in slots(start, end):
-            sizes[where.site, where.pool, index].append(gpus)
+            sizes[where.site, where.pool, index] += [(gpus, memory)] * bool(gpus)
+            bought[where.site, world.fleet.find(where.site, where.pool)[1].purchase, index] += gpus
             red[index] += gpus * (team == "red")
 
     for hold in world.running:
-        count(hold, now, hold.end, hold.gpus, hold.team)
+        count(hold, now, hold.end, hold.gpus, hold.team, hold.memory_gb)
     for each in (each for each in waiting if each.placement):
         task, spot = each.job, each.placement
         assert spot.site in task.sites
@@ -89,18 +133,23 @@ def check_rules(world, waiting):
         assert spot.start >= task.earliest
         assert spot.end - spot.start == hold_time(world, task, spot.site, spot.pool)
         start = max(spot.start, now)
-        count(spot, start, start + (spot.end - spot.start), task.gpus, task.team)
+        count(spot, start, start + (spot.end - spot.start), task.gpus, task.team, task.memory_gb)
+        check_hardware(task, world.fleet.find(spot.site, spot.pool)[1], spot.end - spot.start)
         wanted += [(task, spot, index) for index in slots(start, start + (spot.end - spot.start))]
     for task, spot, index in wanted:
         settings, here = world.fleet.find(spot.site, spot.pool)[1], sizes[spot.site, spot.pool, index]
         assert not any(index in slots(window.start, window.end) for window in settings.maintenance)
         if task.gpus:
             node = settings.gpus_per_node or settings.gpus
-            assert packs(sorted(here, reverse=True), [node] * (settings.gpus // node))
+            assert packs(
+                sorted(here, reverse=True), [(node, settings.memory_gb_per_node or math.inf)] * (settings.gpus // node)
+            )
+            quota = world.fleet.site(spot.site).max_gpus.get(settings.purchase, math.inf)
+            assert bought[spot.site, settings.purchase, index] <= quota
             assert task.team != "red" or red[index] <= 9
             for limit in world.limits:
                 if (limit.site, limit.pool) == (spot.site, spot.pool) and index in slots(now, limit.end):
-                    assert sum(here) <= limit.gpus
+                    assert sum(gpus for gpus, _ in here) <= limit.gpus
                     assert task.gpus <= limit.largest
     assert fits(world, waiting)
 
@@ -120,13 +169,16 @@ def advance(world, ledger, rng):
     )
 
 
+@pytest.mark.parametrize("hardware", [False, True])
 @pytest.mark.parametrize("seed", range(8))
-def test_every_plan_keeps_the_hard_rules_and_no_job_loses_its_deadline_to_an_equal(seed):
+def test_every_plan_keeps_the_hard_rules_and_no_job_loses_its_deadline_to_an_equal(seed, hardware):
     rng = random.Random(seed)
     world, ledger, arrivals = random_situation(rng), Ledger(), []
+    world = with_hardware(rng, world) if hardware else world
     for _ in range(6):
         for _ in range(rng.randint(3, 9)):
             before, new = on_time(ledger), random_job(rng, f"j{len(arrivals)}", world.now)
+            new = with_needs(rng, new) if hardware else new
             decisions = ledger.submit(world, new)
             arrivals.append(new)
             check_rules(world, ledger.bookings())

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, field_validator, model_validator
 
 from slackwater.config.document import Document
 from slackwater.config.fields import (
@@ -19,10 +19,14 @@ from slackwater.config.fields import (
     Version,
     require_unique,
 )
+from slackwater.config.profiles import InstanceType, Positive, load_instances
 from slackwater.config.regions import REGIONS
 from slackwater.errors import InputError, suggest
 
 MAX_GPUS = 1_000_000
+INSTANCES_FILE = "instances.yaml"
+
+Purchase = Literal["owned", "on-demand", "spot"]
 
 
 class Window(Section):
@@ -47,22 +51,37 @@ class Toleration(Section):
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
 
 
+def _hardware_or_instance(schema: dict[str, Any]) -> None:
+    """In the file, `instance` stands in for keys that the model requires."""
+    filled = ["gpu", "watts_per_gpu"]
+    schema["required"] = [key for key in schema["required"] if key not in filled]
+    schema["anyOf"] = [{"required": filled}, {"required": ["instance"]}]
+
+
 class Pool(Section):
     """GPUs of one type, bought one way. A job holds all its GPUs in one pool."""
 
+    model_config = ConfigDict(json_schema_extra=_hardware_or_instance)
+
     name: Name
+    instance: Text | None = None
+    """A type in instances.yaml, beside this file. It fills in the hardware and on-demand price that are not stated."""
     gpu: Text
     """The GPU type, such as H100."""
     gpus: Annotated[int, Field(ge=0, le=MAX_GPUS)]
     """The most GPUs that may be in use at once."""
     watts_per_gpu: Annotated[float, Field(gt=0, le=100_000)]
-    purchase: Literal["owned", "on-demand", "spot"]
+    purchase: Purchase
     usd_per_gpu_hour: Amount = 0
     """The instance price. A spot pool pays its market's price on top."""
     market: Text | None = None
     """The zone of this pool's spot signals."""
     gpus_per_node: Annotated[int, Field(ge=1, le=MAX_GPUS)] | None = None
     """A job is one pod, so no job larger than this goes here."""
+    gpu_memory_gb: Positive | None = None
+    """Of one GPU, or one share of a GPU. Without it, a job that states its need does not go here."""
+    memory_gb_per_node: Positive | None = None
+    """The host memory that jobs may share on one node. Without it, a job that states its need does not go here."""
     maintenance: tuple[Window, ...] = ()
     """Nothing is planned here during these windows."""
     node_selector: dict[str, str] = Field(default_factory=dict)
@@ -77,6 +96,12 @@ class Pool(Section):
     def _spot_has_market(self) -> Self:
         if self.purchase == "spot" and self.market is None:
             raise NestedError((("market",), "is required for a spot pool. Name the zone of its spot signals."))
+        return self
+
+    @model_validator(mode="after")
+    def _memory_has_nodes(self) -> Self:
+        if self.memory_gb_per_node and not self.gpus_per_node:
+            raise NestedError((("gpus_per_node",), "is required with memory_gb_per_node. Add it."))
         return self
 
     @property
@@ -101,6 +126,8 @@ class Site(Section):
     """`metered`: you pay the power price. `included`: power is part of the instance price."""
     pue: Annotated[float, Field(ge=1, le=10)] = 1
     pools: Annotated[tuple[Pool, ...], Field(min_length=1)]
+    max_gpus: dict[Purchase, Annotated[int, Field(ge=0, le=MAX_GPUS)]] = Field(default_factory=dict)
+    """Quotas: the most GPUs in use at once over all the site's pools that are bought in that way."""
     kubernetes_conn_id: Text | None = None
     """The Airflow connection to this cluster. Without one, a task's own connection serves its home site."""
     cluster_context: Text | None = None
@@ -132,9 +159,13 @@ class Site(Section):
             raise NestedError((("zone",), "is required where energy is metered. Name the grid zone of its prices."))
         return self
 
+    def most_gpus(self, pool: Pool) -> int:
+        """The most GPUs that one job can have in one of its pools."""
+        return min(pool.gpus, pool.gpus_per_node or pool.gpus, self.max_gpus.get(pool.purchase, pool.gpus))
+
     def usual_pool(self, gpus: int) -> Pool:
         """Where a job would run without Slackwater: the first pool that fits, spot pools last."""
-        return min(self.pools, key=lambda pool: (not pool.fits(gpus), pool.purchase == "spot"))
+        return min(self.pools, key=lambda pool: (gpus > self.most_gpus(pool), pool.purchase == "spot"))
 
 
 class FeedEntry(Section):
@@ -200,4 +231,57 @@ class Fleet(Section):
 
 def load_fleet(path: Path | str) -> Fleet:
     """Read fleet.yaml. Raises `InputError` with the file, line and cause of each finding."""
-    return Document(path).validate(Fleet)
+    return fleet_in(Document(path))
+
+
+def fleet_in(document: Document) -> Fleet:
+    """The fleet, with each pool's `instance` spelt out, so that a stored copy needs no other file."""
+    named = [
+        (("sites", site, "pools", index, "instance"), pool)
+        for site, settings in _blocks(document.data, "sites")
+        for index, pool in _blocks(settings, "pools")
+        if isinstance(pool.get("instance"), str)
+    ]
+    path = document.path.with_name(INSTANCES_FILE)
+    if named and not path.exists():
+        raise InputError(
+            document.describe(named[0][0], f"needs {path}, which is missing. `slackwater init` writes one.")
+        )
+    types = load_instances(path) if named else {}
+    for at, pool in named:
+        if (name := pool["instance"].strip()) not in types:
+            raise InputError(document.describe(at, f"{name!r} is not in {path}. {suggest(name, types)}"))
+        try:
+            pool.update(_defaults(pool, types[name]) | pool)
+        except InputError as error:
+            raise InputError(document.describe(at, str(error))) from None
+    return document.validate(Fleet)
+
+
+def _blocks(data: Any, key: str) -> list[tuple[int, dict[str, Any]]]:
+    """The blocks listed under a key. Anything of another shape is left for the model to report."""
+    items = data.get(key) if isinstance(data, dict) else None
+    return [
+        (index, item) for index, item in enumerate(items if isinstance(items, list) else []) if isinstance(item, dict)
+    ]
+
+
+def _defaults(pool: dict[str, Any], instance: InstanceType) -> dict[str, Any]:
+    """A pool that counts more GPUs on a node than the instance has offers shares, which split its power and price."""
+    try:
+        per_node = max(TypeAdapter(int).validate_python(pool.get("gpus_per_node", instance.gpus)), 1)
+    except ValidationError:
+        per_node = instance.gpus
+    if per_node > instance.gpus and not {"gpu", "gpu_memory_gb"} <= pool.keys():
+        raise InputError(
+            f"it has {instance.gpus} GPUs, so with gpus_per_node {per_node} this is a pool of shares. "
+            "Give it a gpu name of its own, and the gpu_memory_gb of one share."
+        )
+    price = {"usd_per_gpu_hour": instance.usd_per_hour / per_node} if pool.get("purchase") == "on-demand" else {}
+    return price | {
+        "gpu": instance.gpu,
+        "gpus_per_node": instance.gpus,
+        "gpu_memory_gb": instance.gpu_memory_gb,
+        "watts_per_gpu": instance.watts_per_gpu * min(instance.gpus / per_node, 1),
+        "memory_gb_per_node": instance.memory_gb,
+    }

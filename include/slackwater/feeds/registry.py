@@ -4,9 +4,8 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any
 
-from slackwater.config import Fleet
 from slackwater.config.document import Document
-from slackwater.config.fleet import FeedEntry
+from slackwater.config.fleet import FeedEntry, fleet_in
 from slackwater.errors import InputError, suggest
 from slackwater.feeds.base import Feed
 

@@ -46,7 +46,9 @@ def running_holds(running: Iterable[Entry], fleet: Fleet, now: datetime) -> dict
     for entry in running:
         if entry.placement and (end := held_until(entry, fleet, now)) > now:
             where, job = entry.placement, entry.request.job
-            holds[entry.id] = Hold(where.site, where.pool, min(where.start, now), end, job.gpus, job.team)
+            holds[entry.id] = Hold(
+                where.site, where.pool, min(where.start, now), end, job.gpus, job.team, 1, job.memory_gb
+            )
     return holds
 
 

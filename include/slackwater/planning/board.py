@@ -1,4 +1,4 @@
-"""What is free in each slot: every pool's GPUs and nodes, and every team's quota."""
+"""What is free in each slot: every pool's GPUs, nodes and host memory, and every site's and team's quota."""
 
 from collections.abc import Iterable
 
@@ -6,15 +6,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slackwater.config import Pool
-from slackwater.planning.model import MAX_HORIZON, Hold
+from slackwater.planning.hardware import billed_whole, node_parts, width
+from slackwater.planning.model import MAX_HORIZON, Hold, Job
 from slackwater.planning.request import Pools, Request, Spot, seconds
-from slackwater.signals.curve import Ints
+from slackwater.signals.curve import Floats, Ints
 from slackwater.times import to_epoch
 
 Bools = NDArray[np.bool_]
 
 _CLOSED = -(2**50)
 """What is free during maintenance: so little that even a job of no GPUs is kept out."""
+_ENDLESS = 2**50
+"""The size of a row that only counts."""
+_GRAINS = 2**20
+"""A node's memory is counted in this many parts."""
 
 
 def _node_size(pool: Pool) -> int:
@@ -22,19 +27,8 @@ def _node_size(pool: Pool) -> int:
     return pool.gpus_per_node if pool.gpus_per_node and 1 < pool.gpus_per_node < pool.gpus else 0
 
 
-def _node_parts(node: int, gpus: int) -> int:
-    """The smallest half, quarter, eighth... of a node that holds the job, counted in the smallest such parts.
-
-    Parts of these sizes pack without waste, so they fit on the nodes whenever their sum does. A job of one GPU fits in
-    any gap, and counts for nothing here.
-    """
-    if gpus <= 1:
-        return 0
-    return (1 << node.bit_length() - 1) >> max(node // gpus, 1).bit_length() - 1
-
-
 class Board:
-    """`free[row, slot]`, where slot 0 holds `now`. The rows are the pools, then node shapes, then teams."""
+    """`free[row, slot]`, where slot 0 holds `now`. The pools' rows come first, and `uses` knows the others."""
 
     def __init__(self, pools: Pools) -> None:
         situation = pools.situation
@@ -46,17 +40,39 @@ class Board:
         for index, (_, pool) in enumerate(pools.all):
             if node := _node_size(pool):
                 self._shapes[index] = len(self._totals), node
-                self._totals.append(pool.gpus * _node_parts(node, node) // node)
+                self._totals.append(pool.gpus * node_parts(node, node) // node)
         self._teams = {name: len(self._totals) + index for index, name in enumerate(situation.policy.teams)}
         self._totals += [team.max_gpus for team in situation.policy.teams.values()]
+        self._memory: dict[int, int] = {}
+        self._quotas: dict[int, int] = {}
+        self.billed: dict[int, int] = {}
+        """For pools that bill whole nodes, the first of two rows that count what is booked: widths, then parts."""
+        self._add_hardware_rows()
+        self.groups = np.array([self._quotas.get(pool, pool) for pool in range(len(pools.all))])
+        """The same number for pools that share a quota."""
         self._limits = [
             (pools.number[limit.site, limit.pool], limit, self.end_slot(to_epoch(limit.end)) if limit.end else 2**40)
             for limit in situation.limits
             if (limit.site, limit.pool) in pools.number and (limit.end is None or limit.end > situation.now)
         ]
         self._known_needs: dict[object, tuple[Ints, Ints, list[tuple[int, int]]]] = {}
+        self._plain = not (self._shapes or self._limits or self._memory or self._quotas)
         self.free: Ints = np.zeros((len(self._totals), 0), np.int64)
         self.add(situation.running)
+
+    def _add_hardware_rows(self) -> None:
+        quotas: dict[tuple[str, str], int] = {}
+        for index, (site, pool) in enumerate(self.pools.all):
+            if pool.memory_gb_per_node and (pool.gpus_per_node or 1) > 1:
+                self._memory[index] = len(self._totals)
+                self._totals.append(pool.gpus if index in self._shapes else _GRAINS)
+            if billed_whole(pool):
+                self.billed[index] = len(self._totals)
+                self._totals += [_ENDLESS, _ENDLESS]
+            if pool.purchase in site.max_gpus:
+                self._quotas[index] = quotas.setdefault((site.name, pool.purchase), len(self._totals))
+                if self._quotas[index] == len(self._totals):
+                    self._totals.append(site.max_gpus[pool.purchase])
 
     def slot_of(self, instant: int) -> int:
         return (max(instant, self.now) - self.origin) // self.slot
@@ -70,15 +86,65 @@ class Board:
         start = max(start, self.now)
         return (start - self.origin) // self.slot, -((self.origin - start - held) // self.slot)
 
-    def uses(self, pool: int | None, gpus: int, team: str | None) -> list[tuple[int, int]]:
+    def uses(self, pool: int | None, gpus: int, team: str | None, memory_gb: float = 0) -> list[tuple[int, int]]:
         """Each row that a job draws on, and how much."""
         rows = [] if pool is None else [(pool, gpus)]
-        if pool in self._shapes and gpus > 1:
+        if not gpus:
+            return rows
+        wide = gpus
+        if pool in self._memory:
+            settings = self.pools.all[pool][1]
+            wide = width(settings, gpus, memory_gb)
+            # On one node, memory simply adds up. Over several, widths show that GPUs and memory pack together.
+            if (
+                amount := wide
+                if pool in self._shapes
+                else int(memory_gb / (settings.memory_gb_per_node or 1) * _GRAINS)
+            ):
+                rows.append((self._memory[pool], amount))
+        if pool in self._shapes and wide > 1:
             row, node = self._shapes[pool]
-            rows.append((row, _node_parts(node, gpus)))
-        if team in self._teams and gpus:
+            rows.append((row, node_parts(node, wide)))
+        if pool in self._quotas:
+            rows.append((self._quotas[pool], gpus))
+        if pool in self.billed:
+            rows += self._bill(pool, gpus, memory_gb)
+        if team in self._teams:
             rows.append((self._teams[team], gpus))
         return rows
+
+    def draws(self, job: Job, pool: int) -> list[tuple[int, int]]:
+        return self.uses(pool, job.gpus, job.team, job.memory_gb)
+
+    def _bill(self, pool: int, gpus: int, memory_gb: float) -> list[tuple[int, int]]:
+        settings, row = self.pools.all[pool][1], self.billed[pool]
+        wide = width(settings, gpus, memory_gb)
+        return [(row, wide), (row + 1, node_parts(settings.gpus_per_node or 1, wide))][: min(wide, 2)]
+
+    def tally(self, request: Request, spot: Spot, sign: int) -> None:
+        """Count a job towards the nodes that are paid for, or cease to, without changing what is free."""
+        if spot.pool in self.billed:
+            low, high = self.span(spot.start, request.holds[spot.pool])
+            self.reach(high)
+            for row, amount in self._bill(spot.pool, request.job.gpus, request.job.memory_gb):
+                self.free[row, low:high] -= sign * amount
+
+    def rented(self, job: Job, pool: int, low: int, high: int) -> tuple[Floats, Floats]:
+        """By slot, for a job that is not counted: the GPUs of the nodes that it adds, and its share of all nodes.
+
+        Both are for each GPU that it uses, and so are 1 in a pool that bills by the GPU.
+        """
+        if pool not in self.billed or not job.gpus:
+            return np.ones(high - low), np.ones(high - low)
+        self.reach(high)
+        settings, row = self.pools.all[pool][1], self.billed[pool]
+        node, wide = settings.gpus_per_node or 1, width(settings, job.gpus, job.memory_gb)
+        sizes, own = np.array([[node], [node_parts(node, node)]]), np.array([[wide], [node_parts(node, wide)]])
+        booked = _ENDLESS - self.free[row : row + 2, low:high]
+        before, after = ((-(-counts // sizes)).max(axis=0) for counts in (booked, booked + own))
+        if pool not in self._shapes:
+            before, after = np.minimum(before, 1), np.minimum(after, 1)
+        return (after - before) * (node / job.gpus), after * (node / job.gpus) * wide / (booked[0] + wide)
 
     def add(self, holds: Iterable[Hold], waiting: bool = False) -> None:
         """Take many holds at once, whether or not there is room."""
@@ -87,7 +153,8 @@ class Board:
             start, end = to_epoch(hold.start), to_epoch(hold.end)
             low, high = self.span(start, end - start) if waiting else (self.slot_of(start), self.end_slot(end))
             if low < high:
-                for row, amount in self.uses(self.pools.number.get((hold.site, hold.pool)), hold.gpus, hold.team):
+                pool = self.pools.number.get((hold.site, hold.pool))
+                for row, amount in self.uses(pool, hold.gpus, hold.team, hold.memory_gb):
                     changes.append((row, low, high, amount * hold.count))
         if changes:
             rows, lows, highs, amounts = np.array(changes).T
@@ -102,24 +169,27 @@ class Board:
     def take(self, request: Request, spot: Spot, sign: int = 1) -> None:
         low, high = self.span(spot.start, request.holds[spot.pool])
         self.reach(high)
-        for row, amount in self.uses(spot.pool, request.job.gpus, request.job.team):
+        job = request.job
+        for row, amount in self.uses(spot.pool, job.gpus, job.team, job.memory_gb):
             free = self.free[row, low:high]
             free -= sign * amount
 
-    def has_room(self, pool: int, gpus: int, team: str | None, span: tuple[int, int], taken: bool = False) -> bool:
+    def has_room(
+        self, pool: int, gpus: int, team: str | None, span: tuple[int, int], taken: bool = False, memory_gb: float = 0
+    ) -> bool:
         """Whether a job fits in these slots; with `taken`, one that is already on the board."""
         low, high = span
         self.reach(high)
-        if gpus and not (taken or team or self._shapes or self._limits):
+        if gpus and self._plain and not (taken or team):
             return bool(self.free[pool, low:high].min() >= gpus)
         return low >= self._opens(pool, gpus) and all(
             self.free[row, low:high].min() >= (_CLOSED // 2 if not amount else 0 if taken else amount)
-            for row, amount in self.uses(pool, gpus, team)
+            for row, amount in self.uses(pool, gpus, team, memory_gb)
         )
 
     def fits(self, request: Request, spot: Spot) -> bool:
         span = self.span(spot.start, request.holds[spot.pool])
-        return self.has_room(spot.pool, request.job.gpus, request.job.team, span)
+        return self.has_room(spot.pool, request.job.gpus, request.job.team, span, False, request.job.memory_gb)
 
     def starts(self, request: Request, last: int) -> Ints:
         """The job's first start, then each slot boundary up to `last`."""
@@ -149,11 +219,12 @@ class Board:
         return np.asarray(ends <= np.minimum.accumulate(blocked, axis=1)[:, : -len(starts) - 1 : -1])
 
     def earliest(self, request: Request, last: int | None = None, deadline: int | None = None) -> Spot | None:
-        """The first room that starts by `last`, home first."""
+        """The room that starts by `last` and lets the run end first. Home wins a tie."""
         last = self.horizon if last is None else min(last, self.horizon)
         reach = 256 * self.slot
         while request.holds and len(starts := self.starts(request, min(last, request.first + reach))):
-            if spot := first_spot(request, starts, self.room(request, starts, deadline)):
+            pick = _first_to_end if request.runs else first_spot
+            if spot := pick(request, starts, self.room(request, starts, deadline)):
                 return spot
             if request.first + reach >= last:
                 break
@@ -170,8 +241,10 @@ class Board:
             offered = [(pool, limit.gpus)]
             if pool in self._shapes:
                 row, node = self._shapes[pool]
-                whole = limit.gpus * _node_parts(node, node) // node
-                offered.append((row, max(whole, _node_parts(node, min(limit.largest, limit.gpus)))))
+                whole = limit.gpus * node_parts(node, node) // node
+                offered.append((row, max(whole, node_parts(node, min(limit.largest, limit.gpus)))))
+                if pool in self._memory:
+                    offered.append((self._memory[pool], -(-limit.gpus // node) * node))
             for row, amount in offered:
                 slots_limited = more[row, : max(end - have, 0)]
                 np.minimum(slots_limited, amount, out=slots_limited)
@@ -184,9 +257,9 @@ class Board:
     def _needs(self, request: Request) -> tuple[Ints, Ints, list[tuple[int, int]]]:
         """The rows to check, in layers of one for each of the job's pools; what it needs of each; and late openings."""
         gpus, team = request.job.gpus, request.job.team
-        key = (request.pools.tobytes(), gpus, team)
+        key = (request.pools.tobytes(), gpus, team, request.job.memory_gb if self._memory else 0)
         if key not in self._known_needs:
-            uses = [self.uses(pool, gpus, team) for pool in request.holds]
+            uses = [self.draws(request.job, pool) for pool in request.holds]
             layers = [each[min(layer, len(each) - 1)] for layer in range(max(map(len, uses))) for each in uses]
             rows, needs = np.array([(row, amount or _CLOSED // 2) for row, amount in layers]).T
             opens = [(index, slot) for index, pool in enumerate(request.holds) if (slot := self._opens(pool, gpus))]
@@ -196,6 +269,12 @@ class Board:
     def _opens(self, pool: int, gpus: int) -> int:
         """The first slot in which a node of the pool can take a job of this size."""
         return max((end for index, limit, end in self._limits if index == pool and gpus > limit.largest), default=0)
+
+
+def _first_to_end(request: Request, starts: Ints, room: Bools) -> Spot | None:
+    ends = np.where(room, starts + request.run_column(), np.inf)
+    row, column = divmod(int(ends.argmin()), len(starts))
+    return Spot(int(request.pools[row]), int(starts[column])) if room[row, column] else None
 
 
 def first_spot(request: Request, starts: Ints, room: Bools) -> Spot | None:

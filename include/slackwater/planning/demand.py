@@ -27,7 +27,7 @@ class Demand(NamedTuple):
     gpus: Floats
     """Its GPUs times the number of jobs that it stands for, which may be a fraction."""
     extra: Floats
-    """By pool, what a move adds to its score for each GPU; infinite where it may not run."""
+    """By pool, what a move and the hardware add to its score for each GPU; infinite where it may not run."""
     haste: Floats
     """What each second of waiting adds to its score for each GPU."""
 
@@ -95,6 +95,24 @@ def _demand(schedule: Schedule, jobs: Sequence[Job], shift: Floats, count: Float
     earliest, deadline, held, gpus, move_usd = np.array(rows, np.float64).reshape(-1, 5).T
     away = np.array([pools.allowed(job).away for job in jobs]).reshape(len(jobs), len(pools.all))
     extra = np.where(np.isnan(away), np.inf, away * (move_usd / gpus * schedule.scorer.usd_score(1))[:, None])
+    for index, job in enumerate(jobs):
+        if job.speeds or job.watts:
+            held[index] = _on_own_hardware(schedule, job, extra[index]) or held[index]
     haste = schedule.scorer.latency * held / 3600 / np.maximum(deadline - earliest - held, 1)
     first = np.maximum(earliest + shift, pools.now)
     return Demand(first, np.maximum(deadline + shift - held, first), held, gpus * count, extra, haste)
+
+
+def _on_own_hardware(schedule: Schedule, job: Job, extra: Floats) -> int | None:
+    """The job's hold in its cheapest pool. Adds to `extra` what its speed and watts change in each, at mean rates."""
+    pools, scorer = schedule.pools, schedule.scorer
+    held, scores = {}, {}
+    for pool in pools.allowed(job).pools.tolist():
+        held[pool] = held_seconds(pools.situation, job, away=False, grows=False, gpu=pools.all[pool][1].gpu)
+        scores[pool] = float(scorer.rates_for(job, pool, scorer.all_terms).mean()) * held[pool] / 3600
+    if not held:
+        return None
+    hold = held[min(scores, key=scores.__getitem__)]
+    for pool, score in scores.items():
+        extra[pool] += score - scorer.rates(scorer.all_terms).values[pool].mean() * hold / 3600
+    return hold

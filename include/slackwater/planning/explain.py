@@ -2,6 +2,7 @@
 
 import math
 
+from slackwater.planning.hardware import why_nowhere
 from slackwater.planning.model import Decision, Fallback, Option
 from slackwater.planning.request import Request, Spot, Standing
 from slackwater.planning.schedule import Schedule
@@ -24,21 +25,25 @@ def explain(schedule: Schedule, request: Request, booked: Spot | None = None, no
     """The decision for a job that had the spot `booked`. `note` says why it was moved, if not for its own sake."""
     spot, terms, scorer = schedule.spots.get(request), schedule.terms_of(request), schedule.scorer
     usual = schedule.pools.usual(request.job)
-    baseline = None if usual is None else scorer.option(request, Spot(usual, request.first), terms)
+    at_home = None if usual is None else Spot(usual, request.first)
     if spot is None:
+        baseline = scorer.option(request, at_home, terms) if at_home else None
         return Decision(request.job.id, None, False, _no_room(schedule, request), baseline=baseline)
     fallback = scorer.fallback(terms)
     if fallback is Fallback.NO_SIGNAL and spot == booked:
         fallback = Fallback.LAST_RESERVATION
     other = _runner_up(schedule, request, spot)
+    schedule.board.tally(request, spot, -1)
     chosen, runner_up = scorer.option(request, spot, terms), scorer.option(request, other, terms) if other else None
+    baseline = scorer.option(request, at_home, terms) if at_home else None
+    schedule.board.tally(request, spot, 1)
     placement, standing = schedule.pools.placement(request, spot), request.standing(spot)
     if standing is Standing.ON_TIME:
         why = note or _why(schedule, spot == booked and schedule.is_frozen(spot), chosen, runner_up, fallback)
     elif standing is Standing.TIGHT:
         why = "the earliest room; the run can end by the deadline, but without its full safety margin"
     else:
-        over = from_epoch(max(spot.start, request.first) + request.run) - request.job.deadline
+        over = from_epoch(max(spot.start, request.first) + request.run_in(spot.pool)) - request.job.deadline
         why = f"the earliest room; it cannot be on time, and should end {format_duration(over)} after its deadline"
     if note and standing is not Standing.ON_TIME:
         why = f"{note}, to {why}"
@@ -110,7 +115,8 @@ def _amount(value: float) -> str:
 def _no_room(schedule: Schedule, request: Request) -> str:
     job = request.job
     if not request.holds:
-        return f"No room: no pool that it may use in {', '.join(job.sites) or 'any site'} takes {job.gpus} GPUs."
+        causes = why_nowhere(job, schedule.pools.situation.fleet.sites) or "Those that could are ruled out for now."
+        return f"No room: no pool that it may use in {', '.join(job.sites) or 'any site'} can hold it. {causes}"
     team = schedule.pools.situation.policy.teams.get(job.team or "")
     if team and team.max_gpus < job.gpus:
         return f"No room: it needs {job.gpus} GPUs, and the quota of team {job.team} is {team.max_gpus}."

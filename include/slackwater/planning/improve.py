@@ -27,8 +27,9 @@ def improve(schedule: Schedule, movable: Sequence[Request], arrivals: Sequence[J
     pools, slots = schedule.shadow.shape
     schedule.board.reach(slots)
     held = -schedule.board.free[:pools, :slots]
-    for request in booked:
+    for request, spot in booked.items():
         schedule.put(request, None)
+        schedule.board.tally(request, spot, 1)  # Until it chooses, others may count on sharing its node.
     held += schedule.board.free[:pools, :slots]
     prices = find_prices(schedule, [request.job for request in booked], arrivals)
     sizes = np.array([[max(pool.gpus, 1)] for _, pool in schedule.pools.all])
@@ -58,6 +59,7 @@ class _Layout:
         """Place a job. If its room has all been taken it gets its booking back, and those in the way choose again."""
         pending = [index]
         self._press(self._order[index], self._booked[self._order[index]], -1)
+        self._board.tally(self._order[index], self._booked[self._order[index]], -1)
         while pending:
             request = self._order[index := pending.pop()]
             spot = self._best(index)
@@ -104,6 +106,8 @@ class _Layout:
         """GPUs still free in the present slot are about to be lost, so offer them without their shadow price."""
         schedule, board = self._schedule, self._board
         for pool in np.flatnonzero((worth > 0) & (board.free[: len(worth), 0] > 0)).tolist():
+            if pool in board.billed:  # Nothing is lost where no node is running.
+                continue
             gains = {
                 request: worth[pool] - losses[list(request.holds).index(pool)] - schedule.worth(request)
                 for request, losses in self._cost_of_starting.items()
@@ -145,14 +149,15 @@ class _Layout:
         board, spots = self._board, self._schedule.spots
         low, high = board.span(spot.start, request.holds[spot.pool])
         pool, begin, end = self._where
-        near = np.flatnonzero((begin < high) & (low < end) & ((pool == spot.pool) | bool(request.job.team)))
-        uses = dict(board.uses(spot.pool, request.job.gpus, request.job.team))
+        related = (board.groups[pool] == board.groups[spot.pool]) | bool(request.job.team)
+        near = np.flatnonzero((begin < high) & (low < end) & related)
+        uses = dict(board.draws(request.job, spot.pool))
         lifted = {}
         for index in near[::-1].tolist():
             other, shared = self._order[index], slice(max(low, begin[index]), min(high, end[index]))
             if not other.job.gpus or (only_moved and spots[other] == self._booked[other]):
                 continue
-            rows = [row for row, _ in board.uses(spots[other].pool, other.job.gpus, other.job.team) if row in uses]
+            rows = [row for row, _ in board.draws(other.job, spots[other].pool) if row in uses]
             if any(board.free[row, shared].min() < uses[row] for row in rows):
                 lifted[index] = spots[other]
                 self._put(index, None)

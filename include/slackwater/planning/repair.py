@@ -79,7 +79,8 @@ class Repair:
         return spot is not None
 
     def _earliest(self, board: Board, request: Request, standing: Standing) -> Spot | None:
-        return board.earliest(request, *self._bounds(request, standing))
+        spot = board.earliest(request, *self._bounds(request, standing))
+        return None if request.runs and request.standing(spot) < standing else spot
 
     def _bounds(self, request: Request, standing: Standing) -> tuple[int, int | None]:
         """The last start, and the last end of the hold, that give this standing."""
@@ -133,6 +134,8 @@ class Repair:
         lacking = np.where(
             self._fixed.room(request, starts, deadline), before[:, length:] - before[:, :-length], np.inf
         )
+        if request.runs and standing is Standing.TIGHT:
+            lacking[starts + request.run_column() > request.deadline] = np.inf
         near = len(starts) // (4 * count)
         for _ in range(count):
             column, row = divmod(int(lacking.T.argmin()), len(lacking))
@@ -148,10 +151,11 @@ class Repair:
         board, schedule = self._board, self._schedule
         self._effort -= 1 + len(schedule.spots) // 200
         low, high = board.span(spot.start, request.holds[spot.pool])
-        uses = dict(board.uses(spot.pool, request.job.gpus, request.job.team))
+        uses = dict(board.draws(request.job, spot.pool))
+        related = set(np.flatnonzero(board.groups == board.groups[spot.pool]).tolist())
         rivals = []
         for other, at in schedule.spots.items():
-            if (at.pool == spot.pool or (other.job.team and other.job.team == request.job.team)) and other not in chain:
+            if (at.pool in related or (other.job.team and other.job.team == request.job.team)) and other not in chain:
                 begin, end = board.span(at.start, other.holds[at.pool])
                 if begin < high and low < end and other.job.gpus:
                     rivals.append((other, at, slice(max(begin, low), min(end, high))))
@@ -164,7 +168,7 @@ class Repair:
 
         displaced = {}
         for other, at, shared in sorted(rivals, key=reluctance):
-            rows = [row for row, _ in board.uses(at.pool, other.job.gpus, other.job.team) if row in uses]
+            rows = [row for row, _ in board.draws(other.job, at.pool) if row in uses]
             if any(board.free[row, shared].min() < uses[row] for row in rows):
                 displaced[other] = at
                 self._put(other, None)

@@ -10,6 +10,7 @@ import numpy as np
 
 from slackwater.config import Pool, Site
 from slackwater.planning import cost
+from slackwater.planning.hardware import misfit
 from slackwater.planning.model import Job, Placement, Situation
 from slackwater.signals.curve import Floats, Ints
 from slackwater.times import from_epoch, to_epoch
@@ -40,19 +41,28 @@ class Request:
     earliest: int
     deadline: int
     run: int
-    """The seconds that are priced: start-up and duration."""
+    """The seconds that are priced, start-up and duration, in the fastest of its pools."""
     pools: Ints
-    """The pools that it may use, those at home first."""
+    """The pools that it may use, those at home first, and owned before rented."""
     away: Floats
     """A column with 1 for each of them that is away from home, and 0 for the others."""
     holds: dict[int, int]
     """The seconds that it would hold each of them for."""
     move_usd: float
+    runs: dict[int, int] | None = None
+    """The run in each pool that it may use, for a job that states its speeds."""
+
+    def run_in(self, pool: int) -> int:
+        return self.runs.get(pool, self.run) if self.runs else self.run
+
+    def run_column(self) -> Ints:
+        """The run in each of its pools."""
+        return np.array([self.run_in(pool) for pool in self.holds], np.int64)[:, None]
 
     def standing(self, spot: Spot | None) -> Standing:
         if spot is None:
             return Standing.NO_ROOM
-        if max(spot.start, self.first) + self.run > self.deadline:
+        if max(spot.start, self.first) + self.run_in(spot.pool) > self.deadline:
             return Standing.LATE
         return Standing.ON_TIME if spot.start + self.holds[spot.pool] <= self.deadline else Standing.TIGHT
 
@@ -61,8 +71,14 @@ def seconds(span: timedelta) -> int:
     return math.ceil(span.total_seconds())
 
 
-def held_seconds(situation: Situation, job: Job, away: bool, grows: bool) -> int:
-    held = run = job.startup + job.duration
+def run_time(job: Job, gpu: str | None = None) -> timedelta:
+    """Start-up and duration, on a type of GPU if one is given."""
+    speed = job.speed_on(gpu) if job.speeds and gpu else None
+    return job.startup + (job.duration / speed if speed else job.duration)
+
+
+def held_seconds(situation: Situation, job: Job, away: bool, grows: bool, gpu: str | None = None) -> int:
+    held = run = run_time(job, gpu)
     if situation.margins:
         margins = situation.policy.batch.margins
         held += margins.resume
@@ -104,7 +120,7 @@ class Pools:
         pools, kinds, _, away = self.allowed(job)
         held = {kind: held_seconds(self.situation, job, *kind) for kind in {kind for _, kind in kinds}}
         earliest = to_epoch(job.earliest)
-        return Request(
+        request = Request(
             job=job,
             first=max(self.now, earliest),
             earliest=earliest,
@@ -115,6 +131,12 @@ class Pools:
             holds={pool: held[kind] for pool, kind in kinds},
             move_usd=self.move_usd(job),
         )
+        if job.speeds and kinds:
+            gpus = {pool: self.all[pool][1].gpu for pool, _ in kinds}
+            request.holds = {pool: held_seconds(self.situation, job, *kind, gpus[pool]) for pool, kind in kinds}
+            request.runs = {pool: max(seconds(run_time(job, gpu)), 1) for pool, gpu in gpus.items()}
+            request.run = min(request.runs.values())
+        return request
 
     def spot(self, request: Request, placement: Placement | None) -> Spot | None:
         """A placement as a spot, or None if the job may no longer be there or then."""
@@ -130,21 +152,28 @@ class Pools:
         )
 
     def usual(self, job: Job) -> int | None:
-        """Where the job would run without Slackwater, if its home is still in the fleet."""
+        """Where the job would run without Slackwater, if its home is still in the fleet and has the hardware."""
         site = next((site for site, _ in self.all if site.name == job.home), None)
-        return None if site is None else self.number[site.name, site.usual_pool(job.gpus).name]
+        if site is None:
+            return None
+        if not (job.speeds or job.gpu_memory_gb or job.memory_gb):
+            return self.number[site.name, site.usual_pool(job.gpus).name]
+        able = [pool for pool in site.pools if not misfit(job, site, pool)]
+        return self.number[site.name, min(able, key=lambda pool: pool.purchase == "spot").name] if able else None
 
     def allowed(self, job: Job) -> Allowed:
-        key = (job.home, job.sites, job.gpus, job.avoid)
+        origin = job.data_at or job.home
+        needs = (job.gpu_memory_gb, job.memory_gb, job.memory_from_pod, job.speeds and (job.speeds, job.duration))
+        key = (origin, job.sites, job.gpus, job.avoid, needs)
         if key not in self._allowed:
             found = [
                 (index, site, pool)
                 for index, (site, pool) in enumerate(self.all)
-                if site.name in job.sites and (site.name, pool.name) not in job.avoid and pool.fits(job.gpus)
+                if site.name in job.sites and (site.name, pool.name) not in job.avoid and not misfit(job, site, pool)
             ]
             found = [entry for entry in found if entry[2].purchase != "spot"] or found
-            found.sort(key=lambda entry: entry[1].name != job.home)
-            kinds = [(index, (site.name != job.home, pool.grows)) for index, site, pool in found]
+            found.sort(key=lambda entry: (entry[1].name != origin, entry[2].purchase != "owned"))
+            kinds = [(index, (site.name != origin, pool.grows)) for index, site, pool in found]
             numbers, away = np.array([index for index, _ in kinds], np.int64), np.full(len(self.all), np.nan)
             away[numbers] = [is_away for _, (is_away, _) in kinds]
             self._allowed[key] = Allowed(numbers, kinds, away, away[numbers, None])

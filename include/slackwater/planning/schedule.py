@@ -84,6 +84,9 @@ class Schedule:
     def values(self, request: Request, starts: Ints) -> Floats:
         if self.is_blind(request):
             return np.full((len(request.pools), len(starts)), np.inf)
+        billed = self.board.billed
+        if request.runs or request.job.watts or (billed and not billed.keys().isdisjoint(request.holds)):
+            return self._values_by_pool(request, starts)
         rates = self.scorer.rates(self.terms_of(request))
         slot, count, low = self.board.slot, len(starts), self.board.slot_of(request.first)
         whole, part = divmod(request.run, slot)
@@ -114,6 +117,26 @@ class Schedule:
             values[rates.known_until[request.pools, low : low + count] < starts + request.run] = np.inf
         return np.asarray(values)
 
+    def _values_by_pool(self, request: Request, starts: Ints) -> Floats:
+        """`values` for a job whose run, watts or rent is not the same in every pool."""
+        board, job, terms, runs = self.board, request.job, self.terms_of(request), request.run_column()
+        low = board.slot_of(request.first)
+        high = min(board.end_slot(int(starts[-1] + runs.max())), self.scorer.slots)
+        edges = board.origin + board.slot * np.arange(low, high + 1)
+        values, before = np.empty((len(runs), len(starts))), np.zeros(len(edges))
+        for row, pool in enumerate(request.holds):
+            rate = np.maximum(self.shadow[pool, low:high] + self.crowding[pool, low:high] * (job.gpus / 2), 0.0)
+            rate += self.scorer.rates_for(job, pool, terms, board.rented(job, pool, low, high)[0], low, high)
+            np.cumsum(rate, out=before[1:])
+            values[row] = np.interp(starts + runs[row], edges, before) - np.interp(starts, edges, before)
+        values *= board.slot / 3600
+        hours = request.run / 3600
+        values += (starts - request.earliest) * ((self.scorer.latency + TIE) * hours / slack(request))
+        move = self.scorer.usd_score(request.move_usd) / max(job.gpus, 1) + TIE * hours
+        values += request.away * move + self._ranks[: len(values)]
+        values[self.scorer.rates(terms).known_until[request.pools, low : low + len(starts)] < starts + runs] = np.inf
+        return values
+
     def worth(self, request: Request, share: float = 0) -> float:
         """The least gain for which the job waits or moves, in the unit of its values."""
         return max(self._batch.min_saving, share) * self.scorer.usual(self.terms_of(request)) * request.run / 3600
@@ -136,7 +159,8 @@ class Schedule:
     def runner_up(self, request: Request, spot: Spot, starts: Ints, values: Floats, room: Bools | None) -> Spot | None:
         """For a job that is off the plan: the best room in another pool, or at a time that does not overlap `spot`."""
         values = values.copy() if room is None else np.where(room, values, np.inf)
-        low, high = starts.searchsorted([spot.start - request.run + 1, spot.start + request.run])
+        run = request.run_in(spot.pool)
+        low, high = starts.searchsorted([spot.start - run + 1, spot.start + run])
         values[self.cell(request, spot)[0], low:high] = np.inf
         row, column = divmod(int(values.argmin()), len(starts))
         if values[row, column] == np.inf:

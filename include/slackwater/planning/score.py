@@ -10,8 +10,8 @@ import numpy as np
 
 from slackwater.planning import cost
 from slackwater.planning.board import Board
-from slackwater.planning.model import Fallback, Option
-from slackwater.planning.request import Request, Spot
+from slackwater.planning.model import Fallback, Job, Option
+from slackwater.planning.request import Request, Spot, run_time, seconds
 from slackwater.signals.curve import Curve, Floats, Ints
 from slackwater.signals.kinds import CARBON, MARGINAL_CARBON, PRICE, SPOT_PRICE, SeriesKey
 from slackwater.times import from_epoch
@@ -91,19 +91,19 @@ class Scorer:
         self._series = {key: _series(situation.curves[key], board.origin) for key in keys if key in situation.curves}
         self._set_references(keys)
         self._rates: dict[Terms, Rates] = {}
+        self._rents: dict[tuple[int, bool], Floats] = {}
 
     def terms(self, request: Request, current: Spot | None) -> Terms:
         """The signals known for the job's first run at home, and for the run that it has booked."""
-        if (
-            max(current.start if current else 0, request.first) + request.run
-            <= self.rates(self.all_terms).all_known_until
-        ):
+        longest = max(request.runs.values()) if request.runs else request.run
+        if max(current.start if current else 0, request.first) + longest <= self.rates(self.all_terms).all_known_until:
             return self.all_terms
         spots = [Spot(int(request.pools[0]), request.first), *([current] if current else [])]
-        runs = [(spot.pool, max(spot.start, request.first)) for spot in spots]
+        starts = [(spot.pool, max(spot.start, request.first)) for spot in spots]
+        runs = [(pool, start, start + request.run_in(pool)) for pool, start in starts]
         return Terms(
-            self.all_terms.price and _all_known(self._usd_rate(pool, at, at + request.run) for pool, at in runs),
-            self.all_terms.carbon and _all_known(self._kg_rate(pool, at, at + request.run) for pool, at in runs),
+            self.all_terms.price and _all_known(self._usd_rate(*run) for run in runs),
+            self.all_terms.carbon and _all_known(self._kg_rate(*run) for run in runs),
         )
 
     def fallback(self, terms: Terms) -> Fallback | None:
@@ -142,19 +142,61 @@ class Scorer:
             self._rates[terms] = Rates(np.where(unknown, guess, values), until, float(until[:, 0].min()))
         return self._rates[terms]
 
+    def rates_for(
+        self, job: Job, pool: int, terms: Terms, rented: Floats | float = 1.0, low: int = 0, high: int | None = None
+    ) -> Floats:
+        """A pool's rates from slot `low`, at the job's own watts and with `rented` GPUs paid for each that it uses."""
+        if (pool, terms.price) not in self._rents:
+            rent, key = (
+                np.full(self.slots, self._rent_at_par[pool]),
+                cost.spot_price_series(self._board.pools.all[pool][1]),
+            )
+            if terms.price and key in self._series:
+                edges = np.maximum(self._board.origin + self._board.slot * np.arange(self.slots + 1), self._board.now)
+                market = self._series[key].means(edges)
+                rent = np.where(np.isnan(market), rent, self._fixed[pool] + market)
+            self._rents[pool, terms.price] = rent * self.usd_score(1)
+        rent = self._rents[pool, terms.price][low:high]
+        return rent * rented + (self.rates(terms).values[pool, low:high] - rent) * self._draw(job, pool)
+
     def option(self, request: Request, spot: Spot, terms: Terms) -> Option:
+        """Where whole nodes are billed, the score has those that the job adds, and the cost its share of all."""
         site, pool = self._board.pools.all[spot.pool]
         start = max(spot.start, request.first)
-        gpu_hours = max(request.job.gpus, 1) * request.run / 3600
-        move = request.move_usd if site.name != request.job.home else 0.0
-        usd = self._usd_rate(spot.pool, start, start + request.run) * gpu_hours + move
-        kg = self._kg_rate(spot.pool, start, start + request.run) * gpu_hours
-        score = self.usd_score(usd if terms.price else self._usd_without_signals[spot.pool] * gpu_hours + move)
+        run = max(seconds(run_time(request.job, pool.gpu)), 1) if request.job.speeds else request.run
+        gpu_hours = max(request.job.gpus, 1) * run / 3600
+        move = request.move_usd if site.name != (request.job.data_at or request.job.home) else 0.0
+        usd_rate, kg = self._usd_rate(spot.pool, start, start + run), self._kg_rate(spot.pool, start, start + run)
+        planned = usd_rate if terms.price else self._usd_without_signals[spot.pool]
+        if request.job.watts or spot.pool in self._board.billed:
+            draw, key = self._draw(request.job, spot.pool), cost.spot_price_series(pool)
+            added, share = self._rented(request.job, spot.pool, start, start + run)
+            rent = self._fixed[spot.pool] + (self._mean(key, start, start + run) if key else 0)
+            planned_rent = rent if terms.price else self._rent_at_par[spot.pool]
+            planned = planned_rent * added + (planned - planned_rent) * draw
+            usd_rate, kg = rent * share + (usd_rate - rent) * draw, kg * draw
+        usd, kg = usd_rate * gpu_hours + move, kg * gpu_hours
+        score = self.usd_score(planned * gpu_hours + move)
         score += self._carbon * kg / self._usual_kg if terms.carbon else 0
-        score = score / gpu_hours + self.latency * min((start - request.earliest) / slack(request), 1)
+        score = score / gpu_hours * (run / request.run) + self.latency * min(
+            (start - request.earliest) / slack(request), 1
+        )
         if self.fallback(terms) is Fallback.NO_SIGNAL:
             score = np.nan
         return Option(site.name, pool.name, from_epoch(spot.start), _or_none(usd), _or_none(kg), _or_none(score))
+
+    def _draw(self, job: Job, pool: int) -> float:
+        """The job's watts over the pool's."""
+        settings = self._board.pools.all[pool][1]
+        return (job.watts_on(settings.gpu) or settings.watts_per_gpu) / settings.watts_per_gpu
+
+    def _rented(self, job: Job, pool: int, start: int, end: int) -> tuple[float, float]:
+        """`Board.rented`, as means over an interval."""
+        board = self._board
+        low, high = board.span(start, end - start)
+        weights = np.diff(np.clip(board.origin + board.slot * np.arange(low, high + 1), start, end)).astype(np.float64)
+        added, share = board.rented(job, pool, low, high)
+        return float(added @ weights / (end - start)), float(share @ weights / (end - start))
 
     def _mean(self, key: SeriesKey | None, start: int, end: int) -> float:
         return self._series[key].mean(start, end) if key in self._series else np.nan
@@ -179,7 +221,12 @@ class Scorer:
             (factor * sizes[key], count) for (key, factor), count in zip(self._kg, gpus, strict=True) if key in sizes
         ]
         kg = known or [(factor * par[CARBON], count) for (_, factor), count in zip(self._kg, gpus, strict=True)]
-        self._usual_usd = (fmean(self._fixed, gpus) + fmean(usd, gpus)) or 1.0
+        # Rent is many times the price of power. Beside it, no wait for cheap power would seem worth while.
+        pools = [pool for _, pool in self._board.pools.all]
+        owned = [count * (pool.purchase == "owned") for pool, count in zip(pools, gpus, strict=True)]
+        usual = (fmean(self._fixed, counts) + fmean(usd, counts) for counts in (owned, gpus) if any(counts))
+        self._usual_usd = next(filter(None, usual), 1.0)
+        self._rent_at_par = [pool.usd_per_gpu_hour + par[SPOT_PRICE] * (pool.purchase == "spot") for pool in pools]
         self._usual_kg = sum(rate * count for rate, count in kg) / sum(count for _, count in kg)
         at_par = [sum(factor * par[key.signal] for key, factor in parts) for parts in self._usd]
         self._usd_without_signals: Floats = np.add(self._fixed, at_par)

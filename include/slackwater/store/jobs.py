@@ -140,8 +140,8 @@ class WaitingJobs:
     def holds(self) -> list[Hold]:
         c = reservations.c
         shape = (*_PLACEMENT, c.gpus, c.team)
-        query = select(*shape, func.count()).where(~c.claimed, c.job_id != self.without).group_by(*shape)
-        return [Hold(*row) for row in self.connection.execute(query)]
+        query = select(*shape, func.count(), c.memory_gb).where(~c.claimed, c.job_id != self.without)
+        return [Hold(*row) for row in self.connection.execute(query.group_by(*shape, c.memory_gb))]
 
     def bookings(self) -> list[Booking]:
         query = select(jobs.c.remaining, *_PLACEMENT).select_from(_WITH_RESERVATION)
@@ -177,7 +177,7 @@ def save_reservations(connection: Connection, bookings: Iterable[Booking], claim
         else:
             where = {"site": placement.site, "pool": placement.pool, "gpus": job.gpus, "team": job.team}
             when = {"starts_at": placement.start, "ends_at": placement.end, "claimed": claimed}
-            rows.append({"job_id": job.id, **where, **when})
+            rows.append({"job_id": job.id, "memory_gb": job.memory_gb, **where, **when})
     upsert(connection, reservations, rows)
 
 

@@ -9,6 +9,7 @@ from airflow.sdk.exceptions import AirflowException, AirflowSkipException, Airfl
 
 from slackwater.estimates import after_interruption
 from slackwater.jobs import Outcome, Run
+from slackwater.planning.hardware import misfit
 from slackwater.planning.model import Job
 from slackwater.times import parse_duration, utcnow
 from slackwater_airflow.operators.pod import ShiftedPodOperator
@@ -71,6 +72,7 @@ class PodRunner:
                 asked,
                 avoid=avoid,
                 memory_gb=asked.memory_gb or memory_gb,
+                memory_from_pod=not asked.memory_gb,
                 interruptible=task.interruptible,
                 allow_spot=task.allow_spot,
                 loss_on_preemption=parse_duration(task.checkpoint_interval, "checkpoint_interval") / 2,
@@ -144,6 +146,8 @@ class PodRunner:
         job, now = self.job.ticket.remaining, utcnow()
         avoid = job.avoid | {(run.placement.site, run.placement.pool)}
         sites = [site for site in self.job.fleet.sites if site.name in job.sites]
-        if any(pool.fits(job.gpus) and (site.name, pool.name) not in avoid for site in sites for pool in site.pools):
+        if any(
+            not misfit(job, site, pool) and (site.name, pool.name) not in avoid for site in sites for pool in site.pools
+        ):
             return replace(job, not_before=now, avoid=avoid)
         return replace(job, not_before=now + COOL_OFF, avoid=self.job.ticket.request.job.avoid)

@@ -223,6 +223,7 @@ def upgrade() -> None:
         sa.Column("starts_at", sa.BigInteger(), nullable=False),
         sa.Column("ends_at", sa.BigInteger(), nullable=False),
         sa.Column("gpus", sa.Integer(), nullable=False),
+        sa.Column("memory_gb", sa.Double(), nullable=False),
         sa.Column("team", sa.Text(), nullable=True),
         sa.Column("claimed", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(

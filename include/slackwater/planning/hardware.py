@@ -1,0 +1,66 @@
+"""Which pools can hold a job, and how jobs share a node."""
+
+import math
+from collections.abc import Iterable
+
+from slackwater.config import Pool, Site
+from slackwater.planning.model import MAX_HORIZON, Job
+from slackwater.times import format_duration
+
+_MOST_LISTED = 6
+
+
+def misfit(job: Job, site: Site, pool: Pool) -> str | None:
+    """Why the pool could not hold the job even when empty, as words that follow the pool's name. None if it could."""
+    if job.gpus > (most := site.most_gpus(pool)):
+        quota = f", the site's {pool.purchase} quota" if pool.fits(job.gpus) else ""
+        return f"can give one job at most {most} GPUs{quota}, and it asks for {job.gpus}"
+    if job.speeds:
+        if not (speed := job.speed_on(pool.gpu)):
+            return f"has {pool.gpu} GPUs, and the job has speeds only for {', '.join(gpu for gpu, _ in job.speeds)}"
+        if job.duration.total_seconds() > speed * MAX_HORIZON.total_seconds():
+            return f"has {pool.gpu} GPUs, on which the job would take over {format_duration(MAX_HORIZON)}"
+    host = 0 if job.memory_from_pod and pool.memory_gb_per_node is None else job.memory_gb
+    return _short_of(job.gpu_memory_gb, pool.gpu_memory_gb, "gpu_memory_gb", "GPU") or _short_of(
+        host, pool.memory_gb_per_node, "memory_gb_per_node", "host"
+    )
+
+
+def _short_of(needs: float, has: float | None, key: str, kind: str) -> str | None:
+    if needs <= (has or 0):
+        return None
+    offer = f"does not state its {key} in fleet.yaml" if has is None else f"has {has:g} GB of {kind} memory"
+    return f"{offer}, and the job needs {needs:g} GB"
+
+
+def why_nowhere(job: Job, sites: Iterable[Site]) -> str | None:
+    """A sentence for each pool at the job's sites, or None if one of them could hold it."""
+    causes = [(site, pool, misfit(job, site, pool)) for site in sites if site.name in job.sites for pool in site.pools]
+    if not all(cause for _, _, cause in causes):
+        return None
+    told = [f"{site.name}/{pool.name} {cause}." for site, pool, cause in causes[:_MOST_LISTED]]
+    more = [f"Nor can {len(causes) - len(told)} more."] if len(causes) > len(told) else []
+    return " ".join(told + more) or "None of its sites is in the fleet."
+
+
+def billed_whole(pool: Pool) -> bool:
+    """Whether a job here may start a node, all of whose GPUs are then paid for."""
+    return pool.purchase != "owned" and pool.grows and (pool.gpus_per_node or 1) > 1
+
+
+def width(pool: Pool, gpus: int, memory_gb: float) -> int:
+    """The GPUs of a node that a job stands for: its own, or as many as come with its host memory."""
+    if not (gpus and memory_gb and pool.memory_gb_per_node and pool.gpus_per_node):
+        return gpus
+    return max(gpus, math.ceil(min(memory_gb / pool.memory_gb_per_node, 1) * pool.gpus_per_node - 1e-9))
+
+
+def node_parts(node: int, gpus: int) -> int:
+    """The smallest half, quarter, eighth... of a node that holds the job, counted in the smallest such parts.
+
+    Parts of these sizes pack without waste, so they fit on the nodes whenever their sum does. A job of one GPU fits in
+    any gap, and counts for nothing here.
+    """
+    if gpus <= 1:
+        return 0
+    return (1 << node.bit_length() - 1) >> max(node // gpus, 1).bit_length() - 1
