@@ -14,6 +14,7 @@ from slackwater.planning.spot import standby as way_out
 from slackwater.planning.spot.chain import UP, Chain, learn, state_of
 from slackwater.planning.spot.markets import Market, markets_of
 from slackwater.planning.spot.table import STEPS, Outlay, Problem, Supply, Values, outlay
+from slackwater.signals.curve import Floats
 
 SHORTEST_STEP = 600
 PRICED_FOR = 86400
@@ -59,6 +60,15 @@ class Adviser:
         weighing = Weighing(self, request, choices)
         return weighing if weighing.spot_rates else None
 
+    def rates(self, request: Request, pool: int, slots: int) -> Floats:
+        """A pool's rates for this job: at its own watts, and with the rent of the whole nodes that it would add."""
+        schedule, job = self.schedule, request.job
+        terms = schedule.terms_of(request)
+        if not job.watts and pool not in schedule.board.billed:
+            return schedule.scorer.rates(terms).values[pool, :slots]
+        slots = min(slots, schedule.scorer.slots)
+        return schedule.scorer.rates_for(job, pool, terms, schedule.board.rented(job, pool, 0, slots)[0], 0, slots)
+
     def safe_placement(self, job: Job, riding: Request, pool: int) -> Placement | None:
         """A run on spot from now, if there is room for it and for its standby, and time to use that."""
         spot, board = Spot(pool, self.pools.now), self.schedule.board
@@ -79,6 +89,8 @@ class Weighing:
         rates = self._schedule.scorer.rates(self._schedule.terms_of(request))
         window = self._schedule.board.end_slot(min(request.deadline, self._pools.now + PRICED_FOR))
         means = rates.values[:, : max(window, 1)].mean(axis=1).tolist()
+        for pool in (*request.holds, *self.riding.holds) if job.watts or self._schedule.board.billed else ():
+            means[pool] = float(adviser.rates(request, pool, max(window, 1)).mean())
         known = self._known = (rates.known_until[:, 0] > self._pools.now).tolist()
         offered = np.where(choices.room, choices.values, np.inf).min(axis=1).tolist()
         self.steady_value: float
@@ -199,7 +211,9 @@ class Weighing:
         return slack, min(self._work, STEPS - slack)
 
     def _in_hours(self, value: float) -> float:
-        return value / (self._scaled[1] if self.request.job.interruptible else self._work) * self.seconds / 3600
+        """In the unit of the schedule's values. Of the work that was rounded up, only the cheapest is taken back."""
+        steps = value * self._work / self._scaled[1] if self.request.job.interruptible else value
+        return (steps * self.step - (self._work * self.step - self.seconds) * min(self.spot_rates.values())) / 3600
 
     @cached_property
     def _move(self) -> float:
@@ -233,7 +247,7 @@ class Weighing:
 
     def _start_steady(self) -> float:
         if not self.request.job.interruptible:
-            return self.steady_value * 3600 / self.seconds * self._work
+            return self.steady_value * 3600 / self.step
         planned = float(self._outlay.start_steady[0, self._states[0]])
         return min(planned, self.steady_value * 3600 / self.seconds * self._scaled[1])
 

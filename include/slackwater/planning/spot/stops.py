@@ -46,12 +46,15 @@ class Review:
         """A quick test for the usual case: the job is safe on spot, and nothing is clearly cheaper at any time."""
         schedule, request, spot = self._schedule, standby.request, standby.spot
         span = schedule.board.span(spot.start, request.holds[spot.pool])
-        if not self._in_time(standby) or not schedule.board.has_room(spot.pool, job.gpus, None, span, taken=True):
+        if not self._in_time(standby) or not schedule.board.has_room(
+            spot.pool, job.gpus, None, span, True, job.memory_gb
+        ):
             return False
         rates = schedule.scorer.rates(schedule.scorer.all_terms).values[:, : span[1]]
         up = [each for each, market in self._adviser.markets.items() if market.up]
         means, lowest = rates.mean(axis=1), rates[request.pools].min()
-        return not job.speeds and bool(means[pool] <= min(lowest, means[up].min(initial=np.inf) * (1 + CLEARLY)))
+        plain = not (job.speeds or job.watts or schedule.board.billed)
+        return plain and bool(means[pool] <= min(lowest, means[up].min(initial=np.inf) * (1 + CLEARLY)))
 
     def _in_time(self, standby: way_out.Standby) -> bool:
         return self._pools.now + seconds(way_out.time_to_stop(self._pools.situation)) <= standby.spot.start
@@ -151,7 +154,9 @@ class Review:
         board, rates = self._schedule.board, self._schedule.scorer.rates(self._schedule.terms_of(request))
         if rates.known_until[pool, board.slot_of(start)] < start + length:
             return np.nan
-        sums = np.append(0, rates.values[pool].cumsum()) * board.slot / 3600
+        sums = (
+            np.append(0, self._adviser.rates(request, pool, self._schedule.scorer.slots).cumsum()) * board.slot / 3600
+        )
         before, after = np.interp([start, start + length], board.origin + board.slot * np.arange(len(sums)), sums)
         return float(after - before)
 
