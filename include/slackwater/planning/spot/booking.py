@@ -19,6 +19,7 @@ class Booked(NamedTuple):
     note: str
     steady: tuple[Request, Spot] | None = None
     """For a job on spot, what it would otherwise have had."""
+    waits: bool = False
 
 
 def consider(adviser: Adviser, request: Request, choices: Choices | None) -> Booked | None:
@@ -37,7 +38,8 @@ def book(adviser: Adviser, weighing: Weighing, advice: Advice, steady: Spot) -> 
     if advice.action is Action.WAIT:
         schedule.put(request, weighing.fallback())
         state = _state(adviser, weighing, "no spot pool is worth taking yet")
-        return Booked(request, f"{state}, so it waits for spot; this is its fallback, the last room that is on time")
+        note = f"{state}, so it waits for spot; this is its fallback, the last room that is on time"
+        return Booked(request, note, waits=True)
     spot = Spot(advice.pool, schedule.pools.now)
     standby = standby_for(schedule.pools, request.job, schedule.pools.placement(weighing.riding, spot))
     schedule.put(weighing.riding, spot)
@@ -56,7 +58,8 @@ def decision(adviser: Adviser, booked: Booked, reasons: bool) -> Decision:
         return bare(schedule, booked.request)
     made = explain(schedule, booked.request, note=booked.note)
     if booked.steady is None:
-        return made
+        # The saving of a fallback is not what the job waits for.
+        return replace(made, reason=made.reason.partition(" Expected saving")[0]) if booked.waits else made
     return replace(made, runner_up=schedule.scorer.option(*booked.steady, schedule.terms_of(booked.steady[0])))
 
 

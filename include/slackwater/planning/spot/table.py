@@ -51,11 +51,11 @@ class Outlay(NamedTuple):
 
 def outlay(problem: Problem, slack: int, work: int) -> Values:
     """The parts of an `Outlay`, for a job with this many steps of slack and of work. A slack of 1 is just a start."""
-    return _solve(problem)[slack + work][..., work - 1]
+    return _solve(problem, STEPS if slack + work > STEPS // 2 else STEPS // 2)[slack + work][..., work - 1]
 
 
-@lru_cache(maxsize=8)
-def _solve(problem: Problem) -> list[Values]:
+@lru_cache(maxsize=12)
+def _solve(problem: Problem, steps: int) -> list[Values]:
     """By steps until the deadline: [action, site, state, work - 1]."""
     sites = problem.sites
     survive, change = (
@@ -66,10 +66,10 @@ def _solve(problem: Problem) -> list[Values]:
     spot = spot + np.where(np.arange(2 * UP) < UP, 0, _NEVER).astype(np.float32)[:, None]
     lost = change.sum(axis=2, keepdims=True) * problem.loss
     moves = _Moves(problem)
-    values = np.full((3, len(sites), 2 * UP, STEPS + 1), _NEVER, np.float32)
+    values = np.full((3, len(sites), 2 * UP, steps + 1), _NEVER, np.float32)
     values[..., 0] = 0
     table = [values[..., :0]]
-    for time in range(1, STEPS + 1):
+    for time in range(1, steps + 1):
         cold, on_spot, on_steady = values[..., : time + 1]
         after_spot, after_steady = survive @ on_spot + change @ cold, either @ on_steady
         actions = np.empty((5, len(sites), 2 * UP, time), np.float32)
