@@ -1,6 +1,5 @@
 """What is known of each spot pool now: whether it can be used, for how long that has been so, and its history."""
 
-from collections.abc import Sequence
 from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import NamedTuple
@@ -27,6 +26,9 @@ UNSEEN_AGE = 2 * 3600
 """How long a market with no signal, which has never preempted us, is taken to have been up."""
 _NO_HISTORY = Curve.empty()
 
+Runs = tuple[tuple[int, int], ...]
+"""When each run was preempted, and its start in seconds from then."""
+
 
 class Market(NamedTuple):
     up: bool
@@ -51,16 +53,13 @@ def spells(known: Curve, now: datetime) -> Curve:
 
 def markets_of(situation: Situation) -> dict[tuple[str, str], Market]:
     """By site and name, for every spot pool."""
-    ours: dict[tuple[str, str], list[Preemption]] = {}
-    for one in situation.preemptions:
-        ours.setdefault((one.site, one.pool), []).append(one)
-    now = to_epoch(situation.now)
+    now, ours = to_epoch(situation.now), _by_pool(tuple(situation.preemptions))
     return {
         (site.name, pool.name): _market(
             now,
             situation.curves.get(key),
             situation.spells.get(key.zone, _NO_HISTORY),
-            tuple(ours.get((site.name, pool.name), ())),
+            ours.get((site.name, pool.name), ()),
         )
         for site in situation.fleet.sites
         for pool in site.pools
@@ -68,8 +67,16 @@ def markets_of(situation: Situation) -> dict[tuple[str, str], Market]:
     }
 
 
+@lru_cache(maxsize=2)
+def _by_pool(preemptions: tuple[Preemption, ...]) -> dict[tuple[str, str], Runs]:
+    found: dict[tuple[str, str], list[tuple[int, int]]] = {}
+    for one in preemptions:
+        found.setdefault((one.site, one.pool), []).append((to_epoch(one.at), -seconds(one.ran_for)))
+    return {pool: tuple(sorted(runs)) for pool, runs in found.items()}
+
+
 @lru_cache(maxsize=256)
-def _market(now: int, recent: Curve | None, past: Curve, ours: tuple[Preemption, ...]) -> Market:
+def _market(now: int, recent: Curve | None, past: Curve, ours: Runs) -> Market:
     lost = _cool_offs(ours, recent or _NO_HISTORY, past) if ours else []
     history = _with_losses(past, _unforetold(past, lost))
     signal = _spell_at(recent, past, now) if recent else None
@@ -88,10 +95,9 @@ Loss = tuple[int, int, int]
 """When a run began, when it was preempted, and when the cool-off that followed ends."""
 
 
-def _cool_offs(preemptions: Sequence[Preemption], recent: Curve, past: Curve) -> list[Loss]:
+def _cool_offs(runs: Runs, recent: Curve, past: Curve) -> list[Loss]:
     """Jobs that lost their nodes together count once."""
-    runs = sorted((to_epoch(one.at), -seconds(one.ran_for)) for one in preemptions)
-    times = [at for at, _ in runs]
+    times = np.array([at for at, _ in runs])
     foretold = ((recent.at(times) == 0) | (past.at(times) == 0)).tolist()
     losses: list[Loss] = []
     strikes = 0
