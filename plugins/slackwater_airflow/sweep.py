@@ -73,9 +73,11 @@ def sweep(ledger: Ledger) -> Swept:
     with ledger.reading() as book:
         entries = jobs.entries(book.connection, State.WAITING, State.RUNNING)
     states = TaskStates(entry.request.owner for entry in entries)
+    latest = {entry.request.owner: entry.request.job.submitted for entry in entries}
     for entry in entries:
+        cleared = entry.request.job.submitted < latest[entry.request.owner]
         with _noting(done, f"job {entry.id}"):
-            _sweep_job(ledger, done, entry, states)
+            _sweep_job(ledger, done, entry, states, cleared)
     for site in ledger.config.fleet.sites:
         if site.kubernetes_conn_id:
             with _noting(done, f"site {site.name}"):
@@ -108,9 +110,8 @@ def abandon(job_id: str, owner: Owner, patience: float = 25) -> None:
         time.sleep(1)
 
 
-def _sweep_job(ledger: Ledger, done: Swept, entry: Entry, states: TaskStates) -> None:
-    owner = entry.request.owner
-    state = states.of(owner)
+def _sweep_job(ledger: Ledger, done: Swept, entry: Entry, states: TaskStates, cleared: bool = False) -> None:
+    state = "none" if cleared else states.of(entry.request.owner)
     if state in ALIVE:
         return
     entry = _catch_up(ledger, entry, state)
@@ -131,7 +132,11 @@ def _catch_up(ledger: Ledger, entry: Entry, state: str) -> Entry:
     """Record what a finished task could not, because the store was down."""
     if state not in ("success", "failed", "skipped"):
         return entry
-    for report in Report.left_by(**entry.request.owner.model_dump(exclude={"release_task_id"})):
+    owner = entry.request.owner
+    tasks = dict.fromkeys([(owner.task_id, owner.map_index)])
+    if owner.release_task_id:
+        tasks |= dict.fromkeys([(owner.release_task_id, owner.map_index), (owner.release_task_id, -1)])
+    for report in [one for task in tasks for one in Report.left_by(owner.dag_id, owner.run_id, *task)]:
         if report.request.job.id == entry.id and report.run not in entry.runs:
             entry = ledger.report(report.request, report.run, report.again)
     return entry

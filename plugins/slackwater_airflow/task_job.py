@@ -10,7 +10,7 @@ from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowFailException
 
 from slackwater.errors import InputError, StoreUnavailableError
-from slackwater.jobs import Entry, Owner, Request, Run, State, check_request
+from slackwater.jobs import Entry, Outcome, Owner, Request, Run, State, check_request
 from slackwater.planning.hardware import misfit, why_nowhere
 from slackwater.planning.model import Fallback, Job, Placement, Situation
 from slackwater.planning.planner import hold_time
@@ -66,7 +66,7 @@ class TaskJob:
         names = {"dag_id": ti.dag_id, "run_id": ti.run_id, "task_id": ti.task_id}
         owner = Owner(**names, map_index=-1 if ti.map_index is None else ti.map_index, release_task_id=release_task_id)
         if earlier:
-            self._attempt(lambda: self.ledger.close(earlier.request.job.id, "The task was cleared."))
+            self._attempt(lambda: self._cancel(earlier.request))
         try:
             job = describe(secrets.token_hex(8), utcnow())
             request = Request(job=job, owner=owner, max_runtime=self.operator._max_runtime())
@@ -87,6 +87,13 @@ class TaskJob:
         if planned != job:
             learned = format_duration(planned.duration), format_duration(planned.startup)
             self.log.info("Going by its earlier jobs, it is planned for %s, and %s more to start.", *learned)
+
+    def _cancel(self, request: Request) -> None:
+        """A run that the ticket never heard of was claimed, and nothing more."""
+        entry, reason = self.ledger.entry(request.job.id), "The task was cleared."
+        if entry and entry.open_run and not self.ticket.unsent:
+            self.ledger.report(request, entry.open_run.ended(Outcome.CANCELLED, utcnow(), reason))
+        self.ledger.close(request.job.id, reason)
 
     def take_turn(self, event: dict[str, Any] | None) -> Run:
         """The job's claim on its GPUs. Defers the task, to `resume`, until that is due."""
@@ -127,9 +134,17 @@ class TaskJob:
             return
         reason = f"Job {job.id} may miss its deadline, {format_instant(job.deadline)}. {self.ledger.reason(job.id)}"
         self.tell_at_risk(reason)
-        hopeless = why_nowhere(job, self.fleet.sites) is not None
-        if (hopeless or self.operator.on_infeasible == "fail") and self.ledger.close(job.id, reason, State.FAILED):
-            raise AirflowFailException(reason + " No pool that could hold it is left in the fleet." * hopeless)
+        nowhere = self._why_nowhere(job)
+        if (nowhere or self.operator.on_infeasible == "fail") and self.ledger.close(job.id, reason, State.FAILED):
+            raise AirflowFailException(f"{reason} {nowhere or ''}".strip())
+        if self._why_nowhere(entry.remaining):  # Only pools where it once failed to start are left: try them again.
+            self.rule_out(job.avoid)
+
+    def _why_nowhere(self, job: Job) -> str | None:
+        pools = [(site, pool) for site in self.fleet.sites if site.name in job.sites for pool in site.pools]
+        if any((site.name, pool.name) not in job.avoid and not misfit(job, site, pool) for site, pool in pools):
+            return None
+        return why_nowhere(job, self.fleet.sites) or "Every pool that could hold it has been ruled out."
 
     def tell_at_risk(self, reason: str) -> None:
         if self.ticket.told_at_risk:

@@ -50,6 +50,8 @@ class Ticket(BaseModel):
     """How the task ends if `run` did not succeed."""
     result: Any = None
     """The XCom of a run that succeeded."""
+    asked_at: datetime | None = None
+    """When the cluster was asked to create the pod of `run`."""
     stopping: str | None = None
     """Why `run` has been told to pause."""
     saved: float | None = None

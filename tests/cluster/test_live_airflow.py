@@ -126,10 +126,11 @@ def test_a_triggerer_restart_keeps_jobs_and_cancelling_ends_them(live, clusters)
     airflow.wait_for(lambda: live.tasks("cancel", run)["deferred"] == "deferred", "the task to defer")
     before = [live.job(name) for name in names]
 
-    sightings = live.log("cancel", "deferred").count(": running.")
     airflow.stop("triggerer")
+    for path in airflow.home.glob("logs/dag_id=cancel/*/*/*.trigger.*"):
+        path.unlink()
     airflow.start_component("triggerer")
-    airflow.wait_for(lambda: live.log("cancel", "deferred").count(": running.") > sightings, "the new triggerer")
+    airflow.wait_for(lambda: ": running." in live.log("cancel", "deferred"), "the new triggerer to watch the pod")
     assert [(live.job(name).state, live.job(name).runs) for name in names] == [(e.state, e.runs) for e in before]
     assert [pod.metadata.deletion_timestamp for _, pod in job_pods(clusters)] == [None, None]
 

@@ -76,6 +76,7 @@ def test_a_crash_at_any_step_runs_the_pod_exactly_once(project, clusters, pod_ta
         return created[-1]
 
     monkeypatch.setattr(CoreV1Api, "create_namespaced_pod", counted)
+    monkeypatch.setattr("slackwater_airflow.pods.follower.CREATE_SETTLES", 2 * SECOND)
     cheap(project, "VIRGINIA")
     task = pod_task(f"sleep 1; {WRITE_XCOM}", sites=BOTH, retries=1, do_xcom_push=True)
     task.task_state.crash_after = STEPS.get(step)
@@ -87,6 +88,38 @@ def test_a_crash_at_any_step_runs_the_pod_exactly_once(project, clusters, pod_ta
     assert len(created) == 1
     assert project.find("pod").state is State.SUCCEEDED
     wait_for(lambda: not job_pods(clusters), "the pod to be removed")
+
+
+def test_a_creation_that_goes_through_after_its_request_timed_out_makes_no_second_pod(project, pod_task, monkeypatch):
+    create = CoreV1Api.create_namespaced_pod
+
+    def slow(*arguments, **options):
+        threading.Timer(2, create, arguments, options).start()
+        raise TimeoutError
+
+    monkeypatch.setattr(CoreV1Api, "create_namespaced_pod", slow)
+    pod_task(sites=BOTH).run()
+    assert outcomes(project) == [("texas", Outcome.SUCCEEDED)]
+
+
+def test_a_site_with_no_working_connection_is_passed_over_and_a_fixed_name_is_kept(project, pod_task, monkeypatch):
+    monkeypatch.delenv("AIRFLOW_CONN_K8S_VIRGINIA")
+    cheap(project, "VIRGINIA")
+    template = {"metadata": {"name": "fixed"}, "spec": {"containers": [{"name": "base"}]}}
+    task = pod_task(sites=BOTH, pod_template_dict=template, random_name_suffix=False)
+
+    task.run()
+    assert (outcomes(project), task.xcom["pod_name"]) == ([("texas", Outcome.SUCCEEDED)], "fixed")
+
+
+def test_a_job_that_fits_only_at_a_site_that_is_ruled_out_fails_at_once(project, clusters, pod_task):
+    texas, virginia = fleet_sites(clusters)
+    texas["pools"][0]["gpus"] = 1
+    del virginia["kubernetes_conn_id"]
+    project.write_fleet(texas, virginia)
+
+    with pytest.raises(AirflowException, match="has been ruled out"):
+        pod_task(sites=BOTH).start()
 
 
 def test_a_failed_pod_fails_the_try_and_the_retry_is_planned_afresh(project, clusters, pod_task):

@@ -97,3 +97,12 @@ def test_a_run_that_began_while_the_store_was_down_is_recorded_afterwards(projec
     project.ledger.report(request, run.ended(Outcome.SUCCEEDED, T0 + HOUR))
     assert project.ledger.receipt("a").actual.cost_usd == pytest.approx(0.8)
     assert project.fallbacks("a") == {Fallback.STORE_DOWN}
+
+
+def test_a_broken_planning_round_does_not_undo_a_report(project, monkeypatch):
+    project.submit("a")
+    project.start("a")
+    assert project.submit("late", slack=0 * HOUR).at_risk
+    monkeypatch.setattr("slackwater.ledger.ledger.replan", None)
+
+    assert project.finish("a", after=MINUTE).state is State.SUCCEEDED

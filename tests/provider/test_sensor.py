@@ -1,4 +1,5 @@
 import threading
+import time
 from datetime import datetime
 
 import pytest
@@ -135,7 +136,9 @@ def test_the_deadline_may_be_a_template(project, airflow):
     assert project.find("wait").request.job.deadline == deadline
 
 
-@pytest.mark.parametrize(("work", "state"), [("success", State.SUCCEEDED), ("failed", State.FAILED)])
+@pytest.mark.parametrize(
+    ("work", "state"), [("success", State.SUCCEEDED), ("failed", State.FAILED), ("skipped", State.CANCELLED)]
+)
 def test_the_teardown_frees_the_gpus_and_reports_the_real_end(project, airflow, work, state):
     job = airflow.task(gated()).run()["job"]
     airflow.task(gated("work")).state = work
@@ -204,6 +207,40 @@ def test_a_job_with_no_slack_does_not_wait_for_the_store(project, airflow):
 
     airflow.task(gated("release_wait")).run()
     assert project.find("wait").runs[0].fallback is Fallback.STORE_DOWN
+
+
+def test_a_teardown_that_finds_the_store_down_leaves_the_real_end_to_the_sweep(project, airflow):
+    job = airflow.task(gated()).run()["job"]
+    with store_down(project):
+        airflow.task(gated("release_wait")).run()
+
+    swept(project, later=HOUR)
+    receipt = project.ledger.receipt(job)
+    assert (receipt.state, receipt.verified, receipt.closed_at <= utcnow()) == (State.SUCCEEDED, True, True)
+
+
+def test_a_clear_frees_a_claim_that_the_task_never_heard_of(project, airflow):
+    task = airflow.task(lambda: sensor(not_before=SECOND, gpus=8)).start()
+    old = task.job_id
+    task.wait()
+    assert project.ledger.claim(old).state is State.RUNNING
+
+    task.clear()
+    task.run()
+    assert project.find(old).state is State.CANCELLED
+
+
+def test_the_sweep_frees_a_job_that_was_cleared_while_the_store_was_down(project, airflow):
+    dear_now(project)
+    task = airflow.task(sensor).start()
+    old = task.job_id
+    time.sleep(1)
+    task.clear()
+    with store_down(project):
+        task.start()
+
+    task.resume()
+    assert swept(project).closed == [old]
 
 
 def test_sqlite_is_refused_with_a_remote_executor(airflow, monkeypatch):

@@ -30,6 +30,8 @@ def missing_objects(core: CoreV1Api, pod: V1Pod) -> list[str]:
     manifest: Any = ApiClient().sanitize_for_serialization(pod)
     needed, namespace = set(_references(manifest["spec"])), manifest["metadata"]["namespace"]
     needed.add(("ServiceAccount", manifest["spec"].get("serviceAccountName") or "default"))
+    if any("secrets-store" in one.get("csi", {}).get("driver", "") for one in manifest["spec"].get("volumes", [])):
+        needed = {(kind, name) for kind, name in needed if kind != "Secret"}  # That driver makes them on first mount.
     missing = []
     for kind, name in sorted(needed):
         try:

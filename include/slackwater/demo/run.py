@@ -30,7 +30,7 @@ from slackwater.wording import amount, describe_receipt
 
 DAG_ID = "slackwater_demo"
 QUICK = {"pinned", "movable"}
-_DAGS = ("slackwater_ingest", "slackwater_forecast", "slackwater_plan", "slackwater_sweep", "slackwater_submit_job")
+_DAGS = tuple(f"slackwater_{name}" for name in ("ingest", "forecast", "plan", "sweep", "submit_job", "grid_event"))
 _MARKER = ".slackwater-demo"
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _WARM_UP = timedelta(seconds=12)

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 
 from sqlalchemy import Connection, select
+from sqlalchemy.exc import DBAPIError
 
 from slackwater.jobs import Entry, State
 from slackwater.ledger import capacity
@@ -85,10 +86,11 @@ class Book:
     def place(self, job: Job, kind: str) -> None:
         """Reserve room for a waiting job, moving others if it cannot be on time otherwise."""
         queue = jobs.WaitingJobs(self.connection, without=job.id)
-        situation = self.situation()
         try:
-            own, *others = admit(situation, job, queue)
-        except (ArithmeticError, LookupError, ValueError):
+            own, *others = admit(self.situation(), job, queue)
+        except DBAPIError:
+            raise
+        except Exception:
             log.exception("Planning on the signals failed. Taking the earliest room instead.")
             own, *others = admit(self.room(), job, queue)
             own = replace(own, fallback=Fallback.PLANNER_ERROR)

@@ -1,5 +1,6 @@
 """The life of a job: submit, claim, report, and the rounds that improve the waiting ones."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -21,6 +22,7 @@ from slackwater.store import Store, jobs, open_store, receipts
 from slackwater.store.schema import ledger
 from slackwater.times import utcnow
 
+log = logging.getLogger(__name__)
 _ARRIVALS_SINCE = timedelta(days=7)
 _MOST_ARRIVALS = 20_000
 _MOST_SUCCESSES = 100
@@ -108,15 +110,18 @@ class Ledger:
             steps.record(book, request, run, again)
             entry = steps.entry_of(book, request.job.id)
             room_may_help = run.outcome is not None and jobs.any_waiting_at_risk(book.connection)
-        if room_may_help:
-            self.replan()
+        try:
+            if room_may_help:
+                self.replan()
+        except Exception:  # The report is stored, and the sweep plans again.
+            log.exception("Planning the jobs at risk again failed.")
         return entry
 
     def rule_out(self, job_id: str, avoid: frozenset[tuple[str, str]]) -> None:
         """Replace the pools that a waiting job must avoid."""
         with self._locked() as book:
-            entry = steps.entry_of(book, job_id)
-            if entry.state is State.WAITING and entry.remaining.avoid != avoid:
+            entry = jobs.entry(book.connection, job_id)
+            if entry and entry.state is State.WAITING and entry.remaining.avoid != avoid:
                 steps.enqueue(book, entry.request, replace(entry.remaining, avoid=avoid), "moved")
 
     def close(self, job_id: str, reason: str, state: State = State.CANCELLED) -> bool:

@@ -1,10 +1,14 @@
 """The teardown task of a `CheapWindowSensor`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator, Context
 
+from slackwater.errors import StoreUnavailableError
 from slackwater.times import utcnow
+
+if TYPE_CHECKING:
+    from slackwater_airflow.ticket import Report
 
 
 class ReleaseWindowOperator(BaseOperator):
@@ -20,25 +24,40 @@ class ReleaseWindowOperator(BaseOperator):
         self.sensor_task_id = sensor_task_id
 
     def execute(self, context: Context) -> None:
-        from slackwater.jobs import Outcome
         from slackwater.wording import describe_receipt
         from slackwater_airflow import runtime
-        from slackwater_airflow.ticket import Report
+        from slackwater_airflow.ticket import REPORTS_XCOM
 
         ti: Any = context["ti"]
-        index = ti.map_index if ti.map_index is not None and ti.map_index >= 0 else None
-        failed = ", ".join(
-            key for key, state in self._states(ti, self._work(), index).items() if "failed" in str(state)
-        )
-        outcome, detail = (Outcome.FAILED, f"These tasks failed: {failed}.") if failed else (Outcome.SUCCEEDED, "")
-        ledger = runtime.open_ledger()
-        for key in self._states(ti, [self.sensor_task_id], index):
-            sensor_index = -1 if key == self.sensor_task_id else int(key.rpartition("_")[2])
-            for report in Report.left_by(ti.dag_id, ti.run_id, self.sensor_task_id, sensor_index):
-                run = report.run if report.run.outcome else report.run.ended(outcome, utcnow(), detail)
-                ledger.report(report.request, run, report.again)
+        reports, ledger = self._reports(ti), runtime.open_ledger()
+        try:
+            for report in reports:
+                ledger.report(report.request, report.run, report.again)
                 if receipt := ledger.receipt(report.request.job.id):
                     self.log.info("%s", describe_receipt(receipt))
+        except StoreUnavailableError as error:
+            self.log.warning("%s The sweep will record the end.", error)
+            ti.xcom_push(REPORTS_XCOM, [report.model_dump(mode="json") for report in reports])
+
+    def _reports(self, ti: Any) -> list["Report"]:
+        """What the sensor reported, with its run now ended."""
+        from slackwater.jobs import Outcome
+        from slackwater_airflow.ticket import Report
+
+        index = ti.map_index if ti.map_index is not None and ti.map_index >= 0 else None
+        work = {key: str(state).lower() for key, state in self._states(ti, self._work(), index).items()}
+        outcome, detail = Outcome.SUCCEEDED, ""
+        if failed := [key for key, state in work.items() if "failed" in state]:
+            outcome, detail = Outcome.FAILED, f"These tasks failed: {', '.join(failed)}."
+        elif work and all("skipped" in state for state in work.values()):
+            outcome, detail = Outcome.CANCELLED, "The work was skipped."
+        sensors = self._states(ti, [self.sensor_task_id], index)
+        indexes = [-1 if key == self.sensor_task_id else int(key.rpartition("_")[2]) for key in sensors]
+        return [
+            one if one.run.outcome else one.model_copy(update={"run": one.run.ended(outcome, utcnow(), detail)})
+            for at in indexes
+            for one in Report.left_by(ti.dag_id, ti.run_id, self.sensor_task_id, at)
+        ]
 
     def _work(self) -> list[str]:
         return sorted(self.upstream_task_ids - {self.sensor_task_id})

@@ -21,6 +21,8 @@ from slackwater_airflow.sweep import task_state
 from slackwater_airflow.task_job import TaskJob
 from slackwater_airflow.triggers.pod import PROGRESS, PodTrigger, Watch
 
+CREATE_SETTLES = timedelta(seconds=90)
+"""An API server gives up on a request after a minute. Until then, an unanswered one may still make its pod."""
 _OWN_ENDS = (Outcome.SUCCEEDED, Outcome.FAILED)
 _STATUS_LAG_SECONDS = 15
 """How long a worker waits for the pod's status after its log has ended, before it leaves that to the triggerer."""
@@ -34,9 +36,9 @@ class Follower:
 
     def launch(self, run: Run) -> None:
         job, ticket = self.job, self.job.ticket
-        found = job.fleet.find(run.placement.site, run.placement.pool)
+        asked, found = ticket.remaining, job.fleet.find(run.placement.site, run.placement.pool)
         try:
-            cause = self.manifests.lacks(found[0], ticket.remaining.home) if found else "it has left the fleet"
+            cause = self.manifests.lacks(found[0], asked.home, asked.sites) if found else "it has left the fleet"
         except ClusterError as error:
             cause = str(error).rstrip(".")
         if cause or not found:
@@ -45,6 +47,7 @@ class Follower:
         manifest, ref = self.manifests.for_run(ticket.request, run.number, *found)
         self.output.notify("on_pod_manifest_created", pod_request=manifest)
         ref = ref.model_copy(update={"name": manifest.metadata.name, "namespace": manifest.metadata.namespace})
+        ticket.asked_at = utcnow()
         run = self._update(run, pod=ref)
         self.announce()
         self.output, self._log_ended_at = Output(self.task, job.context), None
@@ -90,6 +93,9 @@ class Follower:
         except ClusterError as error:
             self.log.warning("%s Nothing else starts until pod %s is accounted for.", error, run.pod.name)
             self._defer(self._watch(run.pod, until_reachable=True))
+        settled_at = (self.job.ticket.asked_at or run.placement.start) + CREATE_SETTLES
+        if pod is None and run.pod.uid is None and utcnow() < settled_at:
+            self._defer(self._watch(run.pod, settled_at, may_appear=True))
         labels = (pod and pod.metadata.labels) or {}
         ours = (labels.get(JOB_LABEL), labels.get(RUN_LABEL)) == (self.job.ticket.request.job.id, str(run.number))
         return pod if ours or run.pod.uid else None

@@ -3,21 +3,22 @@
 import copy
 import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
 from airflow.providers.cncf.kubernetes.backcompat.backwards_compat_converters import convert_image_pull_secrets
 from airflow.sdk import Context
-from airflow.sdk.exceptions import AirflowNotFoundException
+from airflow.sdk.exceptions import AirflowException
 from kubernetes.client import V1EnvVar, V1ResourceRequirements, V1Toleration
+from kubernetes.config import ConfigException
 from kubernetes.utils import parse_quantity
 
 from slackwater.cluster import JOB_LABEL, RUN_LABEL
 from slackwater.cluster.api import ClusterError
 from slackwater.cluster.needs import missing_objects
-from slackwater.config import Pool, Site
+from slackwater.config import Fleet, Pool, Site
 from slackwater.contract import DEFAULT_GRACE_SECONDS, environment
 from slackwater.jobs import PodRef, Request
 from slackwater_airflow.operators.pod import OVERRIDABLE, ShiftedPodOperator
@@ -25,7 +26,8 @@ from slackwater_airflow.runtime import Access
 
 
 class Manifests:
-    def __init__(self, operator: ShiftedPodOperator, context: Context) -> None:
+    def __init__(self, operator: ShiftedPodOperator, context: Context, fleet: Fleet) -> None:
+        self._resources = {pool.resource for site in fleet.sites for pool in site.pools}
         self._operator, self._context = operator, context
         self._own_access = self._access()
         self._own = {name: getattr(operator, name) for name in (*OVERRIDABLE, "full_pod_spec")}
@@ -57,15 +59,16 @@ class Manifests:
         with _muted(task):
             return task.build_pod_request_obj(self._context, dry_run=dry_run)
 
-    def lacks(self, site: Site, home: str) -> str | None:
+    def lacks(self, site: Site, home: str, sites: Sequence[str]) -> str | None:
         """Why the pod cannot start at this site. Raises `ClusterError` if the cluster cannot be asked."""
         if site.name != home and not site.kubernetes_conn_id:
             return "the fleet gives it no kubernetes_conn_id"
         try:
-            pod = self.plain(site)
-        except AirflowNotFoundException:
-            return f"the connection {self._operator.kubernetes_conn_id!r} does not exist"
-        missing = missing_objects(self._access().connect(), pod)
+            pod, core = self.plain(site), self._access().connect()
+        except (AirflowException, ConfigException, OSError) as error:
+            return f"the connection {self._operator.kubernetes_conn_id!r} cannot be used: {str(error).rstrip('.')}"
+        # With nowhere else to go, the pod waits for what it needs, as KubernetesPodOperator's would.
+        missing = missing_objects(core, pod) if len(sites) > 1 else []
         return f"it has no {', '.join(missing)}" if missing else None
 
     def unfit_sites(self, sites: list[Site], home: str) -> dict[str, str]:
@@ -73,7 +76,7 @@ class Manifests:
         unfit = {}
         for site in sites:
             try:
-                if cause := self.lacks(site, home):
+                if cause := self.lacks(site, home, [one.name for one in sites]):
                     unfit[site.name] = cause
             except ClusterError as error:
                 self._operator.log.warning("Site %s could not be checked. %s", site.name, error)
@@ -83,20 +86,22 @@ class Manifests:
         """The GPUs, and the GB of memory, that the pod's main container asks for."""
         resources = self._main_container(self.plain(site)).resources
         asked = {**(resources.limits or {}), **(resources.requests or {})} if resources else {}
-        gpus = sum(int(count) for name, count in asked.items() if name.endswith("/gpu"))
+        gpus = sum(int(count) for name, count in asked.items() if self._is_gpu(name))
         return gpus, float(parse_quantity(asked.get("memory", 0))) / 2**30
 
     def for_run(self, request: Request, number: int, site: Site, pool: Pool) -> tuple[Any, PodRef]:
         """The pod to create. Its name depends on the job and the run alone, so it cannot be created twice."""
         task, job, pod = self._operator, request.job, self.plain(site, dry_run=False)
         meta, spec = pod.metadata, pod.spec
-        stem = re.sub("[^a-z0-9-]+", "-", (task.name or task.task_id).lower())
-        meta.name = f"{stem[:44].strip('-') or 'job'}-{job.id[:12]}-{number}" if task.random_name_suffix else stem
+        stem = meta.name.rpartition("-")[0] if task.random_name_suffix else meta.name
+        meta.name = re.sub("[^a-z0-9-]+", "-", stem.lower()).strip("-") or "job"
+        if task.random_name_suffix:
+            meta.name = f"{meta.name[:44].rstrip('-')}-{job.id[:12]}-{number}"
         meta.labels |= {JOB_LABEL: job.id, RUN_LABEL: str(number)}
         if job.gpus:
             spec.node_selector = {**(spec.node_selector or {}), **pool.node_selector}
             spec.tolerations = [*(spec.tolerations or []), *(V1Toleration(**t.model_dump()) for t in pool.tolerations)]
-            _request_gpus(self._main_container(pod), pool.resource, job.gpus)
+            self._request_gpus(self._main_container(pod), pool.resource, job.gpus)
         if task.interruptible or task.checkpoint:
             grace = spec.termination_grace_period_seconds
             given = environment(job.id, number, DEFAULT_GRACE_SECONDS if grace is None else grace, task.checkpoint)
@@ -108,6 +113,17 @@ class Manifests:
         keep = task.on_kill_action.value == "keep_pod"
         names = {"namespace": meta.namespace, "name": meta.name, "container": task.base_container_name}
         return pod, PodRef(**asdict(self._access()), **names, keep_on_kill=keep)
+
+    def _is_gpu(self, resource: str) -> bool:
+        return resource in self._resources or resource.endswith("/gpu")
+
+    def _request_gpus(self, container: Any, resource: str, gpus: int) -> None:
+        """The pool's resource replaces whichever GPU the pod asked for."""
+        resources = container.resources or V1ResourceRequirements()
+        for side in ("requests", "limits"):
+            others = {name: value for name, value in (getattr(resources, side) or {}).items() if not self._is_gpu(name)}
+            setattr(resources, side, others | {resource: str(gpus)})
+        container.resources = resources
 
     def _main_container(self, pod: Any) -> Any:
         containers = pod.spec.containers
@@ -121,12 +137,3 @@ def _muted(task: Any) -> Iterator[None]:
         yield
     finally:
         task._cached_logger = log
-
-
-def _request_gpus(container: Any, resource: str, gpus: int) -> None:
-    """The pool's resource replaces whichever GPU the pod asked for."""
-    resources = container.resources or V1ResourceRequirements()
-    for side in ("requests", "limits"):
-        others = {name: value for name, value in (getattr(resources, side) or {}).items() if not name.endswith("/gpu")}
-        setattr(resources, side, others | {resource: str(gpus)})
-    container.resources = resources

@@ -29,7 +29,7 @@ class PodRunner:
     def __init__(self, operator: ShiftedPodOperator, context: Context) -> None:
         self.task, self.log = operator, operator.log
         self.job = TaskJob(operator, context)
-        self.manifests = Manifests(operator, context)
+        self.manifests = Manifests(operator, context, self.job.fleet)
         self.pod = Follower(operator, self.job, self.manifests)
 
     def advance(self, event: dict[str, Any] | None) -> Any:

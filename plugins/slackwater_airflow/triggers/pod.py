@@ -33,6 +33,8 @@ class Watch(Record):
     wake_at: datetime | None = None
     until_reachable: bool = False
     """Wake as soon as the cluster answers."""
+    may_appear: bool = False
+    """The pod's absence is not yet an end."""
     read_progress: bool = False
     """Keep reading the container's progress line, since a preempted pod takes its log with it."""
     until_stop: bool = False
@@ -70,7 +72,7 @@ class PodTrigger(BaseTrigger):
                 news, self._core = f"Pod {watch.pod.name} cannot be seen. {error}", None
             if news != said:
                 self.log.info("%s", (said := news))
-            ended = reached and seen is not None and seen.outcome is not None
+            ended = reached and seen and seen.outcome and not (watch.may_appear and seen.stage is Stage.GONE)
             if ended or (worker_gone.done() and await self._needs_task(seen if reached else None, began)):
                 break
             await asyncio.sleep(watch.poll_seconds)
