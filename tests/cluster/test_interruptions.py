@@ -10,6 +10,7 @@ from airflow.sdk.exceptions import AirflowException
 from kubernetes.client import V1HostPathVolumeSource, V1Volume, V1VolumeMount
 
 from slackwater.jobs import Outcome
+from slackwater.times import utcnow
 from slackwater_airflow.sweep import sweep
 from tests.cluster.pod_jobs import BOTH, UNTIL_STOPPED, cheap, is_running, outcomes
 from tests.inference.support import request, write_batch
@@ -31,6 +32,13 @@ def evict(region, name):
 
 def pod_log(region, name):
     return region.kubectl("logs", name)
+
+
+def round_in_a_while(project):
+    """No job is paused in the slot after its start."""
+    ledger = project.ledger
+    ledger.clock = lambda: utcnow() + 16 * MINUTE
+    return ledger.replan()
 
 
 @pytest.fixture
@@ -80,10 +88,10 @@ def test_a_running_job_is_paused_for_a_price_spike_and_resumes_elsewhere_in_the_
     arguments = {"sites": BOTH, "interruptible": True, "checkpoint": "s3://bucket/{{ run_id }}", "deferrable": False}
     task = pod_task(STOP_AT_A_QUARTER, duration="40m", deadline="2h", on_finish_action="keep_pod", **arguments)
     task.start().run_until(is_running)
-    assert project.ledger.replan().pausing == 0
+    assert round_in_a_while(project).pausing == 0
 
     cheap(project, "VIRGINIA")
-    assert project.ledger.replan().pausing == 1
+    assert round_in_a_while(project).pausing == 1
     task.finish()
 
     assert outcomes(project) == [("texas", Outcome.PAUSED), ("virginia", Outcome.SUCCEEDED)]
