@@ -131,7 +131,7 @@ def test_an_impossible_deadline_is_known_at_once(project):
 @pytest.mark.parametrize(
     ("job", "message"),
     [
-        ({"gpus": 9}, "9 GPUs.*over 8"),
+        ({"gpus": 9}, "at most 8 GPUs, and it asks for 9"),
         ({"sites": ("texsa",)}, "Did you mean 'texas'"),
         ({"duration": timedelta(0)}, "more than 0"),
         ({"slack": timedelta(days=40)}, "at most 31d"),
@@ -292,3 +292,14 @@ def test_no_sequence_of_steps_overbooks_or_makes_an_admitted_job_late(project, s
         assert busiest(open_entries(project)) <= 8
     assert len(promised) > 8
     assert not promised & {entry.id for entry in open_entries(project)}
+
+
+def test_host_memory_is_held_by_waiting_and_running_jobs(tmp_path, store_url):
+    project = Project(tmp_path, store_url)
+    project.write_fleet(site("texas", pool={"gpus_per_node": 8, "memory_gb_per_node": 100}))
+    needs = {"gpus": 1, "memory_gb": 40, "speeds": (("H100", 2),)}
+    project.submit("running", **needs)
+    project.start("running")
+
+    assert project.submit("waiting", **needs).placement.start == T0
+    assert project.submit("third", **needs).placement.start == T0 + 30 * MINUTE

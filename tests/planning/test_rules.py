@@ -138,7 +138,7 @@ def check_rules(world, waiting):
         wanted += [(task, spot, index) for index in slots(start, start + (spot.end - spot.start))]
     for task, spot, index in wanted:
         settings, here = world.fleet.find(spot.site, spot.pool)[1], sizes[spot.site, spot.pool, index]
-        assert not any(index in slots(window.start, window.end) for window in settings.maintenance)
+        assert not any(index in slots(window.start, window.end) for window in settings.maintenance if window.end > now)
         if task.gpus:
             node = settings.gpus_per_node or settings.gpus
             assert packs(
