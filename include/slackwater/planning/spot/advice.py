@@ -213,7 +213,8 @@ class Weighing:
     def _in_hours(self, value: float) -> float:
         """In the unit of the schedule's values. Of the work that was rounded up, only the cheapest is taken back."""
         steps = value * self._work / self._scaled[1] if self.request.job.interruptible else value
-        return (steps * self.step - (self._work * self.step - self.seconds) * min(self.spot_rates.values())) / 3600
+        rounding = (self._work * self.step - self.seconds) * min(self.spot_rates.values())
+        return float(steps * self.step - rounding) / 3600
 
     @cached_property
     def _move(self) -> float:
