@@ -104,6 +104,19 @@ def test_spikes_raise_the_mean_at_their_hours_and_leave_the_median():
     assert lift.iloc[18] > max(10, 3 * lift.iloc[6])
 
 
+def test_spikes_on_one_recent_day_raise_the_mean_less_than_spikes_on_two():
+    history = generated(60)
+    evening = (history.index.hour >= 17) & (history.index.hour <= 19)
+    history[evening & (np.random.default_rng(1).random(len(history)) < 0.15)] = 3000
+    model, lifts = fit(history, DAY), []
+    for spiky_days in ([8], [8, 9]):
+        history.iloc[-240:] = generated(60).iloc[-240:]
+        history.iloc[[18 - 24 * day for day in spiky_days]] = 3000
+        frame = model.predict(history, DAY)
+        lifts.append((frame["mean"] - frame["p50"]).iloc[18])
+    assert 0 < 2 * lifts[0] < lifts[1]
+
+
 def test_negative_prices_are_forecast_as_negative(series):
     frame = predict(series - 50, DAY)
     assert frame["p50"].min() < -15

@@ -62,10 +62,14 @@ class Blend(Stored):
             middle = np.append(middle, np.resize(middle[-self.period :], steps - reach))
         outcomes = middle[:, None] + self.bands.offsets(series, steps)
         # Restoring grows exponentially, so outcomes far beyond the recent ones would swamp the mean.
-        recent = series.padded[-_RANGE_DAYS * max(self.period, 24) :]
-        low, high = np.minimum(recent.min(), middle) - _HEADROOM, np.maximum(recent.max(), middle) + _HEADROOM
-        outcomes = self.tamer.restore(np.clip(outcomes, low[:, None], high[:, None]))
-        return np.column_stack([outcomes[:, [P10, P50, P90]], outcomes @ SHARES])
+        day = max(self.period, 24)
+        recent = series.padded[-_RANGE_DAYS * day :]
+        peaks = np.sort(np.maximum.reduceat(recent, np.arange(0, len(recent), day)))
+        outcomes = np.maximum(outcomes, np.minimum(recent.min(), middle)[:, None] - _HEADROOM)
+        band = np.minimum(outcomes[:, [P10, P50, P90]], np.maximum(peaks[-1], middle)[:, None] + _HEADROOM)
+        # One day's spike says little about the next, so the mean goes by the height that two days have reached.
+        likely = np.minimum(outcomes, np.maximum(peaks[-2], middle)[:, None] + _HEADROOM / 2)
+        return np.column_stack([self.tamer.restore(band), self.tamer.restore(likely) @ SHARES])
 
 
 def can_fit(grid: Grid) -> bool:

@@ -12,11 +12,13 @@ from slackwater.forecast.taming import MEMORY_DAYS, Tamed
 
 _MIN_DAYS = 35
 # The members know the first hours better, so the share grows with the lead.
-_SHARES = 0.5 * np.minimum(np.arange(1, 25) / 8, 1)
+_SHARES = 0.5 * np.minimum(np.arange(1, 25) / 3, 1)
 _KEPT_PER_HOUR = 0.92
 _PENALTY = 20.0
 _OUTLIER_MEDIANS = 2.5
 _HALF_LIFE_DAYS = 400
+_TREND_SIZE = 3.0
+_TREND_LIMIT = 4.0
 
 
 def corrected(series: Tamed, path: Floats) -> Floats:
@@ -32,18 +34,21 @@ def _next_day(series: Tamed) -> Floats:
     count = len(series.grid.values) // 24 - series.warm_up // 24
     days = series.padded[-(count + MEMORY_DAYS) * 24 :].reshape(-1, 24)
     features, level = _features(series, days)
-    past, outcomes = features[:-1], days[MEMORY_DAYS:] - level[:-1]
+    outcomes = days[MEMORY_DAYS:] - level[:-1]
     known = 1 - np.isnan(series.grid.values[-count * 24 :]).reshape(-1, 24).mean(1)
     recency = known * 0.5 ** (np.arange(count)[::-1] / _HALF_LIFE_DAYS)
-    changes = outcomes - past[:, :24]
+    changes = outcomes - features[:-1, :24]
+    variance = np.mean(changes**2)
+    features = np.column_stack([features, np.sqrt(variance) * _trend(days[MEMORY_DAYS - 1 :])])
+    past = features[:-1]
     sizes = np.abs(changes).mean(1) + 1e-9
-    weighted = past.T * (recency * np.minimum(1, np.median(sizes) / sizes))  # turbulent days count less
-    gram = weighted @ past + (_PENALTY * np.mean(changes**2) + 1e-6) * np.eye(past.shape[1])
+    weighted = past.T * (recency * np.minimum(1, _median(sizes) / sizes))  # turbulent days count less
+    gram = weighted @ past + (_PENALTY * variance + 1e-6) * np.eye(past.shape[1])
     inverse = np.linalg.inv(gram)
     coefficients = inverse @ (weighted @ outcomes)
     for _ in range(2):  # least squares chases spikes, so outcomes far from the fit are pulled in
         fitted = past @ coefficients
-        limit = _OUTLIER_MEDIANS * np.median(np.abs(outcomes - fitted))
+        limit = _OUTLIER_MEDIANS * _median(np.abs(outcomes - fitted))
         coefficients = inverse @ (weighted @ np.clip(outcomes, fitted - limit, fitted + limit))
     forecast: Floats = features[-1] @ coefficients + level[-1]
     return forecast
@@ -67,3 +72,20 @@ def _features(series: Tamed, days: Floats) -> tuple[Floats, Floats]:
         np.full_like(level, 3.0),
     ]
     return np.hstack(columns), level
+
+
+def _trend(days: Floats) -> Floats:
+    """How unusual each day's last step was, on a scale that the penalty barely shrinks.
+
+    In a smooth series one step is tiny beside the change from day to day, yet it shows where the series is heading.
+    """
+    steps = days[:, -1] - days[:, -2]
+    steps -= steps.mean()
+    trend: Floats = _TREND_SIZE * np.clip(steps / (np.abs(steps).mean() + 1e-9), -_TREND_LIMIT, _TREND_LIMIT)
+    return trend
+
+
+def _median(values: Floats) -> float:
+    """The upper median, at a fraction of the cost of `np.median`."""
+    middle = values.size // 2
+    return float(np.partition(values, middle, axis=None)[middle])
