@@ -60,4 +60,6 @@ with DAG(
     doc_md=__doc__,
 ):
     checked: Any = task(task_id="check", multiple_outputs=True)(tasks.check_submission)()
-    ShiftedPodOperator(task_id="run", deferrable=True, learn=False, **{name: checked[name] for name in ARGUMENTS.split()})
+    ShiftedPodOperator(
+        task_id="run", deferrable=True, learn=False, **{name: checked[name] for name in ARGUMENTS.split()}
+    )

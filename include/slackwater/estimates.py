@@ -54,6 +54,15 @@ def _high(spans: Sequence[timedelta]) -> timedelta:
     return parse_duration(sorted(spans)[math.ceil(QUANTILE * (len(spans) - 1))])
 
 
+def work_left(job: Job, run: Run, fleet: Fleet, now: datetime) -> Job:
+    """A running job as it would be admitted again, going by the clock. Only an interruptible one keeps its work."""
+    if not job.interruptible or run.started_at is None:
+        return job
+    where = run.placement
+    done = max(now - run.started_at - job.startup, timedelta(0)) * speed_at(job, fleet, where.site, where.pool)
+    return replace(job, duration=parse_duration(max(job.duration - done, timedelta(0))), data_at=where.site)
+
+
 def after_interruption(
     job: Job, whole: timedelta, run: Run, saved: float | None, fleet: Fleet, now: datetime
 ) -> tuple[Run, Job]:

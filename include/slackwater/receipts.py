@@ -11,6 +11,7 @@ import numpy as np
 from slackwater.config import Fleet, Policy, Pool, Site
 from slackwater.jobs import Record, Request, Run, State, speed_at
 from slackwater.planning import cost
+from slackwater.planning.hardware import usual_pool
 from slackwater.planning.model import Job
 from slackwater.signals.curve import Curve, Ints
 from slackwater.signals.kinds import SeriesKey
@@ -129,7 +130,7 @@ def write_receipt(
         draw = _Draw((metered or {}).get(run.number) or Curve.empty())
         actual += pricer.lines(fleet, site, pool, run.started_at, run.ended_at, draw)
         # At home nothing would have interrupted the job, and it would have run at the home pool's speed.
-        usual = next((home.usual_pool(job.gpus).name for home in fleet.sites if home.name == job.home), "")
+        usual = next((at.name for home in fleet.sites if home.name == job.home and (at := usual_pool(job, home))), "")
         pace = speed_at(job, fleet, site, pool) / speed_at(job, fleet, job.home, usual)
         start = resume_at or run.started_at - waited
         end = start + timedelta(seconds=round((run.elapsed - run.lost).total_seconds() * pace))

@@ -108,3 +108,18 @@ def test_a_cancelled_job_frees_its_room_and_leaves_a_receipt_of_nothing(project)
     receipt = project.ledger.receipt("a")
     assert (receipt.state, receipt.on_time, receipt.saving_usd) == (State.CANCELLED, None, 0)
     assert project.submit("b").placement.start == T0
+
+
+def test_the_baseline_is_the_first_home_pool_that_could_have_run_the_job_at_its_speed_there(project):
+    texas = site("texas", pool={"name": "small", "gpu": "T4", "gpu_memory_gb": 16})
+    texas["pools"].append(texas["pools"][0] | {"name": "large", "gpu": "A100", "gpu_memory_gb": 80})
+    project.write_fleet(texas, site("virginia", pool={"gpu_memory_gb": 80}))
+    for zone in ("TEXAS", "VIRGINIA"):
+        project.prices(zone, [100] * 3)
+    speeds = (("T4", 1), ("A100", 1), ("H100", 2))
+    project.submit("a", sites=("texas", "virginia"), gpu_memory_gb=40, speeds=speeds)
+    project.start("a")
+
+    receipt = project.finish("a", after=30 * MINUTE)
+    assert [(line.pool, line.end - line.start) for line in receipt.baseline.lines] == [("large", HOUR)]
+    assert receipt.saving_usd == pytest.approx(0.4)

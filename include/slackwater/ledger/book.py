@@ -9,6 +9,7 @@ from functools import cached_property
 from sqlalchemy import Connection, select
 from sqlalchemy.exc import DBAPIError
 
+from slackwater.estimates import work_left
 from slackwater.jobs import Entry, State
 from slackwater.ledger import capacity
 from slackwater.ledger.configuration import Configuration
@@ -50,10 +51,8 @@ class Book:
         found = self.config.fleet.find(at.site, at.pool) if at else None
         if found is None or found[1].purchase != "spot":
             return None
-        if job.interruptible and run and run.started_at:
-            done = max(self.now - run.started_at - job.startup, timedelta(0)) * (job.speed_on(found[1].gpu) or 1)
-            job = replace(job, duration=max(job.duration - done, timedelta(0)))
-        return Booking(job, at)
+        left = work_left(job, run, self.config.fleet, self.now) if run else job
+        return Booking(replace(job, duration=left.duration), at)
 
     def situation(self) -> Situation:
         memory = self.connection.scalar(select(ledger.c.memory))

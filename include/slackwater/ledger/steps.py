@@ -5,15 +5,15 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import select, update
 
-from slackwater.jobs import Entry, Outcome, Request, Run, State, speed_at
+from slackwater.estimates import work_left
+from slackwater.jobs import Entry, Outcome, Request, Run, State
 from slackwater.ledger import billing
 from slackwater.ledger.book import Book
-from slackwater.planning import planner
 from slackwater.planning.model import Booking, Fallback, Job, Placement, Plan
-from slackwater.planning.planner import fits, hold_time
+from slackwater.planning.planner import fits, hold_time, review
 from slackwater.store import jobs, receipts
 from slackwater.store.schema import ledger
-from slackwater.times import format_instant, parse_duration
+from slackwater.times import format_instant
 
 PLAN_OVERDUE = timedelta(minutes=30)
 """With no round for this long, the planner counts as down."""
@@ -133,19 +133,13 @@ def commit(book: Book, waiting: list[Booking], plan: Plan) -> Round:
 def ask_for_stops(book: Book) -> int:
     """Mark each interruptible job that would gain by pausing. Its task sees the mark, and stops the pod."""
     running = [
-        Booking(_left(book, entry, entry.open_run), entry.placement)
+        Booking(work_left(entry.remaining, entry.open_run, book.config.fleet, book.now), entry.placement)
         for entry in jobs.entries(book.connection, State.RUNNING)
         if entry.remaining.interruptible and entry.open_run and entry.open_run.started_at and not entry.stop_reason
     ]
     running = [booking for booking in running if booking.job.duration > timedelta(0)]
-    stops = planner.review(book.situation(), running, jobs.WaitingJobs(book.connection)) if running else []
+    stops = review(book.situation(), running, jobs.WaitingJobs(book.connection)) if running else []
     for stop in stops:
         jobs.ask_to_stop(book.connection, stop.job_id, stop.reason)
         book.note(stop.job_id, "pausing", stop.reason)
     return len(stops)
-
-
-def _left(book: Book, entry: Entry, run: Run) -> Job:
-    job, where = entry.remaining, run.placement
-    done = (book.now - (run.started_at or book.now)) * speed_at(job, book.config.fleet, where.site, where.pool)
-    return replace(job, duration=parse_duration(job.duration - done), data_at=where.site)

@@ -43,6 +43,14 @@ def why_nowhere(job: Job, sites: Iterable[Site]) -> str | None:
     return " ".join(told + more) or "None of its sites is in the fleet."
 
 
+def usual_pool(job: Job, site: Site) -> Pool | None:
+    """Where the job would run at this site without Slackwater. None if the site lacks the hardware that it needs."""
+    if not (job.speeds or job.gpu_memory_gb or job.memory_gb):
+        return site.usual_pool(job.gpus)
+    able = [pool for pool in site.pools if not misfit(job, site, pool)]
+    return min(able, key=lambda pool: pool.purchase == "spot", default=None)
+
+
 def billed_whole(pool: Pool) -> bool:
     """Whether a job here may start a node, all of whose GPUs are then paid for."""
     return pool.purchase != "owned" and pool.grows and (pool.gpus_per_node or 1) > 1

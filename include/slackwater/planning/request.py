@@ -10,7 +10,7 @@ import numpy as np
 
 from slackwater.config import Pool, Site
 from slackwater.planning import cost
-from slackwater.planning.hardware import misfit
+from slackwater.planning.hardware import misfit, usual_pool
 from slackwater.planning.model import Job, Placement, Situation
 from slackwater.signals.curve import Floats, Ints
 from slackwater.times import from_epoch, to_epoch
@@ -154,12 +154,8 @@ class Pools:
     def usual(self, job: Job) -> int | None:
         """Where the job would run without Slackwater, if its home is still in the fleet and has the hardware."""
         site = next((site for site, _ in self.all if site.name == job.home), None)
-        if site is None:
-            return None
-        if not (job.speeds or job.gpu_memory_gb or job.memory_gb):
-            return self.number[site.name, site.usual_pool(job.gpus).name]
-        able = [pool for pool in site.pools if not misfit(job, site, pool)]
-        return self.number[site.name, min(able, key=lambda pool: pool.purchase == "spot").name] if able else None
+        pool = site and usual_pool(job, site)
+        return self.number[job.home, pool.name] if pool else None
 
     def allowed(self, job: Job) -> Allowed:
         origin = job.data_at or job.home
