@@ -2,9 +2,11 @@ PYTHON ?= python3
 SHARED ?= ../shared
 BIN := .venv/bin
 READY := .venv/.ready
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 
 export AWS_EC2_METADATA_DISABLED := true
+# Airflow starts a process for each task, and each would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint test-cluster bench wheel lock schemas
 
@@ -12,7 +14,7 @@ demo: $(READY)
 	exec $(BIN)/slackwater demo $(ARGS)
 
 test: lint
-	$(BIN)/pytest -q -n 2 --dist loadfile -m "not cluster"
+	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder -m "not cluster"
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -81,10 +81,11 @@ class Curve:
         widths, known, spans = np.diff(self.edges), ~np.isnan(self.values), np.diff(bounds)
 
         def between(per_step: Floats) -> Floats:
-            return np.diff(np.interp(bounds, self.edges, np.concatenate([[0], np.cumsum(per_step * widths)])))
+            sums: Floats = np.interp(bounds, self.edges, np.concatenate([[0], np.cumsum(per_step * widths)]))
+            return sums[1:] - sums[:-1]
 
         whole = between(known.astype(np.float64)) > spans - 1e-3
-        return np.asarray(np.where(whole, between(np.nan_to_num(self.values)) / spans, np.nan))
+        return np.where(whole, between(np.nan_to_num(self.values)) / spans, np.nan)
 
     def typical(self, now: datetime, lookback: timedelta = timedelta(days=14)) -> float | None:
         """The trailing mean of the values' size: a positive yardstick for a signal that may be zero or below."""
