@@ -3,7 +3,7 @@ import pytest
 from slackwater.jobs import Outcome, State
 from slackwater.signals.kinds import GENERATED, MARGINAL_CARBON
 from slackwater.wording import describe_receipt
-from tests.support.projects import HOUR, MINUTE, T0, site
+from tests.support.projects import HOUR, MINUTE, SECOND, T0, site
 
 
 def test_a_receipt_prices_each_stretch_and_adds_egress(project):
@@ -27,7 +27,9 @@ def test_a_receipt_prices_each_stretch_and_adds_egress(project):
 
 def test_a_job_that_was_never_shifted_saves_nothing_even_if_it_started_slowly_and_was_retried(project):
     project.prices("TEXAS", [50, 70, 400, 500])
-    project.submit("a")
+    request = project.request("a")
+    project.now += 5 * SECOND
+    project.ledger.submit(request)
     project.now += 4 * MINUTE
     project.start("a")
     project.finish("a", after=20 * MINUTE, outcome=Outcome.FAILED, retry=True)

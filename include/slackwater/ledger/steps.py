@@ -61,12 +61,18 @@ def start(book: Book, entry: Entry, first_number: int) -> bool:
     run = Run(
         number=max([first_number, *(run.number + 1 for run in entry.runs)]),
         placement=placement,
-        ready_at=job.earliest,
+        ready_at=_ready_at(book, job),
         reason=reason_for(book, job.id),
         fallback=Fallback.LAST_RESERVATION if _planner_is_down(book, job) else None,
     )
     _begin(book, entry.request, job, run)
     return True
+
+
+def _ready_at(book: Book, job: Job) -> datetime:
+    """The seconds between a task's start and its admission are not a wait that the planner chose."""
+    admitted = (one.made_at for one in jobs.decisions_of(book.connection, job.id) if one.kind == "admitted")
+    return max([job.earliest, *admitted])
 
 
 def _planner_is_down(book: Book, job: Job) -> bool:
