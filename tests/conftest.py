@@ -3,6 +3,7 @@
 import atexit
 import os
 import shutil
+import signal
 import tempfile
 
 import pytest
@@ -20,6 +21,9 @@ os.environ |= {
     "AWS_EC2_METADATA_DISABLED": "true",
     "OPENBLAS_NUM_THREADS": "1",  # The tests run side by side, and idle BLAS threads spin.
 }
+# A shell starts a background job with SIGINT ignored, which the processes that tests interrupt would inherit.
+if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 atexit.register(shutil.rmtree, os.environ["AIRFLOW_HOME"], ignore_errors=True)
 
 
