@@ -11,9 +11,11 @@ PROCESSES, THREADS = 4, 25
 
 
 def submit_at_once(settings, requests, barrier):
+    store = open_store(settings.store_url)
+    ledger = Ledger(store, load_configuration(settings, store), lambda: T0)
+    assert ledger.entry("none yet") is None
+
     def submit(request):
-        store = open_store(settings.store_url)
-        ledger = Ledger(store, load_configuration(settings, store), lambda: T0)
         barrier.wait(120)
         ledger.submit(request)
         if request.job.id.endswith("00"):

@@ -1,9 +1,12 @@
 import sqlite3
+import threading
+from contextlib import suppress
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text
+from sqlalchemy.exc import OperationalError
 
 from slackwater.errors import InputError, StoreUnavailableError
 from slackwater.signals.kinds import PRICE, SeriesKey
@@ -77,3 +80,17 @@ def test_a_series_is_read_as_it_was_known_at_the_time(tmp_path, store_url):
         seen = [known_curve(connection, SeriesKey("TEXAS", PRICE), T0, at) for at in (T0 - HOUR, T0, T0 + HOUR)]
     assert seen[0].end is None
     assert [curve.at(to_epoch(T0)) for curve in seen[1:]] == [10, 99]
+
+
+@pytest.mark.cluster
+def test_a_server_that_is_out_of_connections_is_waited_for(postgres_url):
+    store, held = open_store(postgres_url), []
+    with suppress(OperationalError):
+        while True:
+            held.append(store.engine.connect())
+    release = threading.Timer(1, lambda: [connection.close() for connection in held])
+    release.start()
+
+    with store.read() as connection:
+        assert connection.scalar(text("SELECT revision FROM ledger")) == 0
+    release.join()

@@ -1,5 +1,7 @@
 """Connections to SQLite or PostgreSQL, and the check of the schema's version."""
 
+import random
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,8 +15,9 @@ from slackwater.errors import InputError, SlackwaterError, StoreUnavailableError
 from slackwater.store.schema import REVISION
 
 WAIT_SECONDS = 60
-"""The longest that a statement waits for a lock."""
+"""The longest that a statement waits for a lock, or for a free connection."""
 _VERSION_TABLE = "slackwater_version"
+_FULL = re.compile("too many (clients|connections)|remaining connection slots")
 _MIGRATION_LOCK = 0x534C4B57
 
 
@@ -30,7 +33,7 @@ class Database:
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
         self.name = str(self.url.database) if self.is_sqlite else self.url.set(query={}).render_as_string()
         sqlite_options = {"timeout": WAIT_SECONDS, "isolation_level": None}
-        postgres_options = {"connect_timeout": 5, "tcp_user_timeout": 20_000, "keepalives_idle": 10}
+        postgres_options = {"connect_timeout": 20, "tcp_user_timeout": 20_000, "keepalives_idle": 10}
         options = sqlite_options if self.is_sqlite else postgres_options
         try:
             self.engine = create_engine(self.url, poolclass=NullPool, connect_args=options, hide_parameters=True)
@@ -55,7 +58,7 @@ class Database:
     @contextmanager
     def _transaction(self, write: bool) -> Iterator[Connection]:
         try:
-            with self.engine.begin() as connection:
+            with self._connect() as connection, connection.begin():
                 if self.is_sqlite:
                     connection.exec_driver_sql("PRAGMA foreign_keys = ON")
                     connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
@@ -69,6 +72,17 @@ class Database:
         except exc.DBAPIError as error:
             cause = str(error.orig).strip().splitlines()[0]
             raise StoreUnavailableError(f"The store at {self.name} cannot be used: {cause}") from None
+
+    def _connect(self) -> Connection:
+        """A server that is out of connections during a burst is busy, not down, so it is waited for."""
+        give_up = time.monotonic() + WAIT_SECONDS
+        while True:
+            try:
+                return self.engine.connect()
+            except exc.OperationalError as error:
+                if not _FULL.search(str(error.orig)) or time.monotonic() > give_up:
+                    raise
+            time.sleep(random.uniform(0.2, 1))
 
     def _check_schema(self) -> None:
         if self._checked:
