@@ -28,11 +28,10 @@ test-cluster: $(READY)
 	$(BIN)/python -m tests.cluster.harness $(BIN)/pytest -q -m cluster
 
 bench: $(READY)
-	$(BIN)/python benchmarks/backtests.py $(SHARED)
-	$(BIN)/python benchmarks/planner.py
-	$(BIN)/python benchmarks/ledger.py
-	$(BIN)/python benchmarks/forecast.py $(SHARED)
-	$(BIN)/python benchmarks/import_signals.py
+	status=0; \
+	for each in "backtests.py $(SHARED)" planner.py ledger.py "forecast.py $(SHARED)" import_signals.py; do \
+		$(BIN)/python benchmarks/$$each || status=1; \
+	done; exit $$status
 
 wheel: $(READY)
 	$(BIN)/hatchling build --target wheel --clean

@@ -97,6 +97,14 @@ def test_a_drill_reports_where_an_evicted_job_would_go_and_changes_nothing(on_sp
     assert (on_spot.ledger.entry("a"), on_spot.decisions("a")) == (before, made)
 
 
+def test_a_drill_evicts_several_jobs_at_once(on_spot):
+    for name in "ab":
+        on_spot.submit(name, gpus=2, duration=4 * HOUR, slack=30 * MINUTE, interruptible=True)
+        on_spot.start(name)
+    on_spot.now += HOUR
+    assert [eviction.survives for eviction in spot_eviction(on_spot.ledger).evictions] == [True, True]
+
+
 def test_a_drill_on_an_idle_fleet_uses_a_sample_job(on_spot):
     (eviction,) = spot_eviction(on_spot.ledger).evictions
     assert (eviction.is_sample, eviction.after.state) == (True, State.WAITING)

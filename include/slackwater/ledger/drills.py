@@ -9,7 +9,7 @@ from slackwater.jobs import Entry, Outcome, Owner, Request, Run, State, speed_at
 from slackwater.ledger import steps
 from slackwater.ledger.book import Book
 from slackwater.ledger.ledger import Ledger
-from slackwater.planning.model import Job, Placement
+from slackwater.planning.model import Booking, Job, Placement
 from slackwater.store import jobs
 
 _SAMPLE_WORK, _SAMPLE_DONE, _SAMPLE_SLACK = timedelta(hours=4), timedelta(hours=1), timedelta(hours=2)
@@ -49,9 +49,11 @@ def spot_eviction(ledger: Ledger, site: str | None = None, pool: str | None = No
         victims = real or [_sample(book, *where) for where in pools]
         safe = {entry.id for entry in jobs.entries(book.connection, State.WAITING) if not entry.at_risk}
         ends = [(entry, _evicted(book, entry)) for entry in victims]
-        for entry, (run, _) in ends:  # All lose their nodes before any is planned again.
+        for entry, (run, again) in ends:  # All lose their nodes before any is planned again.
             jobs.save_run(book.connection, entry.id, run, book.config.id)
-        for entry, (run, again) in ends:
+            jobs.save_job(book.connection, entry.request, again or entry.remaining, State.WAITING)
+            jobs.save_reservations(book.connection, [Booking(entry.remaining, None)])
+        for entry, (run, again) in sorted(ends, key=lambda end: end[1][1] is not None):
             steps.conclude(book, entry.request, run, again)
         evictions = [
             Eviction(entry, not real, run.lost, steps.entry_of(book, entry.id), steps.reason_for(book, entry.id))
