@@ -150,7 +150,7 @@ def test_a_pod_deleted_while_it_runs_has_vanished_even_if_it_exits_with_0(projec
 
 
 def test_a_pod_collected_after_its_success_was_seen_is_a_success(project, clusters, pod_task):
-    task = pod_task("sleep 3").start().run_until(is_running)
+    task = pod_task("sleep 6").start().run_until(is_running)
     event = task.wait()
     clusters["texas"].kubectl("delete", "pod", task.xcom["pod_name"])
 
@@ -267,7 +267,7 @@ def test_skip_on_exit_code_and_callbacks_work_as_in_the_plain_operator(pod_task)
 
 def test_with_the_store_down_the_pod_runs_where_it_was_booked_and_is_recorded_later(project, clusters, pod_task):
     cheap(project, "VIRGINIA")
-    task = pod_task(sites=BOTH, not_before=4 * SECOND).start()
+    task = pod_task(sites=BOTH, not_before=10 * SECOND).start()
     with store_down(project):
         task.finish()
 

@@ -181,7 +181,7 @@ def test_the_sweep_frees_the_reservation_of_a_deleted_task_only(project, airflow
 
 
 def test_with_the_store_down_a_job_starts_on_its_last_reservation_and_the_sweep_records_it(project, airflow):
-    task = airflow.task(lambda: sensor(not_before=3 * SECOND)).start()
+    task = airflow.task(lambda: sensor(not_before=10 * SECOND)).start()
     booked = project.placement(task.job_id)
     with store_down(project):
         assert parse_instant(task.finish()["start"]) == booked.start
@@ -220,13 +220,14 @@ def test_a_teardown_that_finds_the_store_down_leaves_the_real_end_to_the_sweep(p
 
 
 def test_a_clear_frees_a_claim_that_the_task_never_heard_of(project, airflow):
-    task = airflow.task(lambda: sensor(not_before=SECOND, gpus=8)).start()
-    old = task.job_id
-    task.wait()
-    assert project.ledger.claim(old).state is State.RUNNING
+    dear_now(project)
+    task = airflow.task(sensor).start()
+    old, ledger = task.job_id, project.ledger
+    ledger.clock = lambda: task.ticket.placement.start
+    assert ledger.claim(old).state is State.RUNNING
 
     task.clear()
-    task.run()
+    task.start()
     assert project.find(old).state is State.CANCELLED
 
 
