@@ -24,8 +24,8 @@ import numpy as np
 import pandas as pd
 from planner import SITES, make_job, make_situation
 
+from slackwater.billing.rates import series_of
 from slackwater.jobs import Owner, Request, State
-from slackwater.planning.cost import series_of
 from slackwater.planning.model import Job
 from slackwater.store import jobs
 from slackwater.store.forecasts import OWN, save_forecast

@@ -18,8 +18,8 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from slackwater.billing.rates import series_of
 from slackwater.config import Fleet, Policy
-from slackwater.planning.cost import series_of
 from slackwater.planning.model import Booking, Hold, Job, Situation
 from slackwater.planning.planner import admit, fits, replan
 from slackwater.signals.curve import Curve

@@ -9,6 +9,8 @@ sites:
     timezone: America/Chicago
     energy: metered
     pue: 1.3
+    # Does your power bill charge for each kW of the month's peak? Say so for each metered site, or write [].
+    # demand_charges: [{usd_per_kw: 18}]
     # kubernetes_conn_id: k8s_texas
     pools:
       - name: h100

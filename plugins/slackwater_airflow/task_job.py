@@ -251,7 +251,7 @@ class TaskJob:
     def log_receipt(self) -> None:
         def show() -> None:
             if receipt := self.ledger.receipt(self.ticket.request.job.id):
-                self.log.info("%s", describe_receipt(receipt))
+                self.log.info("%s", describe_receipt(receipt, self.fleet.currency))
 
         self._attempt(show)
 

@@ -192,7 +192,7 @@ def test_signals_of_another_time_are_refused_and_earlier_results_are_kept(tmp_pa
     with pytest.raises(InputError, match=r"signals\.csv: no value for .*home price_usd_per_mwh at 2026-03-02"):
         backtest(write_scenario(tmp_path, HERD, first_hour=-500))
     assert json.loads((tmp_path / "out" / "summary.json").read_text()) == before
-    assert len(list((tmp_path / "out").iterdir())) == 3
+    assert len(list((tmp_path / "out").iterdir())) == 4
 
 
 def test_an_output_folder_that_cannot_be_written_is_refused(tmp_path):

@@ -55,12 +55,12 @@ def test_a_job_that_was_run_now_takes_room_that_comes_free_early(project):
     assert project.placement("a").start == T0 + HOUR
 
 
-def test_while_shifting_is_paused_every_job_takes_the_earliest_room_home_first(project):
+def test_while_shifting_is_paused_every_job_takes_the_earliest_room_at_home_unless_that_is_late(project):
     both = {"sites": ("texas", "virginia")}
     project.submit("a", **both)
     pause = project.ledger.pause_shifting("operator", "prices look wrong")
     assert project.ledger.pause_shifting("another", "again") == pause == Pause("operator", T0, "prices look wrong")
-    project.submit("b", **both)
+    project.submit("b", slack=0 * HOUR, **both)
     project.submit("c", **both)
     places = [(project.placement(name).site, project.placement(name).start) for name in "abc"]
     assert places == [("texas", T0), ("virginia", T0), ("texas", T0 + HOUR)]
@@ -69,7 +69,8 @@ def test_while_shifting_is_paused_every_job_takes_the_earliest_room_home_first(p
 
     assert project.ledger.resume_shifting("operator")
     assert not project.ledger.resume_shifting("operator")
-    assert project.placement("c").start == T0 + 6 * HOUR
+    assert {project.placement(name).start for name in "ac"} - {T0} <= {T0 + 6 * HOUR, T0 + 7 * HOUR}
+    assert project.placement("c").start > T0 + HOUR
     with project.store.read() as connection:
         assert paused(connection) is None
 

@@ -231,7 +231,7 @@ def test_a_dead_node_takes_its_gpus_until_the_observation_is_too_old_to_trust(pr
 
 
 def test_an_autoscaled_pool_is_not_empty_for_want_of_nodes(project):
-    project.write_fleet(site("texas", pool={"purchase": "on-demand"}))
+    project.write_fleet(site("texas", pool={"purchase": "on-demand", "usd_per_gpu_hour": 3}))
     project.ledger.observe("texas", nodes())
     assert project.submit("a").placement.start == T0
 

@@ -1,5 +1,6 @@
 import pytest
 
+from slackwater.config.tariffs import USD
 from slackwater.jobs import Outcome, State
 from slackwater.signals.kinds import GENERATED, MARGINAL_CARBON
 from slackwater.wording import describe_receipt
@@ -22,7 +23,7 @@ def test_a_receipt_prices_each_stretch_and_adds_egress(project):
     assert receipt.actual.cost_usd == pytest.approx(0.32 + 0.24 + 0.20)
     assert receipt.saving_usd == pytest.approx(12 * 0.3 - 0.76)
     assert receipt.saving_kg == pytest.approx(12 * 0.5 - (1.6 + 1.2))
-    assert "8.000 kWh\n      x 40.00 USD/MWh = 0.3200 USD" in describe_receipt(receipt)
+    assert "8.000 kWh\n      x 40.00 USD/MWh = 0.3200 USD" in describe_receipt(receipt, USD)
 
 
 def test_a_job_that_was_never_shifted_saves_nothing_even_if_it_started_slowly_and_was_retried(project):
@@ -77,7 +78,7 @@ def test_a_missing_signal_gives_an_unknown_saving_and_not_zero(project):
     receipt = project.finish("a", after=HOUR)
 
     assert (receipt.saving_usd, receipt.saving_kg) == (None, None)
-    assert "Saving: unknown USD" in describe_receipt(receipt)
+    assert "Saving: unknown USD" in describe_receipt(receipt, USD)
 
 
 def test_marginal_carbon_never_stands_in_for_average(project):
@@ -100,7 +101,7 @@ def test_generated_signals_are_named_on_the_receipt(project):
     project.prices("TEXAS", [100] * 3, source=GENERATED)
     project.submit("a")
     project.start("a")
-    assert "GENERATED" in describe_receipt(project.finish("a", after=HOUR))
+    assert "GENERATED" in describe_receipt(project.finish("a", after=HOUR), USD)
 
 
 def test_a_cancelled_job_frees_its_room_and_leaves_a_receipt_of_nothing(project):
@@ -112,7 +113,7 @@ def test_a_cancelled_job_frees_its_room_and_leaves_a_receipt_of_nothing(project)
     assert project.submit("b").placement.start == T0
 
 
-def test_the_baseline_is_the_first_home_pool_that_could_have_run_the_job_at_its_speed_there(project):
+def test_the_baseline_is_a_home_pool_that_could_have_run_the_job_at_its_speed_there(project):
     texas = site("texas", pool={"name": "small", "gpu": "T4", "gpu_memory_gb": 16})
     texas["pools"].append(texas["pools"][0] | {"name": "large", "gpu": "A100", "gpu_memory_gb": 80})
     project.write_fleet(texas, site("virginia", pool={"gpu_memory_gb": 80}))

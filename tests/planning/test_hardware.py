@@ -149,13 +149,13 @@ class TestWholeNodes:
     def test_a_small_job_does_not_start_a_large_instance(self):
         decision = decide(self.world(), job(gpus=1))
         assert (decision.placement.pool, decision.chosen.cost_usd) == ("single", pytest.approx(3))
-        assert decision.baseline.cost_usd == pytest.approx(16)
+        assert decision.baseline.pool == "single"
 
     def test_small_jobs_fill_a_node_that_is_paid_for_and_no_more(self):
         world, ledger = self.world(running=[Hold("home", "large", at(0), at(1), 4)]), Ledger()
         decisions = [ledger.submit(world, job(f"j{number}", gpus=1))[0] for number in range(5)]
         assert [each.placement.pool for each in decisions] == ["large"] * 4 + ["single"]
-        assert decisions[3].chosen.cost_usd == pytest.approx(2)
+        assert [each.chosen.cost_usd for each in decisions] == [0, 0, 0, 0, 3]
 
     @pytest.mark.parametrize(
         ("held", "needed", "winner"), [(400, 400, "large"), (400, 500, "single"), (780, 50, "single")]
@@ -179,8 +179,8 @@ class TestWholeNodes:
         ledger.apply(replan(world, ledger.bookings()).decisions)
         assert len({ledger.start(name) for name in ledger.waiting}) == 1
 
-    def test_nodes_that_never_scale_down_are_not_packed(self):
-        nodes = cloud(rented("main", 32, 2, gpus_per_node=8, autoscaled=False))
+    def test_nodes_that_are_paid_for_are_not_worth_a_wait_to_share(self):
+        nodes = cloud(rented("main", 32, 2, gpus_per_node=8) | {"purchase": "reserved"})
         world = situation(nodes, running=[Hold("home", "main", at(3), at(4), 4)])
         assert decide(world, job(gpus=1)).placement.start == at(0)
 

@@ -1,5 +1,6 @@
 import pytest
 
+from slackwater.config.tariffs import USD
 from slackwater.jobs import PodRef
 from slackwater.store.power import prune_power, save_power
 from slackwater.telemetry.readings import Pod, Power, Reading
@@ -49,7 +50,7 @@ def test_gaps_are_modelled_and_said_so_and_a_job_that_was_never_shifted_still_sa
     ]
     assert (receipt.saving_usd, receipt.energy_basis) == (0, "partly measured")
     assert receipt.baseline.lines == receipt.actual.lines
-    text = describe_receipt(receipt)
+    text = describe_receipt(receipt, USD)
     assert all(words in text for words in ("for 71% of the time", "at a modelled 1.000 kW", "at a measured 0.3750 kW"))
 
 

@@ -78,10 +78,21 @@ def test_savings_add_up_by_day_site_and_dag_and_export_as_text(worked):
         last = list(csv.DictReader(io.StringIO(text)))[-1]
         assert (last["dag"], last["saving_usd"], last["saving_kg"]) == (f"'{HOSTILE}", "-0.2", "")
 
-    with project.store.write() as connection:  # As the first release stored them.
-        connection.execute(update(receipts).values(dag_id=None, estimated=None, cost_usd=None, carbon_kg=None))
-    old = data(client, "savings")
-    assert (saved(old["by_dag"]), old["total"]["baseline_usd"]) == (saved(found["by_dag"]), None)
+    with project.store.write() as connection:
+        connection.execute(update(receipts).where(receipts.c.dag_id == "nightly").values(baseline_kind="unqueued"))
+    total = data(client, "savings")["total"]
+    figures = [total[name] for name in ("jobs", "saving_usd", "unqueued", "unqueued_saving_usd")]
+    assert figures == pytest.approx([2, -0.2, 1, 0.64])
+
+
+def test_the_monthly_statement_is_served_and_exported(worked):
+    _, client = worked
+    found = data(client, "statements")
+    totals = {row["site"]: (row["baseline"], row["actual"]) for row in found["rows"] if row["line"] == "total"}
+    assert (found["months"], sum(was - now for was, now in totals.values())) == (["2030-01"], pytest.approx(0.44))
+    rows = list(csv.DictReader(io.StringIO(client("viewer").get("/data/statements.csv").text)))
+    assert [row["line"] for row in rows] == ["energy", "demand", "rent", "egress", "fixed", "total"] * 2
+    assert sum(float(row["saving"]) for row in rows if row["line"] == "total") == pytest.approx(0.44)
 
 
 def test_jobs_are_listed_searched_and_found_from_their_tasks(worked):

@@ -10,6 +10,7 @@ import numpy as np
 
 from slackwater.backtest.scenario import MAX_SPAN, Scenario
 from slackwater.backtest.signals import Unfolding
+from slackwater.billing.rates import carbon_series, price_series
 from slackwater.config import Site
 from slackwater.config.endpoints import Endpoint
 from slackwater.endpoints.choices import Choice, Claim, World
@@ -21,7 +22,6 @@ from slackwater.endpoints.penalty import Transit, transit
 from slackwater.endpoints.standing import ORDERED, Standing
 from slackwater.endpoints.strain import Grid
 from slackwater.errors import InputError
-from slackwater.planning.cost import carbon_series, price_series
 from slackwater.signals.curve import Curve, Floats, epoch_seconds
 from slackwater.signals.kinds import SeriesKey
 from slackwater.times import format_instant, from_epoch, to_epoch

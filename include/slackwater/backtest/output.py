@@ -11,11 +11,12 @@ from pathlib import Path
 
 from slackwater.backtest.report import render_report
 from slackwater.backtest.results import Results
+from slackwater.csv_text import statement_csv
 from slackwater.errors import InputError
 from slackwater.planning.compliance import as_csv
 from slackwater.times import format_instant
 
-FILES = ("schedule.csv", "summary.json", "report.html")
+FILES = ("schedule.csv", "summary.json", "report.html", "statement.csv")
 COMPLIANCE = "compliance.csv"
 """Written only where there are power limits."""
 
@@ -30,7 +31,8 @@ def check_writable(folder: Path, names: Iterable[str] = (*FILES, COMPLIANCE)) ->
 
 def write_results(results: Results, folder: Path) -> None:
     summary = json.dumps(results.summary(), indent=2, allow_nan=False) + "\n"
-    texts = dict(zip(FILES, (_schedule(results), summary, render_report(results)), strict=True))
+    statement = statement_csv(results.statements, results.scenario.fleet.currency)
+    texts = dict(zip(FILES, (_schedule(results), summary, render_report(results), statement), strict=True))
     if results.compliance:
         texts[COMPLIANCE] = as_csv(results.compliance)
     write_files(folder, texts)

@@ -9,8 +9,10 @@ from datetime import datetime, timedelta
 from slackwater.backtest.scenario import Scenario
 from slackwater.backtest.signals import Foresight, Recording
 from slackwater.backtest.spot import Outages
+from slackwater.billing import rates as pricing
+from slackwater.billing.calendar import month_at
+from slackwater.billing.meter import Meter
 from slackwater.config import Fleet, Policy
-from slackwater.planning import cost
 from slackwater.planning.model import Booking, Decision, Hold, Job, Placement, PowerLimit, Preemption, Situation
 from slackwater.planning.planner import admit, curtail, hold_time, replan, review
 from slackwater.planning.spot.standby import hold_of
@@ -37,8 +39,8 @@ def replay(
 def weighed_series(fleet: Fleet, policy: Policy) -> list[SeriesKey]:
     """The grid series that can change a plan. The others need no forecast."""
     weights = policy.batch.weights
-    keys = {cost.price_series(site) for site in fleet.sites if weights.cost}
-    keys |= {cost.carbon_series(site, policy) for site in fleet.sites if weights.carbon}
+    keys = {pricing.price_series(site) for site in fleet.sites if weights.cost}
+    keys |= {pricing.carbon_series(site, policy) for site in fleet.sites if weights.carbon}
     return sorted(key for key in keys if key)
 
 
@@ -62,6 +64,8 @@ class _Replay:
         moments = {moment for known_at, limit in self._limits for moment in (known_at, max(known_at, limit.start))}
         self._alarms = deque(sorted(moments))
         """When a power limit becomes known or begins, or a job is to pause for one."""
+        self._meter = Meter()
+        """What has run at the sites that have a demand charge, and what the running jobs will have."""
         self._legs: dict[str, datetime] = {}
         """The jobs that are booked or running for only a first part of their work, and when all of it would end."""
 
@@ -153,6 +157,7 @@ class _Replay:
         """Returns what is left of the job."""
         job, at = self._breakable.pop(name)
         del self._running[name], self._ran[name][-1]
+        self._count(job, replace(at, start=min(now, at.end)), -1)
         if self._outages.ends(at) != at.start:
             self._ran[name].append(replace(at, end=now))
             job = self._rest(job, at, now)
@@ -205,10 +210,20 @@ class _Replay:
                 self._advance(job.id not in self._ran)
                 self._ran.setdefault(job.id, []).append(at)
                 self._running[job.id] = hold_of(job, at)
+                self._count(job, at, 1)
                 if job.interruptible or (at.site, at.pool) in self._outages.pools:
                     self._breakable[job.id] = job, at
         self._running = {name: hold for name, hold in self._running.items() if hold.end > now or self._is_cut(name)}
         self._breakable = {name: run for name, run in self._breakable.items() if name in self._running}
+
+    def _count(self, job: Job, at: Placement, sign: int) -> None:
+        if (place := self._fleet.find(at.site, at.pool)) and place[0].demand_charges:
+            usage = job.usage(*place, to_epoch(at.start), to_epoch(at.end))
+            self._meter.note([replace(usage, kw=sign * usage.kw)])
+
+    def _peaks(self, now: int) -> dict[tuple[str, str], list[float]]:
+        months = ((site, month_at(site.timezone, now)) for site in self._fleet.sites if site.demand_charges)
+        return {(site.name, month.name): self._meter.load(site, month).peaks(now).tolist() for site, month in months}
 
     def _is_cut(self, name: str) -> bool:
         """Whether a run will end before its job does."""
@@ -233,4 +248,5 @@ class _Replay:
             on_spot=[Booking(self._rest(job, at, now), at) for job, at in on_spot],
             spells=self._foresight.spells(),
             power_limits=self._known_limits(now),
+            peaks_kw=self._peaks(to_epoch(now)),
         )

@@ -7,10 +7,12 @@ import numpy as np
 
 from slackwater.backtest import charts
 from slackwater.backtest.results import Outcome, Results
+from slackwater.billing import rates as pricing
+from slackwater.billing.statement import statement_rows
 from slackwater.config import Site
-from slackwater.planning import cost
 from slackwater.signals.curve import Floats, Ints
 from slackwater.times import to_epoch
+from slackwater.wording import describe_statements
 
 
 def render_report(results: Results) -> str:
@@ -34,7 +36,9 @@ def render_report(results: Results) -> str:
         outcomes=outcomes,
         largest=max(abs(figure or 0) for figure in (*figures, results.bound)) or 1,
         weights=scenario.policy.batch.weights,
-        owned=any(pool.purchase == "owned" for site in scenario.fleet.sites for pool in site.pools),
+        currency=scenario.fleet.currency,
+        findings=describe_statements(results.statements, scenario.fleet.currency),
+        statement_rows=statement_rows(results.statements, scenario.fleet.currency),
         sites=[(site, _site_charts(results, site, edges)) for site in scenario.fleet.sites],
         frame=charts,
     )
@@ -51,19 +55,19 @@ def percent(share: float | None) -> str:
 
 
 def _site_charts(results: Results, site: Site, edges: Ints) -> list[charts.Chart]:
-    policy = results.scenario.policy
+    policy, currency = results.scenario.policy, results.scenario.fleet.currency
     signals = [
-        ("Power price, USD/MWh", "price", cost.price_series(site)),
-        (f"Carbon intensity ({policy.carbon}), g/kWh", "carbon", cost.carbon_series(site, policy)),
+        (f"Power price, {currency.code}/MWh", "price", pricing.price_series(site), currency.usd_rate),
+        (f"Carbon intensity ({policy.carbon}), g/kWh", "carbon", pricing.carbon_series(site, policy), 1),
     ]
     drawn = []
     # The signal that was planned on goes last, next to the load.
-    for title, style, key in signals[:: -1 if results.objective == "cost" else 1]:
-        if key and not np.isnan(values := results.meter.actual[key].means(edges)).all():
-            drawn.append(charts.chart(title, edges, [("", style, values)], height=120))
+    for title, style, key, unit in signals[:: -1 if results.objective == "cost" else 1]:
+        if key and not np.isnan(values := results.hindsight.actual[key].means(edges)).all():
+            drawn.append(charts.chart(title, edges, [("", style, values / unit)], height=120))
     for pool in site.pools:
-        key = cost.spot_available_series(pool)
-        if key and not np.isnan(values := results.meter.actual[key].means(edges)).all():
+        key = pricing.spot_available_series(pool)
+        if key and not np.isnan(values := results.hindsight.actual[key].means(edges)).all():
             title = f"{pool.name}: share of the time that spot was up, %"
             drawn.append(charts.chart(title, edges, [("", "price", 100 * values)], height=90, at_least=100))
     loads = [

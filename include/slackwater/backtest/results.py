@@ -2,16 +2,21 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from slackwater.backtest import baselines
 from slackwater.backtest.bound import hindsight_bound, path_bound, refuse_if_too_large
-from slackwater.backtest.meter import MEASURES, Measure, Meter, run_seconds
+from slackwater.backtest.hindsight import MEASURES, Hindsight, Measure, run_seconds
 from slackwater.backtest.replay import replay, weighed_series
 from slackwater.backtest.scenario import Scenario
 from slackwater.backtest.spot import spot_first
+from slackwater.billing.meter import Usage
+from slackwater.billing.rates import Charges, known
+from slackwater.billing.statement import Statement, break_even_usd_per_kw, peaks_kw, statement_rows
+from slackwater.config.tariffs import USD
 from slackwater.errors import InputError
 from slackwater.planning.compliance import Loads, Minute, compliance, periods, verdict
 from slackwater.planning.model import Placement, Situation
@@ -37,6 +42,8 @@ class Totals:
     p95_wait_hours: float
     restarts: int
     """Runs that followed a pause or a preemption."""
+    peak_kw: Mapping[str, float]
+    """By site, the highest quarter-hour at its meter."""
 
     def of(self, measure: Measure) -> float | None:
         return self.cost_usd if measure == "cost" else self.carbon_kg
@@ -46,12 +53,18 @@ class Totals:
 class Outcome:
     runs: Mapping[str, Sequence[Placement]]
     totals: Totals
+    pieces: Mapping[str, Sequence[Usage]]
+    """Each job's part of the bill."""
+
+    @property
+    def usages(self) -> list[Usage]:
+        return [piece for own in self.pieces.values() for piece in own]
 
 
 @dataclass(frozen=True)
 class Results:
     scenario: Scenario
-    meter: Meter
+    hindsight: Hindsight
     objective: Measure
     """The measure that the policy weighs most, of those that are known."""
     ours: Outcome
@@ -64,6 +77,10 @@ class Results:
     compliance: Sequence[Minute] = ()
     """Each minute under a power limit."""
 
+    @cached_property
+    def statements(self) -> list[Statement]:
+        return self.hindsight.statements(self.run_now.usages, self.ours.usages)
+
     def saved(self, measure: Measure, outcome: Outcome | None = None) -> float | None:
         """Against running now, in USD or kg. Work that was never done saves nothing, so then it is None."""
         totals = (outcome or self.ours).totals
@@ -74,6 +91,13 @@ class Results:
         """The same as a share."""
         saved, before = self.saved(measure, outcome), self.run_now.totals.of(measure)
         return saved / abs(before) if saved is not None and before else None
+
+    @property
+    def saved_name(self) -> str:
+        """What the saving is of. Without a demand charge, a power bill's is only of its energy charge."""
+        only_power = all(pool.is_paid_for for site in self.scenario.fleet.sites for pool in site.pools)
+        silent = only_power and all(site.lacks_demand_charges for site in self.scenario.fleet.sites)
+        return "Carbon" if self.objective == "carbon" else "Energy cost" if silent else "Cost"
 
     @property
     def share_of_possible(self) -> float | None:
@@ -105,6 +129,8 @@ class Results:
             "saved_usd": self.saved("cost"),
             "saved_kg": self.saved("carbon"),
             "share_of_possible": self.share_of_possible,
+            "break_even_usd_per_kw": break_even_usd_per_kw(self.statements),
+            "statements": [row._asdict() for row in statement_rows(self.statements, USD)],
             "notes": self.notes,
         } | ({"power_limits": limits} if limits else {})
 
@@ -113,22 +139,22 @@ def run_backtest(
     scenario: Scenario, bound: bool = False, advance: Callable[[int], None] = lambda count: None
 ) -> Results:
     """`advance` is told of each job that the replay starts."""
-    meter = Meter(scenario)
-    now = outcome_of(scenario, meter, baselines.run_now(scenario))
+    hindsight = Hindsight(scenario)
+    now = outcome_of(scenario, hindsight, baselines.run_now(scenario))
     weights = scenario.policy.batch.weights
-    known = [measure for measure in MEASURES if now.totals.of(measure) is not None]
-    if not known:
-        raise InputError(_uncovered(scenario, meter))
-    objective = max(known, key=lambda measure: weights.cost if measure == "cost" else weights.carbon)
+    priced = [measure for measure in MEASURES if now.totals.of(measure) is not None]
+    if not priced:
+        raise InputError(_uncovered(scenario, hindsight))
+    objective = max(priced, key=lambda measure: weights.cost if measure == "cost" else weights.carbon)
     spot = any(pool.purchase == "spot" for site in scenario.fleet.sites for pool in site.pools)
     broken = spot or any(job.interruptible for job in scenario.jobs)
     if bound:
         refuse_if_too_large(scenario)
-    ours = outcome_of(scenario, meter, replay(scenario, advance))
-    own_best = outcome_of(scenario, meter, baselines.own_best_window(scenario, meter, objective))
-    least = (path_bound if broken else hindsight_bound)(scenario, meter, objective) if bound else None
-    usual = outcome_of(scenario, meter, spot_first(scenario, meter, now.runs)) if spot else None
-    notes = signal_notes(scenario, meter, ours)
+    ours = outcome_of(scenario, hindsight, replay(scenario, advance))
+    own_best = outcome_of(scenario, hindsight, baselines.own_best_window(scenario, hindsight, objective))
+    least = (path_bound if broken else hindsight_bound)(scenario, hindsight, objective) if bound else None
+    usual = outcome_of(scenario, hindsight, spot_first(scenario, hindsight, now.runs)) if spot else None
+    notes = signal_notes(scenario, hindsight, ours)
     if bound and least is None:
         notes.append("There is no hindsight bound: not all jobs can be on time, or a signal is unknown.")
     elif bound and broken:
@@ -137,7 +163,7 @@ def run_backtest(
         notes.append(f"{ours.totals.never_ran:,} of the jobs never found room, so no saving is given.")
     minutes = _compliance(scenario, ours)
     notes += _limit_notes(minutes)
-    return Results(scenario, meter, objective, ours, now, own_best, least, notes, usual, minutes)
+    return Results(scenario, hindsight, objective, ours, now, own_best, least, notes, usual, minutes)
 
 
 def _compliance(scenario: Scenario, ours: Outcome) -> list[Minute]:
@@ -156,38 +182,41 @@ def _limit_notes(minutes: Sequence[Minute]) -> list[str]:
     return [*notes, "Only Slackwater keeps to the power limits; what it is compared with does not."] if notes else []
 
 
-def outcome_of(scenario: Scenario, meter: Meter, runs: Mapping[str, Sequence[Placement]]) -> Outcome:
+def outcome_of(scenario: Scenario, hindsight: Hindsight, runs: Mapping[str, Sequence[Placement]]) -> Outcome:
     ran = [(job, runs[job.id]) for job in scenario.jobs if job.id in runs]
-    usd, kg = (sum(meter.total(measure, job, own) for job, own in ran) for measure in MEASURES)
+    pieces = hindsight.charged(runs)
+    usages = [piece for own in pieces.values() for piece in own]
+    charges, bills = Charges.sum([usage.charges for usage in usages]), hindsight.statements([], usages)
     waits = [(own[0].start - job.earliest).total_seconds() / 3600 for job, own in ran] or [0.0]
     never_ran = len(scenario.jobs) - len(ran)
     totals = Totals(
-        cost_usd=None if np.isnan(usd) else usd,
-        carbon_kg=None if np.isnan(kg) else kg,
+        cost_usd=known(charges.cost_usd),
+        carbon_kg=known(charges.carbon_kg),
         late=never_ran + sum(own[-1].end > job.deadline for job, own in ran),
         never_ran=never_ran,
         moved=sum(any(run.site != job.home for run in own) for job, own in ran),
         mean_wait_hours=float(np.mean(waits)),
         p95_wait_hours=float(np.percentile(waits, 95)),
         restarts=sum(len(own) - 1 for _, own in ran),
+        peak_kw={site: after for site, (_, after) in peaks_kw(bills).items()},
     )
-    return Outcome(runs, totals)
+    return Outcome(runs, totals, pieces)
 
 
-def _uncovered(scenario: Scenario, meter: Meter) -> str:
+def _uncovered(scenario: Scenario, hindsight: Hindsight) -> str:
     first = min(job.earliest for job in scenario.jobs)
-    lacking = [str(key) for key, curve in meter.actual.items() if np.isnan(curve.at([to_epoch(first)])[0])]
+    lacking = [str(key) for key, curve in hindsight.actual.items() if np.isnan(curve.at([to_epoch(first)])[0])]
     return (
         f"{scenario.origin}: no value for {', '.join(lacking)} at {format_instant(first)}, when the jobs begin, so "
         "neither cost nor carbon can be worked out. Check the zones in fleet.yaml and the dates."
     )
 
 
-def signal_notes(scenario: Scenario, meter: Meter, ours: Outcome) -> list[str]:
+def signal_notes(scenario: Scenario, hindsight: Hindsight, ours: Outcome) -> list[str]:
     first = min(to_epoch(job.earliest) for job in scenario.jobs)
     last = max((to_epoch(run.end) for runs in ours.runs.values() for run in runs), default=first + 1)
     weighed, notes = weighed_series(scenario.fleet, scenario.policy), []
-    for key, curve in meter.actual.items():
+    for key, curve in hindsight.actual.items():
         start, end, _ = curve.intervals()
         missing = last - first - int(np.clip(np.minimum(end, last) - np.maximum(start, first), 0, None).sum())
         if not len(start) or start[0] > first or end[-1] <= first:
@@ -195,6 +224,6 @@ def signal_notes(scenario: Scenario, meter: Meter, ours: Outcome) -> list[str]:
             notes.append(f"{key} is unknown when the jobs begin, so totals that need it are left out.{planned}")
         elif missing:
             notes.append(f"{key} has no value for {missing / 3600:,.1f} hours; the value before was billed.")
-    if generated := [str(key) for key in meter.actual if (scenario.rows(key)["source"] == GENERATED).any()]:
+    if generated := [str(key) for key in hindsight.actual if (scenario.rows(key)["source"] == GENERATED).any()]:
         notes.insert(0, f"These signals are generated, not measured: {', '.join(generated)}.")
     return notes

@@ -9,14 +9,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from slackwater.backtest.limits_file import read_limits
-from slackwater.backtest.scenario import MAX_JOBS, Scenario, find_table
+from slackwater.backtest.scenario import MAX_JOBS, Scenario, find_table, signals_path
+from slackwater.backtest.tariffs import tariffs_in, with_tariffs
+from slackwater.billing.rates import carbon_series, price_series
 from slackwater.config import Fleet, Policy, Site, load_fleet, load_policy
 from slackwater.errors import InputError
-from slackwater.planning.cost import carbon_series, price_series
 from slackwater.planning.model import Job
 from slackwater.signals.curve import Curve, Ints, epoch_seconds
 from slackwater.signals.file import read_signals
-from slackwater.times import from_epoch
+from slackwater.times import from_epoch, utcnow
 
 LOAD = 0.4
 """The share of each site's GPU-hours that the jobs ask for."""
@@ -35,8 +36,11 @@ def sample_scenario(folder: Path, days: int, signals_file: Path | None, limits_f
     policy = load_policy(folder / "policy.yaml", fleet)
     if limits_file is None and any(folder.glob("power_limits.csv*")):
         limits_file = find_table(folder, "power_limits", "--power-limits")
-    origin = str(signals_file or find_table(folder, "signals", "--signals"))
-    signals, limits = read_signals(origin), read_limits(limits_file, fleet) if limits_file else []
+    tariffs, limits = tariffs_in(folder / "fleet.yaml"), read_limits(limits_file, fleet) if limits_file else []
+    path = signals_path(folder, signals_file, bool(tariffs), "--signals")
+    given, origin = read_signals(path) if path else None, str(path or f"the tariff in {folder / 'fleet.yaml'}")
+    end = given["end"].max() if given is not None and len(given) else utcnow().replace(hour=0, minute=0, second=0)
+    signals = with_tariffs(given, tariffs, end - timedelta(hours=_YEAR_HOURS if path else 24 * days + _DUE_HOURS), end)
     return Scenario(fleet, policy, sample_jobs(fleet, policy, signals, days, origin), signals, origin, limits)
 
 

@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import pandas as pd
 
 from slackwater.backtest.jobs_file import read_jobs
 from slackwater.backtest.limits_file import Announced, read_limits
+from slackwater.backtest.tariffs import tariffs_in, with_tariffs
+from slackwater.billing.rates import series_of
 from slackwater.config import Fleet, Policy, load_fleet, load_policy
 from slackwater.errors import InputError
-from slackwater.planning.cost import series_of
 from slackwater.planning.model import MAX_HORIZON, Job
 from slackwater.signals.file import read_signals
 from slackwater.signals.kinds import SeriesKey
@@ -53,11 +54,20 @@ def load_scenario(
     if limits_file is None and _present(folder, "power_limits"):
         limits_file = find_table(folder, "power_limits", "--power-limits")
     limits = read_limits(limits_file, fleet) if limits_file else []
+    tariffs, signals, origin = tariffs_in(folder / "fleet.yaml"), None, f"the tariff in {folder / 'fleet.yaml'}"
+    start, end = min(job.submitted for job in jobs), max(job.deadline for job in jobs) + MAX_HORIZON
     if store_url:
-        signals = _stored_signals(store_url, series_of(fleet, policy), jobs)
-        return Scenario(fleet, policy, jobs, signals, "the store", limits)
-    signals_file = signals_file or find_table(folder, "signals", "--signals or --store")
-    return Scenario(fleet, policy, jobs, read_signals(signals_file), str(signals_file), limits)
+        signals, origin = _stored_signals(store_url, series_of(fleet, policy), start, end), "the store"
+    elif path := signals_path(folder, signals_file, bool(tariffs), "--signals or --store"):
+        signals, origin = read_signals(path), str(path)
+    return Scenario(fleet, policy, jobs, with_tariffs(signals, tariffs, start, end), origin, limits)
+
+
+def signals_path(folder: Path, given: Path | None, has_tariff: bool, options: str) -> Path | None:
+    """None if a tariff can stand in for a file that is not there."""
+    if given or (has_tariff and not _present(folder, "signals")):
+        return given
+    return find_table(folder, "signals", f"{options}, or a tariff feed in fleet.yaml")
 
 
 def _present(folder: Path, name: str) -> list[Path]:
@@ -84,8 +94,7 @@ def _read_jobs(path: Path, fleet: Fleet) -> list[Job]:
     return jobs
 
 
-def _stored_signals(url: str, keys: list[SeriesKey], jobs: Sequence[Job]) -> pd.DataFrame:
+def _stored_signals(url: str, keys: list[SeriesKey], start: datetime, end: datetime) -> pd.DataFrame:
     from slackwater.store import open_store
 
-    start, end = min(job.submitted for job in jobs), max(job.deadline for job in jobs)
-    return open_store(url).signals.table(keys, start - HISTORY, end + MAX_HORIZON)
+    return open_store(url).signals.table(keys, start - HISTORY, end)

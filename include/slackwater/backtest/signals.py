@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from slackwater.backtest.scenario import Scenario
+from slackwater.billing.rates import series_of
 from slackwater.forecast import Model
-from slackwater.planning.cost import series_of
 from slackwater.planning.spot.markets import REMEMBERED, spells
 from slackwater.signals.curve import Curve, epoch_seconds
 from slackwater.signals.kinds import SPOT_AVAILABLE, SPOT_PRICE, SeriesKey

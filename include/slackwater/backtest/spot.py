@@ -6,10 +6,10 @@ from datetime import datetime
 
 import numpy as np
 
-from slackwater.backtest.meter import Meter
+from slackwater.backtest.hindsight import Hindsight
 from slackwater.backtest.scenario import Scenario
+from slackwater.billing import rates as pricing
 from slackwater.config import Pool, Site
-from slackwater.planning import cost
 from slackwater.planning.model import Job, Placement
 from slackwater.signals.curve import Curve
 from slackwater.times import from_epoch, to_epoch
@@ -25,7 +25,7 @@ class Outages:
         """For each spot pool, the starts and the ends of its outages."""
         for site in scenario.fleet.sites:
             for pool in site.pools:
-                if key := cost.spot_available_series(pool):
+                if key := pricing.spot_available_series(pool):
                     start, end, value = Curve.from_table(scenario.rows(key)).intervals()
                     changes = np.append(start, end[-1:])[np.flatnonzero(np.diff(value <= 0, prepend=0, append=0))]
                     self.pools[site.name, pool.name] = [*changes[::2].tolist(), _NEVER], changes[1::2].tolist()
@@ -44,7 +44,7 @@ class Outages:
 
 
 def spot_first(
-    scenario: Scenario, meter: Meter, at_once: Mapping[str, Sequence[Placement]]
+    scenario: Scenario, hindsight: Hindsight, at_once: Mapping[str, Sequence[Placement]]
 ) -> dict[str, Sequence[Placement]]:
     """Take the cheapest spot pool that is up, stay until preempted, and end on steady capacity when time is short.
 
@@ -56,12 +56,12 @@ def spot_first(
             (site, pool) for site in map(scenario.fleet.site, job.sites) for pool in site.pools if pool.fits(job.gpus)
         ]
         if job.interruptible and {pool.purchase == "spot" for _, pool in places} == {True, False}:
-            ran[job.id] = _spot_first(job, places, outages, meter, int(scenario.policy.slot.total_seconds()))
+            ran[job.id] = _spot_first(job, places, outages, hindsight, int(scenario.policy.slot.total_seconds()))
     return ran
 
 
 def _spot_first(
-    job: Job, places: list[tuple[Site, Pool]], outages: Outages, meter: Meter, slot: int
+    job: Job, places: list[tuple[Site, Pool]], outages: Outages, hindsight: Hindsight, slot: int
 ) -> list[Placement]:
     now, where, runs = to_epoch(job.earliest), job.home, []
     left, startup = round(job.duration.total_seconds()), round(job.startup.total_seconds())
@@ -74,7 +74,7 @@ def _spot_first(
         if to_epoch(job.deadline) - now - left <= startup + max(startup, slot):
             site, pool = min(places, key=lambda place: (place[1].purchase == "spot", place[0].name != where))
         elif up:
-            prices = [meter.use("cost", *place, now, now + 1) for place in up]
+            prices = [hindsight.use("cost", *place, now, now + 1) for place in up]
             site, pool = up[int(np.nan_to_num(prices, nan=np.inf).argmin())]
         else:
             now += slot - now % slot

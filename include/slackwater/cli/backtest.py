@@ -108,6 +108,7 @@ def _replay_jobs(scenario: "Scenario", out: Path, bound: bool, *notes: str) -> N
     from slackwater.backtest.output import write_results
     from slackwater.backtest.report import amount, percent
     from slackwater.backtest.results import run_backtest
+    from slackwater.wording import describe_statements
 
     gc.freeze()  # The collector would otherwise walk the libraries again and again.
     console = Console(stderr=True)
@@ -123,16 +124,19 @@ def _replay_jobs(scenario: "Scenario", out: Path, bound: bool, *notes: str) -> N
     results.notes[:0] = notes
     write_results(results, out)
 
-    print(f"{'':24}{'cost, USD':>12}{'carbon, kg':>12}{'late':>8}{'mean wait':>11}")
+    currency = scenario.fleet.currency
+    print(f"{'':24}{f'cost, {currency.code}':>12}{'carbon, kg':>12}{'late':>8}{'mean wait':>11}")
     rows = {"run at once": results.run_now, "own best window": results.own_best_window}
     rows |= ({"cheapest spot first": results.spot_first} if results.spot_first else {}) | {"Slackwater": results.ours}
     for name, outcome in rows.items():
         totals = outcome.totals
-        figures = f"{amount(totals.cost_usd):>12}{amount(totals.carbon_kg):>12}{totals.late:>8,}"
+        figures = f"{amount(currency.of(totals.cost_usd)):>12}{amount(totals.carbon_kg):>12}{totals.late:>8,}"
         print(f"{name:24}{figures}{totals.mean_wait_hours:>9.1f} h")
     share = "" if results.share_of_possible is None else f", {percent(results.share_of_possible)} of what was possible"
-    print(f"\n{results.objective.capitalize()} saved: {percent(results.saving(results.objective))}{share}.")
-    print(*results.notes, f"Report: {out / 'report.html'}", sep="\n")
+    print(f"\n{results.saved_name} saved: {percent(results.saving(results.objective))}{share}.")
+    print(
+        *describe_statements(results.statements, currency), *results.notes, f"Report: {out / 'report.html'}", sep="\n"
+    )
 
 
 def _replay_requests(file: Path, out: Path, options: "Options", home: Path | None) -> None:

@@ -18,5 +18,5 @@ def draft_site(
 
     sites = yaml.safe_load(draft_fleet(kubeconfig, [context] if context else []))["sites"]
     print("  # Drafted from the cluster's nodes. Set name, zone, timezone and pue, check watts_per_gpu,")
-    print("  # and give a rented pool its usd_per_gpu_hour.")
+    print("  # give a rented pool its usd_per_gpu_hour, and a metered site the demand_charges of its power bill.")
     print(indent(yaml.safe_dump(sites, sort_keys=False), "  "), end="")

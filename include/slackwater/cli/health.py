@@ -31,7 +31,8 @@ def health(
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     logging.getLogger("urllib3").setLevel(logging.ERROR)
-    known, stopping = load_fleet(fleet) if fleet else None, threading.Event()
+    # The rendered copy has no prices, which only the planner needs.
+    known, stopping = load_fleet(fleet, priced=False) if fleet else None, threading.Event()
     if known:
         known.site(site)
         if known.endpoints and not any(one.health_url for one in known.sites if one.name != site):

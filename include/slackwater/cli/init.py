@@ -30,6 +30,7 @@ def init(
         raise InputError("--context needs --from-kubeconfig.")
     write_project(folder, project_files(fleet))
     print(f"Wrote a project in {folder}. Describe your GPUs in {folder / 'include/config/fleet.yaml'}.")
+    print("Look at each metered site's power bill for a charge per kW of peak, and give it there as demand_charges.")
     print(f"Then point Airflow at {folder / 'dags'}, with SLACKWATER_HOME={folder.absolute()}.")
     print(f"Or put the wheel in {folder / 'dist'}, and run `docker compose up --build` in that project.")
     print(f"Its passwords are in {folder / '.env'}. Keep that file out of version control.")

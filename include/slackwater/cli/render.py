@@ -48,7 +48,7 @@ def _bases(home: Path | None, names: list[str] | None, job_namespaces: list[str]
     from slackwater.config import load_policy
     from slackwater.config.document import Document
     from slackwater.config.fields import NestedError
-    from slackwater.config.fleet import fleet_in
+    from slackwater.config.fleet_file import fleet_in
     from slackwater.manifests.base import site_base
     from slackwater.settings import Settings
 

@@ -13,6 +13,7 @@ from slackwater.errors import InputError
 from slackwater.times import format_instant, parse_instant
 
 if TYPE_CHECKING:
+    from slackwater.config.tariffs import Currency
     from slackwater.review.intervals import Estimate
     from slackwater.review.rollout import GroupsReport, ShadowReport
 
@@ -23,7 +24,7 @@ _ROWS = {
     "late": ("late", ".1%"),
     "unfinished": ("did not succeed", ".1%"),
     "gpu_hours": ("GPU-hours used *", ",.3f"),
-    "cost_usd": ("cost, USD *", ",.4f"),
+    "cost_usd": ("cost, {} *", ",.4f"),
     "carbon_kg": ("carbon, kg *", ",.4f"),
 }
 
@@ -57,20 +58,23 @@ def rollout(
     if as_json:
         print(json.dumps({"version": 1, **period, **asdict(found)}, indent=2, allow_nan=False))
         return
+    currency = ledger.config.fleet.currency
     print(f"Rollout: {found.rollout}, from {period['from']} to {period['to']}")
-    print(*(_shadow(found) if isinstance(found, ShadowReport) else _groups(found)), sep="\n")
+    print(*(_shadow(found, currency) if isinstance(found, ShadowReport) else _groups(found, currency)), sep="\n")
     print("", *found.notes, f"Advice: {found.advice}. {found.reason}", sep="\n")
 
 
-def _groups(found: "GroupsReport") -> Iterator[str]:
+def _groups(found: "GroupsReport", currency: "Currency") -> Iterator[str]:
     rows = [("", "shifted", "control", "difference", "95% interval")]
     if found.unit == "dag_run":
         rows.append(("DAG runs", f"{found.shifted.units:,}", f"{found.control.units:,}", "", ""))
     rows.append(("jobs", f"{found.shifted.jobs:,}", f"{found.control.jobs:,}", "", ""))
-    for name, (title, form) in _ROWS.items():
+    for name, (label, form) in _ROWS.items():
+        title, unit = label.format(currency.code), currency.usd_rate if name == "cost_usd" else 1
         if one := found.figures[name]:
-            values = f"{one.shifted.value:{form}}", f"{one.control.value:{form}}", f"{one.difference.value:+{form}}"
-            rows.append((title, *values, _interval(one.difference, f"+{form}")))
+            values = [f"{group.value / unit:{form}}" for group in (one.shifted, one.control)]
+            change = f"{one.difference.value / unit:+{form}}"
+            rows.append((title, values[0], values[1], change, _interval(one.difference, f"+{form}", unit)))
         else:
             rows.append((title, "", "", "", "too few known"))
     yield ""
@@ -78,18 +82,18 @@ def _groups(found: "GroupsReport") -> Iterator[str]:
     yield "* For each GPU-hour that was asked for, by the jobs that succeeded."
 
 
-def _shadow(found: "ShadowReport") -> Iterator[str]:
+def _shadow(found: "ShadowReport", currency: "Currency") -> Iterator[str]:
     from slackwater.wording import amount
 
     yield f"\nJobs that came in shadow mode: {found.jobs:,}. Settled: {found.settled:,}."
-    for name, unit in (("cost_usd", "USD"), ("carbon_kg", "kg")):
+    for name, unit, rate in (("cost_usd", currency.code, currency.usd_rate), ("carbon_kg", "kg", 1)):
         one = found.would_save[name]
         share = f", or {one.share.value:.1%} (95% interval {_interval(one.share, '.1%')})" if one and one.share else ""
-        yield f"Would have saved {amount(one.total if one else None, unit)}{share}."
+        yield f"Would have saved {amount(one.total / rate if one else None, unit)}{share}."
     if found.added_wait_hours is not None:
         yield f"The mean wait would have changed by {found.added_wait_hours:+.1f} hours."
         yield f"Jobs that were late: {found.late:,}. That would have been: {found.would_be_late:,}."
 
 
-def _interval(estimate: "Estimate", form: str) -> str:
-    return f"{estimate.low:{form}} to {estimate.high:{form}}"
+def _interval(estimate: "Estimate", form: str, unit: float = 1) -> str:
+    return f"{estimate.low / unit:{form}} to {estimate.high / unit:{form}}"

@@ -7,18 +7,20 @@ from rich.console import Console
 from rich.table import Table
 from sqlalchemy import select
 
+from slackwater.billing.rates import series_of
+from slackwater.config.tariffs import Currency
 from slackwater.feeds.ingest import feed_health
 from slackwater.jobs import Entry, State
 from slackwater.ledger.book import Book
-from slackwater.planning.cost import series_of
+from slackwater.ledger.statements import billed_months, statements
 from slackwater.planning.model import Option
-from slackwater.receipts import Receipt
+from slackwater.receipts import REPLAY, Receipt
 from slackwater.signals.kinds import SeriesKey
 from slackwater.store import jobs, receipts, signals
 from slackwater.store.forecast_errors import errors_of
 from slackwater.store.schema import ledger
 from slackwater.times import format_duration, format_instant, to_epoch
-from slackwater.wording import amount, describe_receipt
+from slackwater.wording import amount, describe_receipt, describe_statements, in_currency, money
 
 
 def print_table(title: str, headers: Sequence[str], rows: Sequence[Sequence[str]], empty: str) -> None:
@@ -45,10 +47,16 @@ def show_status(book: Book, limit: int) -> None:
     running, at_risk = sum(e.state is State.RUNNING for e in entries), sum(e.at_risk for e in entries)
     total, planned_at = receipts.totals(connection), connection.scalar(select(ledger.c.planned_at))
     print(f"{running} running, {len(entries) - running} waiting, {at_risk} at risk. Times are UTC.")
+    currency = book.config.fleet.currency
     print(
-        f"Saved {amount(total.saving_usd, 'USD')} and {amount(total.saving_kg, 'kg CO2e')} over {total.jobs} ended "
+        f"Saved {money(total.saving_usd, currency)} and {amount(total.saving_kg, 'kg CO2e')} over {total.jobs} ended "
         f"jobs, {total.late} late." + f" {total.generated} of them ran on GENERATED signals." * bool(total.generated)
     )
+    if total.unqueued:
+        earlier = money(total.unqueued_saving_usd, currency)
+        print(f"That leaves out {earlier} on {total.unqueued} earlier receipts, whose baseline knew no queue.")
+    for month in billed_months(book)[-1:]:
+        print(f"In {month} so far:", *describe_statements(statements(book, [month]), currency), sep="\n  ")
     print(f"Last planning round: {minute(planned_at)}. Policy: {book.config.policy_hash}.")
     if book.config.problem:
         print(f"The last good configuration is in use, because:\n{book.config.problem}")
@@ -79,8 +87,9 @@ def _job_row(entry: Entry) -> Sequence[str]:
 def _receipt_row(book: Book, receipt: Receipt) -> Sequence[str]:
     entry = jobs.find(book.connection, receipt.job_id)
     flags = {"unverified": not receipt.verified, "estimated": receipt.estimated, "generated": receipt.generated}
+    flags["unqueued baseline"] = receipt.baseline_kind != REPLAY
     state = f"{receipt.state}{', LATE' * (receipt.on_time is False)}"
-    savings = (amount(receipt.saving_usd, "USD"), amount(receipt.saving_kg, "kg"))
+    savings = (money(receipt.saving_usd, book.config.fleet.currency), amount(receipt.saving_kg, "kg"))
     notes = ", ".join(name for name, on in flags.items() if on)
     return (receipt.job_id[:8], str(entry.request.owner), minute(receipt.closed_at), state, *savings, notes)
 
@@ -102,7 +111,7 @@ def _series_row(book: Book, key: SeriesKey) -> Sequence[str]:
 
 def show_job(book: Book, name: str) -> None:
     entry = jobs.find(book.connection, name)
-    job, owner = entry.request.job, entry.request.owner
+    job, owner, currency = entry.request.job, entry.request.owner, book.config.fleet.currency
     print(f"Job {job.id} is {entry.state}{' and AT RISK' * entry.at_risk}. Task {owner}, run {owner.run_id}.")
     print(
         f"It asked for {job.gpus} GPUs for {format_duration(job.duration)}, by {format_instant(job.deadline)}. "
@@ -110,20 +119,21 @@ def show_job(book: Book, name: str) -> None:
     )
     for made in jobs.decisions_of(book.connection, job.id):
         fallback = f", fallback {made.fallback}" if made.fallback else ""
-        print(f"\n{format_instant(made.made_at)} {made.kind} (policy {made.policy_hash}{fallback})\n  {made.reason}")
+        print(f"\n{format_instant(made.made_at)} {made.kind} (policy {made.policy_hash}{fallback})")
+        print(f"  {in_currency(made.reason, currency)}")
         weighed = made.options
         for label, option in (
             ("chosen", weighed.chosen),
             ("runner-up", weighed.runner_up),
-            ("now, at home", weighed.baseline),
+            ("baseline", weighed.baseline),
         ):
             if option:
-                print(f"    {label + ':':14}{_option(option)}")
+                print(f"    {label + ':':14}{_option(option, currency)}")
     if receipt := receipts.receipt_of(book.connection, job.id):
-        print(f"\n{describe_receipt(receipt)}")
+        print(f"\n{describe_receipt(receipt, currency)}")
 
 
-def _option(option: Option) -> str:
-    figures = f"{amount(option.cost_usd, 'USD')}, {amount(option.carbon_kg, 'kg')}"
+def _option(option: Option, currency: Currency) -> str:
+    figures = f"{money(option.cost_usd, currency)}, {amount(option.carbon_kg, 'kg')}"
     score = "" if option.score is None else f", score {option.score:.3f}"
     return f"{option.site}/{option.pool} at {format_instant(option.start)}: {figures}{score}"

@@ -26,6 +26,7 @@ _HEADER = """\
 # Drafted from the nodes of each cluster. Before you rely on it:
 # - set each site's zone to its grid zone, and its timezone and pue;
 # - check watts_per_gpu (300 where the GPU type was not recognised) and set usd_per_gpu_hour for rented pools;
+# - write `purchase: reserved` for prepaid GPUs, and give a metered site the demand_charges of its power bill;
 # - create an Airflow connection for each kubernetes_conn_id;
 # - add a feed, without which every job runs as soon as there is room.
 """

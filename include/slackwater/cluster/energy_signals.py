@@ -47,7 +47,7 @@ class PoolSignal(_Part):
     name: str
     node_selector: dict[str, str] = Field(default_factory=dict)
     resource: str = "nvidia.com/gpu"
-    purchase: Literal["owned", "on-demand", "spot"] | None = None
+    purchase: Literal["owned", "reserved", "on-demand", "spot"] | None = None
     usd_per_gpu_hour: _Amount | None = None
     """The instance price, a spot market's included."""
     watts_per_gpu: _Positive | None = None

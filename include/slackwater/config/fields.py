@@ -41,8 +41,9 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys_only(cls, data: Any) -> Any:
-        if isinstance(data, dict) and (unknown := [key for key in data if key not in cls.model_fields]):
-            raise NestedError(*(((key,), f"unknown key. {suggest(key, cls.model_fields)}") for key in unknown))
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        if isinstance(data, dict) and (unknown := [key for key in data if key not in known]):
+            raise NestedError(*(((key,), f"unknown key. {suggest(key, known)}") for key in unknown))
         return data
 
     def fingerprint(self) -> str:

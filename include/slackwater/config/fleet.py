@@ -1,12 +1,11 @@
 """fleet.yaml: the sites, their GPU pools, the feeds that describe their grids, and the endpoints."""
 
+import math
 from datetime import timedelta
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, field_validator, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from slackwater.config.document import Document
 from slackwater.config.endpoints import Endpoint, OwnPods
 from slackwater.config.fields import (
     Amount,
@@ -23,14 +22,14 @@ from slackwater.config.fields import (
 )
 from slackwater.config.models import POOL_LABEL, Karpenter
 from slackwater.config.places import Continent, Coordinates, Milliseconds
-from slackwater.config.profiles import InstanceType, Positive, load_instances, load_profile
+from slackwater.config.profiles import Positive
 from slackwater.config.regions import REGIONS
+from slackwater.config.tariffs import USD, Currency, DemandCharge, EnergyCharge, Holidays
 from slackwater.errors import InputError, suggest
 
 MAX_GPUS = 1_000_000
-INSTANCES_FILE = "instances.yaml"
 
-Purchase = Literal["owned", "on-demand", "spot"]
+Purchase = Literal["owned", "reserved", "on-demand", "spot"]
 
 
 class Window(Section):
@@ -75,9 +74,11 @@ class Pool(Section):
     gpus: Annotated[int, Field(ge=0, le=MAX_GPUS)]
     """The most GPUs that may be in use at once."""
     watts_per_gpu: Annotated[float, Field(gt=0, le=100_000)]
+    idle_watts_per_gpu: Annotated[float, Field(ge=0, le=100_000)] = 0
+    """What a GPU draws with no job. A job adds only the difference. In an autoscaled pool no GPU is idle."""
     purchase: Purchase
     usd_per_gpu_hour: Amount = 0
-    """The instance price. A spot pool pays its market's price on top."""
+    """The rent, to which a spot pool adds its market's price. For an owned or reserved pool it is a fixed cost."""
     market: Text | None = None
     """The zone of this pool's spot signals."""
     gpus_per_node: Annotated[int, Field(ge=1, le=MAX_GPUS)] | None = None
@@ -94,7 +95,7 @@ class Pool(Section):
     resource: Text = "nvidia.com/gpu"
     """The Kubernetes resource that a pod requests."""
     autoscaled: bool | None = None
-    """Whether nodes come on demand, so that absent nodes are not lost capacity. Default: true unless owned."""
+    """Whether nodes come on demand, so that absent nodes are not lost capacity. Default: true if rented."""
 
     @model_validator(mode="after")
     def _spot_has_market(self) -> Self:
@@ -108,9 +109,45 @@ class Pool(Section):
             raise NestedError((("gpus_per_node",), "is required with memory_gb_per_node. Add it."))
         return self
 
+    @model_validator(mode="after")
+    def _idle_draws_less(self) -> Self:
+        if self.idle_watts_per_gpu >= self.watts_per_gpu:
+            raise NestedError((("idle_watts_per_gpu",), "must be less than watts_per_gpu."))
+        return self
+
+    @property
+    def is_paid_for(self) -> bool:
+        """Whether its GPUs cost the same, used or not."""
+        return self.purchase in ("owned", "reserved")
+
+    @property
+    def rent_per_gpu_hour(self) -> float:
+        """What using a GPU adds to the bill, apart from power and a spot market's price."""
+        return 0 if self.is_paid_for else self.usd_per_gpu_hour
+
+    @property
+    def billed_by_node(self) -> bool:
+        """Whether a job here may start a node, all of whose GPUs are then paid for."""
+        return not self.is_paid_for and (self.gpus_per_node or 1) > 1
+
     @property
     def grows(self) -> bool:
-        return self.purchase != "owned" if self.autoscaled is None else self.autoscaled
+        return not self.is_paid_for if self.autoscaled is None else self.autoscaled
+
+    @property
+    def idle_watts(self) -> float:
+        return 0 if self.grows else self.idle_watts_per_gpu
+
+    def width(self, gpus: int, memory_gb: float) -> int:
+        """The GPUs of a node that a job stands for: its own, or as many as come with its host memory."""
+        if not (gpus and memory_gb and self.memory_gb_per_node and self.gpus_per_node):
+            return gpus
+        return max(gpus, math.ceil(min(memory_gb / self.memory_gb_per_node, 1) * self.gpus_per_node - 1e-9))
+
+    def rent_alone(self, gpus: int, memory_gb: float = 0) -> float:
+        """USD an hour for a job that shares its nodes with no other."""
+        node = self.gpus_per_node or 1
+        return self.rent_per_gpu_hour * node * -(-self.width(max(gpus, 1), memory_gb) // node)
 
     def as_rendered(self) -> Self:
         """With the label and the toleration of its NodePool, where it states none of its own."""
@@ -136,6 +173,18 @@ class Site(Section):
     energy: Literal["metered", "included"]
     """`metered`: you pay the power price. `included`: power is part of the instance price."""
     pue: Annotated[float, Field(ge=1, le=10)] = 1
+    energy_charges: Annotated[tuple[EnergyCharge, ...], Field(max_length=200)] = ()
+    """Fees and time-of-use charges. All that cover a moment are added to the zone's price."""
+    demand_charges: Annotated[tuple[DemandCharge, ...], Field(max_length=50)] | None = None
+    """What the month's peak costs. Write [] if the bill has no such charge."""
+    holidays: Holidays = ()
+    """In these charges, the dates that count as the day `holiday`."""
+    fixed_usd_per_month: Amount = 0
+    """The utility's standing charge."""
+    base_kw: Amount = 0
+    """Other load on the same meter."""
+    max_kw: Amount | None = None
+    """The most that the meter may ever show."""
     pools: Annotated[tuple[Pool, ...], Field(min_length=1)]
     max_gpus: dict[Purchase, Annotated[int, Field(ge=0, le=MAX_GPUS)]] = Field(default_factory=dict)
     """Quotas: the most GPUs in use at once over all the site's pools that are bought in that way."""
@@ -172,7 +221,23 @@ class Site(Section):
         require_unique("pools", (pool.name for pool in self.pools))
         if self.energy == "metered" and self.zone is None:
             raise NestedError((("zone",), "is required where energy is metered. Name the grid zone of its prices."))
+        for key in ("energy_charges", "demand_charges") if self.energy == "included" else ():
+            if getattr(self, key):
+                raise NestedError(((key,), "belong to a power bill, and energy is included here. Set energy: metered."))
+        if self.max_kw is not None and self.max_kw < self.standing_kw:
+            cause = f"is below the {self.standing_kw:,g} kW of base_kw and idle GPUs, so nothing could run."
+            raise NestedError((("max_kw",), cause))
         return self
+
+    @property
+    def lacks_demand_charges(self) -> bool:
+        """Whether it has a power bill, and does not say what its peak costs."""
+        return self.energy == "metered" and self.demand_charges is None
+
+    @property
+    def standing_kw(self) -> float:
+        """What the meter shows while nothing runs."""
+        return self.base_kw + self.pue * sum(pool.gpus * pool.idle_watts for pool in self.pools) / 1000
 
     @model_validator(mode="after")
     def _pods_find_rendered_nodes(self) -> Self:
@@ -182,15 +247,21 @@ class Site(Section):
 
     def renders(self, pool: Pool) -> bool:
         """Whether `slackwater render` writes a NodePool for it."""
-        return bool(self.karpenter and self.karpenter.cluster_name) and pool.grows and pool.purchase != "owned"
+        return bool(self.karpenter and self.karpenter.cluster_name) and pool.grows and not pool.is_paid_for
 
     def most_gpus(self, pool: Pool) -> int:
         """The most GPUs that one job can have in one of its pools."""
         return min(pool.gpus, pool.gpus_per_node or pool.gpus, self.max_gpus.get(pool.purchase, pool.gpus))
 
     def usual_pool(self, gpus: int) -> Pool:
-        """Where a job would run without Slackwater: the first pool that fits, spot pools last."""
-        return min(self.pools, key=lambda pool: (gpus > self.most_gpus(pool), pool.purchase == "spot"))
+        """The cheapest pool that fits, spot pools last."""
+        return min(self.pools, key=lambda pool: (gpus > self.most_gpus(pool), *by_cost(pool, gpus)))
+
+
+def by_cost(pool: Pool, gpus: int, memory_gb: float = 0, speed: float = 1) -> tuple[bool, float, float, str]:
+    """Sorts pools without a signal: steady before spot, then by rent and by power. The file's order never counts."""
+    watts = pool.watts_per_gpu - pool.idle_watts
+    return pool.purchase == "spot", pool.rent_alone(gpus, memory_gb) / speed, watts / speed, pool.name
 
 
 class FeedEntry(Section):
@@ -227,6 +298,7 @@ class Fleet(Section):
     """Where jobs can run."""
 
     version: Version
+    currency: Currency = USD
     egress_usd_per_gb: Amount = 0
     """What it costs to move a job's data to another site."""
     transfer_gb_per_minute: Annotated[float, Field(gt=0, le=1e9)] = 6
@@ -274,67 +346,3 @@ class Fleet(Section):
 
     def transfer_time(self, data_gb: float) -> timedelta:
         return timedelta(seconds=round(60 * data_gb / self.transfer_gb_per_minute))
-
-
-def load_fleet(path: Path | str) -> Fleet:
-    """Read fleet.yaml. Raises `InputError` with the file, line and cause of each finding."""
-    return fleet_in(Document(path))
-
-
-def fleet_in(document: Document) -> Fleet:
-    """The fleet, with instances and profiles spelt out, so that a stored copy needs no other file."""
-    for index, endpoint in _blocks(document.data, "endpoints"):
-        if isinstance(endpoint.get("profile"), str):
-            try:
-                endpoint["profile"] = load_profile(document.path.parent / endpoint["profile"].strip())
-            except InputError as error:
-                raise InputError(document.describe(("endpoints", index, "profile"), str(error))) from None
-    named = [
-        (("sites", site, "pools", index, "instance"), pool)
-        for site, settings in _blocks(document.data, "sites")
-        for index, pool in _blocks(settings, "pools")
-        if isinstance(pool.get("instance"), str)
-    ]
-    path = document.path.with_name(INSTANCES_FILE)
-    if named and not path.exists():
-        raise InputError(
-            document.describe(named[0][0], f"needs {path}, which is missing. `slackwater init` writes one.")
-        )
-    types = load_instances(path) if named else {}
-    for at, pool in named:
-        if (name := pool["instance"].strip()) not in types:
-            raise InputError(document.describe(at, f"{name!r} is not in {path}. {suggest(name, types)}"))
-        try:
-            pool.update(_defaults(pool, types[name]) | pool)
-        except InputError as error:
-            raise InputError(document.describe(at, str(error))) from None
-    return document.validate(Fleet)
-
-
-def _blocks(data: Any, key: str) -> list[tuple[int, dict[str, Any]]]:
-    """The blocks listed under a key. Anything of another shape is left for the model to report."""
-    items = data.get(key) if isinstance(data, dict) else None
-    return [
-        (index, item) for index, item in enumerate(items if isinstance(items, list) else []) if isinstance(item, dict)
-    ]
-
-
-def _defaults(pool: dict[str, Any], instance: InstanceType) -> dict[str, Any]:
-    """A pool that counts more GPUs on a node than the instance has offers shares, which split its power and price."""
-    try:
-        per_node = max(TypeAdapter(int).validate_python(pool.get("gpus_per_node", instance.gpus)), 1)
-    except ValidationError:
-        per_node = instance.gpus
-    if per_node > instance.gpus and not {"gpu", "gpu_memory_gb"} <= pool.keys():
-        raise InputError(
-            f"it has {instance.gpus} GPUs, so with gpus_per_node {per_node} this is a pool of shares. "
-            "Give it a gpu name of its own, and the gpu_memory_gb of one share."
-        )
-    price = {"usd_per_gpu_hour": instance.usd_per_hour / per_node} if pool.get("purchase") == "on-demand" else {}
-    return price | {
-        "gpu": instance.gpu,
-        "gpus_per_node": instance.gpus,
-        "gpu_memory_gb": instance.gpu_memory_gb,
-        "watts_per_gpu": instance.watts_per_gpu * min(instance.gpus / per_node, 1),
-        "memory_gb_per_node": instance.memory_gb,
-    }

@@ -6,11 +6,11 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
+from slackwater.billing import rates as pricing
 from slackwater.cluster.energy_signals import EnergySignal, PoolSignal, Scoring, Served, object_name
 from slackwater.config import Fleet, Pool, Site
 from slackwater.endpoints.geography import site_rtt_ms, users_rtt_ms
 from slackwater.ledger.book import Book
-from slackwater.planning import cost
 from slackwater.planning.model import Situation
 from slackwater.planning.spot.markets import Market, markets_of
 from slackwater.signals.curve import Curve
@@ -35,11 +35,11 @@ def signals_now(book: Book) -> dict[str, EnergySignal]:
     events = events_between(book.connection, now, now + _SECOND)
     signals = {}
     for site, stated in zip(situation.fleet.sites, fleet.sites, strict=True):
-        series = cost.series_of(fleet.model_copy(update={"sites": (site,)}), policy)
-        carbon = _value(situation, cost.carbon_series(site, policy))
+        series = pricing.series_of(fleet.model_copy(update={"sites": (site,)}), policy)
+        carbon = _value(situation, pricing.carbon_series(site, policy))
         trips = {object_name(other.name): site_rtt_ms(site, other) for other in fleet.sites}
         signals[object_name(site.name)] = EnergySignal(
-            price_usd_per_mwh=_value(situation, cost.price_series(site)),
+            price_usd_per_mwh=_value(situation, pricing.price_series(site)),
             carbon_g_per_kwh=None if carbon is None else max(carbon, 0),
             stress_level=condition(events, site, now).stress,
             timestamp=now,
@@ -67,15 +67,15 @@ def _value(situation: Situation, key: SeriesKey | None) -> float | None:
 
 
 def _pool(situation: Situation, site: Site, pool: Pool, market: Market | None) -> PoolSignal:
-    on_top = _value(situation, cost.spot_price_series(pool)) if market else 0
-    is_known = market and (market.cooling or _value(situation, cost.spot_available_series(pool)) is not None)
+    on_top = _value(situation, pricing.spot_price_series(pool)) if market else 0
+    is_known = market and (market.cooling or _value(situation, pricing.spot_available_series(pool)) is not None)
     speeds = {gpu.casefold(): speed for gpu, speed in situation.policy.extender.gpu_speeds.items()}
     return PoolSignal(
         name=pool.name,
         node_selector=pool.node_selector,
         resource=pool.resource,
         purchase=pool.purchase,
-        usd_per_gpu_hour=None if on_top is None else max(pool.usd_per_gpu_hour + on_top, 0),
+        usd_per_gpu_hour=None if on_top is None else max(pool.rent_per_gpu_hour + on_top, 0),
         watts_per_gpu=pool.watts_per_gpu,
         speed=speeds.get(pool.gpu.casefold()),
         spot_available=market.up if market and is_known else None,
@@ -117,8 +117,8 @@ def _scoring(situation: Situation) -> Scoring:
         known = [situation.typical[key] for key in keys if key and key in situation.typical]
         return max(round(statistics.fmean(known)), 1) if known else otherwise
 
-    prices = [cost.price_series(site) for site in fleet.sites]
-    carbons = [cost.carbon_series(site, policy) for site in fleet.sites]
+    prices = [pricing.price_series(site) for site in fleet.sites]
+    carbons = [pricing.carbon_series(site, policy) for site in fleet.sites]
     return Scoring(
         latency_weight=weights.latency,
         cost_weight=weights.cost,

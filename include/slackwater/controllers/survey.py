@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from functools import partial
 
+from slackwater.billing.rates import carbon_series, price_series, spot_price_series
 from slackwater.config import Site
 from slackwater.config.endpoints import Endpoint
 from slackwater.endpoints.choices import Claim, Overload, World
@@ -17,7 +18,6 @@ from slackwater.ledger import Ledger, curtailment
 from slackwater.ledger.book import Book
 from slackwater.ledger.curtailment import Shortfall
 from slackwater.ledger.endpoints import book_in
-from slackwater.planning.cost import carbon_series, price_series, spot_price_series
 from slackwater.signals.curve import Curve
 from slackwater.signals.events import GridEvent
 from slackwater.signals.kinds import SeriesKey

@@ -14,6 +14,7 @@ import numpy as np
 import yaml
 from filelock import FileLock, Timeout
 
+from slackwater.billing.rates import price_series
 from slackwater.config import Site
 from slackwater.demo.airflow import USER, VIEWER, AirflowError, LocalAirflow
 from slackwater.demo.worlds import World
@@ -23,7 +24,6 @@ from slackwater.jobs import State
 from slackwater.ledger import Ledger
 from slackwater.ledger.book import Book
 from slackwater.ledger.forecasting import refresh_forecasts
-from slackwater.planning.cost import price_series
 from slackwater.project import project_files, shipped_root, write_project
 from slackwater.settings import Settings, sqlite_url
 from slackwater.store import jobs
@@ -193,7 +193,7 @@ def _watch(ledger: Ledger, settings: Settings, airflow: LocalAirflow, run_id: st
                 say(f"\n{task} (job {entry.id}): {ledger.reason(entry.id)}")
             elif not entry.state.is_open and said.get(entry.id) != "closed" and (receipt := ledger.receipt(entry.id)):
                 said[entry.id], on_time[task] = "closed", bool(receipt.on_time)
-                say(f"\n{task}: {describe_receipt(receipt)}")
+                say(f"\n{task}: {describe_receipt(receipt, ledger.config.fleet.currency)}")
                 if not once and task in QUICK and on_time.keys() >= QUICK:
                     _say_what_next(settings.home)
         if dags_to_add and {entry.request.owner.task_id for entry in entries} >= QUICK:

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 
 import pandas as pd
 
+from slackwater.billing.rates import series_of
 from slackwater.config import Fleet, Policy, Pool
 from slackwater.doctor.connections import airflow_lookup
 from slackwater.doctor.findings import Result
@@ -20,7 +21,6 @@ from slackwater.feeds.fetching import Fetcher, connection_of
 from slackwater.feeds.ingest import feed_health
 from slackwater.feeds.registry import POWER_TYPES, FleetFeeds
 from slackwater.feeds.saving import ends_of
-from slackwater.planning.cost import series_of
 from slackwater.settings import sqlite_url
 from slackwater.signals import kinds
 from slackwater.signals.kinds import SeriesKey
@@ -146,7 +146,7 @@ def _is_stored(subject: Subject, key: SeriesKey, policy: Policy) -> bool:
 
 
 def _against_cloud(name: str, pool: Pool, published: Mapping[SeriesKey, float | None]) -> Iterator[Result]:
-    if pool.market is None or pool.purchase == "owned":
+    if pool.market is None or pool.is_paid_for:
         return
     quota = published.get(
         SeriesKey(pool.market, kinds.SPOT_QUOTA if pool.purchase == "spot" else kinds.ON_DEMAND_QUOTA)

@@ -20,6 +20,7 @@ class Fit:
     kw: float
     """At the meter, so with the site's PUE."""
     instance_usd_per_hour: float
+    """Its rent, which is 0 on GPUs that are paid for already."""
     energy_usd_per_hour: float
     requests_per_second: float | None = None
     tokens_per_second: float | None = None
@@ -41,7 +42,7 @@ def fit_in(endpoint: Endpoint, site: Site, pool: Pool, usd_per_mwh: float, spot_
     measured = endpoint.profile.on(pool.gpu) if endpoint.profile else None
     gpus = measured.gpus if measured and endpoint.gpus else endpoint.gpus
     kw = gpus * ((measured and measured.watts_per_gpu) or pool.watts_per_gpu) * site.pue / 1000
-    instance = gpus * (pool.usd_per_gpu_hour + (spot_usd_per_gpu_hour if pool.purchase == "spot" else 0))
+    instance = gpus * (pool.rent_per_gpu_hour + (spot_usd_per_gpu_hour if pool.purchase == "spot" else 0))
     energy = kw * usd_per_mwh / 1000 if site.energy == "metered" else 0
     if measured is None:
         return Fit(pool, gpus, kw, instance, energy)

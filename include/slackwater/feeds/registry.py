@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from slackwater.config.document import Document
-from slackwater.config.fleet import FeedEntry, fleet_in
+from slackwater.config.fleet import FeedEntry
+from slackwater.config.fleet_file import fleet_in
 from slackwater.errors import InputError, suggest
 from slackwater.feeds.base import Feed
 

@@ -10,19 +10,20 @@ from sqlalchemy import Connection, select
 from sqlalchemy.exc import DBAPIError
 
 from slackwater import tracing
+from slackwater.billing.meter import Usage
+from slackwater.billing.rates import series_of
 from slackwater.estimates import pace_of, work_left
 from slackwater.jobs import Entry, State
-from slackwater.ledger import capacity
+from slackwater.ledger import baseline, capacity
 from slackwater.ledger.configuration import Configuration
 from slackwater.planning import turns
-from slackwater.planning.cost import series_of
 from slackwater.planning.model import Booking, Decision, Fallback, Job, PowerLimit, Situation, Tenant
 from slackwater.planning.planner import admit
 from slackwater.signals.curve import Curve
 from slackwater.signals.events import surcharged
 from slackwater.signals.kinds import PRICE, SeriesKey
 from slackwater.signals.outlook import expected
-from slackwater.store import controls, jobs
+from slackwater.store import billing, controls, jobs
 from slackwater.store.events import surcharges_since
 from slackwater.store.forecasts import forecast_curve, load_spells, typical_values
 from slackwater.store.freshness import Freshness
@@ -56,13 +57,14 @@ class Book:
                 holds, running, self.now + max(policy.batch.margins.resume, timedelta(seconds=1))
             )
         tenants, kept = capacity.endpoint_room(self.connection, self._assumed)
-        limits = capacity.limits(fleet, capacity.observed_states(self.connection, self.now), holds, tenants)
+        states = capacity.observed_states(self.connection, self.now)
+        limits, foreign = capacity.limits(fleet, states, holds, tenants), capacity.foreign_gpus(states)
         lost = jobs.preemptions(self.connection, self.now - timedelta(days=7))
         room = Situation(self.now, fleet, policy, {}, running=list(holds.values()), limits=limits, preemptions=lost)
         if self.power_limits:
             room = replace(room, power_limits=self.power_limits, rated_watts=self.rated_watts)
         on_spot = [booking for entry in running if (booking := self._on_spot(entry))]
-        return replace(room, tenants=tenants, kept=kept, on_spot=on_spot)
+        return replace(room, tenants=tenants, kept=kept, on_spot=on_spot, foreign_gpus=foreign)
 
     @cached_property
     def power_limits(self) -> list[PowerLimit]:
@@ -100,6 +102,9 @@ class Book:
         )
         typical, spells = typical_values(self.connection), load_spells(self.connection, self.now)
         room = replace(self.room(), fleet=fleet, at_once=self.at_once())
+        if any(site.demand_charges for site in fleet.sites):
+            running = jobs.entries(self.connection, State.RUNNING)
+            room = replace(room, peaks_kw=baseline.peaks_reached(self.connection, fleet, running, self.now))
         return replace(room, curves=self.curves, typical=typical, memory=memory, spells=spells)
 
     @cached_property
@@ -133,6 +138,11 @@ class Book:
     @tracing.traced("admission")
     def place(self, job: Job, kind: str, has_task: bool = True) -> Decision:
         """Reserve room and a turn for a waiting job, moving others if it cannot be on time otherwise."""
+        if self.join_baseline(job):
+            job, usages = self._with_baseline(job)
+            billing.save_usages(self.connection, job.id, "baseline", usages)
+            billing.mark_priced(self.connection, job.id, final=False)
+            jobs.save_remaining(self.connection, [job])
         queue = jobs.WaitingJobs(self.connection, without=job.id)
         changed, (own, *others) = self._admit(job, queue, has_task)
         jobs.save_remaining(self.connection, changed)
@@ -146,8 +156,22 @@ class Book:
 
     def advise(self, job: Job) -> Decision:
         """What `place` would decide for a new job. It changes nothing, and needs no lock."""
-        _, (own, *_) = self._admit(job, jobs.WaitingJobs(self.connection))
+        _, (own, *_) = self._admit(self._with_baseline(job)[0], jobs.WaitingJobs(self.connection))
         return self._on_config(self._on_signals(own))
+
+    def join_baseline(self, job: Job) -> bool:
+        """Whether the job is new to the baseline's queue. If not, it is marked to be priced again."""
+        return billing.enqueue(self.connection, job, shifted=not (job.at_once or self.at_once()))
+
+    def _with_baseline(self, job: Job) -> tuple[Job, list[Usage]]:
+        try:
+            option, usages = baseline.expected_baseline(self.connection, self.config, job, self.curves, self.now)
+        except DBAPIError:
+            raise
+        except Exception:
+            log.exception("The job's baseline could not be estimated.")
+            return job, []
+        return replace(job, baseline=option), usages
 
     def _admit(self, job: Job, queue: jobs.WaitingJobs, has_task: bool = True) -> tuple[list[Job], list[Decision]]:
         try:

@@ -11,6 +11,8 @@ from slackwater.cluster.state import PoolState
 from slackwater.config import Fleet, Pool
 from slackwater.jobs import Entry, Request, Run, speed_at
 from slackwater.planning.model import Hold, Limit, PowerLimit, Tenant
+from slackwater.planning.power import standing_limits
+from slackwater.store import loads
 from slackwater.store.database import upsert
 from slackwater.store.endpoints import presences
 from slackwater.store.schema import grid_events, pool_states
@@ -74,12 +76,19 @@ def cut_short(holds: Mapping[str, Hold], running: Iterable[Entry], soon: datetim
 def power_limits(connection: Connection, fleet: Fleet, now: datetime) -> list[PowerLimit]:
     """Those that have not ended, at the sites of the fleet."""
     sites = {site.name for site in fleet.sites}
-    return [PowerLimit(*row) for row in connection.execute(_POWER_LIMITS, {"now": now}) if row.site in sites]
+    announced = [PowerLimit(*row) for row in connection.execute(_POWER_LIMITS, {"now": now}) if row.site in sites]
+    return [*announced, *standing_limits(fleet, now)]
 
 
 def save_states(connection: Connection, site: str, states: Mapping[str, PoolState], now: datetime) -> None:
     rows = [{"pool": pool, "state": state.model_dump_json()} for pool, state in states.items()]
     upsert(connection, pool_states, [row | {"site": site, "observed_at": now} for row in rows])
+    for (_, pool), gpus in foreign_gpus({(site, pool): state for pool, state in states.items()}).items():
+        loads.note_foreign(connection, site, pool, gpus, now, now + TRUSTED_FOR)
+
+
+def foreign_gpus(states: Mapping[tuple[str, str], PoolState]) -> dict[tuple[str, str], int]:
+    return {where: sum(node.foreign for node in state.nodes) for where, state in states.items()}
 
 
 def observed_states(connection: Connection, now: datetime) -> dict[tuple[str, str], PoolState]:

@@ -1,5 +1,6 @@
 """The compliance report of the live fleet."""
 
+from dataclasses import replace
 from datetime import datetime
 
 from slackwater.errors import InputError
@@ -8,6 +9,7 @@ from slackwater.ledger.book import Book
 from slackwater.ledger.capacity import lapses_at
 from slackwater.planning.compliance import MAX_MINUTES, Loads, Minute, compliance, minutes_under
 from slackwater.planning.model import Hold, PowerLimit, Situation
+from slackwater.planning.power import standing_limits
 from slackwater.store import loads
 from slackwater.store.events import events_between
 
@@ -21,6 +23,8 @@ def report(book: Book, start: datetime, end: datetime, site: str | None = None) 
         for event in (events_between(connection, start, end) if start < end else ())
         if event.limit_kw is not None and event.site and event.site in sites
     ]
+    standing = (one for one in standing_limits(fleet, start) if one.site in sites and start < end)
+    limits += [replace(one, end=end) for one in standing]
     if not limits:
         return []
     if (count := minutes_under(limits)) > MAX_MINUTES:
@@ -30,6 +34,7 @@ def report(book: Book, start: datetime, end: datetime, site: str | None = None) 
         batch=[_hold(request, run, book.now) for request, run in loads.runs_between(connection, start, end)],
         endpoints=loads.replicas_between(connection, start, end),
         measured=loads.pool_watts(connection, fleet, start, end),
+        foreign=loads.foreign_between(connection, start, end),
     )
     situation = Situation(book.now, fleet, book.config.policy, {}, power_limits=limits, rated_watts=book.rated_watts)
     return compliance(situation, drawn)

@@ -1,7 +1,7 @@
 """The fleet and policy in force, and the stored copy that stands in when the files are broken."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from sqlalchemy import Connection, select
@@ -51,6 +51,11 @@ def load_configuration(settings: Settings, store: Store) -> Configuration:
 
 def stored_configuration(connection: Connection, config_id: str) -> Configuration:
     fleet, policy = connection.execute(select(configs.c.fleet, configs.c.policy).where(configs.c.id == config_id)).one()
+    return _parsed(fleet, policy)
+
+
+@lru_cache(maxsize=16)  # The receipts of one sweep mostly share theirs.
+def _parsed(fleet: str, policy: str) -> Configuration:
     return Configuration(Fleet.model_validate_json(fleet), Policy.model_validate_json(policy))
 
 

@@ -6,7 +6,7 @@ from slackwater.errors import InputError
 from slackwater.jobs import Entry, State
 from slackwater.ledger import steps
 from slackwater.ledger.book import Book
-from slackwater.store import controls, groups, jobs
+from slackwater.store import billing, controls, groups, jobs
 
 MAX_NAME, MAX_REASON = 250, 300
 
@@ -36,7 +36,9 @@ def pause(book: Book, by: str, reason: str) -> controls.Pause:
 
 
 def resume(book: Book, by: str) -> bool:
-    return controls.end_pause(book.connection, _name(by), book.now)
+    if was_paused := controls.end_pause(book.connection, _name(by), book.now):
+        billing.mark_open_jobs_shifted(book.connection)
+    return was_paused
 
 
 def _name(by: str) -> str:

@@ -95,12 +95,11 @@ def headroom_kw(book: Book, site: str, start: datetime, end: datetime) -> float:
 
 
 def load_kw(book: Book, site: str, at: datetime) -> float:
-    """What the site draws at that moment as things are planned: running jobs, reservations and replicas."""
+    """What the site draws at that moment as things are planned: jobs, reservations, replicas and other load."""
     room = replace(book.room(), rated_watts=book.rated_watts)
     waiting = jobs.WaitingJobs(book.connection).bookings()
     booked = [hold_of(each.job, each.placement) for each in waiting if each.placement]
-    batch = power.batch_watts(replace(room, running=[*room.running, *booked]), site, max(at, book.now))
-    return (batch + power.endpoint_watts(room, site)) / 1000
+    return power.site_watts(replace(room, running=[*room.running, *booked]), site, max(at, book.now)) / 1000
 
 
 def _can_stop(entry: Entry) -> bool:

@@ -3,9 +3,9 @@
 import logging
 from datetime import datetime, timedelta
 
+from slackwater.billing.rates import series_of
 from slackwater.errors import SlackwaterError, StoreUnavailableError
 from slackwater.ledger.configuration import Configuration
-from slackwater.planning.cost import series_of
 from slackwater.planning.spot.markets import REMEMBERED, spells
 from slackwater.signals.kinds import SPOT_AVAILABLE, SeriesKey
 from slackwater.signals.outlook import HISTORY, refresh

@@ -31,6 +31,7 @@ _ARRIVALS_SINCE = timedelta(days=7)
 _MOST_ARRIVALS = 20_000
 _MOST_SUCCESSES = 100
 _MOST_SHADOWS = 500
+_MOST_BATCHES = 25
 
 
 class Ledger:
@@ -228,13 +229,16 @@ class Ledger:
             return curtailment.ask_for_stops(book)
 
     def settle(self) -> int:
-        """Issue again each receipt that still waits for signals, and count those that no longer do."""
-        self._settle_shadow()
-        with self.reading() as book:
-            pending = receipts.unsettled_jobs(book.connection)
-        for job_id in pending:
+        """Issue again each receipt for which something has changed, and count those that are then settled."""
+        settled = 0
+        for _ in range(_MOST_BATCHES):
+            with self.reading() as book:
+                due = billing.due(book)
+            if not due:
+                break
             with self.locked() as book:
-                if receipt := receipts.receipt_of(book.connection, job_id):
-                    billing.issue(book, steps.entry_of(book, job_id), receipt.closed_at)
-        with self.reading() as book:
-            return len(set(pending) - set(receipts.unsettled_jobs(book.connection)))
+                before = receipts.count_unsettled(book.connection)
+                billing.issue(book, due)
+                settled += before - receipts.count_unsettled(book.connection)
+        self._settle_shadow()
+        return settled

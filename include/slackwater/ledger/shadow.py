@@ -19,6 +19,7 @@ from slackwater.planning.model import Booking, Decision, Hold, Job, Placement, S
 from slackwater.planning.planner import admit, fits, replan
 from slackwater.planning.spot.standby import hold_of
 from slackwater.store import jobs, shadow
+from slackwater.store.billing import save_usages
 
 log = logging.getLogger(__name__)
 TRY_AGAIN = timedelta(minutes=15)
@@ -113,14 +114,15 @@ def settle(book: Book, job_id: str) -> None:
     if book.now < last:
         shadow.settle_at(book.connection, job_id, last)
         return
-    was, would_be = billing.on_published_signals(book, entry, (real, moved), config, last)
-    unpublished = any(line.estimated for line in was.actual.lines + would_be.actual.lines)
+    was, would_be, generated = billing.in_shadow(book, entry, (real, moved), config, last)
+    unpublished = any(line.estimated for line in was.lines + would_be.lines)
     if unpublished and book.now - last <= billing.SETTLE_WITHIN:
         shadow.settle_at(book.connection, job_id, book.now + max(TRY_AGAIN, (book.now - last) / 4))
         return
-    usd, kg = (was.actual.cost_usd, would_be.actual.cost_usd), (was.actual.carbon_kg, would_be.actual.carbon_kg)
+    usd, kg = (was.bill.cost_usd, would_be.bill.cost_usd), (was.bill.carbon_kg, would_be.bill.carbon_kg)
+    save_usages(book.connection, job_id, "shadow", would_be.usages)
     settlement = shadow.Settlement(
-        generated=was.generated or would_be.generated,
+        generated=generated,
         late=end > entry.request.job.deadline,
         would_be_late=would_end > entry.request.job.deadline,
         added_wait_hours=(moved[0].placement.start - real[0].placement.start) / timedelta(hours=1),

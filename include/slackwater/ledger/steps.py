@@ -126,6 +126,7 @@ def record(book: Book, request: Request, run: Run, again: Job | None) -> None:
         if entry is None:
             rollout.enrol(book, request, job, seen_late=True)
     jobs.save_run(book.connection, job_id, run, book.config.id)
+    book.join_baseline(entry.remaining if entry else request.job)
     if run.outcome is not None:
         conclude(book, request, run, again)
 
@@ -149,7 +150,7 @@ def with_orders(job: Job, entry: Entry | None) -> Job:
 def close(book: Book, entry: Entry, state: State, at: datetime) -> None:
     jobs.save_job(book.connection, entry.request, entry.remaining, state)
     jobs.save_reservations(book.connection, [Booking(entry.remaining, None)])
-    billing.issue(book, replace(entry, state=state), at)
+    billing.close(book, entry, at)
     shadow.settle_at(book.connection, entry.id, book.now)
 
 

@@ -68,7 +68,7 @@ def site_base(fleet: Fleet, policy: Policy, site: Site, job_namespaces: Iterable
 
 
 def _left_out(site: Site, job_namespaces: set[str]) -> Iterator[str]:
-    rented = [pool.name for pool in site.pools if pool.purchase != "owned" and pool.grows]
+    rented = [pool.name for pool in site.pools if pool.grows and not pool.is_paid_for]
     if rented and not site.karpenter:
         yield f"No NodePool for {', '.join(rented)}. To render them, give the site a karpenter.cluster_name."
     if not job_namespaces:

@@ -10,8 +10,8 @@ from slackwater.ledger.book import Book
 from slackwater.metrics.gauges import WINDOWS, Gauge, Sample, seconds_since
 from slackwater.planning.model import Fallback
 from slackwater.store.controls import paused
+from slackwater.store.receipts import IS_REPLAYED
 from slackwater.store.schema import decisions, jobs, ledger, receipts, reservations
-from slackwater.views.savings import DAG_ID
 from slackwater.views.scope import Scope
 
 MOST_TASKS = 20
@@ -32,7 +32,7 @@ FALLBACKS = Gauge("fallback_jobs", "Jobs for which a decision of the last hour t
 
 ENDED = Gauge("jobs_ended", "Jobs that ended within the window.", "site", "window")
 LATE = Gauge("jobs_late", "Jobs that ended within the window, and late.", "site", "window")
-SAVING_USD = Gauge("saving_usd", "What the window's jobs saved against now, at home. May be below 0.", "site", "window")
+SAVING_USD = Gauge("saving_usd", "What the window's jobs saved against the baseline. May be below 0.", "site", "window")
 SAVING_GRAMS = Gauge("saving_co2_grams", "The carbon that the window's jobs saved.", "site", "window")
 UNPRICED = Gauge("jobs_unpriced", "The window's jobs whose saving is unknown, and in no sum.", "site", "window")
 
@@ -84,10 +84,11 @@ def _fallbacks(book: Book, scope: Scope) -> Iterator[Sample]:
 
 def _ended(book: Book, scope: Scope, name: str, window: timedelta) -> Iterator[Sample]:
     c = receipts.c
-    counts = func.count(), func.count().filter(~c.on_time), func.count().filter(c.saving_usd.is_(None))
-    query = select(c.site, *counts, func.sum(c.saving_usd), func.sum(c.saving_kg) * 1000).group_by(c.site)
+    counts = func.count(), func.count().filter(~c.on_time), func.count().filter(c.saving_usd.is_(None) | ~IS_REPLAYED)
+    usd, kg = (func.sum(figure).filter(IS_REPLAYED) for figure in (c.saving_usd, c.saving_kg))
+    query = select(c.site, *counts, usd, kg * 1000).group_by(c.site)
     found: dict[str, list[float | None]] = {site.name: [0] * 5 for site in book.config.fleet.sites}
-    for site, *figures in book.connection.execute(query.where(c.closed_at > book.now - window, scope.admits(DAG_ID))):
+    for site, *figures in book.connection.execute(query.where(c.closed_at > book.now - window, scope.admits(c.dag_id))):
         found[site or NO_SITE] = figures
     for site, figures in found.items():
         for gauge, value in zip((ENDED, LATE, UNPRICED, SAVING_USD, SAVING_GRAMS), figures, strict=True):

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from sqlalchemy import BigInteger, or_, select, type_coerce
 
+from slackwater.billing import rates as pricing
 from slackwater.config import Pool, Site
 from slackwater.config.endpoints import Endpoint
 from slackwater.endpoints.demand import MINUTE
@@ -18,7 +19,6 @@ from slackwater.endpoints.migration import Migration, MigrationState
 from slackwater.ledger.book import Book
 from slackwater.metrics.endpoints import recent_migrations
 from slackwater.metrics.gauges import WINDOWS, Gauge, Sample
-from slackwater.planning import cost
 from slackwater.planning.model import Hold
 from slackwater.signals.curve import Floats
 from slackwater.signals.events import surcharged
@@ -98,7 +98,7 @@ class _Day:
             data_gb = (move.terms.endpoint if move.terms else endpoint).moving.data_gb
             start = to_epoch(move.started_at)
             seconds = max(self._end_of(move) - start, 1)
-            usd["egress"] += cost.egress_usd(fleet, data_gb) * self._share(start, start + seconds) * MINUTE / seconds
+            usd["egress"] += pricing.egress_usd(fleet, data_gb) * self._share(start, start + seconds) * MINUTE / seconds
         return usd
 
     def _end_of(self, move: Migration) -> int:
@@ -115,9 +115,9 @@ class _Day:
             return np.full(len(self.starts), np.nan), np.full(len(self.starts), np.nan)
         site, pool = place
         fit = fit_in(endpoint, site, pool, 0)
-        kw = fit.kw / fit.gpus if fit.gpus else cost.kw_per_gpu(site, pool)
-        instance = pool.usd_per_gpu_hour + self._price(cost.spot_price_series(pool))
-        return instance / 60, cost.energy_usd(kw, self._price(cost.price_series(site))) / 60
+        kw = fit.kw / fit.gpus if fit.gpus else pricing.kw_per_gpu(site, pool)
+        instance = pool.usd_per_gpu_hour + self._price(pricing.spot_price_series(pool))
+        return instance / 60, pricing.energy_usd(kw, self._price(pricing.price_series(site))) / 60
 
     def _price(self, key: SeriesKey | None) -> Floats:
         """0 where there is none to pay. The last value stands in for those not yet published, until it is stale."""

@@ -1,19 +1,17 @@
 """What is free in each slot: every pool's GPUs, nodes and host memory, the quotas, and each site's power."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
-from numpy.typing import NDArray
 
+from slackwater.billing.meter import fills_a_node, rented_gpus
 from slackwater.config import Pool
-from slackwater.planning.hardware import billed_whole, node_parts, width
+from slackwater.planning.hardware import node_parts
 from slackwater.planning.model import MAX_HORIZON, Hold, Holds, Job
-from slackwater.planning.power import JobWatts, draw_watts, limit_watts
+from slackwater.planning.power import JobWatts, draw_watts, limit_watts, other_watts, standing_limits
 from slackwater.planning.request import Pools, Request, Spot, seconds
-from slackwater.signals.curve import Floats, Ints
+from slackwater.signals.curve import Bools, Floats, Ints
 from slackwater.times import to_epoch
-
-Bools = NDArray[np.bool_]
 
 _CLOSED = -(2**50)
 """What is free during maintenance: so little that even a job of no GPUs is kept out."""
@@ -47,13 +45,21 @@ class Board:
         self._memory: dict[int, int] = {}
         self._quotas: dict[int, int] = {}
         self.billed: dict[int, int] = {}
-        """For pools that bill whole nodes, the first of two rows that count what is booked: widths, then parts."""
+        """For pools that bill whole nodes, the first of two rows that count what is booked: widths, then large jobs."""
         self._add_hardware_rows()
-        self._meters: dict[int, int] = {}
-        """For pools at a site that has a power limit, the site's row. It counts watts."""
-        if situation.power_limits:
-            self._add_power_rows()
-        shared = self._quotas | self._meters
+        limits, sites = (
+            [*situation.power_limits, *standing_limits(situation.fleet, situation.now)],
+            {site.name for site, _ in pools.all},
+        )
+        self._power_limits = [limit for limit in limits if limit.site in sites]
+        self._meters: dict[int, list[int]] = {}
+        """By pool, the rows that count its site's watts."""
+        self._limit_rows = self._add_power_rows({limit.site for limit in self._power_limits})
+        charged = {site.name for site, _ in pools.all if site.demand_charges and situation.policy.batch.weights.cost}
+        self.peak_rows = self._add_power_rows(charged)
+        """By site, where a demand charge counts. Such a row limits nothing, but for `cap_load`."""
+        self._caps: dict[int, Ints] = {}
+        shared = self._quotas | {pool: rows[0] for pool, rows in self._meters.items()}
         self.groups = np.array([shared.get(pool, pool) for pool in range(len(pools.all))])
         """The same number for pools that share a quota or a power limit."""
         self._limits = [
@@ -72,7 +78,7 @@ class Board:
             if pool.memory_gb_per_node and (pool.gpus_per_node or 1) > 1:
                 self._memory[index] = len(self._totals)
                 self._totals.append(pool.gpus if index in self._shapes else _GRAINS)
-            if billed_whole(pool):
+            if pool.billed_by_node:
                 self.billed[index] = len(self._totals)
                 self._totals += [_ENDLESS, _ENDLESS]
             if pool.purchase in site.max_gpus:
@@ -80,11 +86,32 @@ class Board:
                 if self._quotas[index] == len(self._totals):
                     self._totals.append(site.max_gpus[pool.purchase])
 
-    def _add_power_rows(self) -> None:
-        for name in sorted({limit.site for limit in self.pools.situation.power_limits}):
-            own = [index for index, (site, _) in enumerate(self.pools.all) if site.name == name]
-            self._meters |= dict.fromkeys(own, len(self._totals))
-            self._totals.append(_ENDLESS)
+    def _add_power_rows(self, sites: set[str]) -> dict[str, int]:
+        rows = {name: len(self._totals) + index for index, name in enumerate(sorted(sites))}
+        self._totals += [_ENDLESS - other_watts(self.pools.situation, name) for name in rows]
+        for index, (site, _) in enumerate(self.pools.all):
+            if site.name in rows:
+                self._meters.setdefault(index, []).append(rows[site.name])
+        return rows
+
+    def load_kw(self, site: str, slots: int) -> Floats:
+        """The whole load at the meter of a site in `peak_rows`."""
+        self.reach(slots)
+        row = self.peak_rows[site]
+        lowered = self._caps[row][:slots] if row in self._caps else 0
+        return np.asarray((_ENDLESS - lowered - self.free[row, :slots]) / 1000)
+
+    def cap_load(self, ceilings_kw: Mapping[str, Floats]) -> None:
+        """Leave these sites no room above a load for each slot, and lift all earlier caps."""
+        for row, lowered in self._caps.items():
+            self.free[row, : len(lowered)] += lowered
+        self._caps = {
+            self.peak_rows[site]: _ENDLESS - np.minimum(np.floor(1000 * kw + 1e-3), _ENDLESS).astype(np.int64)
+            for site, kw in ceilings_kw.items()
+        }
+        for row, lowered in self._caps.items():
+            self.reach(len(lowered))
+            self.free[row, : len(lowered)] -= lowered
 
     def slot_of(self, instant: int) -> int:
         return (max(instant, self.now) - self.origin) // self.slot
@@ -108,7 +135,7 @@ class Board:
         wide = gpus
         if pool in self._memory:
             settings = self.pools.all[pool][1]
-            wide = width(settings, gpus, memory_gb)
+            wide = settings.width(gpus, memory_gb)
             # On one node, memory simply adds up. Over several, widths show that GPUs and memory pack together.
             if (
                 amount := wide
@@ -122,7 +149,7 @@ class Board:
         if pool in self._quotas:
             rows.append((self._quotas[pool], gpus))
         if pool in self._meters:
-            rows.append((self._meters[pool], self._draw(pool, gpus, watts)))
+            rows += [(row, self.draw_watts(pool, gpus, watts)) for row in self._meters[pool]]
         if pool in self.billed:
             rows += self._bill(pool, gpus, memory_gb)
         if team in self._teams:
@@ -132,7 +159,7 @@ class Board:
     def draws(self, job: Job, pool: int) -> list[tuple[int, int]]:
         return self.uses(pool, job.gpus, job.team, job.memory_gb, job.watts)
 
-    def _draw(self, pool: int, gpus: int, watts: JobWatts = ()) -> int:
+    def draw_watts(self, pool: int, gpus: int, watts: JobWatts = ()) -> int:
         return draw_watts(self.pools.situation, *self.pools.all[pool], gpus, watts)
 
     def free_gpus(self, low: int, high: int) -> Ints:
@@ -141,14 +168,15 @@ class Board:
         free = self.free[: len(self.pools.all), low:high]
         if self._meters:
             free = free.copy()
-            for pool, row in self._meters.items():
-                np.minimum(free[pool], self.free[row, low:high] // self._draw(pool, 1), out=free[pool])
+            for pool, rows in self._meters.items():
+                watts = self.free[rows, low:high].min(axis=0)
+                np.minimum(free[pool], watts // self.draw_watts(pool, 1), out=free[pool])
         return free
 
     def _bill(self, pool: int, gpus: int, memory_gb: float) -> list[tuple[int, int]]:
         settings, row = self.pools.all[pool][1], self.billed[pool]
-        wide = width(settings, gpus, memory_gb)
-        return [(row, wide), (row + 1, node_parts(settings.gpus_per_node or 1, wide))][: min(wide, 2)]
+        wide = settings.width(gpus, memory_gb)
+        return [(row, wide)] * bool(wide) + [(row + 1, 1)] * fills_a_node(settings, wide)
 
     def tally(self, request: Request, spot: Spot, sign: int) -> None:
         """Count a job towards the nodes that are paid for, or cease to, without changing what is free."""
@@ -158,22 +186,14 @@ class Board:
             for row, amount in self._bill(spot.pool, request.job.gpus, request.job.memory_gb):
                 self.free[row, low:high] -= sign * amount
 
-    def rented(self, job: Job, pool: int, low: int, high: int) -> tuple[Floats, Floats]:
-        """By slot, for a job that is not counted: the GPUs of the nodes that it adds, and its share of all nodes.
-
-        Both are for each GPU that it uses, and so are 1 in a pool that bills by the GPU.
-        """
+    def rented(self, job: Job, pool: int, low: int, high: int) -> Floats:
+        """By slot, for a job that is not counted: the GPUs of the nodes that it adds, for each GPU that it uses."""
         if pool not in self.billed or not job.gpus:
-            return np.ones(high - low), np.ones(high - low)
+            return np.ones(high - low)
         self.reach(high)
         settings, row = self.pools.all[pool][1], self.billed[pool]
-        node, wide = settings.gpus_per_node or 1, width(settings, job.gpus, job.memory_gb)
-        sizes, own = np.array([[node], [node_parts(node, node)]]), np.array([[wide], [node_parts(node, wide)]])
-        booked = _ENDLESS - self.free[row : row + 2, low:high]
-        before, after = ((-(-counts // sizes)).max(axis=0) for counts in (booked, booked + own))
-        if pool not in self._shapes:
-            before, after = np.minimum(before, 1), np.minimum(after, 1)
-        return (after - before) * (node / job.gpus), after * (node / job.gpus) * wide / (booked[0] + wide)
+        widths, large = _ENDLESS - self.free[row : row + 2, low:high]
+        return rented_gpus(settings, widths, large, settings.width(job.gpus, job.memory_gb)) / job.gpus
 
     def add(self, holds: Iterable[Hold | Holds], waiting: bool = False) -> None:
         """Take many holds at once, whether or not there is room."""
@@ -300,8 +320,7 @@ class Board:
             for row, amount in offered:
                 slots_limited = more[row, : max(end - have, 0)]
                 np.minimum(slots_limited, amount, out=slots_limited)
-        if self._meters:
-            self._limit_power(more, have)
+        self._limit_power(more, have)
         self._seat_endpoints(more)
         for index, (_, settings) in enumerate(self.pools.all):
             for window in settings.maintenance:
@@ -313,7 +332,8 @@ class Board:
         for tenant in self.pools.situation.tenants:
             for row, amount in self.uses(self.pools.number.get((tenant.site, tenant.pool)), tenant.gpus, None):
                 more[row] -= amount * tenant.count
-        power_and_cost = {*self._meters.values(), *(row + part for row in self.billed.values() for part in (0, 1))}
+        power_and_cost = {*self._limit_rows.values(), *self.peak_rows.values()}
+        power_and_cost |= {row + part for row in self.billed.values() for part in (0, 1)}
         for tenant in self.pools.situation.kept:
             for row, amount in self.uses(self.pools.number.get((tenant.site, tenant.pool)), tenant.gpus, None):
                 if row not in power_and_cost:
@@ -321,12 +341,11 @@ class Board:
 
     def _limit_power(self, more: Ints, have: int) -> None:
         """A limit holds for the whole of each slot that it touches. `more` begins at slot `have`."""
-        rows = {self.pools.all[pool][0].name: row for pool, row in self._meters.items()}
-        for limit in self.pools.situation.power_limits:
-            if limit.site in rows:
-                low, high = self.slot_of(to_epoch(limit.start)), self.end_slot(to_epoch(limit.end))
-                limited = more[rows[limit.site], max(low - have, 0) : max(high - have, 0)]
-                np.minimum(limited, min(limit_watts(limit), _ENDLESS), out=limited)
+        for limit in self._power_limits:
+            row, others = self._limit_rows[limit.site], other_watts(self.pools.situation, limit.site)
+            low, high = self.slot_of(to_epoch(limit.start)), self.end_slot(to_epoch(limit.end))
+            limited = more[row, max(low - have, 0) : max(high - have, 0)]
+            np.minimum(limited, min(limit_watts(limit), _ENDLESS) - others, out=limited)
 
     def _needs(self, request: Request) -> tuple[Ints, Ints, list[tuple[int, int]]]:
         """The rows to check, in layers of one for each of the job's pools; what it needs of each; and late openings."""

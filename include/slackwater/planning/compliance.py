@@ -41,7 +41,9 @@ class Loads:
     batch: Sequence[Hold]
     endpoints: Sequence[Hold] = ()
     measured: Mapping[tuple[str, str], Curve] = field(default_factory=dict)
-    """The watts of a pool's GPUs, before PUE, by site and pool."""
+    """The watts that a pool's busy GPUs draw beyond their idle power, before PUE, by site and pool."""
+    foreign: Sequence[Hold] = ()
+    """Other people's pods."""
 
 
 @dataclass(frozen=True)
@@ -72,16 +74,20 @@ def _minutes(situation: Situation, loads: Loads, limit: PowerLimit) -> Iterator[
     site, start, end = situation.fleet.site(limit.site), to_epoch(limit.start), to_epoch(limit.end)
     edges = np.unique([start, *range(start - start % 60 + 60, end, 60), end])
     batch, served, load, read, guessed = np.zeros((5, len(edges) - 1))
+    load += site.standing_kw
     for pool in site.pools:
         where = site.name, pool.name
-        jobs, replicas = (_mean_kw(situation, holds, where, edges) for holds in (loads.batch, loads.endpoints))
+        jobs, replicas, foreign = (
+            _mean_kw(situation, holds, where, edges) for holds in (loads.batch, loads.endpoints, loads.foreign)
+        )
+        modelled = jobs + replicas + foreign
         measured = loads.measured.get(where, Curve.empty()).means(edges) * site.pue / 1000
         known = ~np.isnan(measured)
         batch += jobs
         served += replicas
-        load += np.where(known, measured, jobs + replicas)
+        load += np.where(known, measured, modelled)
         read += known
-        guessed += ~known & (jobs + replicas > 0)
+        guessed += ~known & (modelled > 0)
     for index, figures in enumerate(np.array([load, load - limit.kw, batch, served]).round(3).T.tolist()):
         kw, over, batch_kw, endpoints_kw = figures
         basis: Basis = "modelled" if not read[index] else "mixed" if guessed[index] else "measured"

@@ -1,6 +1,8 @@
 """Turn a job's spot into a decision: the figures that were weighed, and the reason in plain words."""
 
 import math
+from dataclasses import replace
+from datetime import timedelta
 
 from slackwater.planning.hardware import why_nowhere
 from slackwater.planning.model import Decision, Fallback, Option, Placement
@@ -9,6 +11,7 @@ from slackwater.planning.request import Request, Spot, Standing
 from slackwater.planning.schedule import Schedule
 from slackwater.times import format_duration, format_instant, from_epoch
 
+_AT_ONCE = timedelta(minutes=1)
 _MISSING = {
     Fallback.NO_PRICE: "carbon alone, as the price is unknown",
     Fallback.NO_CARBON: "cost alone, as carbon is unknown",
@@ -25,20 +28,17 @@ def bare(schedule: Schedule, request: Request) -> Decision:
 def explain(schedule: Schedule, request: Request, booked: Spot | None = None, note: str | None = None) -> Decision:
     """The decision for a job that had the spot `booked`. `note` says why it was moved, if not for its own sake."""
     spot, terms, scorer = schedule.spots.get(request), schedule.terms_of(request), schedule.scorer
-    usual = schedule.pools.usual(request.job)
-    at_home = None if usual is None else Spot(usual, request.first)
     if spot is None:
-        baseline = scorer.option(request, at_home, terms) if at_home else None
         reason = _no_room(schedule, request) + _remarks(schedule, request, None)
-        return Decision(request.job.id, None, False, reason, baseline=baseline)
+        return Decision(request.job.id, None, False, reason, baseline=_baseline(schedule, request))
     fallback = None if request.at_once else scorer.fallback(terms)
     if fallback is Fallback.NO_SIGNAL and spot == booked:
         fallback = Fallback.LAST_RESERVATION
     other = _runner_up(schedule, request, spot)
-    schedule.board.tally(request, spot, -1)
-    chosen, runner_up = scorer.option(request, spot, terms), scorer.option(request, other, terms) if other else None
-    baseline = scorer.option(request, at_home, terms) if at_home else None
-    schedule.board.tally(request, spot, 1)
+    schedule.board.take(request, spot, -1)
+    chosen, runner_up = _option(schedule, request, spot), _option(schedule, request, other) if other else None
+    baseline = _baseline(schedule, request)
+    schedule.board.take(request, spot)
     placement, standing = schedule.pools.placement(request, spot), request.standing(spot)
     if standing is Standing.ON_TIME and request.at_once:
         why = note or "the earliest room"
@@ -56,6 +56,23 @@ def explain(schedule: Schedule, request: Request, booked: Spot | None = None, no
     return Decision(
         request.job.id, placement, standing is Standing.ON_TIME, reason, chosen, baseline, runner_up, fallback
     )
+
+
+def _option(schedule: Schedule, request: Request, spot: Spot) -> Option:
+    """For a job that is off the plan, with the demand charges that it adds."""
+    option, peaks = schedule.scorer.option(request, spot, schedule.terms_of(request)), schedule.peaks
+    if not peaks.all or option.cost_usd is None or option.score is None:
+        return option
+    billed, weighed = (float(peaks.added_usd(request, spot.pool, [spot.start], each)[0]) for each in (False, True))
+    score = option.score + schedule.scorer.usd_score(weighed) / (max(request.job.gpus, 1) * request.run / 3600)
+    return replace(option, cost_usd=option.cost_usd + billed, score=score)
+
+
+def _baseline(schedule: Schedule, request: Request) -> Option | None:
+    if request.job.baseline:
+        return request.job.baseline
+    usual = schedule.pools.usual(request.job)
+    return None if usual is None else _option(schedule, request, Spot(usual, request.first))
 
 
 def _runner_up(schedule: Schedule, request: Request, spot: Spot) -> Spot | None:
@@ -107,7 +124,7 @@ def _remarks(schedule: Schedule, request: Request, at: Placement | None) -> str:
 
 def _saving(request: Request, chosen: Option, baseline: Option | None) -> str:
     if baseline is None or (
-        (chosen.site, chosen.pool) == (baseline.site, baseline.pool) and chosen.start <= baseline.start
+        (chosen.site, chosen.pool) == (baseline.site, baseline.pool) and abs(chosen.start - baseline.start) < _AT_ONCE
     ):
         return ""
     parts = [

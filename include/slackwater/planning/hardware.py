@@ -1,9 +1,11 @@
 """Which pools can hold a job, and how jobs share a node."""
 
-import math
 from collections.abc import Iterable
+from functools import partial
 
-from slackwater.config import Pool, Site
+from slackwater.billing.rates import kw_per_gpu
+from slackwater.config import Fleet, Pool, Site
+from slackwater.config.fleet import by_cost
 from slackwater.planning.model import MAX_HORIZON, Job
 from slackwater.times import format_duration
 
@@ -20,10 +22,18 @@ def misfit(job: Job, site: Site, pool: Pool) -> str | None:
             return f"has {pool.gpu} GPUs, and the job has speeds only for {', '.join(gpu for gpu, _ in job.speeds)}"
         if job.duration.total_seconds() > speed * MAX_HORIZON.total_seconds():
             return f"has {pool.gpu} GPUs, on which the job would take over {format_duration(MAX_HORIZON)}"
+    if site.max_kw is not None:
+        kw, spare = job.gpus * kw_per_gpu(site, pool, job.watts_on(pool.gpu)), site.max_kw - site.standing_kw
+        if kw > spare + 1e-9:
+            return f"has {spare:,.4g} kW to spare under its site's max_kw, and the job draws {kw:,.4g}"
     host = 0 if job.memory_from_pod and pool.memory_gb_per_node is None else job.memory_gb
     return _short_of(job.gpu_memory_gb, pool.gpu_memory_gb, "gpu_memory_gb", "GPU") or _short_of(
         host, pool.memory_gb_per_node, "memory_gb_per_node", "host"
     )
+
+
+def may_use(job: Job, site: Site, pool: Pool) -> bool:
+    return (site.name, pool.name) not in job.avoid and not misfit(job, site, pool)
 
 
 def _short_of(needs: float, has: float | None, key: str, kind: str) -> str | None:
@@ -43,24 +53,20 @@ def why_nowhere(job: Job, sites: Iterable[Site]) -> str | None:
     return " ".join(told + more) or "None of its sites is in the fleet."
 
 
-def usual_pool(job: Job, site: Site) -> Pool | None:
-    """Where the job would run at this site without Slackwater. None if the site lacks the hardware that it needs."""
-    if not (job.speeds or job.gpu_memory_gb or job.memory_gb):
-        return site.usual_pool(job.gpus)
-    able = [pool for pool in site.pools if not misfit(job, site, pool)]
-    return min(able, key=lambda pool: pool.purchase == "spot", default=None)
+def usual_pools(job: Job, fleet: Fleet) -> list[tuple[Site, Pool]]:
+    """Where the job could run without Slackwater, the cheapest first.
+
+    These are its home's steady pools or, if none can hold it, its spot pools, or else those of the next of its sites.
+    """
+    sites = {site.name: site for site in fleet.sites}
+    for site in (sites[name] for name in (job.home, *job.sites) if name in sites):
+        if able := sorted((pool for pool in site.pools if may_use(job, site, pool)), key=partial(cost_order, job)):
+            return [(site, pool) for pool in able if (pool.purchase == "spot") == (able[0].purchase == "spot")]
+    return []
 
 
-def billed_whole(pool: Pool) -> bool:
-    """Whether a job here may start a node, all of whose GPUs are then paid for."""
-    return pool.purchase != "owned" and pool.grows and (pool.gpus_per_node or 1) > 1
-
-
-def width(pool: Pool, gpus: int, memory_gb: float) -> int:
-    """The GPUs of a node that a job stands for: its own, or as many as come with its host memory."""
-    if not (gpus and memory_gb and pool.memory_gb_per_node and pool.gpus_per_node):
-        return gpus
-    return max(gpus, math.ceil(min(memory_gb / pool.memory_gb_per_node, 1) * pool.gpus_per_node - 1e-9))
+def cost_order(job: Job, pool: Pool) -> tuple[bool, float, float, str]:
+    return by_cost(pool, job.gpus, job.memory_gb, job.speed_on(pool.gpu) or 1)
 
 
 def node_parts(node: int, gpus: int) -> int:

@@ -6,12 +6,26 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Protocol, runtime_checkable
 
-from slackwater.config import Fleet, Policy
+from slackwater.billing.meter import Usage
+from slackwater.billing.rates import kw_per_gpu
+from slackwater.config import Fleet, Policy, Pool, Site
 from slackwater.signals.curve import Curve, Ints
 from slackwater.signals.kinds import SeriesKey
 
 MAX_HORIZON = timedelta(days=31)
 """No deadline, and so no plan, reaches further ahead."""
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    """A place and time that was weighed. A figure is None where its signal is unknown."""
+
+    site: str
+    pool: str
+    start: datetime
+    cost_usd: float | None
+    carbon_kg: float | None
+    score: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +76,8 @@ class Job:
     """How long after its reservation's start its turn to be woken is, because others are due then too."""
     queue_seconds: int = 0
     """What its hold allows for that wait and for a slow Airflow, beyond the policy's margin."""
+    baseline: Option | None = field(default=None, compare=False)
+    """Its expected run had every job started at once at home. Without it, the queue at home is taken to be empty."""
 
     @property
     def earliest(self) -> datetime:
@@ -73,6 +89,11 @@ class Job:
 
     def watts_on(self, gpu: str) -> float | None:
         return by_gpu(self.watts, gpu)
+
+    def usage(self, site: Site, pool: Pool, start: int, end: int) -> Usage:
+        """A run of it, as the bill sees it."""
+        kw, width = self.gpus * kw_per_gpu(site, pool, self.watts_on(pool.gpu)), pool.width(self.gpus, self.memory_gb)
+        return Usage(site.name, pool.name, start, end, self.gpus, width, kw, self.team)
 
 
 def by_gpu(figures: tuple[tuple[str, float], ...], gpu: str) -> float | None:
@@ -162,6 +183,8 @@ class PowerLimit:
     start: datetime
     end: datetime
     kw: float
+    standing: bool = False
+    """It is the site's `max_kw`, and so never ends."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -214,6 +237,10 @@ class Situation:
     tenants: Sequence[Tenant] = ()
     kept: Sequence[Tenant] = ()
     """Room for sleeping endpoints to wake in. It takes GPUs, and draws no power."""
+    foreign_gpus: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    """By site and pool, the GPUs of other people's pods. They draw power; `limits` leave them out already."""
+    peaks_kw: Mapping[tuple[str, str], Sequence[float]] = field(default_factory=dict)
+    """By site and month, the peak that each of its demand charges has reached."""
 
 
 class Fallback(StrEnum):
@@ -229,18 +256,6 @@ class Fallback(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Option:
-    """A place and time that was weighed. A figure is None where its signal is unknown."""
-
-    site: str
-    pool: str
-    start: datetime
-    cost_usd: float | None
-    carbon_kg: float | None
-    score: float | None
-
-
-@dataclass(frozen=True, slots=True)
 class Decision:
     job_id: str
     placement: Placement | None
@@ -250,7 +265,7 @@ class Decision:
     """Plain words: what was chosen, why, and the expected saving."""
     chosen: Option | None = None
     baseline: Option | None = None
-    """At home, at the job's earliest start, whether or not there is room."""
+    """Its run had every job started at once at home."""
     runner_up: Option | None = None
     fallback: Fallback | None = None
 

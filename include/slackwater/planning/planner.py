@@ -11,6 +11,7 @@ from slackwater.planning.explain import bare, explain
 from slackwater.planning.hardware import misfit
 from slackwater.planning.improve import improve
 from slackwater.planning.model import Booking, Decision, Hold, Holds, Job, Plan, Queue, Situation, Stop, StoredQueue
+from slackwater.planning.peak_shaving import shave_peaks
 from slackwater.planning.prices import REACH
 from slackwater.planning.repair import Repair
 from slackwater.planning.request import Pools, Request, Spot, Standing, held_seconds
@@ -38,10 +39,11 @@ def admit(situation: Situation, job: Job, queue: Queue | StoredQueue, *, reasons
     if for_spot := consider(adviser, request, choices):
         return [decision(adviser, for_spot, reasons)]
     spot = schedule.best(request, choices) or schedule.board.earliest(request)
-    if not _others_may_help(schedule, request, spot):
+    long_queue = sum(len(each.starts) if isinstance(each, Holds) else each.count for each in holds) >= LONG_QUEUE
+    if not (_others_may_help(schedule, request, spot) or (not long_queue and schedule.must_raise_peak(request))):
         schedule.put(request, spot)
         return [explain(schedule, request) if reasons else bare(schedule, request)]
-    if isinstance(queue, StoredQueue) and (nearby := _among_neighbours(schedule, request, holds, queue)):
+    if long_queue and isinstance(queue, StoredQueue) and (nearby := _among_neighbours(schedule, request, holds, queue)):
         return nearby
 
     waiting = [booking for booking in queue.bookings() if not standby.rides(pools, booking)]
@@ -95,7 +97,9 @@ def replan(
     for_spot = _offer_spot(adviser, movable)
     settled = _settled(adviser, booked, earlier) if earlier else {}
     free = [request for request in movable if request not in for_spot and request not in settled]
-    memory = improve(schedule, free, arrivals, reasons)
+    shave_peaks(schedule, [request for request in free if not schedule.is_blind(request)], arrivals)
+    with schedule.peaks.enforcing():
+        memory = improve(schedule, free, arrivals, reasons)
     made = {name: standby.kept(booking) for name, booking in riders.items()}
     for request in requests:
         if request in split:
@@ -195,16 +199,20 @@ def _holds_and_riders(situation: Situation, queue: Queue | StoredQueue) -> tuple
     pools = Pools(situation)
     if isinstance(queue, StoredQueue):
         spot = [(site.name, pool.name) for site, pool in pools.all if pool.purchase == "spot"]
-        bulk, rest = queue.in_bulk(spot, watts=bool(situation.power_limits))
+        bulk, rest = queue.in_bulk(spot, watts=_counts_watts(situation))
         single, riders = _apart(pools, rest)
         return [*bulk, *single], riders
-    if situation.power_limits:  # The queue's own holds need not tell a job's watts.
+    if _counts_watts(situation):  # The queue's own holds need not tell a job's watts.
         holds: Sequence[Hold] = [standby.hold_of(one.job, one.placement) for one in queue.bookings() if one.placement]
     else:
         holds = queue.holds()
     if not standby.has_spot(situation) or not any(standby.is_spot(pools, hold.site, hold.pool) for hold in holds):
         return holds, []
     return _apart(pools, queue.bookings())
+
+
+def _counts_watts(situation: Situation) -> bool:
+    return bool(situation.power_limits) or any(site.demand_charges or site.max_kw for site in situation.fleet.sites)
 
 
 def _apart(pools: Pools, waiting: Sequence[Booking]) -> tuple[list[Hold], list[Booking]]:
@@ -217,8 +225,7 @@ def _among_neighbours(
     full: Schedule, request: Request, holds: Sequence[Hold | Holds], queue: StoredQueue
 ) -> list[Decision] | None:
     """Put a job on time without reading the whole queue, if moving those at a little blocked spot is enough."""
-    waiting = sum(len(each.starts) if isinstance(each, Holds) else each.count for each in holds)
-    if waiting < LONG_QUEUE or request.at_once:
+    if request.at_once:
         return None
     spots = Repair(full).least_blocked(request, _NEAR_SPOTS)
     return next(filter(None, (_move_neighbours(full.pools, request, spot, holds, queue) for spot in spots)), None)

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import datetime
 from itertools import pairwise
 
-from slackwater.config import Pool, Site
-from slackwater.planning.model import Hold, PowerLimit, Situation, by_gpu
+from slackwater.billing.rates import kw_per_gpu
+from slackwater.config import Fleet, Pool, Site
+from slackwater.planning.model import MAX_HORIZON, Hold, PowerLimit, Situation, by_gpu
 from slackwater.times import format_instant
 
 JobWatts = tuple[tuple[str, float], ...]
@@ -14,9 +16,24 @@ JobWatts = tuple[tuple[str, float], ...]
 
 
 def draw_watts(situation: Situation, site: Site, pool: Pool, gpus: int, watts: JobWatts = ()) -> int:
-    """GPUs x watts x PUE. Each GPU is rounded up to a whole watt, so that sums are exact."""
-    each = by_gpu(watts, pool.gpu) or situation.rated_watts.get((site.name, pool.name), pool.watts_per_gpu)
-    return gpus * max(math.ceil(each * site.pue - 1e-6), 1)
+    """What busy GPUs add at the meter. Each is rounded up to a whole watt, so that sums are exact."""
+    each = by_gpu(watts, pool.gpu) or situation.rated_watts.get((site.name, pool.name))
+    return gpus * math.ceil(1000 * kw_per_gpu(site, pool, each) - 1e-6)
+
+
+def other_watts(situation: Situation, name: str) -> int:
+    """What a site draws apart from our jobs and endpoints: its base load, its idle GPUs and other people's pods."""
+    site = situation.fleet.site(name)
+    foreign = (
+        draw_watts(situation, site, pool, situation.foreign_gpus.get((name, pool.name), 0)) for pool in site.pools
+    )
+    return math.ceil(1000 * site.standing_kw - 1e-6) + sum(foreign)
+
+
+def standing_limits(fleet: Fleet, now: datetime) -> list[PowerLimit]:
+    """Each site's `max_kw`, as far ahead as any hold can reach."""
+    limited = ((site.name, site.max_kw) for site in fleet.sites)
+    return [PowerLimit(name, now, now + 3 * MAX_HORIZON, kw, standing=True) for name, kw in limited if kw is not None]
 
 
 def limit_watts(limit: PowerLimit) -> int:
@@ -38,9 +55,13 @@ def endpoint_watts(situation: Situation, site: str) -> int:
     return sum(draw_watts(situation, *found, one.gpus * one.count) for found, one in there if found)
 
 
+def site_watts(situation: Situation, site: str, at: datetime) -> int:
+    return batch_watts(situation, site, at) + endpoint_watts(situation, site) + other_watts(situation, site)
+
+
 def excess_watts(situation: Situation, limit: PowerLimit, at: datetime) -> int:
-    """By how much the running jobs and the endpoints are over a limit at that moment. Negative if they are under."""
-    return batch_watts(situation, limit.site, at) + endpoint_watts(situation, limit.site) - limit_watts(limit)
+    """By how much the site is over a limit at that moment. Negative if it is under."""
+    return site_watts(situation, limit.site, at) - limit_watts(limit)
 
 
 def strictest(limits: Iterable[PowerLimit], cuts: Iterable[datetime] = ()) -> Iterator[PowerLimit]:
@@ -49,10 +70,10 @@ def strictest(limits: Iterable[PowerLimit], cuts: Iterable[datetime] = ()) -> It
     for site in sorted({limit.site for limit in limits}):
         own = [limit for limit in limits if limit.site == site]
         for start, end in pairwise(sorted(cuts.union(*((limit.start, limit.end) for limit in own)))):
-            if in_force := [limit.kw for limit in own if limit.start <= start < limit.end]:
-                yield PowerLimit(site, start, end, min(in_force))
+            if in_force := [limit for limit in own if limit.start <= start < limit.end]:
+                yield replace(min(in_force, key=lambda limit: limit.kw), start=start, end=end)
 
 
 def describe(limit: PowerLimit) -> str:
-    window = f"from {format_instant(limit.start)} to {format_instant(limit.end)}"
+    window = "its max_kw" if limit.standing else f"from {format_instant(limit.start)} to {format_instant(limit.end)}"
     return f"the power limit of {limit.kw:,.6g} kW at {limit.site}, {window}"

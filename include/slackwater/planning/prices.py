@@ -67,7 +67,7 @@ def find_prices(schedule: Schedule, waiting: Sequence[Job], arrivals: Sequence[J
     found = dual.solve(merged(schedule.shadow))
     shadow[:, : steps * width] = np.repeat(found, width, axis=1)
     load[:, : steps * width] = np.repeat(dual.waiting_load(), width, axis=1)
-    return Prices(shadow, load, memory.remember(schedule.pools, board.origin, step, found))
+    return Prices(shadow, load, memory.remember(schedule.pools, board.origin, step, found, schedule.peaks.targets))
 
 
 class _Starts:

@@ -1,6 +1,6 @@
 """Get a job on time by moving others. Each attempt either works or leaves the plan as it was."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -18,19 +18,23 @@ _SPOTS_TRIED = (16, 4, 2)
 
 
 class Repair:
-    def __init__(self, schedule: Schedule) -> None:
+    def __init__(self, schedule: Schedule, pinned: Collection[Request] = ()) -> None:
         self._schedule, self._board = schedule, schedule.board
         self._fixed = Board(schedule.pools)
         """Capacity with no waiting job on it."""
         self._effort, self._stop_at = EFFORT, 0
         self._journal: list[tuple[Request, Spot | None]] = []
-        self._pinned: set[Request] = set()
+        self._pinned = set(pinned)
         """Jobs that the present attempt may not move."""
 
     def place(self, request: Request) -> None:
         """Give a job that is off the plan the best standing that the others allow."""
         for standing in (Standing.ON_TIME, Standing.TIGHT):
-            if self._direct(request, standing) or self._by_force(request, standing):
+            if (
+                (standing is Standing.ON_TIME and self._under_peak(request))
+                or self._direct(request, standing)
+                or self._by_force(request, standing)
+            ):
                 break
         else:
             self._direct(request, Standing.LATE)
@@ -70,15 +74,11 @@ class Repair:
             self._push_in(request)
 
     def _push_in(self, request: Request) -> None:
-        schedule, booked = self._schedule, self._schedule.spots[request]
+        booked = self._schedule.spots[request]
         starts = self._board.starts(request, booked.start - 1)
         if not len(starts) or self._effort <= 0:
             return
-        firm = {
-            other: at
-            for other, at in schedule.spots.items()
-            if other.at_once or schedule.is_frozen(at) or other.standing(at) is not Standing.ON_TIME
-        }
+        firm = self._firm()
         firm.pop(request, None)
         self._pinned = set(firm)
         for other, at in firm.items():
@@ -97,6 +97,25 @@ class Repair:
         self._pinned = set()
         for other, at in firm.items():
             self._fixed.take(other, at, -1)
+
+    def _firm(self) -> dict[Request, Spot]:
+        """The jobs that move only for another's deadline."""
+        return {
+            other: at
+            for other, at in self._schedule.spots.items()
+            if other.at_once or self._schedule.is_frozen(at) or other.standing(at) is not Standing.ON_TIME
+        }
+
+    def _under_peak(self, request: Request) -> bool:
+        """Place a job by moving others, where all the free room that is on time would raise a month's peak."""
+        schedule = self._schedule
+        if not schedule.must_raise_peak(request):
+            return False
+        self._pinned = set(self._firm())
+        with schedule.peaks.enforcing():
+            placed = self._by_force(request, Standing.ON_TIME, outrank=False)
+        self._pinned = set()
+        return placed
 
     def _by_force(self, request: Request, standing: Standing, outrank: bool = True) -> bool:
         if self._effort <= 0 or self._earliest(self._fixed, request, standing) is None:
@@ -248,7 +267,7 @@ class Repair:
     def _repack(self, request: Request, standing: Standing) -> bool:
         """Lay the whole plan out again, most urgent first, then send back each job that need not have moved."""
         schedule = self._schedule
-        old = dict(schedule.spots)
+        old = {other: at for other, at in schedule.spots.items() if other not in self._pinned}
         wanted = {other: other.standing(at) for other, at in old.items()} | {request: standing}
         order = sorted(wanted, key=lambda other: (wanted[other] is Standing.LATE, schedule.last_start(other)))
         mark = len(self._journal)

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from slackwater.billing.rates import move_usd
 from slackwater.config import Pool, Site
-from slackwater.planning import cost
-from slackwater.planning.hardware import misfit, usual_pool
+from slackwater.planning.hardware import cost_order, may_use, usual_pools
 from slackwater.planning.model import Job, Placement, Situation
 from slackwater.signals.curve import Floats, Ints
 from slackwater.times import from_epoch, to_epoch
@@ -43,7 +43,7 @@ class Request:
     run: int
     """The seconds that are priced, start-up and duration, in the fastest of its pools."""
     pools: Ints
-    """The pools that it may use, those at home first, and owned before rented."""
+    """The pools that it may use, those at home first, and then the cheapest."""
     away: Floats
     """A column with 1 for each of them that is away from home, and 0 for the others."""
     holds: dict[int, int]
@@ -116,7 +116,7 @@ class Pools:
         self._allowed: dict[object, Allowed] = {}
 
     def move_usd(self, job: Job) -> float:
-        return cost.move_usd(self.situation.fleet, self.situation.policy, job.data_gb)
+        return move_usd(self.situation.fleet, self.situation.policy, job.data_gb)
 
     def request(self, job: Job) -> Request:
         pools, kinds, _, away = self.allowed(job)
@@ -156,22 +156,21 @@ class Pools:
 
     def usual(self, job: Job) -> int | None:
         """Where the job would run without Slackwater, if its home is still in the fleet and has the hardware."""
-        site = next((site for site, _ in self.all if site.name == job.home), None)
-        pool = site and usual_pool(job, site)
-        return self.number[job.home, pool.name] if pool else None
+        found = usual_pools(job, self.situation.fleet)
+        return self.number[job.home, found[0][1].name] if found and found[0][0].name == job.home else None
 
     def allowed(self, job: Job) -> Allowed:
         origin = job.data_at or job.home
         needs = (job.gpu_memory_gb, job.memory_gb, job.memory_from_pod, job.speeds and (job.speeds, job.duration))
-        key = (origin, job.sites, job.gpus, job.avoid, needs)
+        key = (origin, job.sites, job.gpus, job.avoid, job.watts, needs)
         if key not in self._allowed:
             found = [
                 (index, site, pool)
                 for index, (site, pool) in enumerate(self.all)
-                if site.name in job.sites and (site.name, pool.name) not in job.avoid and not misfit(job, site, pool)
+                if site.name in job.sites and may_use(job, site, pool)
             ]
             found = [entry for entry in found if entry[2].purchase != "spot"] or found
-            found.sort(key=lambda entry: (entry[1].name != origin, entry[2].purchase != "owned"))
+            found.sort(key=lambda entry: (entry[1].name != origin, cost_order(job, entry[2])))
             kinds = [(index, (site.name != origin, pool.grows)) for index, site, pool in found]
             numbers, away = np.array([index for index, _ in kinds], np.int64), np.full(len(self.all), np.nan)
             away[numbers] = [is_away for _, (is_away, _) in kinds]

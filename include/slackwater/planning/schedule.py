@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slackwater.planning.board import Board, Bools, first_spot
+from slackwater.planning.board import Board, first_spot
 from slackwater.planning.memory import recall
 from slackwater.planning.model import Fallback
+from slackwater.planning.peaks import Peaks
 from slackwater.planning.request import Pools, Request, Spot, Standing, seconds
 from slackwater.planning.score import Scorer, Terms, slack
-from slackwater.signals.curve import Floats, Ints
+from slackwater.signals.curve import Bools, Floats, Ints
 
 TIE = 1e-6
 """The share of a score by which a later start or a later pool loses a tie."""
@@ -35,6 +36,7 @@ class Schedule:
         self.pools, self.board = pools, Board(pools)
         latest = max((min(request.deadline, self.board.horizon + request.run) for request in requests), default=0)
         self.scorer = Scorer(self.board, max(latest, pools.now + ahead))
+        self.peaks = Peaks(self.board, self.scorer.slots)
         self.spots: dict[Request, Spot] = {}
         self.runners_up: dict[tuple[Request, Spot], Spot | None] = {}
         """The best other spot, for jobs that noted one when they chose theirs."""
@@ -86,8 +88,15 @@ class Schedule:
         if self.is_blind(request):
             return np.full((len(request.pools), len(starts)), np.inf)
         billed = self.board.billed
-        if request.runs or request.job.watts or (billed and not billed.keys().isdisjoint(request.holds)):
-            return self._values_by_pool(request, starts)
+        uneven = request.runs or request.job.watts or (billed and not billed.keys().isdisjoint(request.holds))
+        values = (self._values_by_pool if uneven else self._values_in_all_pools)(request, starts)
+        if self.peaks.all and not self.peaks.enforced:
+            added = [self.peaks.added_usd(request, pool, starts.tolist()) for pool in request.holds]
+            values += np.array(added) * self.scorer.usd_score(1) / max(request.job.gpus, 1)
+        return values
+
+    def _values_in_all_pools(self, request: Request, starts: Ints) -> Floats:
+        """`values` for all the job's pools in one step."""
         rates = self.scorer.rates(self.terms_of(request))
         slot, count, low = self.board.slot, len(starts), self.board.slot_of(request.first)
         whole, part = divmod(request.run, slot)
@@ -127,7 +136,7 @@ class Schedule:
         values, before = np.empty((len(runs), len(starts))), np.zeros(len(edges))
         for row, pool in enumerate(request.holds):
             rate = np.maximum(self.shadow[pool, low:high] + self.crowding[pool, low:high] * (job.gpus / 2), 0.0)
-            rate += self.scorer.rates_for(job, pool, terms, board.rented(job, pool, low, high)[0], low, high)
+            rate += self.scorer.rates_for(job, pool, terms, board.rented(job, pool, low, high), low, high)
             np.cumsum(rate, out=before[1:])
             values[row] = np.interp(starts + runs[row], edges, before) - np.interp(starts, edges, before)
         values *= board.slot / 3600
@@ -137,6 +146,20 @@ class Schedule:
         values += request.away * move + self._ranks[: len(values)]
         values[self.scorer.rates(terms).known_until[request.pools, low : low + len(starts)] < starts + runs] = np.inf
         return values
+
+    def must_raise_peak(self, request: Request) -> bool:
+        """Whether a job that is off the plan has room on time, but only above a peak that a demand charge prices."""
+        if (
+            not self.peaks.all
+            or self.is_blind(request)
+            or self.board.earliest(request, *self._on_time(request)) is None
+        ):
+            return False
+        with self.peaks.enforcing():
+            return self.board.earliest(request, *self._on_time(request)) is None
+
+    def _on_time(self, request: Request) -> tuple[int, int]:
+        return self.last_start(request), request.deadline
 
     def worth(self, request: Request, share: float = 0) -> float:
         """The least gain for which the job waits or moves, in the unit of its values."""
@@ -180,7 +203,9 @@ class Schedule:
         row, column = divmod(int(offered.argmin()), len(starts))
         lowest = offered[row, column]
         if lowest == np.inf:
-            return booked or first_spot(request, starts, room)
+            at_home = room & (request.away == 0)  # While all shifting is paused, only its deadline moves a job.
+            stays = self.pools.situation.at_once and at_home.any()
+            return booked or first_spot(request, starts, at_home if stays else room)
         if booked:
             offered[self.cell(request, booked)] = values[self.cell(request, booked)]
             if self.is_settled(request, starts, offered, booked):

@@ -133,6 +133,7 @@ def _tasks(book: Book, entries: Sequence[Entry]) -> Iterator[Ranking]:
             place = config_id and fleet_of(config_id).find(run.placement.site, run.placement.pool)
             if place and receipt and (kwh := sum(line.kwh for line in receipt.actual.lines) / place[0].pue):
                 hours = receipt.gpus * run.elapsed.total_seconds() / 3600
+                kwh += hours * place[1].idle_watts / 1000
                 by_type[place[1].gpu.upper()].append(_Sample(hours, kwh, receipt.measured_share >= MEASURED_SHARE))
         types = [_from_receipts(gpu, samples) for gpu, samples in by_type.items() if len(samples) >= FEWEST_JOBS]
         if len(types) > 1:

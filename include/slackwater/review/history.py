@@ -7,12 +7,12 @@ from sqlalchemy import Connection, func, select
 
 from slackwater.backtest.limits_file import MAX_LIMITS, Announced
 from slackwater.backtest.scenario import Scenario
+from slackwater.billing.rates import series_of
 from slackwater.config.review import ReviewOptions
 from slackwater.errors import InputError, SlackwaterError
 from slackwater.jobs import Entry, State, check_request
 from slackwater.ledger import Ledger
 from slackwater.ledger.configuration import Configuration
-from slackwater.planning.cost import series_of
 from slackwater.planning.model import Job, PowerLimit
 from slackwater.signals.outlook import HISTORY
 from slackwater.store import schema

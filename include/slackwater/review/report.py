@@ -9,8 +9,9 @@ from slackwater.backtest.report import amount, percent
 from slackwater.review import efficiency, scatter, verdict
 from slackwater.review.trials import Trial, describe
 from slackwater.review.weekly import Review
+from slackwater.wording import in_currency
 
-_TITLES = {"cost": "Cost, USD", "carbon": "Carbon, kg", "wait": "Mean wait, hours"}
+_TITLES = {"cost": "Cost, {}", "carbon": "Carbon, kg", "wait": "Mean wait, hours"}
 
 
 class _Row(NamedTuple):
@@ -22,11 +23,12 @@ class _Row(NamedTuple):
 
 def render_report(review: Review) -> str:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters.update(amount=amount, percent=percent, describe=describe)
+    environment.filters.update(amount=amount, percent=percent, describe=describe, in_currency=in_currency)
     template = environment.from_string((files(__package__) / "report.html.j2").read_text(encoding="utf-8"))
     rows, submitted = _rows(review), [job.submitted for job in review.scenario.jobs]
     return template.render(
         review=review,
+        currency=review.scenario.fleet.currency,
         rows=rows,
         plots=_plots(review, rows),
         first=min(submitted),
@@ -48,7 +50,7 @@ def _rows(review: Review) -> list[_Row]:
 
 def _plots(review: Review, rows: list[_Row]) -> list[scatter.Scatter]:
     """Cost against carbon with the wait as size, then each against the wait. The dots that matter are drawn last."""
-    measures = review.trials.measures
+    measures, currency = review.trials.measures, review.scenario.fleet.currency
     shown = [row for row in rows if all(row.trial.totals.of(measure) is not None for measure in measures)]
     shown.sort(key=lambda row: ("other", "current", "proposed").index(row.style))
     longest = max(row.trial.totals.mean_wait_hours for row in rows) or 1
@@ -57,9 +59,13 @@ def _plots(review: Review, rows: list[_Row]) -> list[scatter.Scatter]:
         dots = []
         for row in shown:
             totals = row.trial.totals
-            at = {"cost": totals.cost_usd or 0, "carbon": totals.carbon_kg or 0, "wait": totals.mean_wait_hours}
+            at = {
+                "cost": currency.of(totals.cost_usd) or 0,
+                "carbon": totals.carbon_kg or 0,
+                "wait": totals.mean_wait_hours,
+            }
             dots.append(scatter.Dot(at[x], at[y], at["wait"] / longest, row.label, row.style))
-        return scatter.scatter(_TITLES[x], _TITLES[y], dots, width, height)
+        return scatter.scatter(_TITLES[x].format(currency.code), _TITLES[y].format(currency.code), dots, width, height)
 
     if not shown:
         return []

@@ -12,10 +12,12 @@ from slackwater.errors import InputError
 from slackwater.jobs import State
 from slackwater.ledger.book import Book
 from slackwater.ledger.rollout import unit_key
+from slackwater.ledger.statements import billed_months, statements
 from slackwater.review.comparison import FEWEST_UNITS, NAMES, STEPS, Advice, Figures, Observation, advise, aims, compare
 from slackwater.review.intervals import Estimate, ratio
 from slackwater.store.groups import Member, Stage, latest_stage, members
 from slackwater.store.shadow import Settlement, shadows_between
+from slackwater.wording import describe_statements
 
 MAX_JOBS = 100_000
 _HOUR = timedelta(hours=1)
@@ -78,7 +80,7 @@ def report(book: Book, wanted: Rollout | None, since: datetime, until: datetime)
     stage = stage or Stage(asked.share, policy.rollout_unit)
     found = members(book.connection, stage, since, until, MAX_JOBS)
     seen = [_observe(one, stage.unit, book.now) for one in found if not one.left_out]
-    figures, notes = compare(seen), list(_notes(found))
+    figures, notes = compare(seen), [*_notes(found), *_bills(book, since, until, shadow=False)]
     advice, reason = advise(figures, Rollout(stage.share), policy.batch.weights)
     if stage.share in (0, WHOLE):
         reason = f"The rollout is {asked}, so there is only one group. Set `rollout: 10%` in policy.yaml to compare."
@@ -87,6 +89,11 @@ def report(book: Book, wanted: Rollout | None, since: datetime, until: datetime)
     groups = [[one.unit for one in seen if one.shifted is shifted] for shifted in (True, False)]
     shifted, control = (Group(len(set(units)), len(units)) for units in groups)
     return GroupsReport(str(Rollout(stage.share)), stage.unit, shifted, control, figures, advice, reason, notes)
+
+
+def _bills(book: Book, since: datetime, until: datetime, shadow: bool) -> list[str]:
+    """Peaks and the whole bill, over the calendar months that the report touches."""
+    return describe_statements(statements(book, billed_months(book, since, until), shadow), book.config.fleet.currency)
 
 
 def _is_late(member: Member) -> bool:
@@ -148,6 +155,7 @@ def _shadow(book: Book, since: datetime, until: datetime) -> ShadowReport:
     if any(pool.purchase == "spot" for site in book.config.fleet.sites for pool in site.pools):
         notes.append("A job that would have run on spot is taken never to be preempted. The backtest replays that.")
     notes += [f"Only the latest {MAX_JOBS:,} jobs were read."] * (len(found) == MAX_JOBS)
+    notes += _bills(book, since, until, shadow=True) if settled else []
     wait = float(np.mean([one.added_wait_hours or 0 for one in settled])) if settled else None
     advice = _advise_on_shadow(book, would_save, (would_be_late - late) / max(len(settled), 1))
     return ShadowReport("shadow", len(found), len(settled), would_save, wait, late, would_be_late, *advice, notes)

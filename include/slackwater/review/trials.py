@@ -7,17 +7,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from slackwater.backtest import baselines
-from slackwater.backtest.meter import MEASURES, Measure, Meter
+from slackwater.backtest.hindsight import MEASURES, Hindsight, Measure
 from slackwater.backtest.replay import replay
 from slackwater.backtest.results import Outcome, Totals, outcome_of, signal_notes
 from slackwater.backtest.scenario import Scenario
 from slackwater.backtest.signals import Recording
+from slackwater.billing.rates import Charges
 from slackwater.config.policy import Weights
 from slackwater.config.review import ReviewOptions
 from slackwater.errors import InputError
 from slackwater.review.history import TooLittleHistoryError
 from slackwater.signals.curve import Floats
 from slackwater.times import format_duration, format_instant
+from slackwater.wording import describe_statements
 
 
 @dataclass(frozen=True)
@@ -50,8 +52,13 @@ def run_trials(
     clock: Callable[[], float] = time.monotonic,
 ) -> Trials:
     """The policy's own weights go first, then the nearest others, for as long as the time limit allows."""
-    meter, recording, stop_at = Meter(scenario), Recording(scenario), clock() + options.time_limit.total_seconds()
-    at_once = _trial(scenario, meter, None, outcome_of(scenario, meter, baselines.run_now(scenario)))
+    hindsight, recording, stop_at = (
+        Hindsight(scenario),
+        Recording(scenario),
+        clock() + options.time_limit.total_seconds(),
+    )
+    baseline = outcome_of(scenario, hindsight, baselines.run_now(scenario))
+    at_once = _trial(scenario, None, baseline)
     measures = [measure for measure in MEASURES if at_once.totals.of(measure)]
     if not measures:
         first = format_instant(min(job.submitted for job in scenario.jobs))
@@ -70,15 +77,17 @@ def run_trials(
         batch = scenario.policy.batch.model_copy(update={"weights": weights})
         changed = replace(scenario, policy=scenario.policy.model_copy(update={"batch": batch}))
         try:
-            outcome = outcome_of(scenario, meter, replay(changed, watch_the_time, recording))
+            outcome = outcome_of(scenario, hindsight, replay(changed, watch_the_time, recording))
         except _OutOfTimeError:
             limit = format_duration(options.time_limit)
             if not done:
                 raise InputError(f"Not one replay ended within {limit}. Raise time_limit, or lower weeks.") from None
             notes.append(f"The time limit of {limit} allowed {len(done)} of {len(wanted)} replays, nearest first.")
             break
-        notes += [] if done else signal_notes(scenario, meter, outcome)
-        done.append(_trial(scenario, meter, weights, outcome))
+        if not done:
+            notes += signal_notes(scenario, hindsight, outcome)
+            notes += describe_statements(hindsight.statements(baseline.usages, outcome.usages), scenario.fleet.currency)
+        done.append(_trial(scenario, weights, outcome))
     return Trials(at_once, done[0], done[1:], measures, notes)
 
 
@@ -111,12 +120,13 @@ def _distance(one: Weights, other: Weights) -> float:
     return float(np.abs(a / a.sum() - b / b.sum()).sum())
 
 
-def _trial(scenario: Scenario, meter: Meter, weights: Weights | None, outcome: Outcome) -> Trial:
+def _trial(scenario: Scenario, weights: Weights | None, outcome: Outcome) -> Trial:
     days, day_of = np.unique([job.submitted.toordinal() for job in scenario.jobs], return_inverse=True)
     daily = {name: np.zeros(len(days)) for name in (*MEASURES, "wait")}
     for job, day in zip(scenario.jobs, day_of, strict=True):
         if runs := outcome.runs.get(job.id):
             daily["wait"][day] += (runs[0].start - job.earliest).total_seconds() / 3600
-            for measure in MEASURES:
-                daily[measure][day] += meter.total(measure, job, runs)
+            charges = Charges.sum([piece.charges for piece in outcome.pieces[job.id]])
+            daily["cost"][day] += charges.cost_usd
+            daily["carbon"][day] += charges.carbon_kg
     return Trial(weights, outcome.totals, daily)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # A triggerer needs the types here, and pandas would be most 
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
 
 
 def epoch_seconds(times: "pd.Series | pd.Index") -> Ints:
@@ -68,6 +69,11 @@ class Curve:
     def over(self, other: "Curve") -> "Curve":
         """This curve where it is known, and `other` elsewhere."""
         return Curve.from_intervals(*map(np.concatenate, zip(other.intervals(), self.intervals(), strict=True)))
+
+    def plus(self, extra: "Curve") -> "Curve":
+        """With `extra` added wherever that is known."""
+        edges = np.union1d(self.edges, extra.edges.clip(self.edges[0], self.edges[-1]))
+        return Curve(edges, self.at(edges[:-1]) + np.nan_to_num(extra.at(edges[:-1])))
 
     def bridged(self, longest: timedelta) -> "Curve":
         """With each inner gap of at most `longest` filled by the value before it."""

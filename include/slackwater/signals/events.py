@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Annotated, Literal, NamedTuple, Self
 
-import numpy as np
 from pydantic import Field, model_validator
 
 from slackwater.config import Site
@@ -72,6 +71,4 @@ def surcharged(price: Curve, events: Iterable[GridEvent], zone: str) -> Curve:
     if not extras or not len(price.values):
         return price
     amounts, starts, ends = zip(*extras, strict=True)
-    extra = Curve.from_intervals(starts, ends, amounts)
-    edges = np.union1d(price.edges, extra.edges.clip(price.edges[0], price.edges[-1]))
-    return Curve(edges, price.at(edges[:-1]) + np.nan_to_num(extra.at(edges[:-1])))
+    return price.plus(Curve.from_intervals(starts, ends, amounts))

@@ -4,12 +4,15 @@ from datetime import datetime
 
 from sqlalchemy import Connection, or_, select, update
 
+from slackwater.billing.meter import Usage
+from slackwater.billing.rates import kw_per_gpu
 from slackwater.config import Fleet
 from slackwater.jobs import Request, Run
 from slackwater.planning.model import Hold
 from slackwater.signals.curve import Curve
 from slackwater.store.database import upsert
 from slackwater.store.schema import jobs, pool_power, power_sources, runs
+from slackwater.store.schema.billing import foreign_loads
 from slackwater.store.schema.controls import endpoint_loads
 from slackwater.times import to_epoch
 
@@ -34,6 +37,37 @@ def replicas_between(connection: Connection, start: datetime, end: datetime) -> 
     return [Hold(site, pool, since, until or end, gpus) for site, pool, since, until, gpus in rows]
 
 
+def note_foreign(connection: Connection, site: str, pool: str, gpus: int, now: datetime, until: datetime) -> None:
+    """Other people's pods hold `gpus` from now on. Unless they are seen again, that is believed up to `until`."""
+    c = foreign_loads.c
+    present = update(foreign_loads).where(c.site == site, c.pool == pool, c.ends_at > now)
+    if not connection.execute(present.where(c.gpus == gpus).values(ends_at=until)).rowcount:
+        connection.execute(present.values(ends_at=now))
+        if gpus:
+            upsert(
+                connection,
+                foreign_loads,
+                [{"site": site, "pool": pool, "starts_at": now, "ends_at": until, "gpus": gpus}],
+            )
+
+
+def foreign_between(connection: Connection, start: datetime, end: datetime) -> list[Hold]:
+    c = foreign_loads.c
+    query = select(c.site, c.pool, c.starts_at, c.ends_at, c.gpus).where(c.starts_at < end, c.ends_at > start)
+    return [
+        Hold(site, pool, since, min(until, end), gpus) for site, pool, since, until, gpus in connection.execute(query)
+    ]
+
+
+def other_loads(connection: Connection, fleet: Fleet, start: datetime, end: datetime) -> list[Usage]:
+    """What endpoints and other people's pods used in the fleet's pools."""
+    return [
+        Usage(hold.site, hold.pool, to_epoch(hold.start), to_epoch(hold.end), hold.gpus, hold.gpus, kw * hold.gpus)
+        for hold in (*replicas_between(connection, start, end), *foreign_between(connection, start, end))
+        if (place := fleet.find(hold.site, hold.pool)) and (kw := kw_per_gpu(*place))
+    ]
+
+
 def runs_between(connection: Connection, start: datetime, end: datetime) -> list[tuple[Request, Run]]:
     """Every run that had begun by `end` and had not ended by `start`."""
     query = select(jobs.c.request, runs.c.run).join_from(runs, jobs)
@@ -43,12 +77,13 @@ def runs_between(connection: Connection, start: datetime, end: datetime) -> list
 
 
 def pool_watts(connection: Connection, fleet: Fleet, start: datetime, end: datetime) -> dict[tuple[str, str], Curve]:
-    """What each pool's cards under load drew, by site and pool. Where feeds overlap, the first listed counts."""
+    """What each pool's cards under load drew beyond their idle power. Where feeds overlap, the first listed counts."""
     c, s = pool_power.c, power_sources.c
-    query = select(s.site, s.pool, c.source, c.starts_at, c.ends_at, c.watts).where(s.source == c.source)
+    query = select(s.site, s.pool, c.source, c.starts_at, c.ends_at, c.watts, c.gpus).where(s.source == c.source)
     rows = connection.execute(query.where(c.ends_at > to_epoch(start), c.starts_at < to_epoch(end))).all()
     rank = {entry.source: index for index, entry in enumerate(fleet.feeds)}
     found: dict[tuple[str, str], list[tuple[int, int, float]]] = {}
     for row in sorted(rows, key=lambda row: -rank.get(row.source, len(rank))):
-        found.setdefault((row.site, row.pool), []).append((row.starts_at, row.ends_at, row.watts))
+        idle = row.gpus * place[1].idle_watts if (place := fleet.find(row.site, row.pool)) else 0
+        found.setdefault((row.site, row.pool), []).append((row.starts_at, row.ends_at, row.watts - idle))
     return {where: Curve.from_intervals(*zip(*readings, strict=True)) for where, readings in found.items()}

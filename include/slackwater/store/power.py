@@ -11,7 +11,7 @@ from slackwater.jobs import Run, State
 from slackwater.signals.curve import Curve
 from slackwater.store.database import Database, upsert
 from slackwater.store.schema import grid_events, jobs, pod_power, pool_power, power_sources, receipts, runs
-from slackwater.telemetry.readings import LATE, LONGEST_HISTORY, Moment, Power, moments
+from slackwater.telemetry.readings import Moment, Power, moments
 from slackwater.times import to_epoch
 
 WINDOW = timedelta(days=1)
@@ -110,13 +110,11 @@ def pod_watts(connection: Connection, run: Run, gpus: int) -> Curve:
     return Curve.from_intervals(*zip(*rows, strict=True)) if rows else Curve.empty()
 
 
-def may_still_arrive(connection: Connection, run: Run, now: datetime) -> bool:
-    """Whether the run's pool is measured, and no feed of it has yet been read well past the run's end."""
-    if run.pod is None or run.started_at is None or run.ended_at is None or now > run.ended_at + LONGEST_HISTORY:
-        return False
-    query = select(func.max(power_sources.c.read_until)).filter_by(site=run.placement.site, pool=run.placement.pool)
-    read_until: datetime | None = connection.scalar(query)
-    return read_until is not None and read_until < run.ended_at + LATE
+def read_until(connection: Connection) -> dict[tuple[str, str], datetime]:
+    """By site and pool, up to when its power has been read."""
+    c = power_sources.c
+    rows = connection.execute(select(c.site, c.pool, func.max(c.read_until)).group_by(c.site, c.pool))
+    return {(site, pool): until for site, pool, until in rows}
 
 
 def prune_power(store: Database, fleet: Fleet, now: datetime) -> dict[str, int]:

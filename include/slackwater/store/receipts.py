@@ -1,12 +1,24 @@
 """Stored receipts."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, delete, func, select
+from sqlalchemy import ColumnElement, Connection, delete, func, select
 
-from slackwater.receipts import Receipt
+from slackwater.receipts import REPLAY, Receipt
 from slackwater.store.database import upsert
 from slackwater.store.schema import jobs, receipts
+
+IS_REPLAYED = receipts.c.baseline_kind == REPLAY
+"""Savings against another baseline are never added to these."""
+
+
+class Closing(NamedTuple):
+    closed_at: datetime
+    settled: bool
+    baseline_kind: str
 
 
 @dataclass(frozen=True)
@@ -16,10 +28,13 @@ class Totals:
     generated: int
     saving_usd: float
     saving_kg: float
+    unqueued: int
+    """The receipts whose baseline knew no queue. Their savings are not in those sums."""
+    unqueued_saving_usd: float
 
 
 def save_receipt(connection: Connection, receipt: Receipt, settled: bool) -> None:
-    names = ("job_id", "closed_at", "on_time", "generated", "estimated", "saving_usd", "saving_kg")
+    names = ("job_id", "closed_at", "on_time", "generated", "estimated", "saving_usd", "saving_kg", "baseline_kind")
     site = receipt.actual.lines[-1].site if receipt.actual.lines else None
     row = {name: getattr(receipt, name) for name in names}
     row |= {"cost_usd": receipt.actual.cost_usd, "carbon_kg": receipt.actual.carbon_kg}
@@ -41,12 +56,20 @@ def latest_receipts(connection: Connection, most: int) -> list[Receipt]:
     return [Receipt.model_validate_json(text) for text in connection.scalars(query)]
 
 
-def unsettled_jobs(connection: Connection) -> list[str]:
-    return list(connection.scalars(select(receipts.c.job_id).where(~receipts.c.settled)))
+def closings(connection: Connection, ids: Collection[str]) -> dict[str, Closing]:
+    c = receipts.c
+    rows = connection.execute(select(c.job_id, c.closed_at, c.settled, c.baseline_kind).where(c.job_id.in_(ids)))
+    return {job_id: Closing(*rest) for job_id, *rest in rows}
+
+
+def count_unsettled(connection: Connection) -> int:
+    return connection.scalar(select(func.count()).where(~receipts.c.settled)) or 0
 
 
 def totals(connection: Connection) -> Totals:
     c = receipts.c
-    sums = (func.coalesce(func.sum(column), 0) for column in (c.saving_usd, c.saving_kg))
+    sums = [func.coalesce(func.sum(column).filter(IS_REPLAYED), 0) for column in (c.saving_usd, c.saving_kg)]
+    earlier = (func.count().filter(~IS_REPLAYED), func.coalesce(func.sum(c.saving_usd).filter(~IS_REPLAYED), 0))
     counts = (func.count(), func.count().filter(~c.on_time), func.count().filter(c.generated))
-    return Totals(*connection.execute(select(*counts, *sums).select_from(receipts)).one())
+    figures: list[ColumnElement[Any]] = [*counts, *sums, *earlier]
+    return Totals(*connection.execute(select(*figures).select_from(receipts)).one())

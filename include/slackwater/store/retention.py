@@ -42,6 +42,7 @@ def prune(store: Database, fleet: Fleet, policy: Policy, now: datetime) -> dict[
     expired = {
         schema.grid_events: schema.grid_events.c.ends_at < now - keep.signals,
         schema.controls.endpoint_loads: schema.controls.endpoint_loads.c.ends_at < now - keep.jobs,
+        schema.billing.foreign_loads: schema.billing.foreign_loads.c.ends_at < now - keep.jobs,
         schema.controls.shifting_pauses: schema.controls.shifting_pauses.c.resumed_at < now - keep.decisions,
         schema.intake.idempotency_keys: schema.intake.idempotency_keys.c.expires_at < now,
         schema.queues.queue_states: schema.queues.queue_states.c.looked_at < now - keep.signals,

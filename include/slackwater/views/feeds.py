@@ -5,13 +5,13 @@ from typing import Literal
 
 from pydantic import ValidationError
 
+from slackwater.billing.rates import series_of
 from slackwater.config.fleet import FeedEntry
 from slackwater.errors import InputError
 from slackwater.feeds.ingest import FeedHealth, feed_health
 from slackwater.feeds.registry import POWER_TYPES, feed_type
 from slackwater.jobs import Record
 from slackwater.ledger.book import Book
-from slackwater.planning.cost import series_of
 from slackwater.signals.kinds import SIGNALS, SeriesKey
 from slackwater.store.forecast_errors import errors_of
 from slackwater.store.freshness import Freshness, series_ends

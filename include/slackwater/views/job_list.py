@@ -9,7 +9,6 @@ from slackwater.jobs import Owner, Record, Request, Run, State
 from slackwater.ledger.book import Book
 from slackwater.store.jobs import Options, is_booking, latest_decisions
 from slackwater.store.schema import jobs, receipts, reservations, runs
-from slackwater.views.savings import IS_ESTIMATED
 from slackwater.views.scope import Scope
 
 Shown = Literal["open", "running", "waiting", "at_risk", "ended", "late", "all"]
@@ -85,7 +84,7 @@ def job_rows(book: Book, ids: list[str]) -> list[JobRow]:
     """In the order of `ids`."""
     columns = (
         *(_j.id, _j.request, _j.state, _j.at_risk, _b.pool, _b.starts_at, _r.on_time, _r.generated),
-        *(_r.saving_usd, _r.saving_kg, IS_ESTIMATED.label("estimated")),
+        *(_r.saving_usd, _r.saving_kg, _r.estimated),
         func.coalesce(_b.site, _r.site).label("site"),
         func.coalesce(_b.ends_at, _r.closed_at).label("ends_at"),
     )

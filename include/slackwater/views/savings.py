@@ -8,7 +8,8 @@ from sqlalchemy import BigInteger, ColumnElement, case, func, literal_column, se
 
 from slackwater.jobs import Record
 from slackwater.ledger.book import Book
-from slackwater.store.schema import jobs, receipts
+from slackwater.store.receipts import IS_REPLAYED
+from slackwater.store.schema import receipts
 from slackwater.store.schema.review import shadow_jobs
 from slackwater.store.shadow import ShadowTotals, shadow_totals
 from slackwater.times import from_epoch
@@ -17,17 +18,10 @@ from slackwater.views.scope import Scope
 Grouping = Literal["day", "site", "dag"]
 _c = receipts.c
 _DAY = 86400
-
-# Receipts that schema 0001 stored have neither column.
-DAG_ID = func.coalesce(
-    _c.dag_id, select(jobs.c.dag_id).where(jobs.c.id == _c.job_id).correlate(receipts).scalar_subquery()
-)
-IS_ESTIMATED = func.coalesce(_c.estimated, ~_c.settled)
-
 _KEYS: dict[Grouping, ColumnElement[Any]] = {
     "day": type_coerce(_c.closed_at, BigInteger) // literal_column(str(_DAY), BigInteger),
     "site": _c.site,
-    "dag": DAG_ID,
+    "dag": _c.dag_id,
 }
 
 
@@ -49,6 +43,9 @@ class Sum:
     baseline_usd: float | None = None
     """None unless it is known for every job whose saving is."""
     baseline_kg: float | None = None
+    unqueued: int = 0
+    """The receipts whose baseline knew no queue. Their savings are in none of the figures above."""
+    unqueued_saving_usd: float | None = None
 
 
 FIGURES = tuple(field.name for field in fields(Sum))[1:]
@@ -67,8 +64,8 @@ class Selection:
         return book.now.replace(hour=0, minute=0, second=0) - timedelta(days=self.days - 1)
 
     def conditions(self, book: Book) -> list[ColumnElement[bool]]:
-        narrowed = [column == value for column, value in ((_c.site, self.site), (DAG_ID, self.dag_id)) if value]
-        return [_c.closed_at >= self.since(book), self.scope.admits(DAG_ID), *narrowed]
+        narrowed = [column == value for column, value in ((_c.site, self.site), (_c.dag_id, self.dag_id)) if value]
+        return [_c.closed_at >= self.since(book), self.scope.admits(_c.dag_id), *narrowed]
 
 
 class Savings(Record):
@@ -115,16 +112,25 @@ def sums(book: Book, selection: Selection, by: Grouping) -> list[Sum]:
 
 
 def _figures() -> list[ColumnElement[Any]]:
-    counted = (_c.on_time, ~_c.on_time, _c.saving_usd < -1e-9, _c.saving_usd.is_(None), IS_ESTIMATED, _c.generated)
+    losses = (IS_REPLAYED & (_c.saving_usd < -1e-9), IS_REPLAYED & _c.saving_usd.is_(None))
     return [
         func.count(),
-        *(func.count().filter(condition) for condition in counted),
-        func.sum(_c.saving_usd),
-        func.sum(_c.saving_kg),
+        *(
+            func.count().filter(condition)
+            for condition in (_c.on_time, ~_c.on_time, *losses, _c.estimated, _c.generated)
+        ),
+        _sum(_c.saving_usd),
+        _sum(_c.saving_kg),
         _baseline(_c.saving_usd, _c.cost_usd),
         _baseline(_c.saving_kg, _c.carbon_kg),
+        func.count().filter(~IS_REPLAYED),
+        func.sum(_c.saving_usd).filter(~IS_REPLAYED),
     ]
 
 
+def _sum(figure: ColumnElement[float]) -> ColumnElement[float]:
+    return func.sum(figure).filter(IS_REPLAYED)
+
+
 def _baseline(saving: ColumnElement[float], actual: ColumnElement[float]) -> ColumnElement[float]:
-    return case((func.count(saving + actual) == func.count(saving), func.sum(saving + actual)))
+    return case((func.count(saving + actual) == func.count(saving), _sum(saving + actual)))

@@ -5,10 +5,10 @@ from datetime import datetime
 import numpy as np
 from sqlalchemy import func, select
 
+from slackwater.billing.rates import carbon_series, price_series, spot_price_series
 from slackwater.config import Site
 from slackwater.jobs import Record
 from slackwater.ledger.book import Book
-from slackwater.planning.cost import carbon_series, price_series, spot_price_series
 from slackwater.signals.curve import Curve
 from slackwater.signals.events import surcharged
 from slackwater.signals.kinds import PRICE, SeriesKey

@@ -4,10 +4,10 @@ import math
 from collections import Counter
 from datetime import timedelta
 
+from slackwater.billing.rates import carbon_series, price_series
 from slackwater.endpoints.messages import UnshedLoad
 from slackwater.jobs import Record
 from slackwater.ledger.book import Book
-from slackwater.planning.cost import carbon_series, price_series
 from slackwater.planning.model import Situation
 from slackwater.signals.events import Stress, condition
 from slackwater.signals.kinds import SeriesKey

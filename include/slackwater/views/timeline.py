@@ -11,12 +11,12 @@ import numpy as np
 from pydantic_core import from_json
 from sqlalchemy import BigInteger, ColumnElement, select, type_coerce
 
+from slackwater.billing.rates import kw_per_gpu
 from slackwater.config import Site
 from slackwater.config.fleet import Purchase
 from slackwater.jobs import Record, State
 from slackwater.ledger.book import Book
 from slackwater.ledger.capacity import running_holds
-from slackwater.planning.cost import kw_per_gpu
 from slackwater.planning.model import Limit, PowerLimit
 from slackwater.planning.power import strictest
 from slackwater.signals.events import GridEvent

@@ -4,9 +4,9 @@ from datetime import datetime
 
 from sqlalchemy import select
 
+from slackwater.billing.rates import carbon_series, price_series
 from slackwater.jobs import Outcome, Owner, Record, Request
 from slackwater.ledger.book import Book
-from slackwater.planning.cost import carbon_series, price_series
 from slackwater.planning.model import Fallback
 from slackwater.receipts import Bill, Line, Receipt
 from slackwater.store import jobs, receipts, schema
@@ -48,6 +48,7 @@ class BillView(Record):
     carbon_kg: float | None
     egress_usd: float
     migration_penalty_usd: float
+    demand_usd: float
     lines: tuple[Line, ...]
     more_lines: int
 

@@ -34,7 +34,7 @@ class ReleaseWindowOperator(BaseOperator):
             for report in reports:
                 ledger.report(report.request, report.run, report.again)
                 if receipt := ledger.receipt(report.request.job.id):
-                    self.log.info("%s", describe_receipt(receipt))
+                    self.log.info("%s", describe_receipt(receipt, ledger.config.fleet.currency))
         except StoreUnavailableError as error:
             self.log.warning("%s The sweep will record the end.", error)
             ti.xcom_push(REPORTS_XCOM, [report.model_dump(mode="json") for report in reports])

@@ -6,7 +6,10 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Body, Depends, HTTPException, Query, Response
 
+from slackwater.config.tariffs import Currency
+from slackwater.csv_text import statement_csv
 from slackwater.jobs import Owner
+from slackwater.ledger.statements import billed_months, statements
 from slackwater.store.controls import Pause, paused
 from slackwater.store.reviews import latest_reviews
 from slackwater.views.endpoints import Endpoints, endpoints
@@ -16,7 +19,9 @@ from slackwater.views.job_list import JobList, Shown, list_jobs
 from slackwater.views.notices import Notice, notices, rollout_notice
 from slackwater.views.overview import Overview, overview
 from slackwater.views.savings import Grouping, Savings, Selection, savings
+from slackwater.views.scope import Scope
 from slackwater.views.sites import SiteNow, sites_now
+from slackwater.views.statements import Statements, month_statements
 from slackwater.views.timeline import Timeline, timeline
 from slackwater.views.why import Why, explain_job, job_of_task
 from slackwater_airflow.web import reviews
@@ -34,6 +39,7 @@ class Status:
     may_pause: bool
     notices: list[Notice]
     rollout: Notice | None
+    currency: Currency
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,8 @@ class JobPage:
 def read_status(caller: Reader, ledger: OpenLedger) -> Status:
     with ledger.reading() as book:
         found = notices(book, caller.scope)
-        return Status(book.now, paused(book.connection), caller.may_operate(), found, rollout_notice(book))
+        pause, currency = paused(book.connection), book.config.fleet.currency
+        return Status(book.now, pause, caller.may_operate(), found, rollout_notice(book), currency)
 
 
 @router.get("/overview")
@@ -112,6 +119,24 @@ def read_savings(ledger: OpenLedger, selection: Annotated[Selection, Depends(_se
         return savings(book, selection)
 
 
+@router.get("/statements")
+def read_statements(
+    caller: Reader, ledger: OpenLedger, month: str | None = None, site: str | None = None
+) -> Statements | None:
+    """A bill has every DAG's jobs in it, so it is only for those who may read them all."""
+    with ledger.reading() as book:
+        return month_statements(book, month, site) if caller.scope == Scope() else None
+
+
+@router.get("/statements.csv")
+def export_statements(caller: Reader, ledger: OpenLedger, month: str | None = None) -> Response:
+    caller.require(caller.scope == Scope(), "read every DAG, and a statement has them all")
+    with ledger.reading() as book:
+        months = [one for one in billed_months(book) if month in (None, one)]
+        text = statement_csv(statements(book, months), book.config.fleet.currency)
+    return _download(text, f"slackwater-statements-{book.now.date()}.csv")
+
+
 @router.get("/has-review")
 def has_review(caller: Reader, ledger: OpenLedger) -> bool:
     with ledger.reading() as book:
@@ -124,6 +149,10 @@ def export_savings(
 ) -> Response:
     with ledger.reading() as book:
         text, name = savings_csv(book, selection, by), f"slackwater-savings-by-{by}-{book.now.date()}.csv"
+    return _download(text, name)
+
+
+def _download(text: str, name: str) -> Response:
     return Response(text, media_type="text/csv", headers={"Content-Disposition": f'attachment; filename="{name}"'})
 
 

@@ -96,7 +96,7 @@ class Advice(Answer):
     expected_saving: Saving
     chosen: Option | None
     baseline: Option | None
-    """At home, at the job's earliest start, whether or not there is room."""
+    """Its expected run had every job started at once at home."""
     runner_up: Option | None
     fallback: Fallback | None
     """What was done without, if anything."""

@@ -67,7 +67,7 @@ class Adviser:
         if not job.watts and pool not in schedule.board.billed:
             return schedule.scorer.rates(terms).values[pool, :slots]
         slots = min(slots, schedule.scorer.slots)
-        return schedule.scorer.rates_for(job, pool, terms, schedule.board.rented(job, pool, 0, slots)[0], 0, slots)
+        return schedule.scorer.rates_for(job, pool, terms, schedule.board.rented(job, pool, 0, slots), 0, slots)
 
     def safe_placement(self, job: Job, riding: Request, pool: int) -> Placement | None:
         """A run on spot from now, if there is room for it and for its standby, and time to use that."""

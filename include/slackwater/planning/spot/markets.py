@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slackwater.planning import cost
+from slackwater.billing import rates as pricing
 from slackwater.planning.model import Preemption, Situation
 from slackwater.planning.request import seconds
 from slackwater.signals.curve import Curve
@@ -63,7 +63,7 @@ def markets_of(situation: Situation) -> dict[tuple[str, str], Market]:
         )
         for site in situation.fleet.sites
         for pool in site.pools
-        if (key := cost.spot_available_series(pool))
+        if (key := pricing.spot_available_series(pool))
     }
 
 

@@ -1,6 +1,6 @@
 """The tables as this release expects them. Every change here needs a migration and a new `REVISION`."""
 
-from slackwater.store.schema import controls, demand, intake, queues, review, serving, watch
+from slackwater.store.schema import billing, controls, demand, intake, queues, review, serving, watch
 from slackwater.store.schema.base import Instant, metadata
 from slackwater.store.schema.batch import configs, decisions, jobs, ledger, pool_states, receipts, reservations, runs
 from slackwater.store.schema.grid import (
@@ -18,6 +18,7 @@ from slackwater.store.schema.power import pod_power, pool_power, power_sources
 __all__ = [
     "REVISION",
     "Instant",
+    "billing",
     "configs",
     "controls",
     "decisions",
@@ -47,4 +48,4 @@ __all__ = [
     "watch",
 ]
 
-REVISION = "0002"
+REVISION = "0003"

@@ -110,6 +110,7 @@ receipts = Table(
     Column("estimated", Boolean),
     Column("cost_usd", Double),
     Column("carbon_kg", Double),
+    Column("baseline_kind", Text, nullable=False, server_default="unqueued"),
     Index(
         "receipts_totals",
         "closed_at",
@@ -119,6 +120,7 @@ receipts = Table(
         "settled",
         "generated",
         "estimated",
+        "baseline_kind",
         "saving_usd",
         "saving_kg",
         "cost_usd",

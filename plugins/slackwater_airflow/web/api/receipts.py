@@ -26,6 +26,8 @@ class Bill(Answer):
     carbon_kg: float | None
     egress_usd: float
     migration_penalty_usd: float
+    demand_usd: float
+    """The demand charges on what it added to the month's peak. They are part of `cost_usd`."""
 
 
 class Receipt(Answer):
@@ -42,7 +44,9 @@ class Receipt(Answer):
     """Where it last ran."""
     actual: Bill
     baseline: Bill
-    """The same runs at home, without the waiting and the interruptions that Slackwater added."""
+    """Its run had all jobs started at once at home, without the interruptions that Slackwater added."""
+    baseline_kind: str
+    """`replay`, or `unqueued` for a baseline that knew no queue. Do not add the savings of the two kinds."""
     saving_usd: float | None
     saving_kg: float | None
     carbon_kind: str
@@ -50,7 +54,7 @@ class Receipt(Answer):
     energy_basis: str
     """`measured`, `partly measured` or `modelled`."""
     estimated: bool
-    """A signal was not published yet, so the figures may still change."""
+    """A signal was not published yet, or a job ahead of it has not ended, so the figures may still change."""
     verified: bool
     """The end was seen, not assumed."""
     generated: bool

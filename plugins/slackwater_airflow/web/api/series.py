@@ -8,10 +8,10 @@ from typing import Annotated, TypeVar
 from fastapi import Depends, Query
 from sqlalchemy import func, select
 
+from slackwater.billing.rates import series_of
 from slackwater.controllers.intake.advice import Answer
 from slackwater.errors import InputError, suggest
 from slackwater.ledger.book import Book
-from slackwater.planning.cost import series_of
 from slackwater.signals.kinds import SIGNALS, SUPPORTING, SeriesKey
 from slackwater.store.forecasts import OWN
 from slackwater.store.freshness import Freshness

@@ -21,7 +21,15 @@ export const amount = known((value) => {
   return size && value < 0 ? `−${text}` : text;
 });
 
-export const usd = known((value) => amount(value).replace(/\d/, "$$$&"));
+let currency = { code: "USD", usd_rate: 1 };
+
+/** The server sends all money in USD. It is shown in the fleet's currency. */
+export const setCurrency = (given) => (currency = given);
+export const converted = (usd) => (usd === null ? null : usd / currency.usd_rate);
+export const symbol = () =>
+  new Intl.NumberFormat("en-US", { style: "currency", currency: currency.code }).formatToParts(0)[0].value;
+export const prefix = () => symbol().replace(/[A-Z]$/, "$&\u00a0");
+export const money = known((usd) => amount(converted(usd)).replace(/\d/, (digit) => prefix() + digit));
 export const kg = known((value) => {
   const size = Math.abs(value);
   if (size >= 1e4) return `${number(value / 1000, 1)} t`;
@@ -78,9 +86,13 @@ export const relative = known((moment) => {
   return ahead > 0 ? `in ${duration(ahead)}` : `${duration(ahead)} ago`;
 });
 
-/** Stored reasons give their times in UTC. */
-export const localTimes = (text) =>
-  text.replace(/\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ/g, (at) => (epoch(at) ? time(at) : at));
+/** Stored reasons give their times in UTC, and their money in USD. */
+export const localised = (text) =>
+  text
+    .replace(/\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ/g, (at) => (epoch(at) ? time(at) : at))
+    .replace(/(\d[\d,]*(?:\.\d+)?) USD\b/g, (said, usd) =>
+      currency.code === "USD" ? said : `${amount(converted(Number(usd.replaceAll(",", ""))))} ${currency.code}`,
+    );
 
 export const taskName = (owner) => owner.task_id + (owner.map_index >= 0 ? `[${owner.map_index}]` : "");
 
@@ -91,5 +103,9 @@ const SIGNALS = {
   spot_usd_per_gpu_hour: { name: "Spot price", unit: "$/GPU-hour", colour: "spot", decimals: 3 },
 };
 
-export const signalKind = (signal) =>
-  SIGNALS[signal] ?? { name: words(signal), unit: "", colour: "muted", decimals: 2 };
+/** `shown` turns a stored value into one in `unit`. */
+export function signalKind(signal) {
+  const kind = SIGNALS[signal] ?? { name: words(signal), unit: "", colour: "muted", decimals: 2 };
+  const shown = kind.unit.startsWith("$") ? converted : (value) => value;
+  return { ...kind, unit: kind.unit.replace("$", symbol), shown };
+}

@@ -43,7 +43,8 @@ async function load() {
   if (view !== current.name) open(view);
 
   main.ariaBusy = "true";
-  const results = await Promise.allSettled([showStatus(view, signal), current.view.show(params, signal)]);
+  const results = await Promise.allSettled([showStatus(view, signal)]); // It brings the currency, so it comes first.
+  if (!signal.aborted) results.push(...(await Promise.allSettled([current.view.show(params, signal)])));
   if (signal.aborted) return;
   main.ariaBusy = "false";
   showFailure(results.find((result) => result.status === "rejected")?.reason);

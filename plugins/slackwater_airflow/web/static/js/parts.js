@@ -1,17 +1,18 @@
 // The parts that the views are made of. A tone is a class of theme.css: good, warn, bad, info, accent or muted.
 
 import { h } from "./dom.js";
-import { localTimes, number, relative, time, words } from "./format.js";
+import { localised, number, relative, time, words } from "./format.js";
 import { linkWith } from "./route.js";
 
 export const badge = (text, tone = "muted", title = null) => h(`span.badge.${tone}`, { title }, text);
 export const clipped = (text, selector = "span") => h(`${selector}.clip`, { title: text }, text);
 export const generated = () => badge("Generated", "warn", "These figures rest on made-up signals, not real ones.");
-export const estimated = () => badge("Estimated", "info", "A signal was not published yet, so a forecast stands in.");
+export const estimated = () =>
+  badge("Estimated", "info", "A signal is not published yet, or an earlier job has not ended.");
 
 /** Text in which code stands between backticks. */
 export const prose = (text) =>
-  localTimes(text)
+  localised(text)
     .split("`")
     .map((piece, index) => (index % 2 ? h("code", null, piece) : piece));
 
@@ -23,7 +24,7 @@ export const heading = (title, ...aside) =>
 export const card = (title, aside, ...body) => h("section.card", null, heading(title, aside), body);
 
 export function notice(tone, title, text, link = null) {
-  const said = h("p.prose", null, h("strong", null, localTimes(title)), " ", h("span", null, text));
+  const said = h("p.prose", null, h("strong", null, localised(title)), " ", h("span", null, text));
   return h(`div.notice.${tone}`, null, said, link);
 }
 

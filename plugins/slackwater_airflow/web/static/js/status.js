@@ -3,7 +3,7 @@
 import { get, post } from "./api.js";
 import { confirmThen } from "./confirm.js";
 import { fill, h } from "./dom.js";
-import { count, local, setNow, time } from "./format.js";
+import { count, local, setCurrency, setNow, time } from "./format.js";
 import { notice, prose } from "./parts.js";
 import { linkTo } from "./route.js";
 
@@ -17,7 +17,7 @@ const DETAILS = {
 
 const PAUSE = {
   title: "Pause all shifting?",
-  text: "Every waiting and new job takes the earliest room, and none waits or moves for a saving. Capacity and power limits still hold.",
+  text: "Every waiting and new job takes the earliest room at home, and none waits or moves for a saving. Capacity and power limits still hold.",
   field: "Reason (optional)",
   action: "Pause shifting",
   act: (reason) => post("pause", { reason }),
@@ -36,6 +36,7 @@ const SHOWN_AT_ONCE = 2;
 export async function showStatus(view, signal) {
   const status = await get("status", {}, signal);
   setNow(status.now);
+  setCurrency(status.currency);
   const { hour, minute, second, timeZoneName } = local(status.now);
   const updated = h("span.small.muted", null, `Updated ${hour}:${minute}:${second} ${timeZoneName}`);
   const listed = status.notices.filter((one) => !view || one.view === view).map((one) => problem(one, !view));

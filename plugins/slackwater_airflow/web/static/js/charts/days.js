@@ -5,7 +5,7 @@ import { axis, colour } from "./plot.js";
 
 const HALF_DAY_MS = 43_200_000;
 
-export function drawDays(chart, data, { field, name, hue, format, ticks }) {
+export function drawDays(chart, data, { field, name, hue, format, shown, ticks }) {
   const days = data.by_day.filter((day) => day[field] !== null);
   const notes = (day) => [day.estimated && `${day.estimated} estimated`, day.generated && `${day.generated} generated`];
   const hover = (day) =>
@@ -13,7 +13,7 @@ export function drawDays(chart, data, { field, name, hue, format, ticks }) {
   const bars = {
     type: "bar",
     x: days.map((day) => day.key),
-    y: days.map((day) => day[field]),
+    y: days.map((day) => shown(day[field])),
     width: 1.5 * HALF_DAY_MS,
     marker: {
       color: days.map((day) => colour(day[field] < 0 ? "high" : hue)),
@@ -28,6 +28,6 @@ export function drawDays(chart, data, { field, name, hue, format, ticks }) {
     margin: { l: 62, r: 16, t: 4, b: 30 },
     hovermode: "x",
     xaxis: axis({ ...dates, showgrid: false }),
-    yaxis: axis({ nticks: 5, ticklabelstandoff: 4, rangemode: "tozero", tickformat: ",~g", ...ticks }),
+    yaxis: axis({ nticks: 5, ticklabelstandoff: 4, rangemode: "tozero", tickformat: ",~g", ...ticks() }),
   });
 }

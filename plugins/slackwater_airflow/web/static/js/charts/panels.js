@@ -67,8 +67,10 @@ function tickStep([low, high]) {
   return [1, 2, 2.5, 5, 10].map((factor) => factor * power).find((step) => (high - low) / step <= 4);
 }
 
-export function signalPanel(series) {
-  const { name, unit, decimals, colour: hue } = signalKind(series.signal);
+export function signalPanel(stored) {
+  const { name, unit, decimals, shown, colour: hue } = signalKind(stored.signal);
+  const steps = (part) => stored[part].map(([start, end, ...values]) => [start, end, ...values.map(shown)]);
+  const series = { ...stored, known: steps("known"), forecast: steps("forecast"), band: steps("band") };
   const title = `${name}, ${unit}${hue === "spot" ? ` (${short(series.zone)})` : ""}`;
   const values = [...series.known, ...series.forecast, ...series.band].flatMap((step) => step.slice(2));
   if (!values.length) return { title, weight: 1.2, note: "No values. The Feeds tab says why." };

@@ -3,7 +3,7 @@
 import { airflowLink } from "../airflow.js";
 import { get } from "../api.js";
 import { fill, h } from "../dom.js";
-import { count, duration, epoch, localTimes, now, number, percent, relative, words } from "../format.js";
+import { count, duration, epoch, localised, now, number, percent, relative, words } from "../format.js";
 import { badge, card, clipped, empty, matches, moment, paged, prose, searchBox, table } from "../parts.js";
 
 const PER_PAGE = 10;
@@ -69,7 +69,7 @@ function endpoint(one, migration, open) {
     h("span.row", null, clipped(`Serves from ${one.serving}`), migration && badge(`To ${migration.target}`, "info")),
     h("span", null, readiness(here)),
     one.decisions[0]
-      ? clipped(localTimes(one.decisions[0].reason), "span.muted")
+      ? clipped(localised(one.decisions[0].reason), "span.muted")
       : h("span.muted", null, "No decision yet"),
   );
   const promise = [
@@ -112,7 +112,7 @@ const SITE_COLUMNS = [
 ];
 
 function decision(made) {
-  const runnerUp = made.runner_up && h("div.muted", null, `Runner-up: ${localTimes(made.runner_up)}`);
+  const runnerUp = made.runner_up && h("div.muted", null, `Runner-up: ${localised(made.runner_up)}`);
   const action = badge(
     words(made.action),
     made.acted ? "accent" : "muted",
@@ -123,7 +123,7 @@ function decision(made) {
     null,
     h("span.muted", null, moment(made.made_at)),
     h("span", null, action),
-    h("div.prose", null, localTimes(made.reason), runnerUp),
+    h("div.prose", null, localised(made.reason), runnerUp),
   );
 }
 
@@ -157,8 +157,8 @@ function migration(one, slo, open) {
     h(
       "div.padded.prose",
       null,
-      h("p", null, localTimes(one.reason)),
-      one.outcome && h("p.warn", null, localTimes(one.outcome)),
+      h("p", null, localised(one.reason)),
+      one.outcome && h("p.warn", null, localised(one.outcome)),
       h("p.muted", null, plan, run),
     ),
     one.journal.length > 0 && table(journalColumns(slo, isOpen(one) && one.journal.at(-1)), one.journal),
@@ -184,6 +184,6 @@ function journalColumns(slo, current) {
     ["p95", figure("p95_ms", ms, slo?.p95_ms), "number"],
     ["p99", figure("p99_ms", ms, slo?.p99_ms), "number"],
     ["Errors", figure("error_rate", (rate) => percent(rate, 2), slo?.error_rate), "number"],
-    ["Detail", (line) => localTimes(line.judgement?.reason ?? line.detail), "prose.muted.wide"],
+    ["Detail", (line) => localised(line.judgement?.reason ?? line.detail), "prose.muted.wide"],
   ];
 }

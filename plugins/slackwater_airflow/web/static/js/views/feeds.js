@@ -33,8 +33,8 @@ const FEED_COLUMNS = [
 ];
 
 function error(series) {
-  const { unit, decimals } = signalKind(series.signal);
-  return series.error === null ? number(null) : `${number(series.error, decimals)} ${unit}`;
+  const { unit, decimals, shown } = signalKind(series.signal);
+  return series.error === null ? number(null) : `${number(shown(series.error), decimals)} ${unit}`;
 }
 
 const SERIES_COLUMNS = [

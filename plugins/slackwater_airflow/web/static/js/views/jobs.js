@@ -2,7 +2,7 @@
 
 import { get } from "../api.js";
 import { fill, h } from "../dom.js";
-import { kg, number, taskName, usd } from "../format.js";
+import { kg, number, taskName, money } from "../format.js";
 import { choices, clipped, empty, jobBadges, moment, offsetIn, pager, searchBox, signed, table } from "../parts.js";
 import { chosen, linkTo, linkWith } from "../route.js";
 
@@ -52,7 +52,7 @@ const COLUMNS = [
   ["Start", (job) => moment(job.start ?? job.started_at)],
   ["End", (job) => moment(job.end)],
   ["Deadline", (job) => moment(job.deadline)],
-  ["Saving", saving("saving_usd", usd), "number"],
+  ["Saving", saving("saving_usd", money), "number"],
   ["CO₂e avoided", saving("saving_kg", kg), "number"],
 ];
 

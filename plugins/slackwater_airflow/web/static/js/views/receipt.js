@@ -1,24 +1,24 @@
 // A job's receipt: what ran, beside the same work at once at home.
 
 import { h } from "../dom.js";
-import { amount, count, duration, epoch, kg, number, usd } from "../format.js";
+import { amount, converted, count, duration, epoch, kg, money, number, symbol } from "../format.js";
 import { card, clipped, empty, estimated, generated, moment, signed, table } from "../parts.js";
 
 const TOTALS = [
   ["", (row) => row.label],
-  ["Cost", (row) => signed(row.cost_usd, usd), "number"],
+  ["Cost", (row) => signed(row.cost_usd, money), "number"],
   ["CO₂e", (row) => signed(row.carbon_kg, kg), "number"],
 ];
 
-const LINES = [
+const lineColumns = () => [
   ["Where", (line) => clipped(`${line.site}/${line.pool}`), "place"],
   ["From", (line) => [line.estimated && "~ ", moment(line.start)], "nowrap"],
   ["For", (line) => duration(epoch(line.end) - epoch(line.start)), "number"],
   ["kWh", (line) => h("span", { title: line.energy_basis }, amount(line.kwh)), "number"],
-  ["$/MWh", (line) => number(line.usd_per_mwh, 2), "number"],
+  [`${symbol()}/MWh`, (line) => number(converted(line.usd_per_mwh), 2), "number"],
   ["g/kWh", (line) => number(line.g_per_kwh), "number"],
-  ["Instance", (line) => usd(line.instance_usd), "number"],
-  ["Power", (line) => usd(line.energy_usd), "number"],
+  ["Rent", (line) => money(line.instance_usd), "number"],
+  ["Power", (line) => money(line.energy_usd), "number"],
   ["CO₂e", (line) => kg(line.carbon_kg), "number"],
 ];
 
@@ -46,9 +46,10 @@ export function receiptCard({ job, receipt }) {
 function lineByLine(label, bill) {
   const extras = [
     bill.more_lines && `${count(bill.more_lines, "more line")} in the task's log`,
-    bill.egress_usd && `egress of ${usd(bill.egress_usd)}`,
-    bill.migration_penalty_usd && `a migration penalty of ${usd(bill.migration_penalty_usd)}`,
+    bill.demand_usd && `${money(bill.demand_usd)} of demand charges for a higher peak`,
+    bill.egress_usd && `egress of ${money(bill.egress_usd)}`,
+    bill.migration_penalty_usd && `a migration penalty of ${money(bill.migration_penalty_usd)}`,
   ].filter(Boolean);
   const plus = extras.length > 0 && h("p.pager.muted", null, `Plus ${extras.join(", and ")}.`);
-  return h("details", null, h("summary", null, `${label}, line by line`), table(LINES, bill.lines), plus);
+  return h("details", null, h("summary", null, `${label}, line by line`), table(lineColumns(), bill.lines), plus);
 }

@@ -1,10 +1,11 @@
 // The tiles that say what was saved. The overview and the savings both open with them.
 
-import { count, kg, number, percent, usd } from "../format.js";
+import { count, kg, number, percent, money } from "../format.js";
 import { estimated, generated, tile } from "../parts.js";
 
 function against(saving, baseline, sum) {
   if (!sum.jobs) return "No job has ended yet";
+  if (sum.unqueued === sum.jobs) return "These receipts have an earlier baseline";
   if (saving === null) return "Unknown: signals are missing";
   const share = baseline > 0 ? `${percent(Math.abs(saving) / baseline, 1)} ` : "";
   return saving ? `${share}${saving < 0 ? "more" : "less"} than without shifting` : "The same as without shifting";
@@ -16,7 +17,7 @@ export function shadowTile(shadow) {
   const settled = `and ${kg(shadow.would_save_kg)}, on ${count(shadow.settled, "job")}`;
   return tile({
     label: "Would have saved",
-    figure: usd(shadow.would_save_usd),
+    figure: money(shadow.would_save_usd),
     note: shadow.settled ? settled : "Known once signals are published",
     flags: [shadow.generated > 0 && generated()],
   });
@@ -35,7 +36,7 @@ export function savedTiles(sum, period, href = null) {
     });
   const finished = sum.on_time + sum.late;
   return [
-    saving(`Saved${period}`, sum.saving_usd, sum.baseline_usd, usd),
+    saving(`Saved${period}`, sum.saving_usd, sum.baseline_usd, money),
     saving("CO₂e avoided", sum.saving_kg, sum.baseline_kg, kg),
     tile({
       label: "On time",

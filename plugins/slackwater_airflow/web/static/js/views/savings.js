@@ -4,10 +4,11 @@ import { dataUrl, get } from "../api.js";
 import { drawDays } from "../charts/days.js";
 import { Chart } from "../charts/plot.js";
 import { fill, h } from "../dom.js";
-import { count, kg, number, usd } from "../format.js";
+import { converted, count, kg, money, number, prefix } from "../format.js";
 import { card, choices, empty, heading, meter, paged, signed, table, tile } from "../parts.js";
 import { chosen, linkWith } from "../route.js";
 import { savedTiles, shadowTile } from "./saved.js";
+import { statementCard } from "./statement.js";
 
 const PERIODS = [
   ["7", "7 days"],
@@ -21,19 +22,39 @@ const EXPORTS = [
   ["dag", "By DAG"],
   ["job", "Every job"],
 ];
-const COST = { field: "saving_usd", name: "Saved", hue: "price", format: usd, ticks: { tickprefix: "$" } };
-const CARBON = { field: "saving_kg", name: "CO₂e avoided", hue: "carbon", format: kg, ticks: { ticksuffix: " kg" } };
+const COST = {
+  field: "saving_usd",
+  name: "Saved",
+  hue: "price",
+  format: money,
+  shown: converted,
+  ticks: () => ({ tickprefix: prefix() }),
+};
+const CARBON = {
+  field: "saving_kg",
+  name: "CO₂e avoided",
+  hue: "carbon",
+  format: kg,
+  shown: (value) => value,
+  ticks: () => ({ ticksuffix: " kg" }),
+};
 const PER_PAGE = 10;
 
 export default function savings() {
   const [bar, tiles, groups, notes] = [h("div.row.spread"), h("div.tiles"), h("div"), h("p.small.muted")];
+  const statement = h("div");
   const charts = [COST, CARBON].map((figure) => ({ figure, chart: new Chart() }));
   const chartCard = ({ figure, chart }) => h("section.card", null, heading(`${figure.name}, by UTC day`), chart.node);
   const days = h("div.halves", { hidden: true }, charts.map(chartCard));
 
   async function show(params, signal) {
     const selection = { days: chosen(PERIODS, params.days, "30"), site: params.site, dag: params.dag };
-    const [data, hasReview] = await Promise.all([get("savings", selection, signal), get("has-review", {}, signal)]);
+    const [data, hasReview, statements] = await Promise.all([
+      get("savings", selection, signal),
+      get("has-review", {}, signal),
+      get("statements", { month: params.month, site: params.site }, signal),
+    ]);
+    fill(statement, statementCard(statements));
     const { total } = data;
     days.hidden = !total.jobs;
     fill(bar, controls(selection, hasReview));
@@ -49,7 +70,7 @@ export default function savings() {
     await Promise.all(charts.map(({ chart, figure }) => drawDays(chart, data, figure)));
   }
 
-  return { node: h("div.stack", null, bar, tiles, days, groups, notes), show };
+  return { node: h("div.stack", null, bar, tiles, days, statement, groups, notes), show };
 }
 
 function controls(selection, hasReview) {
@@ -94,19 +115,22 @@ function group(title, name, sums, params) {
     [title, link, "name"],
     ["Jobs", (sum) => number(sum.jobs), "number"],
     ["", (sum) => meter([Math.abs(sum.saving_usd) / largest, sum.saving_usd < 0 ? "high" : "price"]), "share"],
-    ["Saved", (sum) => signed(sum.saving_usd, usd), "number"],
+    ["Saved", (sum) => signed(sum.saving_usd, money), "number"],
     ["CO₂e avoided", (sum) => signed(sum.saving_kg, kg), "number"],
   ];
   const [rows, pager] = paged(sums, params, `${name}_from`, PER_PAGE);
   return card(name === "site" ? "By the site where a job ended" : "By DAG", null, table(columns, rows), pager);
 }
 
-function caveats({ generated, estimated, unknown }) {
+function caveats({ generated, estimated, unknown, unqueued, unqueued_saving_usd }) {
   return [
-    "A saving compares what ran with the same work at once, at home, on the actual signals. It can be negative.",
+    "A saving is the bill of all jobs started at once at home, less the bill of what ran. It can be negative.",
     generated && `Receipts that rest on generated signals, not real ones: ${number(generated)}.`,
-    estimated && `Estimated until their signals are published, in the paler bars: ${count(estimated, "receipt")}.`,
-    unknown && `Left out of the dollars, because a price is missing: ${count(unknown, "receipt")}.`,
+    estimated &&
+      `Estimated until their signals are published and earlier jobs have ended, in the paler bars: ${count(estimated, "receipt")}.`,
+    unknown && `Left out of the money, because a price is missing: ${count(unknown, "receipt")}.`,
+    unqueued &&
+      `Left out, because their baseline knew no queue: ${count(unqueued, "earlier receipt")}, which claim ${money(unqueued_saving_usd)}.`,
   ]
     .filter(Boolean)
     .join(" ");

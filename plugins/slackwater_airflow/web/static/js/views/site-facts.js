@@ -1,6 +1,6 @@
 // How a site stands now, in few words.
 
-import { number, words } from "../format.js";
+import { converted, number, symbol, words } from "../format.js";
 import { badge } from "../parts.js";
 
 const STRESS_TONES = { low: "good", medium: "warn", high: "bad" };
@@ -13,7 +13,7 @@ export function siteBadges(site) {
 
 export function siteFigures(site) {
   const figures = [
-    [site.usd_per_mwh, "$/MWh"],
+    [converted(site.usd_per_mwh), `${symbol()}/MWh`],
     [site.g_per_kwh, "g/kWh"],
   ].filter(([value]) => value !== null);
   return figures.map(([value, unit]) => `${number(value)} ${unit}`).join(" · ") || "No signal";

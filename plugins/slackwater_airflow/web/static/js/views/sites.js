@@ -3,7 +3,7 @@
 import { get } from "../api.js";
 import { SPANS, Timeline, USUAL_SPAN } from "../charts/timeline.js";
 import { fill, h } from "../dom.js";
-import { number } from "../format.js";
+import { money, number } from "../format.js";
 import { choices, clipped, empty, heading, matches, moment, paged, searchBox, table } from "../parts.js";
 import { chosen } from "../route.js";
 import { siteBadges, siteFigures, siteUse, stressBadge } from "./site-facts.js";
@@ -17,7 +17,7 @@ const EVENT_COLUMNS = [
   ["Power limit", (event) => event.limit_kw !== null && `${number(event.limit_kw, 1)} kW`, "number"],
   [
     "Surcharge",
-    (event) => event.surcharge_usd_per_mwh !== null && `${number(event.surcharge_usd_per_mwh, 2)} $/MWh`,
+    (event) => event.surcharge_usd_per_mwh !== null && `${money(event.surcharge_usd_per_mwh)}/MWh`,
     "number",
   ],
   ["Reason", (event) => event.reason, "prose"],

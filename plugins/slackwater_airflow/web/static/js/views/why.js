@@ -10,13 +10,13 @@ import {
   during,
   epoch,
   kg,
-  localTimes,
+  localised,
   now,
   number,
   relative,
   taskName,
   time,
-  usd,
+  money,
   words,
 } from "../format.js";
 import { badge, card, clipped, empty, facts, generated, jobBadges, moment, table } from "../parts.js";
@@ -96,7 +96,7 @@ function reasonCard(why) {
     return card("Why here, why then", null, empty("No decision is stored", cause));
   }
   const decided = h("span.small.muted", null, `Decided ${relative(placing.made_at)}`);
-  const reason = h("p.reason.prose", null, localTimes(placing.reason));
+  const reason = h("p.reason.prose", null, localised(placing.reason));
   const aside = [fallbackBadge(placing.fallback), why.generated && generated(), decided];
   return card("Why here, why then", aside, h("div.padded", null, reason, windowBar(why)), options(placing.options));
 }
@@ -162,7 +162,7 @@ function options({ chosen, runner_up, baseline }) {
     ["Option", ([label]) => label, "nowrap"],
     ["Where", ([, option]) => clipped(`${option.site}/${option.pool}`), "place"],
     ["Start", ([, option]) => moment(option.start)],
-    ["Cost", figure("cost_usd", usd), "number"],
+    ["Cost", figure("cost_usd", money), "number"],
     ["CO₂e", figure("carbon_kg", kg), "number"],
     ["Score", figure("score", (score) => number(score, 3)), "number"],
   ];
@@ -175,9 +175,9 @@ function options({ chosen, runner_up, baseline }) {
 
 function shadowCard({ reason, settlement }) {
   const outcome = settlement
-    ? `That would have saved ${usd(settlement.would_save_usd)} and ${kg(settlement.would_save_kg)}.`
+    ? `That would have saved ${money(settlement.would_save_usd)} and ${kg(settlement.would_save_kg)}.`
     : "What that would have saved is known once the job has ended and the signals are published.";
-  const said = h("div.padded.prose", null, h("p", null, localTimes(reason)), h("p.muted", null, outcome));
+  const said = h("div.padded.prose", null, h("p", null, localised(reason)), h("p.muted", null, outcome));
   return card("What would have been done outside shadow mode", settlement?.generated && generated(), said);
 }
 
@@ -231,7 +231,7 @@ function historyCard({ decisions, more_decisions }) {
       null,
       h("span.muted", null, moment(made.made_at)),
       h("span", null, badge(words(made.kind), "muted", `Policy ${made.policy_hash}`)),
-      h("span.prose", null, localTimes(made.reason), " ", fallbackBadge(made.fallback)),
+      h("span.prose", null, localised(made.reason), " ", fallbackBadge(made.fallback)),
     );
   const more =
     more_decisions > 0 &&

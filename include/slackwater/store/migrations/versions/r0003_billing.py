@@ -1,0 +1,73 @@
+"""Add the baseline's queue, the runs of each schedule, other pods' load, and the kind of each receipt's baseline."""
+
+import json
+from datetime import datetime
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0003"
+down_revision = "0002"
+
+_A_MONTH = 32 * 86400
+
+
+def upgrade() -> None:
+    queue = op.create_table(
+        "baseline_queue",
+        sa.Column("sequence", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
+        sa.Column("job_id", sa.Text(), sa.ForeignKey("jobs.id"), nullable=False, unique=True),
+        sa.Column("ready_at", sa.BigInteger(), nullable=False),
+        sa.Column("shifted", sa.Boolean(), nullable=False),
+        sa.Column("stale", sa.Boolean(), nullable=False, index=True),
+        sa.Column("final", sa.Boolean(), nullable=False),
+        sa.Column("awaits", sa.Text()),
+        sa.Column("due_at", sa.BigInteger(), index=True),
+    )
+    op.create_index("baseline_queue_in_order", "baseline_queue", ["final", "ready_at", "sequence"])
+    op.create_table(
+        "usages",
+        sa.Column("job_id", sa.Text(), sa.ForeignKey("jobs.id"), primary_key=True),
+        sa.Column("schedule", sa.Text(), primary_key=True),
+        sa.Column("number", sa.Integer(), primary_key=True),
+        sa.Column("site", sa.Text(), nullable=False),
+        sa.Column("pool", sa.Text(), nullable=False),
+        sa.Column("starts_at", sa.BigInteger(), nullable=False),
+        sa.Column("ends_at", sa.BigInteger(), nullable=False, index=True),
+        sa.Column("gpus", sa.Integer(), nullable=False),
+        sa.Column("width", sa.Integer(), nullable=False),
+        sa.Column("kw", sa.Double(), nullable=False),
+        sa.Column("team", sa.Text()),
+        *(sa.Column(name, sa.Double()) for name in ("energy_usd", "demand_usd", "rent_usd", "egress_usd", "carbon_kg")),
+    )
+    op.create_table(
+        "foreign_loads",
+        sa.Column("site", sa.Text(), primary_key=True),
+        sa.Column("pool", sa.Text(), primary_key=True),
+        sa.Column("starts_at", sa.BigInteger(), primary_key=True),
+        sa.Column("ends_at", sa.BigInteger(), nullable=False, index=True),
+        sa.Column("gpus", sa.Integer(), nullable=False),
+    )
+    op.add_column("receipts", sa.Column("baseline_kind", sa.Text(), nullable=False, server_default="unqueued"))
+    op.drop_index("receipts_totals", "receipts")
+    flags = ["on_time", "settled", "generated", "estimated", "baseline_kind"]
+    figures = ["saving_usd", "saving_kg", "cost_usd", "carbon_kg"]
+    op.create_index("receipts_totals", "receipts", ["closed_at", "dag_id", "site", *flags, *figures, "job_id"])
+    _enqueue_recent_jobs(queue)
+
+
+def _enqueue_recent_jobs(queue: sa.Table) -> None:
+    """The open jobs and those of the last month, so that the month's peak and its statement are whole."""
+    recent = sa.text(
+        "SELECT jobs.id, jobs.request FROM jobs LEFT JOIN receipts ON receipts.job_id = jobs.id "
+        "WHERE receipts.job_id IS NULL OR NOT receipts.settled "
+        "OR receipts.closed_at > (SELECT max(closed_at) FROM receipts) - :month ORDER BY jobs.submitted_at, jobs.id"
+    )
+    rows = []
+    for job_id, request in op.get_bind().execute(recent, {"month": _A_MONTH}):
+        job = json.loads(request)["job"]
+        ready = max(datetime.fromisoformat(at) for at in (job["submitted"], job["not_before"]) if at)
+        rows.append(
+            {"job_id": job_id, "ready_at": int(ready.timestamp()), "shifted": True, "stale": True, "final": False}
+        )
+    op.bulk_insert(queue, rows)
