@@ -31,7 +31,12 @@ Timezone = Annotated[
 Unit = Annotated[
     str | None, typer.Option("--unit", metavar="U", help="For values that state no unit, such as USD/MWh or g/kWh.")
 ]
-UsdPerEur = Annotated[float | None, typer.Option("--usd-per-eur", metavar="R", help="For prices in euros.")]
+UsdRate = Annotated[
+    float | None,
+    typer.Option(
+        "--usd-rate", "--usd-per-eur", metavar="R", help="US dollars for one euro, pound or other unit of the currency."
+    ),
+]
 DateOrder = Annotated[Literal["dmy", "mdy"] | None, typer.Option("--date-order", help="For dates such as 01/02/2026.")]
 DayAhead = Annotated[
     bool, typer.Option("--day-ahead", help="A plain table holds day-ahead prices, known from 14:00 the day before.")
@@ -48,7 +53,7 @@ def convert_file(
     select: Select = None,
     timezone: Timezone = None,
     unit: Unit = None,
-    usd_per_eur: UsdPerEur = None,
+    usd_rate: UsdRate = None,
     date_order: DateOrder = None,
     day_ahead: DayAhead = False,
     gpus_per_instance: Gpus = None,
@@ -57,7 +62,7 @@ def convert_file(
     from slackwater.signals.exports import Hints
     from slackwater.signals.file import write_signals
 
-    hints = Hints(zone, select or (), timezone, unit, usd_per_eur, date_order, day_ahead, gpus_per_instance)
+    hints = Hints(zone, select or (), timezone, unit, usd_rate, date_order, day_ahead, gpus_per_instance)
     table = _read(file, hints)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
@@ -71,7 +76,7 @@ def import_file(
     select: Select = None,
     timezone: Timezone = None,
     unit: Unit = None,
-    usd_per_eur: UsdPerEur = None,
+    usd_rate: UsdRate = None,
     date_order: DateOrder = None,
     day_ahead: DayAhead = False,
     gpus_per_instance: Gpus = None,
@@ -83,7 +88,7 @@ def import_file(
     from slackwater.store import open_store
     from slackwater.times import format_instant
 
-    hints = Hints(zone, select or (), timezone, unit, usd_per_eur, date_order, day_ahead, gpus_per_instance)
+    hints = Hints(zone, select or (), timezone, unit, usd_rate, date_order, day_ahead, gpus_per_instance)
     table = _read(file, hints)
     changed = open_store(Settings.load(home).store_url).signals.add(table)
     for (name, signal), rows in table.groupby(["zone", "signal"]):

@@ -6,7 +6,7 @@ from slackwater.cli import main
 from slackwater.settings import STORE_VARIABLE
 
 PLAIN = "time,€/MWh\n2026-07-14 02:00,10\n2026-07-14 03:00,20\n"
-HINTS = ("--zone", "DE", "--timezone", "Europe/Berlin", "--usd-per-eur", "1.1")
+HINTS = ("--zone", "DE", "--timezone", "Europe/Berlin", "--usd-rate", "1.1")
 SIGNALS = """start,end,zone,signal,value,known_at,source
 2026-07-14T00:00:00Z,2026-07-14T01:00:00Z,DE,price_usd_per_mwh,11,2026-07-14T01:00:00Z,file
 2026-07-14T01:00:00Z,2026-07-14T02:00:00Z,DE,price_usd_per_mwh,22,2026-07-14T02:00:00Z,file
@@ -29,6 +29,14 @@ def run(saved, tmp_path, monkeypatch, capsys):
 
 def test_convert_prints_a_signals_file_and_passes_one_through(run):
     assert run("convert", PLAIN, *HINTS) == run("convert", SIGNALS) == (0, SIGNALS, "")
+
+
+@pytest.mark.parametrize("option", ["--usd-rate", "--usd-per-eur"])
+def test_the_rate_has_two_spellings(run, option):
+    pounds, hints = PLAIN.replace("€", "£"), (*HINTS[:4], option, "1.1")
+    assert run("convert", pounds, *hints) == (0, SIGNALS, "")
+    assert "2 of 2 rows were new" in run("import", pounds, *hints)[1]
+    assert "0 of 2 rows were new" in run("import", SIGNALS)[1]
 
 
 def test_zone_picks_rows_from_a_signals_file(run):

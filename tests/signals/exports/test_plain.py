@@ -50,8 +50,34 @@ def test_any_layout_of_time_and_value_is_read(steps, layout):
     ],
 )
 def test_a_unit_in_the_header_or_the_option_settles_the_signal(table, name, signal, value):
-    for rows in (table(BARE.replace("value", name), usd_per_eur=2), table(BARE, unit=name, usd_per_eur=2)):
+    for rows in (table(BARE.replace("value", name), usd_rate=2), table(BARE, unit=name, usd_rate=2)):
         assert rows.loc[1, ["signal", "value"]].tolist() == [signal, value]
+
+
+@pytest.mark.parametrize(
+    ("name", "unit", "rate", "value", "note"),
+    [
+        ("£/MWh", None, 1.25, 25, ""),
+        ("value", "p/kWh", 1.25, 250, ""),
+        ("Unit rate (pence per kWh)", None, 1.25, 250, ""),
+        ("Pris (øre/kWh)", None, 0.1, 20, ""),
+        ("öre/kWh", "SEK öre/kWh", 0.1, 20, ""),
+        ("kr/kWh", "NOK/kWh", 0.1, 2000, ""),
+        ("Rp./kWh", None, 1.1, 220, ""),
+        ("JPY/kWh", None, 0.0065, 130, ""),
+        ("$/MWh", "AUD/MWh", 0.65, 13, ""),
+        ("AUD/MWh", "$/MWh", 0.65, 13, ""),
+        ("Price in CAD ($/MWh)", None, 0.7, 14, ""),
+        ("GBP/GPU-hour", None, 1.25, 25, ""),
+        ("c/kWh", None, 1.1, 220, ""),
+        ("c/kWh", None, None, 200, "taken as US cents"),
+        ("$/MWh", None, 0.65, 20, "--usd-rate was not used. The prices are in USD. For another dollar"),
+    ],
+)
+def test_the_rate_is_for_a_whole_unit_of_the_stated_currency(saved, name, unit, rate, value, note):
+    rows, notes = convert(saved(BARE.replace("value", name)), Hints("Z", unit=unit, usd_rate=rate))
+    assert rows.loc[1, "value"] == value
+    assert [note in each for each in notes] == [True] * bool(note)
 
 
 def test_a_gap_is_not_filled(steps):
@@ -99,7 +125,13 @@ def test_the_order_of_day_and_month_can_be_given(steps):
         (BARE, {}, "states no unit. Give one of these with --unit: USD/MWh"),
         (BARE, {"unit": "watts"}, "--unit: 'watts' is not a unit"),
         (BARE.replace("value", "£/MWh"), {}, "prices are in GBP"),
-        (BARE.replace("value", "A$/MWh"), {}, "states no unit"),
+        (BARE.replace("value", "A$/MWh"), {}, "prices are in AUD"),
+        (BARE.replace("value", "HK$/MWh"), {}, "states no unit"),
+        (BARE.replace("value", "øre/kWh"), {}, "prices are in crowns. Give --usd-rate"),
+        (BARE.replace("value", "p/kWh"), {"usd_rate": 0.0127}, "too low for GBP. Give .* one whole unit"),
+        (BARE.replace("value", "JPY/kWh"), {"usd_rate": 150}, "--usd-rate: 150 is not between"),
+        (BARE.replace("value", "c/kWh"), {"unit": "USD/kWh"}, "states another unit"),
+        (BARE.replace("value", "$/MWh"), {"unit": "EUR/MWh", "usd_rate": 1}, "states another unit"),
         (BARE.replace("Z", ""), {}, "line 2, column time: .* --timezone"),
         (BARE, {"timezone": "Europe/Berln"}, "Did you mean 'Europe/Berlin'"),
         (BARE, {"day_ahead": True}, "needs the market's time zone"),

@@ -71,7 +71,7 @@ def test_day_ahead_prices_are_known_the_afternoon_before_their_market_day(table)
     assert known(table(ERCOT_DAY_AHEAD, select=["HB_WEST"])) == ["03-07 20:00"] * 2 + ["10-31 19:00"] * 3
     assert known(table(CAISO)) == ["06-30 21:00", "07-01 21:00"]
     assert known(table(PJM, select=["7"])) == ["10-31 18:00"] * 2
-    assert known(table(ENTSOE, usd_per_eur=1)) == ["03-28 13:00"] * 2 + ["10-24 12:00"] * 3
+    assert known(table(ENTSOE, usd_rate=1)) == ["03-28 13:00"] * 2 + ["10-24 12:00"] * 3
 
 
 @pytest.mark.parametrize("text", [ERCOT_REAL_TIME, CAISO.replace("DAM", "RTPD"), PJM.replace("_da", "_rt"), MAPS])
@@ -101,7 +101,7 @@ def test_an_ercot_workbook_has_a_sheet_for_each_month(tmp_path):
 
 def test_entsoe_keeps_every_hour_of_both_clock_changes_and_no_unpublished_price(steps):
     starts = ["03-29 00:00", "03-29 01:00", "10-24 23:00", "10-25 00:00", "10-25 01:00"]
-    assert steps(ENTSOE, usd_per_eur=1.1) == list(zip(starts, [60] * 5, [1.1, 2.2, 3.3, 4.4, 5.5], strict=True))
+    assert steps(ENTSOE, usd_rate=1.1) == list(zip(starts, [60] * 5, [1.1, 2.2, 3.3, 4.4, 5.5], strict=True))
 
 
 def test_entsoe_quarters_come_from_the_main_auction(steps):
@@ -109,25 +109,25 @@ def test_entsoe_quarters_come_from_the_main_auction(steps):
 25/10/2026 02:45:00 (CEST) - 25/10/2026 02:00:00 (CET),BZN|AT,Sequence 2,9
 25/10/2026 02:45:00 (CEST) - 25/10/2026 02:00:00 (CET),BZN|AT,Sequence 1,4
 """
-    assert steps(text, usd_per_eur=1) == [("10-25 00:45", 15, 4)]
+    assert steps(text, usd_rate=1) == [("10-25 00:45", 15, 4)]
 
 
 def test_smard_reads_german_numbers_and_the_misdated_end_before_the_spring_change(steps):
     text = SMARD + "29.03.2026 01:00;28.03.2026 02:00;1.050,5;-\n29.03.2026 03:00;29.03.2026 04:00;-0,5;7\n"
-    assert steps(text, select=["DE"], usd_per_eur=1) == [("03-29 00:00", 60, 1050.5), ("03-29 01:00", 60, -0.5)]
-    assert steps(text, select=["Belgien"], usd_per_eur=1) == [("03-29 01:00", 60, 7)]
+    assert steps(text, select=["DE"], usd_rate=1) == [("03-29 00:00", 60, 1050.5), ("03-29 01:00", 60, -0.5)]
+    assert steps(text, select=["Belgien"], usd_rate=1) == [("03-29 01:00", 60, 7)]
 
 
 def test_smard_stretches_an_hourly_price_over_its_quarters_but_not_a_quarters_price(steps):
     rows = ["00:00;{0} 00:15;1;1", "00:15;{0} 00:30;-;2", "00:30;{0} 00:45;-;-", "00:45;{0} 01:00;-;-"]
     text = SMARD + "".join(f"{{0}} {row}\n" for row in rows).format("02.01.2026")
-    assert steps(text, select=["DE"], usd_per_eur=1) == [("01-01 23:00", 60, 1)]
-    assert steps(text, select=["BE"], usd_per_eur=1) == [("01-01 23:00", 15, 1), ("01-01 23:15", 15, 2)]
+    assert steps(text, select=["DE"], usd_rate=1) == [("01-01 23:00", 60, 1)]
+    assert steps(text, select=["BE"], usd_rate=1) == [("01-01 23:00", 15, 1), ("01-01 23:15", 15, 2)]
 
 
 def test_smard_in_english(steps):
     text = "Start date;End date;France [€/MWh] Original resolutions\nJan 2, 2026 12:00 AM;Jan 2, 2026 1:00 AM;1,050.5\n"
-    assert steps(text, usd_per_eur=1) == [("01-01 23:00", 60, 1050.5)]
+    assert steps(text, usd_rate=1) == [("01-01 23:00", 60, 1050.5)]
 
 
 def test_a_node_spelt_with_other_case_or_spaces_is_the_same_node(steps):
@@ -196,9 +196,9 @@ def test_a_spot_price_is_per_gpu_and_holds_until_the_next_change(steps, table):
         (CAISO, {"unit": "USD/kWh"}, "states another unit"),
         (CAISO, {"zone": None}, "give --zone"),
         (CAISO.replace("DAM,LMP", "DAM,MCE"), {}, "only components"),
-        (ENTSOE, {}, "--usd-per-eur"),
-        (ENTSOE, {"usd_per_eur": float("nan")}, "--usd-per-eur: nan is not between"),
-        (ENTSOE.replace('"EUR"', '"PLN"'), {"usd_per_eur": 1}, "prices are in PLN"),
+        (ENTSOE, {}, "prices are in EUR. Give --usd-rate"),
+        (ENTSOE, {"usd_rate": float("nan")}, "--usd-rate: nan is not between"),
+        (ENTSOE.replace('"EUR"', '"PLN"'), {}, "prices are in PLN"),
         (MAPS, {"unit": "marginal g/kWh"}, "average carbon, not marginal"),
         (watttime(), {}, "--unit: g/kWh, kg/kWh"),
         (watttime(units="percentile"), {}, "not the unit of an emission rate"),

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the publishers' files
 
 
 def converted(name, zone, *select, **hints):
-    rows, notes = convert(DATA / "exports" / name, Hints(zone, select, usd_per_eur=1, **hints))
+    rows, notes = convert(DATA / "exports" / name, Hints(zone, select, usd_rate=1, **hints))
     assert not notes
     assert (rows["start"].to_numpy()[1:] >= rows["end"].to_numpy()[:-1]).all()
     return rows

@@ -14,7 +14,7 @@ from slackwater.errors import InputError, suggest
 from slackwater.signals import file, kinds
 from slackwater.signals.exports import aws, caiso, electricity_maps, entsoe, ercot, pjm, plain, smard, watttime
 from slackwater.signals.exports.request import Hints, Publisher, Request, Series
-from slackwater.signals.exports.units import ALL_UNITS, CARBON_UNITS, Unit, parse_unit
+from slackwater.signals.exports.units import ALL_UNITS, CARBON_UNITS, CENTS, DOLLARS, SHARED_SIGNS, Unit, parse_unit
 from slackwater.tables.numbers import numbers
 from slackwater.tables.reader import Header, read_table
 from slackwater.tables.records import read_records
@@ -24,6 +24,7 @@ from slackwater.tables.table import CellError, Table, clean, key, parse_name, sh
 PUBLISHERS: Sequence[Publisher] = (aws, caiso, electricity_maps, entsoe, ercot, pjm, smard, watttime)
 
 _CARBON = (kinds.CARBON, kinds.MARGINAL_CARBON)
+_RATE = "the US dollars for one whole unit of the currency, such as 1.08 for a euro or 0.0067 for a yen"
 _EXPECTED = "A table needs a column of times, such as 2026-03-01 18:00, and a column of numbers."
 
 
@@ -63,8 +64,8 @@ def _timezone(name: str | None) -> ZoneInfo | None:
 
 
 def _check(hints: Hints) -> None:
-    if hints.usd_per_eur is not None and not 0.1 <= hints.usd_per_eur <= 10:
-        raise InputError(f"--usd-per-eur: {hints.usd_per_eur} is not between 0.1 and 10. Give a rate such as 1.08.")
+    if hints.usd_rate is not None and not 0.00001 <= hints.usd_rate <= 10:
+        raise InputError(f"--usd-rate: {hints.usd_rate} is not between 0.00001 and 10. Give {_RATE}.")
     if hints.gpus_per_instance is not None and not 0.01 <= hints.gpus_per_instance <= 1000:
         raise InputError(f"--gpus-per-instance: {hints.gpus_per_instance} is not between 0.01 and 1,000.")
     if hints.unit is not None and parse_unit(hints.unit) is None:
@@ -119,7 +120,7 @@ def _export(table: Table, request: Request) -> pd.DataFrame:
         request.notes.append(f"{table.header_place}: --day-ahead was not used. The file shows its own market.")
     column = series.values
     unit = _unit(series, request.hints)
-    factor = unit.factor * _usd_per(unit.currency, series, request.hints) / series.divisor
+    factor = unit.factor * _usd_per(unit.currency, table, request) / series.divisor
     value = numbers(column, series.decimal)
     file.check_values(column, unit.signal, value)
     value = value if factor == 1 else np.round(value * factor, 9)
@@ -139,7 +140,7 @@ def _unit(series: Series, hints: Hints) -> Unit:
     given = parse_unit(hints.unit) if hints.unit else None
     if stated and given and not _agree(stated, given):
         raise InputError(f"{table.file}: states another unit than --unit {hints.unit}. Leave --unit out.")
-    unit = given or stated
+    unit = stated if stated and given and given.currency in SHARED_SIGNS else given or stated
     if unit is None or (series.signal in _CARBON and unit.signal not in _CARBON):
         raise table.header_error(
             f"the column {show(series.values.name)} states no unit. Give one of these with --unit: "
@@ -155,15 +156,25 @@ def _unit(series: Series, hints: Hints) -> Unit:
 
 def _agree(stated: Unit, given: Unit) -> bool:
     alike = stated.signal == given.signal or (stated.signal in _CARBON and given.signal in _CARBON)
-    return alike and stated.currency == given.currency and math.isclose(stated.factor, given.factor)
+    one, other = stated.currency or "", given.currency or ""
+    same_money = one == other or other in SHARED_SIGNS.get(one, ()) or one in SHARED_SIGNS.get(other, ())
+    return alike and same_money and math.isclose(stated.factor, given.factor)
 
 
-def _usd_per(currency: str | None, series: Series, hints: Hints) -> float:
-    name = series.values.table.file
-    if currency in (None, "USD"):
+def _usd_per(currency: str | None, table: Table, request: Request) -> float:
+    rate = request.hints.usd_rate
+    if currency is None:
         return 1
-    if currency != "EUR":
-        raise InputError(f"{name}: its prices are in {currency}. Only USD and EUR can be converted.")
-    if hints.usd_per_eur is None:
-        raise InputError(f"{name}: its prices are in euros. Give the rate with --usd-per-eur, such as 1.08.")
-    return hints.usd_per_eur
+    if currency in ("USD", DOLLARS):
+        if rate not in (None, 1):
+            other = " For another dollar, give a --unit such as AUD/MWh." * (currency == DOLLARS)
+            request.notes.append(f"{table.header_place}: --usd-rate was not used. The prices are in USD.{other}")
+        return 1
+    if rate is None and currency == CENTS:
+        request.notes.append(f"{table.header_place}: the cents were taken as US cents. For others, give --usd-rate.")
+        return 1
+    if rate is None:
+        raise InputError(f"{table.file}: its prices are in {currency}. Give --usd-rate (or --usd-per-eur): {_RATE}.")
+    if rate < 0.1 and currency in ("EUR", "GBP", "CHF", CENTS):
+        raise InputError(f"--usd-rate: {rate} is too low for {currency}. Give {_RATE}.")
+    return rate

@@ -30,7 +30,7 @@ class Hints:
     select: Sequence[str] = ()
     timezone: str | None = None
     unit: str | None = None
-    usd_per_eur: float | None = None
+    usd_rate: float | None = None
     date_order: DateOrder | None = None
     day_ahead: bool = False
     gpus_per_instance: float | None = None
