@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from slackwater.errors import InputError
 from slackwater.tables.clock import lengths, resolve
 from slackwater.tables.instants import instants, parse_time, readings
-from slackwater.tables.reader import TableBuilder
+from slackwater.tables.reader import frame_of, make_table
 from slackwater.tables.table import CellError
 
 seeded = settings(derandomize=True, deadline=None, max_examples=100, database=None)
@@ -18,9 +18,8 @@ BERLIN = ZoneInfo("Europe/Berlin")
 
 
 def column(*texts, name="time"):
-    builder = TableBuilder("f.csv", ["number", name], "line 1", ",")
-    builder.add("line", enumerate((["1", text] for text in texts), 2))
-    return builder.build().columns[1]
+    rows = frame_of((["1", text] for text in texts), 2, 2)
+    return make_table("f.csv", ["number", name], "line 1", {"line": rows}, ",").columns[1]
 
 
 @pytest.mark.parametrize(

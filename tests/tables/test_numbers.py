@@ -7,16 +7,15 @@ from hypothesis import strategies as st
 
 from slackwater.errors import InputError
 from slackwater.tables.numbers import numbers, parse_number
-from slackwater.tables.reader import TableBuilder
+from slackwater.tables.reader import frame_of, make_table
 from slackwater.tables.table import CellError
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
 
 
 def column(*texts, delimiter=";", beside="0"):
-    builder = TableBuilder("f.csv", ["other", "value"], "line 1", delimiter)
-    builder.add("line", enumerate(([beside, text] for text in texts), 2))
-    return builder.build().column("value")
+    rows = frame_of(([beside, text] for text in texts), 2, 2)
+    return make_table("f.csv", ["other", "value"], "line 1", {"line": rows}, delimiter).column("value")
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,8 @@ def workbook(**sheets):
 
 SAVED = {
     **{name: TEXT.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")},
-    "two encodings": TEXT.encode().replace("ö".encode(), b"\xf6"),
+    "end-of-file mark": TEXT + "\x1a",
+    "separators after rows only": TEXT.replace("1.5\n", "1.5,,\n"),
     "separate accents": TEXT.replace("ü", "u\u0308"),
     "gzip": gzip.compress(TEXT.encode()),
     "zip": zipped(prices=TEXT),
@@ -90,10 +91,13 @@ REFUSED = {
     "line 4: is longer than the limit": TEXT + "," * 100_001,
     "line 3: stops in mid-row": TEXT[:-5],
     "line 2: .* row of units": TEXT.replace("amount\n", "amount\nUTC,,EUR\n"),
-    "line 2: the encoding .* Save the file as UTF-8": TEXT.replace("Zürich", "Москва").encode("cp1251", "replace"),
+    "line 2: .* text follows the closing one": TEXT.replace("Zürich", '"Zürich').replace("Malmö", '"Malmö'),
+    "line 3: has 13 cells": "Title\n" + TEXT.replace("1.5", "1" + ",5" * 10),
+    "line 3: is not valid cp1252.* Save it as UTF-8": TEXT.encode("cp1252").replace(b"\xf6", b"\x81"),
+    r"is not text \(application/pdf\). Save it as CSV": b"%PDF-1.7 and so on",
     "damaged, cut off": gzip.compress(TEXT.encode())[:-9],
     "archive of 2 files": zipped(a=TEXT, b=TEXT),
-    r"old \(.xls\)": b"\xd0\xcf\x11\xe0rest",
+    r"not as \.xls": b"\xd0\xcf\x11\xe0rest",
     "not a workbook that can be read": zipped(**{"[Content_Types].xml": "<broken"}),
     "cell C2: a formula has no saved result": workbook(a=[["when", "place", "amount"], ["2026-03-01", "x", "=1+1"]]),
     "'amount' is there twice": TEXT.replace("amount", "amount,Amount"),
@@ -109,6 +113,36 @@ def test_a_refusal_names_the_file_and_the_cause(read, message):
 @pytest.mark.parametrize("lost", ["########", "#VALUE!", "#N/A"])
 def test_a_spreadsheet_error_is_not_taken_for_a_comment(read, lost):
     assert cells(read(f"{TEXT}{lost},Bern,3\n"))[-1] == [lost, "Bern", "3"]
+
+
+@pytest.mark.parametrize(
+    ("data", "warns"),
+    [
+        (TEXT.encode(), False),
+        (TEXT.encode("utf-16"), False),
+        (TEXT.encode("cp1252"), True),
+        (TEXT.replace("Zürich", "Москва").encode("cp1251", "replace"), True),
+        (TEXT.encode().replace("ö".encode(), b"\xf6"), True),
+    ],
+)
+def test_a_code_page_is_never_assumed_without_a_warning(read, caplog, data, warns):
+    assert [row[2] for row in cells(read(data))] == ["1.5", "2"]
+    assert ("table.csv: is not UTF-8, and was read as Windows-1252" in caplog.text) == warns
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_one_accent_at_the_end_of_a_long_file_is_read(read, encoding):
+    text = "when,place,amount\n" + "2026-03-01,x,1\n" * 20_000 + "2026-03-01,Malmö,1\n"
+    assert read(text.encode(encoding)).column("place").distinct() == ["x", "Malmö"]
+
+
+def test_an_error_in_a_workbook_keeps_its_name(read):
+    rows = [["2026-03-01", "x", "#DIV/0!"], ["2026-03-02", "x", "#N/A"]]
+    assert cells(read(workbook(a=[["when", "place", "amount"], *rows]))) == rows
+
+
+def test_a_nul_does_not_cut_a_cell_short(read):
+    assert cells(read(TEXT.replace("Malmö", "\0Malmö") + TEXT * 3))[:2] == ROWS
 
 
 def test_a_missing_file_is_named(tmp_path):

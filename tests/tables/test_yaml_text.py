@@ -23,7 +23,7 @@ def test_yaml_reads_the_same_however_it_was_saved(tmp_path, data):
 
 @pytest.mark.parametrize(
     ("data", "cause"),
-    [("a: 1\nzone: “CH”".encode(), "curly quotation marks"), ("a: 1\nname: Москва".encode("cp1251"), "as UTF-8")],
+    [("a: 1\nzone: “CH”".encode(), "curly quotation marks"), (b"a: 1\nname: \x81", "as UTF-8")],
 )
 def test_yaml_that_would_be_misread_is_refused(tmp_path, data, cause):
     (tmp_path / "fleet.yaml").write_bytes(data)

@@ -14,7 +14,7 @@ from pydantic_core import ErrorDetails
 
 from slackwater.config.fields import Location, NestedError
 from slackwater.errors import InputError, suggest
-from slackwater.tables.source import to_utf8
+from slackwater.tables.source import to_text
 
 MAX_BYTES = 1_000_000
 MAX_NODES = 200_000
@@ -81,7 +81,7 @@ class Document:
             raise InputError(f"{self.path}: cannot be read: {error.strerror}.{_NO_PROJECT * outside}") from None
         if len(raw) > MAX_BYTES:
             raise InputError(f"{self.path}: is larger than the limit of {MAX_BYTES:,} bytes.")
-        text = unicodedata.normalize("NFC", to_utf8(raw, str(self.path)).decode())
+        text = unicodedata.normalize("NFC", to_text(raw, str(self.path)))
         return _CODE_FENCE.sub("", text.replace("\N{NO-BREAK SPACE}", " ").replace("\N{ZERO WIDTH SPACE}", ""))
 
     def _syntax_error(self, error: yaml.YAMLError) -> str:

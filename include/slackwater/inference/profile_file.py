@@ -18,7 +18,7 @@ from slackwater.config.document import findings
 from slackwater.config.profiles import Performance, Profile, load_profile
 from slackwater.errors import InputError
 from slackwater.inference.storage import Place
-from slackwater.tables.source import to_utf8
+from slackwater.tables.source import to_text
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class ProfileUpdate:
             at, cause = next(findings(error.errors()[0]))
             raise InputError(f"{self.path}: {at[0]}: {cause}") from None
         try:
-            document: Any = yaml.load(to_utf8(self.path.read_bytes(), str(self.path))) if old else {"version": 1}
+            document: Any = yaml.load(to_text(self.path.read_bytes(), str(self.path))) if old else {"version": 1}
         except YAMLError:
             raise InputError(f"{self.path}: cannot be rewritten. Keep one plain YAML document in it.") from None
         document.update({key: value for key, value in settings.items() if document.get(key) != value})

@@ -1,6 +1,5 @@
 """Put new weights into the text of policy.yaml, and change no other byte."""
 
-import codecs
 import re
 
 import numpy as np
@@ -10,32 +9,19 @@ from slackwater.config.policy import Weights
 
 _PATH = ("batch", "weights")
 _NAMES = ("latency", "cost", "carbon")
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-}
-
-
-def encoding_of(data: bytes) -> str:
-    """One that gives the same bytes back with `surrogateescape`, any byte order mark included."""
-    unmarked = "utf-16-le" if data[1:2] == b"\0" else "utf-16-be" if data[:1] == b"\0" else "utf-8"
-    return next((name for mark, name in _MARKS.items() if data.startswith(mark)), unmarked)
 
 
 def with_weights(text: str, old: Weights, new: Weights) -> str:
     """The caller must check the result, since anchors and merges can carry an edit further than was meant."""
-    mark, text = ("\ufeff", text[1:]) if text.startswith("\ufeff") else ("", text)
     numbers = {name: np.format_float_positional(getattr(new, name), trim="-") for name in _NAMES}
     node, missing = _descend(text, _PATH)
     if missing:  # The defaults were in force. Once one weight is written the others are 0, so all three are.
         weights = "{" + ", ".join(f"{name}: {number}" for name, number in numbers.items()) + "}"
-        return mark + _set(text, node, missing, weights)
+        return _set(text, node, missing, weights)
     for name, number in numbers.items():
         if getattr(old, name) != getattr(new, name):
             text = _set(text, _descend(text, _PATH)[0], (name,), number)
-    return mark + text
+    return text
 
 
 def _descend(text: str, path: tuple[str, ...]) -> tuple[yaml.MappingNode, tuple[str, ...]]:

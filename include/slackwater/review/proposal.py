@@ -16,7 +16,8 @@ from slackwater.config import Policy, load_policy
 from slackwater.config.policy import Weights
 from slackwater.errors import InputError
 from slackwater.jobs import Record
-from slackwater.review.policy_edit import encoding_of, with_weights
+from slackwater.review.policy_edit import with_weights
+from slackwater.tables.source import decode
 
 _IN_PROJECT = "include/config/policy.yaml"
 
@@ -55,7 +56,8 @@ def propose(data: bytes, policy: Policy, new: Weights) -> Proposal:
         is_right = False
     if not is_right:
         return Proposal(old=old, new=new)
-    lines = (io.StringIO(one.decode(encoding_of(data), "replace"), newline="").readlines() for one in (data, edited))
+    encoding = decode(data, "policy.yaml")[1].removesuffix("-sig")  # A patch has to match the byte-order mark too.
+    lines = (io.StringIO(one.decode(encoding), newline="").readlines() for one in (data, edited))
     changes = difflib.unified_diff(next(lines), next(lines), f"a/{_IN_PROJECT}", f"b/{_IN_PROJECT}")
     diff = "".join(line if line[-1] in "\r\n" else f"{line}\n\\ No newline at end of file\n" for line in changes)
     return Proposal(old=old, new=new, diff=diff.replace("\0", ""), before=_digest(data), after=_digest(edited))
@@ -94,8 +96,8 @@ def _replace(path: Path, old: bytes, new: bytes) -> Outcome:
 
 
 def _edited(data: bytes, old: Weights, new: Weights) -> bytes:
-    codec = (encoding_of(data), "surrogateescape")
-    return with_weights(data.decode(*codec), old, new).encode(*codec)
+    text, encoding = decode(data, "policy.yaml")
+    return with_weights(text, old, new).encode(encoding)
 
 
 def _policy_in(data: bytes) -> Policy:

@@ -1,28 +1,31 @@
 """Find the table in a file: its delimiter or sheets, its header, and the rows that are data."""
 
+import csv
+import io
 import re
-from array import array
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, count, islice
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from slackwater.errors import InputError
 from slackwater.tables.instants import looks_like_date
 from slackwater.tables.numbers import looks_like_number
-from slackwater.tables.rows import DELIMITERS, Row, first_rows, sheets, text_rows
 from slackwater.tables.source import Source
 from slackwater.tables.table import Table, clean, key, show
+from slackwater.tables.workbook import sheets
 
 MAX_ROWS = 3_000_000
 MAX_COLUMNS = 1_000
 MAX_CELLS = 30_000_000
+MAX_LINE = 100_000
 HEADER_WITHIN = 100
 """The header is looked for in this many lines at the top."""
 
-_BATCH = 200
+_SPARE = 4
+"""Columns that are read beyond the header's. Separators at the end of a row are harmless, and cells there are not."""
 _TOTALS = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean)\b", re.IGNORECASE)
 _COMMENT = re.compile(r"#(?!#+$|[A-Z/0]+[!?]?$)")
 """Not a spreadsheet's ##### or #VALUE!, which stand for lost data."""
@@ -60,136 +63,154 @@ def read_table(source: Source, finders: Sequence[HeaderFinder], expected: str) -
     raise InputError(f"{source.name}: no header was found in the first {HEADER_WITHIN} lines. {expected}")
 
 
-def _find(finder: HeaderFinder, top: Sequence[Row]) -> Header | None:
-    return finder([[clean(cell) for cell in cells] for _, cells in top])
+def _find(finder: HeaderFinder, top: Iterable[list[str]]) -> Header | None:
+    return finder([[clean(cell) for cell in cells] for cells in top])
 
 
 def _read_text(source: Source, finder: HeaderFinder) -> Table | None:
-    found = []
-    for delimiter in DELIMITERS:
-        top = first_rows(source, delimiter, HEADER_WITHIN)
-        if header := _find(finder, top):
-            found.append(
-                (len(header.names), delimiter, header, top[header.data_from - 1][0] if header.data_from else 0)
-            )
-    if not found:
+    file, data = source.name, source.data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    data = data.replace(b"\0", b" ")  # pandas would drop the rest of the cell.
+    for line, text in enumerate(io.BytesIO(data), 1):
+        if len(text) > MAX_LINE:
+            raise InputError(f"{file}, line {line}: is longer than the limit of {MAX_LINE:,} characters.")
+    if not (found := _layout([text.decode() for text in islice(io.BytesIO(data), HEADER_WITHIN)], finder)):
         return None
-    # On a tie the comma loses, since it also turns up inside numbers.
-    _, delimiter, header, line = max(found, key=lambda candidate: (candidate[0], candidate[1] != ","))
-    builder = TableBuilder(source.name, header.names, f"line {max(line, 1)}", delimiter)
-    builder.add("line", text_rows(source, delimiter, after=line))
-    if not source.data.endswith((b"\n", b"\r")):
-        builder.refuse_cut_off()
-    return builder.build()
+    delimiter, names, line = found
+    place, start = f"line {max(line, 1)}", sum(map(len, islice(io.BytesIO(data), line)))
+    # An empty row stands in for the header, and sets the width.
+    body = f"{delimiter * (len(names) + _SPARE - 1)}\n".encode() + memoryview(data)[start:]
+    rows = _read_csv(file, body, delimiter, row_limit(file, place, names) + 2, line).iloc[1:]
+    table = make_table(file, names, place, {"line": rows}, delimiter)
+    if len(table) > 1 and not data.endswith(b"\n") and table.lines[-1] == data.count(b"\n") + 1:
+        above = next(islice(io.BytesIO(data), table.lines[-2] - 1, None))
+        widths = [len(*csv.reader([one.decode()], delimiter=delimiter)) for one in (above, data.rpartition(b"\n")[2])]
+        if widths[1] < min(widths[0], len(table.names)):
+            raise table.error(len(table) - 1, "stops in mid-row. The file seems cut off.")
+    return table
+
+
+def _layout(top: list[str], finder: HeaderFinder) -> tuple[str, list[str], int] | None:
+    """The delimiter that gives the widest header, that header, and the number of its last line."""
+    found = []
+    for delimiter in ";\t|,":  # On a tie the comma loses, since it also turns up inside numbers.
+        reader = csv.reader(top, delimiter=delimiter, skipinitialspace=True)
+        try:
+            rows = [(reader.line_num, cells) for cells in reader]
+        except csv.Error:
+            continue
+        if header := _find(finder, (cells for _, cells in rows)):
+            found.append((delimiter, header.names, rows[header.data_from - 1][0] if header.data_from else 0))
+    return max(found, key=lambda layout: len(layout[1]), default=None)
+
+
+def _read_csv(file: str, body: bytes, delimiter: str, limit: int, first_line: int) -> pd.DataFrame:
+    """The cells as text, indexed by the line on which each row starts."""
+
+    # pandas would let two stray quotation marks swallow the rows between them.
+    quoted = rf'(?<![^{delimiter}\n]) *+"(?:[^"]++|"")*+("(?![^{delimiter}\n]))?'.encode()
+    if b'"' in body and (stray := next((cell for cell in re.finditer(quoted, body) if not cell[1]), None)):
+        line = first_line + body.count(b"\n", 0, stray.start())
+        raise InputError(f"{file}, line {line}: a quotation mark is not closed, or text follows the closing one.")
+    try:
+        rows = pd.read_csv(
+            io.BytesIO(body),
+            sep=delimiter,
+            header=None,
+            nrows=limit,
+            dtype=object,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=True,
+        )
+    except pd.errors.ParserError as error:
+        wide = re.search(r"line (\d+), saw (\d+)", str(error))
+        cause = f", line {int(wide[1]) + first_line - 1}: has {wide[2]} cells, more than the header" if wide else None
+        raise InputError(f"{file}{cause or f': cannot be read as CSV ({error})'}.") from None
+    heights = np.ones(len(rows), np.int64)
+    if body.count(b"\n") + (not body.endswith(b"\n")) > len(rows):
+        heights += np.array(["".join(cells).count("\n") for cells in rows.to_numpy()], np.int64)
+    return rows.set_axis(first_line + np.cumsum(heights) - heights)
 
 
 def _read_workbook(source: Source, finder: HeaderFinder) -> Table | None:
     """Sheets with the same header are one table, as where each month has its own."""
-    builder = None
+    names, header_place, parts = list[str](), "", dict[str, pd.DataFrame]()
     for title, rows in sheets(source):
         top = list(islice(rows, HEADER_WITHIN))
         if not (header := _find(finder, top)):
             continue
         part = f"sheet {show(title)}, row"
         place = f"{part} {max(header.data_from, 1)}"
-        builder = builder or TableBuilder(source.name, header.names, place)
-        if list(map(key, _trimmed(header.names))) != list(map(key, builder.names)):
+        names, header_place = names or _trimmed(header.names), header_place or place
+        if list(map(key, _trimmed(header.names))) != list(map(key, names)):
             raise InputError(
-                f"{source.name}, {place}: this table has other columns than the one at {builder.header_place}. "
+                f"{source.name}, {place}: this table has other columns than the one at {header_place}. "
                 "Keep one of them, or hide the other sheet."
             )
-        builder.add(part, chain(top[header.data_from :], rows))
-    return builder.build() if builder else None
+        room = max(row_limit(source.name, place, names) - sum(map(len, parts.values())), 0)
+        parts[part] = frame_of(islice(chain(top[header.data_from :], rows), room + 1), len(names), header.data_from + 1)
+    return make_table(source.name, names, header_place, parts) if parts else None
+
+
+def frame_of(rows: Iterable[list[str]], width: int, first: int) -> pd.DataFrame:
+    """Rows numbered from `first`. Whatever lies beyond `width` is put in one more column."""
+    cells = [[*row[:width], *[""] * (width - len(row)), "".join(row[width:])] for row in rows]
+    return pd.DataFrame(cells, pd.RangeIndex(first, first + len(cells)), range(width + 1), dtype=object)
+
+
+def row_limit(file: str, header_place: str, names: list[str]) -> int:
+    if len(names) > MAX_COLUMNS:
+        raise InputError(f"{file}, {header_place}: has more than the limit of {MAX_COLUMNS:,} columns.")
+    return min(MAX_ROWS, MAX_CELLS // len(names))
 
 
 def _trimmed(names: list[str]) -> list[str]:
     return names[: max((index + 1 for index, name in enumerate(names) if name), default=0)]
 
 
-class TableBuilder:
-    """Gathers rows into a `Table`, leaving out blank rows, comments, repeated headers and totals."""
+def make_table(
+    file: str, names: list[str], header_place: str, parts: Mapping[str, pd.DataFrame], delimiter: str = ""
+) -> Table:
+    """Leaves out blank rows, comments, repeated headers and totals. Each part's index holds its line numbers."""
+    if sum(map(len, parts.values())) > (limit := row_limit(file, header_place, names)):
+        raise InputError(f"{file}: has more than {limit:,} rows, the limit at this width. Split it.")
+    names = _trimmed(names)
+    kept = [rows[~_fillers(rows, names)] for rows in parts.values()]
+    rows = pd.concat(kept)
+    columns = [pd.factorize(rows[label].to_numpy()) for label in rows]
+    table = Table(
+        file=file,
+        names=names,
+        texts=[[clean(text) for text in texts] for _, texts in columns[: len(names)]],
+        codes=[codes.astype(np.int32) for codes, _ in columns[: len(names)]],
+        lines=rows.index.to_numpy(np.int32),
+        parts=list(parts),
+        part_of=np.repeat(np.arange(len(kept), dtype=np.int32), [len(part) for part in kept]),
+        header_place=header_place,
+        delimiter=delimiter,
+    )
+    # Skipping such a row could hide that its units are not the ones assumed.
+    if len(table) and not any(looks_like_date(text) or looks_like_number(text) for text in map(clean, rows.iloc[0])):
+        raise table.error(0, "has no time and no number. If it is a row of units or a second header, remove it.")
+    for count, (codes, texts) in reversed(list(enumerate(columns, 1))[len(names) :]):
+        if (filled := np.array([bool(clean(text)) for text in texts], bool)[codes]).any():
+            hint = f" A cell that holds {delimiter!r} needs quotation marks." if delimiter else ""
+            raise table.error(int(filled.argmax()), f"has {count} cells, but the header {len(names)}.{hint}")
+    return table
 
-    def __init__(self, file: str, names: list[str], header_place: str, delimiter: str = "") -> None:
-        self.file, self.names, self.header_place, self.delimiter = file, _trimmed(names), header_place, delimiter
-        if len(self.names) > MAX_COLUMNS:
-            raise InputError(f"{file}, {header_place}: has more than the limit of {MAX_COLUMNS:,} columns.")
-        self._known: list[dict[str, int]] = [defaultdict(count().__next__) for _ in self.names]
-        self._codes = [array("i") for _ in self.names]
-        self._lines = array("i")
-        self._parts: list[str] = []
-        self._part_of = array("i")
-        self._seen = 0
-        self._widths: deque[int] = deque(maxlen=2)
 
-    def add(self, part: str, rows: Iterable[Row]) -> None:
-        self._parts.append(part)
-        rows = iter(rows)
-        limit = min(MAX_ROWS, MAX_CELLS // len(self.names))
-        while batch := list(islice(rows, _BATCH)):
-            self._seen += len(batch)
-            if self._seen > limit:
-                raise InputError(f"{self.file}: has more than {limit:,} rows, the limit at this width. Split it.")
-            if not self._is_regular(batch) and not (batch := list(self._data_rows(part, batch))):
-                continue
-            lines, cells = zip(*batch, strict=True)
-            self._lines.extend(lines)
-            self._part_of.extend([len(self._parts) - 1] * len(lines))
-            for known, codes, texts in zip(self._known, self._codes, zip(*cells, strict=True), strict=True):
-                codes.extend(map(known.__getitem__, texts))
+def _fillers(rows: pd.DataFrame, names: list[str]) -> np.ndarray:
+    """Only rows whose first cell is odd need a closer look."""
+    codes, firsts = pd.factorize(rows[0].to_numpy())
+    odd = np.array([not text or text in names or _is_remark(text) for text in map(clean, firsts)], bool)[codes]
+    odd[odd] = [_is_filler([clean(cell) for cell in cells], names) for cells in rows[odd].to_numpy()]
+    return odd
 
-    def _is_regular(self, batch: list[Row]) -> bool:
-        """Whether the rows need no closer look: each is as wide as the header and starts with a digit."""
-        width = len(self.names)
-        regular = bool(self._widths) and all(len(cells) == width and "0" <= cells[0] < ":" for _, cells in batch)
-        if regular:
-            self._widths.append(width)
-        return regular
 
-    def _data_rows(self, part: str, rows: Iterable[Row]) -> Iterator[Row]:
-        width = len(self.names)
-        for line, cells in rows:
-            if self._is_filler(cells):
-                continue
-            if not self._widths:
-                self._refuse_second_header(part, line, cells)
-            self._widths.append(len(cells))
-            if len(cells) == width:
-                yield line, cells
-            elif any(map(clean, cells[width:])):
-                hint = f" A cell that holds {self.delimiter!r} needs quotation marks." if self.delimiter else ""
-                raise InputError(f"{self.file}, {part} {line}: has {len(cells)} cells, but the header {width}.{hint}")
-            else:
-                yield line, cells[:width] + [""] * (width - len(cells))
+def _is_remark(text: str) -> bool:
+    return bool(_COMMENT.match(text) or _TOTALS.match(text) or _DECORATION.fullmatch(text))
 
-    def _is_filler(self, cells: list[str]) -> bool:
-        first = next(filter(None, map(clean, cells)), "")
-        if not first:
-            return True
-        if _COMMENT.match(first) or _TOTALS.match(first) or _DECORATION.fullmatch(first):
-            return not any(looks_like_date(clean(cell)) for cell in cells)
-        return first in self.names and _trimmed([clean(cell) for cell in cells]) == self.names
 
-    def _refuse_second_header(self, part: str, line: int, cells: list[str]) -> None:
-        """Skipping such a row could hide that its units are not the ones assumed."""
-        if not any(looks_like_date(text) or looks_like_number(text) for text in map(clean, cells)):
-            raise InputError(
-                f"{self.file}, {part} {line}: has no time and no number. "
-                "If it is a row of units or a second header, remove it."
-            )
-
-    def refuse_cut_off(self) -> None:
-        if self._widths and self._widths[-1] < min(self._widths[0], len(self.names)):
-            raise InputError(f"{self.file}, line {self._lines[-1]}: stops in mid-row. The file seems cut off.")
-
-    def build(self) -> Table:
-        return Table(
-            file=self.file,
-            names=self.names,
-            texts=[[clean(text) for text in known] for known in self._known],
-            codes=[np.array(codes, np.int32) for codes in self._codes],
-            lines=np.array(self._lines, np.int32),
-            parts=self._parts,
-            part_of=np.array(self._part_of, np.int32),
-            header_place=self.header_place,
-            delimiter=self.delimiter,
-        )
+def _is_filler(cells: list[str], names: list[str]) -> bool:
+    first = next(filter(None, cells), "")
+    return not any(map(looks_like_date, cells)) if _is_remark(first) else not first or _trimmed(cells) == names

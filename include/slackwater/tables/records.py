@@ -1,10 +1,11 @@
 """A JSON list of records as a table, for publishers whose download is a reply of their API."""
 
 import json
+from itertools import islice
 from typing import Any
 
 from slackwater.errors import InputError
-from slackwater.tables.reader import TableBuilder
+from slackwater.tables.reader import frame_of, make_table, row_limit
 from slackwater.tables.source import Source
 from slackwater.tables.table import Table
 
@@ -24,10 +25,9 @@ def read_records(source: Source) -> tuple[str, Table]:
     names = list(dict.fromkeys(name for record in (*records, shared) for name in record if name))
     if not names:
         raise InputError(f"{source.name}: its records are empty.")
-    builder = TableBuilder(source.name, [_text(name) for name in names], "record 1")
     rows = ([_text(record.get(name, shared.get(name))) for name in names] for record in records)
-    builder.add("record", enumerate(rows, 1))
-    return lists[0], builder.build()
+    frame = frame_of(islice(rows, row_limit(source.name, "record 1", names) + 1), len(names), 1)
+    return lists[0], make_table(source.name, [_text(name) for name in names], "record 1", {"record": frame})
 
 
 def _all_records(items: list[Any]) -> bool:

@@ -1,8 +1,8 @@
 """A user's file as bytes or text: unpacked, bounded in size, and decoded."""
 
-import codecs
 import gzip
 import io
+import logging
 import re
 import zipfile
 import zlib
@@ -11,28 +11,22 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Self
 
+import chardet
+
 from slackwater.errors import InputError
+
+log = logging.getLogger(__name__)
 
 MAX_BYTES = 300_000_000
 """Holds for the file, and again for what it unpacks to."""
 
 _ZIP, _GZIP = b"PK\x03\x04", b"\x1f\x8b"
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_FOREIGN = {
-    b"\xd0\xcf\x11\xe0": "an old (.xls) or password-protected workbook",
-    b"%PDF": "a PDF file",
-    b"PAR1": "a Parquet file",
-    b"SQLite format": "an SQLite database",
-    b"\xfd7zXZ": "packed with xz",
-    b"BZh9": "packed with bzip2",
-    b"\x28\xb5\x2f\xfd": "packed with zstd",
-}
-_NOT_WESTERN = re.compile(rb"[\x80-\xff]{3}|[\x81\x8d\x8f\x90\x9d]")
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+"""Files of numbers hold too few letters to tell one code page from another, so there is only one."""
+
+
+class NotTextError(InputError):
+    """The file is binary."""
 
 
 @dataclass(frozen=True)
@@ -56,8 +50,10 @@ class Source:
         except (OSError, EOFError, zlib.error, zipfile.BadZipFile, RuntimeError) as error:
             raise InputError(f"{name}: cannot be unpacked; it is damaged, cut off or locked ({error}).") from None
         if not data.startswith(_ZIP):
-            _refuse_foreign(data, name)
-            data = to_utf8(data, name)
+            try:
+                data = to_text(data, name).encode()
+            except NotTextError as error:
+                raise InputError(f"{error} Save it as CSV, or as xlsx with no password; not as .xls.") from None
         if not data or data.isspace():
             raise InputError(f"{name}: is empty.")
         return cls(name, data)
@@ -69,9 +65,6 @@ class Source:
     @cached_property
     def is_json(self) -> bool:
         return re.match(rb'\s*(\{\s*["}]|\[\s*[{\]])', self.data[:4096]) is not None
-
-    def lines(self) -> io.TextIOWrapper:
-        return io.TextIOWrapper(io.BytesIO(self.data), encoding="utf-8", newline="")
 
 
 def _too_large(name: str) -> InputError:
@@ -113,53 +106,21 @@ def _unzip(data: bytes, name: str) -> bytes:
             return _bounded(file, name)
 
 
-def _refuse_foreign(data: bytes, name: str) -> None:
-    for magic, kind in _FOREIGN.items():
-        if data.startswith(magic):
-            raise InputError(f"{name}: is {kind}. Save it as CSV or xlsx.")
-
-
-def to_utf8(data: bytes, name: str) -> bytes:
-    """Text saved as UTF-8, UTF-16, UTF-32 or Windows-1252. Other code pages cannot be told apart, and are refused."""
-    if wide := _wide_encoding(data):
-        try:
-            data = data.decode(wide).encode()
-        except UnicodeError:
-            raise InputError(f"{name}: is not text, or is {wide.upper()} that was cut off.") from None
-    # Files joined end to end have a mark at the start of each part.
-    data = data.replace(codecs.BOM_UTF8, b"").rstrip(b"\x1a\x00")
-    if data.isascii() or _is_utf8(data):
-        return data
-    return b"".join(_line_to_utf8(line, number, name) for number, line in enumerate(data.splitlines(True), 1))
-
-
-def _wide_encoding(data: bytes) -> str | None:
-    if marked := next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None):
-        return marked
-    even, odd = data[0:200:2], data[1:200:2]
-    if odd.count(0) > len(odd) / 2 and 0 not in even:
-        return "utf-16-le"
-    return "utf-16-be" if even.count(0) > len(even) / 2 and 0 not in odd else None
-
-
-def _is_utf8(data: bytes) -> bool:
-    decoder = codecs.getincrementaldecoder("utf-8")()
+def decode(data: bytes, name: str) -> tuple[str, str]:
+    """The text, and the encoding that it was saved in."""
+    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, compat_names=False)
+    if not (encoding := found["encoding"]):
+        raise NotTextError(f"{name}: is not text ({found['mime_type']}).")
     try:
-        for at in range(0, len(data), 1 << 20):
-            decoder.decode(data[at : at + (1 << 20)])
-        decoder.decode(b"", final=True)
-    except UnicodeDecodeError:
-        return False
-    return True
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{name}, line {line}: is not valid {encoding}, or is cut off. Save it as UTF-8.") from None
+    if encoding == "cp1252" and not text.isascii():
+        log.warning("%s: is not UTF-8, and was read as Windows-1252. If letters are wrong, save it as UTF-8.", name)
+    return text, encoding
 
 
-def _line_to_utf8(line: bytes, number: int, name: str) -> bytes:
-    try:
-        line.decode()
-    except UnicodeDecodeError:
-        if _NOT_WESTERN.search(line):
-            raise InputError(
-                f"{name}, line {number}: the encoding is not UTF-8, UTF-16 or Windows-1252. Save the file as UTF-8."
-            ) from None
-        return line.decode("cp1252").encode()
-    return line
+def to_text(data: bytes, name: str) -> str:
+    """Without an end-of-file mark, or the byte-order marks of files that were joined end to end."""
+    return decode(data.removesuffix(b"\x1a"), name)[0].replace("\ufeff", "").rstrip("\0")

@@ -11,7 +11,7 @@ from slackwater.doctor.findings import Result
 from slackwater.doctor.manifests.parsing import documents
 from slackwater.doctor.manifests.values import Object, ShapeError, Value
 from slackwater.errors import InputError
-from slackwater.tables.source import to_utf8
+from slackwater.tables.source import to_text
 
 MAX_BYTES = 20_000_000
 """Of all files together."""
@@ -68,7 +68,7 @@ class Files:
             raise InputError(f"{name}: takes the files past the limit of {MAX_BYTES:,} bytes. Check fewer at once.")
         self.bytes_left -= len(raw)
         try:
-            return documents(to_utf8(raw, name).decode(), name)
+            return documents(to_text(raw, name), name)
         except InputError as error:
             self._fault(str(error))
             return []

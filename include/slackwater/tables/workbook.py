@@ -1,64 +1,20 @@
-"""The raw rows of delimited text and of workbooks, each with the number that an editor shows for it."""
+"""The rows of a workbook as text. `pandas.read_excel` would turn `#DIV/0!` into a missing value, like `#N/A`."""
 
-import csv
 import io
 import re
 import warnings
 import zipfile
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
-from itertools import islice
 from typing import Any
 
 from slackwater.errors import InputError
 from slackwater.tables.source import Source
 
-Row = tuple[int, list[str]]
-MAX_LINE = 100_000
-DELIMITERS = ",;\t|"
-
 _UNCALCULATED = re.compile(rb'<c r="(\w+)"(?![^<>]*t="str")[^<>]*><f[^<>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 
 
-def text_rows(source: Source, delimiter: str, after: int) -> Iterator[Row]:
-    """The rows below line `after`."""
-    lines = enumerate(islice(source.lines(), after, None), after + 1)
-    if b'"' not in source.data:  # Splitting takes a third of the time of the csv module.
-        for line, text in lines:
-            yield line, _bounded(text, line, source).rstrip("\r\n").split(delimiter)
-        return
-    texts = (_bounded(text, line, source) for line, text in lines)
-    reader = csv.reader(texts, delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = after + 1
-    try:
-        for cells in reader:
-            yield line, cells
-            line = after + reader.line_num + 1
-    except csv.Error as error:
-        other = "a cell is too long" if "limit" in str(error) else "text follows the closing one"
-        raise InputError(f"{source.name}, line {line}: a quotation mark is not closed, or {other}.") from None
-
-
-def _bounded(text: str, line: int, source: Source) -> str:
-    if len(text) > MAX_LINE:
-        raise InputError(f"{source.name}, line {line}: is longer than the limit of {MAX_LINE:,} characters.")
-    return text
-
-
-def first_rows(source: Source, delimiter: str, count: int) -> list[Row]:
-    """The top of the file, read forgivingly, to try a delimiter on."""
-    lines = source.lines()
-    top = list(islice(iter(lambda: lines.readline(MAX_LINE), ""), count))
-    reader = csv.reader(top, delimiter=delimiter, skipinitialspace=True)
-    rows: list[Row] = []
-    try:
-        rows.extend((reader.line_num, cells) for cells in reader)
-    except csv.Error:
-        return rows
-    return rows
-
-
-def sheets(source: Source) -> Iterator[tuple[str, Iterator[Row]]]:
+def sheets(source: Source) -> Iterator[tuple[str, Iterator[list[str]]]]:
     """The name and rows of each visible sheet."""
     import openpyxl
 
@@ -92,11 +48,11 @@ def _damaged(source: Source, error: Exception) -> InputError:
     return InputError(f"{source.name}: is not a workbook that can be read ({error}). Save it again as xlsx or CSV.")
 
 
-def _sheet_rows(source: Source, sheet: Any) -> Iterator[Row]:
+def _sheet_rows(source: Source, sheet: Any) -> Iterator[list[str]]:
     sheet.reset_dimensions()  # Some writers state a wrong size, which would cut the data short.
     try:
-        for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
-            yield number, [_cell_text(value) for value in values]
+        for values in sheet.iter_rows(values_only=True):
+            yield [_cell_text(value) for value in values]
     except Exception as error:
         raise _damaged(source, error) from None
 
