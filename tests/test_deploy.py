@@ -14,7 +14,7 @@ from tests.support.tools import CHECKOUT
 FILES = project_files()
 COMPOSE = yaml.safe_load(FILES["docker-compose.yaml"])["services"]["scheduler"]["environment"]
 HELM = yaml.safe_load(FILES["include/deploy/helm-values.yaml"])
-BROUGHT_BY = {"yaml": "pyyaml", "ruamel": "ruamel.yaml", "pynvml": "nvidia-ml-py", "opentelemetry": "opentelemetry-api"}
+BROUGHT_BY = {"yaml": "pyyaml", "pynvml": "nvidia-ml-py", "opentelemetry": "opentelemetry-api"}
 BROUGHT_BY |= {"botocore": "boto3", "pydantic_core": "pydantic", "aiormq": "aio-pika", "pamqp": "aio-pika"}
 
 

@@ -148,6 +148,13 @@ def test_one_type_is_added_or_replaced_and_the_rest_is_kept(tmp_path, gpu, types
     assert all(comment in path.read_text() for comment in ("# Our summariser", "# with the KV", "# Borrowed"))
 
 
+def test_figures_that_another_type_shares_by_an_anchor_are_not_overwritten(tmp_path):
+    (path := tmp_path / "p.yaml").write_text(shared := EXISTING.replace("L4:", "L4: &small") + "  T4: *small\n")
+    with pytest.raises(InputError, match=r"p\.yaml: cannot be rewritten"):
+        ProfileUpdate(path, "L4", "w").write("m", figures())
+    assert path.read_text() == shared
+
+
 def test_a_warm_server_does_not_erase_a_known_start_up_time(tmp_path):
     (path := tmp_path / "p.yaml").write_text(EXISTING)
     ProfileUpdate(path, "L4", "w").write("m", figures(cold_start=False))

@@ -28,7 +28,7 @@ def proposed(path, data):
             "batch:\n  weights:\n    latency: 0.05 # a\n    cost: 0.7  # b\n    carbon: 0.25\n\n  # c\n  freeze: 2m",
         ),
         ("batch:\n  weights:\n  freeze: 2m\n", f"batch:\n  weights: {ALL}\n  freeze: 2m\n"),
-        ("batch:\n    margins: {resume: 1m}\n", f"batch:\n    weights: {ALL}\n    margins: {{resume: 1m}}\n"),
+        ("batch:\n    margins: {resume: 1m}\n", f"batch:\n    margins: {{resume: 1m}}\n    weights: {ALL}\n"),
         ("batch: {}\n", f"batch: {{weights: {ALL}}}\n"),
         ("batch:  # none\n", f"batch: {{weights: {ALL}}}  # none\n"),
         ("slot: 5m", f"slot: 5m\nbatch:\n  weights: {ALL}"),

@@ -1,20 +1,19 @@
 """Add one GPU type's figures to a profile, and keep the rest of the file, comments included."""
 
 import fcntl
-import io
 import os
 import shutil
+import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import yaml
 from pydantic import ValidationError
-from ruamel.yaml import YAML
-from ruamel.yaml.comments import CommentedMap
-from ruamel.yaml.error import YAMLError
 
 from slackwater.config.document import findings
+from slackwater.config.editing import with_value
 from slackwater.config.profiles import Performance, Profile, load_profile
 from slackwater.errors import InputError
 from slackwater.inference.storage import Place
@@ -52,31 +51,26 @@ class ProfileUpdate:
                 os.close(folder)
 
     def _text(self, model: str | None, performance: Performance) -> str:
-        yaml = YAML()
-        yaml.preserve_quotes = True
         old = load_profile(self.path) if self.path.exists() else None
         name = (old and old.spelling(self.gpu)) or self.gpu
         settings = self._settings(old, name, model)
         if old and (before := old.on(name)) and before.cold_start is not False and not performance.cold_start:
             # A server that was already up says nothing about its start.
             performance = performance.model_copy(update={"warmup": before.warmup, "cold_start": before.cold_start})
+        kept: dict[str, Any] = old.model_dump(exclude_none=True) if old else {"version": 1}
+        figures = performance.model_dump(mode="json", exclude_none=True)
         try:
-            kept = old.model_dump(exclude_none=True) if old else {"version": 1}
-            Profile.model_validate(kept | settings | {"gpu_types": {name: performance}})
+            meant = Profile.model_validate(kept | settings | {"gpu_types": kept.get("gpu_types", {}) | {name: figures}})
         except ValidationError as error:
             at, cause = next(findings(error.errors()[0]))
             raise InputError(f"{self.path}: {at[0]}: {cause}") from None
-        try:
-            document: Any = yaml.load(to_text(self.path.read_bytes(), str(self.path))) if old else {"version": 1}
-        except YAMLError:
-            raise InputError(f"{self.path}: cannot be rewritten. Keep one plain YAML document in it.") from None
-        document.update({key: value for key, value in settings.items() if document.get(key) != value})
-        entries = document["gpu_types"] = document.get("gpu_types") or {}
-        key = next((key for key in entries if str(key).strip() == name), name)  # YAML reads 4090 as a number.
-        _replace(entries, key, performance.model_dump(mode="json", exclude_none=True))
-        text = io.StringIO()
-        yaml.dump(document, text)
-        return text.getvalue()
+        text = to_text(self.path.read_bytes(), str(self.path)) if old else "version: 1\n"
+        with suppress(yaml.YAMLError, InputError):
+            for key, value in settings.items():
+                text = text if kept.get(key) == value else with_value(text, (key,), value)
+            if _profile_in(text := with_value(text, ("gpu_types", name), figures)) == meant:
+                return text
+        raise InputError(f"{self.path}: cannot be rewritten. Keep one plain YAML document in it, with no anchors.")
 
     def _settings(self, old: Profile | None, name: str, model: str | None) -> dict[str, Any]:
         if old is None and self.gpu_memory_gb is None:
@@ -93,10 +87,7 @@ class ProfileUpdate:
         return {key: value for key, value in settings.items() if value is not None}
 
 
-def _replace(entries: dict[Any, Any], key: Any, figures: dict[str, Any]) -> None:
-    """The comment above the next entry hangs on this entry's last line, so it moves to the new last line."""
-    old, new = entries.get(key), CommentedMap(figures)
-    if old and (comments := old.ca.items.get(list(old)[-1])) and (below := comments[2]):
-        below.value = "\n" + below.value.partition("\n")[2]
-        new.ca.items[list(new)[-1]] = [None, None, below, None]
-    entries[key] = new
+def _profile_in(text: str) -> Profile:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder) / "profile.yaml").write_text(text, "utf-8")
+        return load_profile(path)
