@@ -1,6 +1,5 @@
 """The command over HTTP, against a stand-in API server that can break in ways that a real one cannot be made to."""
 
-import asyncio
 import http.client
 import json
 import queue
@@ -10,7 +9,8 @@ import requests
 
 from slackwater.errors import InputError
 from slackwater.extender.advisor import Advisor
-from slackwater.extender.server import MAX_BODY, _listen, application
+from slackwater.extender.server import MAX_BODY, application
+from slackwater.http_server import run_server
 from tests.cluster.harness.control_plane import write_kubeconfig
 from tests.extender.support import extender, node, pod, signal
 from tests.support.http import Response, serve
@@ -132,4 +132,4 @@ def test_an_oversized_body_is_refused_before_it_is_sent(running):
 def test_a_port_in_use_is_bad_input(running):
     _, url, _ = running
     with pytest.raises(InputError, match=r"Cannot listen on 127\.0\.0\.1"):
-        asyncio.run(_listen(application(Advisor(), []), "127.0.0.1", int(url.rpartition(":")[2])))
+        run_server(application(Advisor(), []), "127.0.0.1", int(url.rpartition(":")[2]), "/healthz")

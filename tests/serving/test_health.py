@@ -68,7 +68,7 @@ def test_stale_and_unknown_levels_are_left_out():
 
 
 def test_a_report_that_cannot_be_renewed_stops_degrading_the_site():
-    with HealthServer("127.0.0.1", 0, lambda: assess("texas", STRESS, {"chat": 1}, PEERS, [endpoint()])) as server:
-        old = server.report(time.monotonic() + TRUSTED_SECONDS + 1)
-        assert (old.status, old.stressed, old.endpoints["chat"].status) == ("ok", None, "ok")
-        assert server.report(0).status == "degraded"
+    server = HealthServer(lambda: assess("texas", STRESS, {"chat": 1}, PEERS, [endpoint()]))
+    old = server.report(time.monotonic() + TRUSTED_SECONDS + 1)
+    assert (old.status, old.stressed, old.endpoints["chat"].status) == ("ok", None, "ok")
+    assert server.report(0).status == "degraded"

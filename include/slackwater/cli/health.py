@@ -1,8 +1,6 @@
 """`slackwater health`."""
 
 import logging
-import signal
-import threading
 from pathlib import Path
 from typing import Annotated
 
@@ -31,14 +29,10 @@ def health(
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     logging.getLogger("urllib3").setLevel(logging.ERROR)
-    known, stopping = load_fleet(fleet) if fleet else None, threading.Event()
+    known = load_fleet(fleet) if fleet else None
     if known:
         known.site(site)
         if known.endpoints and not any(one.health_url for one in known.sites if one.name != site):
             logging.warning("No other site has a health_url in %s, so no endpoint will be degraded here.", fleet)
     cluster = Cluster.open(kubeconfig, context)
-    server = HealthServer(host, port, lambda: examine(cluster, site, known, utcnow(), observe=observe))
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stopping.set())
-    logging.info("Serving /health on %s, port %s.", host, server.server_port)
-    server.run_until(stopping)
+    HealthServer(lambda: examine(cluster, site, known, utcnow(), observe=observe)).run(host, port)

@@ -1,9 +1,7 @@
 """The extender's HTTP server."""
 
-import asyncio
 import gc
 import logging
-import signal
 import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -15,6 +13,7 @@ from slackwater.errors import InputError
 from slackwater.extender.advisor import Advisor
 from slackwater.extender.protocol import Call, filter_reply, prioritize_reply, read_call
 from slackwater.extender.watch import WATCHING, Watch
+from slackwater.http_server import run_server
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +23,6 @@ _FIRST_LISTS_SECONDS = 10
 
 def serve(cluster: Cluster, host: str, port: int) -> None:
     """Until SIGINT or SIGTERM."""
-    if not host.strip():
-        raise InputError("--host is empty. Give an address of this machine.")
     advisor, stopping = Advisor(), threading.Event()
     watches = [Watch(cluster, ENERGY_SIGNAL, advisor.see_signals), Watch(cluster, NODE, advisor.see_nodes)]
     for watch in watches:
@@ -35,25 +32,9 @@ def serve(cluster: Cluster, host: str, port: int) -> None:
         for watch in watches:
             watch.tried.wait(give_up - time.monotonic())
         gc.freeze()  # A full collection would otherwise walk every imported module, in the middle of a request.
-        asyncio.run(_listen(application(advisor, watches), host, port))
+        run_server(application(advisor, watches), host, port, "/filter, /prioritize and /healthz")
     finally:
         stopping.set()
-
-
-async def _listen(app: web.Application, host: str, port: int) -> None:
-    runner, ended = web.AppRunner(app, access_log=None, shutdown_timeout=2, auto_decompress=False), asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, ended.set)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, host, port).start()
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"Cannot listen on {host}, port {port}: {error}. Change --host or --port.") from None
-    else:
-        log.info("Serving /filter, /prioritize and /healthz on %s, port %s.", host, runner.addresses[0][1])
-        await ended.wait()
-    finally:
-        await runner.cleanup()
 
 
 def application(advisor: Advisor, watches: Sequence[Watch]) -> web.Application:

@@ -13,11 +13,11 @@ from urllib.parse import urljoin, urlsplit
 from xml.etree.ElementTree import Element, ParseError
 
 import requests
-import urllib3
 from defusedxml import ElementTree
 
 from slackwater.errors import SlackwaterError
 from slackwater.feeds.secrets import guard_loggers, hide, scrub
+from slackwater.http_client import FAILURES, TIMEOUTS, ReplyTooLargeError, send
 from slackwater.store.turns import Turns
 
 MAX_REPLY_BYTES = 32_000_000
@@ -116,11 +116,6 @@ class Token:
 
     def expire(self) -> None:
         self._until = 0
-
-
-class _Session(requests.Session):
-    def get_redirect_target(self, resp: requests.Response) -> None:
-        """Left to itself, requests reads a redirect's body without limit, and carries keys to any host."""
 
 
 class _UnreachedError(FeedError):
@@ -236,35 +231,21 @@ class Http:
     def _send(self, request: requests.Request) -> Reply:
         self._wait_for_turn()
         guard_loggers()
-        seconds = max(min(REQUEST_SECONDS, self._left()), 0.01)
-        where = f"{self.service.name} at {urlsplit(request.url).hostname}"
+        name, seconds = self.service.name, max(self._left(), 0.01)
+        where = f"{name} at {urlsplit(request.url).hostname}"
         try:
-            with _Session() as session:
-                session.headers.update({"User-Agent": "slackwater", "Accept-Encoding": "gzip"})
-                session.auth = lambda prepared: prepared  # Or else ~/.netrc would replace our header.
-                prepared = session.prepare_request(request)
-                options = session.merge_environment_settings(prepared.url, {}, True, None, None)
-                with session.send(prepared, timeout=seconds, allow_redirects=False, **options) as response:
-                    return Reply(self.service.name, response.status_code, response.headers, self._read(response))
-        except (requests.Timeout, urllib3.exceptions.TimeoutError, TimeoutError):
+            return Reply(name, *send(request, seconds, MAX_REPLY_BYTES, idle_seconds=REQUEST_SECONDS, external=True))
+        except ReplyTooLargeError:
+            raise FeedError(f"{name}'s reply is larger than the limit of {MAX_REPLY_BYTES:,} bytes.") from None
+        except TIMEOUTS:
             raise _UnreachedError(f"{where} did not answer within the feed's timeout.") from None
         except requests.exceptions.SSLError:
             raise FeedError(f"{where}: TLS failed. For a private authority, set REQUESTS_CA_BUNDLE.") from None
         except (requests.exceptions.InvalidHeader, UnicodeEncodeError):
             raise FeedError(f"{where}: the key holds a character that cannot be sent. Enter it again.") from None
-        except (OSError, urllib3.exceptions.HTTPError) as error:
+        except FAILURES as error:
             cause = type(error).__name__
             raise _UnreachedError(f"{where} could not be reached, or broke off its reply ({cause}).") from None
-
-    def _read(self, response: requests.Response) -> bytes:
-        body = bytearray()
-        while chunk := response.raw.read1(1 << 16, decode_content=True):
-            body += chunk
-            if len(body) > MAX_REPLY_BYTES:
-                raise FeedError(f"{self.service.name}'s reply is larger than the limit of {MAX_REPLY_BYTES:,} bytes.")
-            if self._left() <= 0:
-                raise TimeoutError
-        return bytes(body)
 
 
 def same_origin(one: str, other: str) -> bool:

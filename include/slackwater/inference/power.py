@@ -10,6 +10,7 @@ import requests
 from prometheus_client.parser import text_string_to_metric_families
 
 from slackwater.errors import InputError
+from slackwater.http_client import FAILURES, ReplyTooLargeError, send
 from slackwater.inference.storage import without_secrets
 from slackwater.telemetry.readings import DCGM_POWER, is_watts
 
@@ -92,19 +93,14 @@ def _dcgm_cards(url: str) -> list[Card]:
 
 def _fetch(url: str) -> str:
     try:
-        with requests.Session() as session:
-            session.trust_env = False
-            with session.get(url, timeout=5, stream=True, allow_redirects=False) as reply:
-                if reply.status_code != 200:
-                    raise NoTelemetry(f"answered {reply.status_code}.")
-                content = bytearray()
-                for chunk in reply.iter_content(1 << 16):
-                    content += chunk
-                    if len(content) > MAX_METRICS_BYTES:
-                        raise NoTelemetry(f"is larger than the limit of {MAX_METRICS_BYTES:,} bytes.")
-    except requests.RequestException as error:
+        reply = send(requests.Request("GET", url), 30, MAX_METRICS_BYTES, idle_seconds=5)
+    except ReplyTooLargeError:
+        raise NoTelemetry(f"is larger than the limit of {MAX_METRICS_BYTES:,} bytes.") from None
+    except FAILURES as error:
         raise NoTelemetry(f"cannot be read ({type(error).__name__}).") from None
-    return content.decode(errors="replace")
+    if reply.status != 200:
+        raise NoTelemetry(f"answered {reply.status}.")
+    return reply.body.decode(errors="replace")
 
 
 def _nvml_cards() -> list[Card]:

@@ -1,14 +1,12 @@
 """One HTTP call inside a cluster, within a total time and a size. It uses no proxy and follows no redirect."""
 
-import socket
-import threading
 from base64 import b64encode
 from collections.abc import Mapping
-from contextlib import closing, suppress
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
-from urllib.parse import urlsplit
+
+import requests
 
 from slackwater.errors import SlackwaterError
+from slackwater.http_client import FAILURES, TIMEOUTS, ReplyTooLargeError, send
 
 MAX_REPLY_BYTES = 16_000_000
 
@@ -29,41 +27,22 @@ def call(
     url: str, seconds: float, body: bytes | None = None, headers: Mapping[str, str] | None = None
 ) -> tuple[int, bytes]:
     """A POST if there is a body. Gives the status and the content."""
-    late, sockets = threading.Event(), list[socket.socket]()
-
-    def give_up() -> None:
-        """A socket's own time limit starts again with each byte, so it would let a slow stream go on for ever."""
-        late.set()
-        for one in sockets:
-            with suppress(OSError):
-                one.shutdown(socket.SHUT_RDWR)
-
-    timer = threading.Timer(seconds, give_up)
-    timer.daemon = True
-    timer.start()
+    request = requests.Request("GET" if body is None else "POST", url, headers, data=body)
     try:
-        parts = urlsplit(url)
-        kind = HTTPSConnection if parts.scheme == "https" else HTTPConnection
-        if parts.scheme not in ("http", "https") or not parts.hostname:
-            raise ValueError
-        with closing(kind(parts.hostname, parts.port or kind.default_port, timeout=seconds)) as connection:
-            connection.connect()
-            sockets.append(connection.sock)
-            target = f"{parts.path}?{parts.query}" if parts.query else parts.path
-            sent = {"User-Agent": "slackwater", **(headers or {})}
-            connection.request("GET" if body is None else "POST", target, body, sent)
-            with connection.getresponse() as reply:
-                content, cut = reply.read(MAX_REPLY_BYTES + 1), reply.length
-        if len(content) > MAX_REPLY_BYTES:
-            raise CallError(f"the reply is larger than {MAX_REPLY_BYTES:,} bytes")
-        if cut or late.is_set():
-            raise HTTPException
-        return reply.status, content
-    except (OSError, HTTPException, ValueError) as error:
-        if late.is_set() or isinstance(error, TimeoutError):
-            raise CallError(f"no reply within {seconds:g}s") from None
-        if isinstance(error, ValueError) and not isinstance(error, OSError):
-            raise CallError("the address or the key cannot be sent") from None
-        raise CallError(getattr(error, "strerror", None) or "the reply broke off") from None
-    finally:
-        timer.cancel()
+        reply = send(request, seconds, MAX_REPLY_BYTES)
+    except ReplyTooLargeError:
+        raise CallError(f"the reply is larger than {MAX_REPLY_BYTES:,} bytes") from None
+    except TIMEOUTS:
+        raise CallError(f"no reply within {seconds:g}s") from None
+    except ValueError:
+        raise CallError("the address or the key cannot be sent") from None
+    except FAILURES as error:
+        raise CallError(_system_cause(error) or "the reply broke off") from None
+    return reply.status, reply.body
+
+
+def _system_cause(error: BaseException | None) -> str | None:
+    """The operating system's own words, such as "Connection refused". The libraries' messages hold the address."""
+    if error is None:
+        return None
+    return getattr(error, "strerror", None) or _system_cause(error.__cause__ or error.__context__)

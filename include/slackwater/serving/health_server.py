@@ -1,14 +1,13 @@
 """Serves the health route. A request is answered from the last report, and never waits for the cluster."""
 
 import logging
-import socket
 import threading
 import time
 from collections.abc import Callable
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
 
-from slackwater.errors import InputError
+from aiohttp import web
+
+from slackwater.http_server import run_server
 from slackwater.serving.health import Health, Report
 
 log = logging.getLogger(__name__)
@@ -18,17 +17,8 @@ TRUSTED_SECONDS = 20
 """How long after its making began a report still stands."""
 
 
-class HealthServer(ThreadingHTTPServer):
-    request_queue_size = 128
-
-    def __init__(self, host: str, port: int, examine: Callable[[], Report]) -> None:
-        if not host.strip():
-            raise InputError("--host is empty. Give an address of this machine.")
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        try:
-            super().__init__((host, port), _Handler)
-        except (OSError, TypeError, UnicodeError) as error:
-            raise InputError(f"Cannot listen on {host}, port {port}: {error}. Change --host or --port.") from None
+class HealthServer:
+    def __init__(self, examine: Callable[[], Report]) -> None:
         self._examine, self._said = examine, ""
         self.refresh()
 
@@ -48,48 +38,25 @@ class HealthServer(ThreadingHTTPServer):
         each = {name: one if one.status == "down" else Health(reason=reason) for name, one in report.endpoints.items()}
         return Report(site=report.site, reason=reason, endpoints=each)
 
-    def run_until(self, stopping: threading.Event) -> None:
-        def keep_fresh() -> None:
-            while not stopping.wait(REFRESH_SECONDS):
-                try:
-                    self.refresh()
-                except Exception:
-                    log.exception("The health of the site could not be worked out.")
+    def run(self, host: str, port: int) -> None:
+        """Until SIGINT or SIGTERM."""
+        app = web.Application()
+        app.router.add_get("/{path:.*}", self._answer)
+        threading.Thread(target=self._keep_fresh, daemon=True).start()
+        run_server(app, host, port, "/health")
 
-        threading.Thread(target=keep_fresh, daemon=True).start()
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
-        stopping.wait()
-        self.shutdown()
-        self.server_close()
+    def _keep_fresh(self) -> None:
+        while True:
+            time.sleep(REFRESH_SECONDS)
+            try:
+                self.refresh()
+            except Exception:
+                log.exception("The health of the site could not be worked out.")
 
-    def server_bind(self) -> None:
-        """The base class would look up the host's name, which can take many seconds in a pod."""
-        self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        self.socket.bind(self.server_address)
-        self.server_port = self.socket.getsockname()[1]
-
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        """Health checkers often hang up as soon as they have the status."""
-
-
-class _Handler(BaseHTTPRequestHandler):
-    server: HealthServer
-    timeout = 10
-
-    def do_GET(self) -> None:
-        report, path = self.server.report(time.monotonic()), self.path.partition("?")[0].rstrip("/")
+    async def _answer(self, request: web.Request) -> web.Response:
+        report, headers = self.report(time.monotonic()), {"Cache-Control": "no-store"}
         routes = {f"/health/{name}": health for name, health in report.endpoints.items()}
-        found = (routes | {"/health": report, "/healthz": Health()}).get(path)
-        body = (found.model_dump_json() if found else '{"error":"No such route or endpoint."}').encode()
-        self.send_response(404 if found is None else 200 if found.status == "ok" else 503)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.send_header("Cache-Control", "no-store")
-        self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(body)
-
-    do_HEAD = do_GET
-
-    def log_message(self, format: str, *args: Any) -> None:
-        """Checks come many times a second. Changes of health are logged instead."""
+        if (found := (routes | {"/health": report, "/healthz": Health()}).get(request.path.rstrip("/"))) is None:
+            return web.json_response({"error": "No such route or endpoint."}, status=404, headers=headers)
+        status = 200 if found.status == "ok" else 503
+        return web.json_response(body=found.model_dump_json().encode(), status=status, headers=headers)
