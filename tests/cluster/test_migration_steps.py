@@ -136,6 +136,6 @@ def test_a_step_pod_meets_the_restricted_standard(clusters, project):
     account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": STEP_ACCOUNT, "namespace": "strict"}}
     api.create(NAMESPACE, {"metadata": {"name": "strict", "labels": labels}})
     with created(clusters["texas"], [account]):
-        pod = api.call("POST", POD.path("strict"), step_pod(own, "id", "warm", 60, []), {"dryRun": "All"})
+        pod = api.create(POD, step_pod(own, "id", "warm", 60, []), "strict", dry_run="All")
     api.delete(NAMESPACE, "strict")
     assert pod["spec"]["schedulingGates"]

@@ -68,7 +68,7 @@ def test_our_own_pods_are_admitted_as_restricted(region, example):
 
     def admit(spec):
         body = {"metadata": {"name": "trial"}, "spec": spec}
-        return region.cluster().call("POST", POD.path(example.own), body, {"dryRun": "All"})
+        return region.cluster().create(POD, body, example.own, dry_run="All")
 
     wait_for(lambda: region.cluster().list(POD, example.own), "the first pods")
     assert len([admit(template["spec"]) for template in templates]) >= 2
@@ -169,6 +169,6 @@ def test_the_crds_refuse_the_usual_mistakes(region, example):
         ("EC2NodeClass", {"instanceProfile": "nodes"}, "role"),
     ]:
         wrong = by_kind[kind] | {"spec": by_kind[kind]["spec"] | change}
-        path = kind_of(wrong).path(wrong["metadata"].get("namespace"))
+        namespace, strict = wrong["metadata"].get("namespace"), [("fieldValidation", "Strict")]
         with pytest.raises(ClusterError, match=cause):
-            region.cluster().call("POST", path, wrong, {"dryRun": "All", "fieldValidation": "Strict"})
+            region.cluster().create(kind_of(wrong), wrong, namespace, dry_run="All", query_params=strict)

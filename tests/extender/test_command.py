@@ -78,7 +78,9 @@ def test_it_outlasts_a_missing_crd_an_expired_watch_and_an_outage(running):
     wait_for(lambda: scores() == [0, 10], "the change to be seen")
 
     api.holds(prices(10, 900)[:1])
-    api.events.put({"type": "ERROR", "object": {"code": 410, "message": "too old resource version"}})
+    api.events.put(
+        {"type": "ERROR", "object": {"code": 410, "reason": "Expired", "message": "too old resource version"}}
+    )
     wait_for(lambda: scores() == [10, 0], "a new list, without the signal that was deleted unseen")
 
     api.signals = Response("<html>Bad gateway", status=502)

@@ -12,6 +12,7 @@ from slackwater.errors import SlackwaterError
 
 TIMEOUT = (5.0, 20.0)
 """Seconds to connect, and to read."""
+NOT_JSON = "The cluster did not answer: the reply is not JSON. Is a proxy in the way?"
 
 
 class ClusterError(SlackwaterError):
@@ -41,20 +42,28 @@ def cluster_errors() -> Iterator[None]:
         raise ClusterError(f"The cluster did not answer: {getattr(error, 'reason', None) or error}") from None
 
 
-def list_all(call: Callable[..., Any], **filters: str) -> Iterator[dict[str, Any]]:
-    """Page through a list as plain JSON, which is many times quicker than the client's models."""
+def json_reply(call: Callable[..., Any], *arguments: str, **options: Any) -> dict[str, Any]:
+    """Make one of the client's calls, with options that make it return the raw reply."""
+    with cluster_errors():
+        reply = call(*arguments, _request_timeout=TIMEOUT, **options)
+        if reply.status >= 300:
+            raise ApiException(http_resp=reply)
+        content = reply.data
+    try:
+        answer: dict[str, Any] = json.loads(content)
+    except ValueError:
+        raise ClusterError(NOT_JSON) from None
+    return answer
+
+
+def pages(call: Callable[..., Any], **options: Any) -> Iterator[dict[str, Any]]:
     token = None
     while True:
-        with cluster_errors():
-            reply = call(limit=500, _continue=token, _preload_content=False, _request_timeout=TIMEOUT, **filters)
-            if reply.status != 200:
-                raise ApiException(http_resp=reply)
-            try:
-                page = json.loads(reply.data)
-            except ValueError:
-                raise ClusterError(
-                    "The cluster did not answer: the reply is not JSON. Is a proxy in the way?"
-                ) from None
-        yield from page["items"]
+        yield (page := json_reply(call, limit=500, _continue=token, **options))
         if not (token := page["metadata"].get("continue")):
             return
+
+
+def list_all(call: Callable[..., Any], **filters: str) -> Iterator[dict[str, Any]]:
+    """Page through a list as plain JSON, which is many times quicker than the client's models."""
+    return (item for page in pages(call, _preload_content=False, **filters) for item in page["items"])

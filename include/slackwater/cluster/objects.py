@@ -1,6 +1,5 @@
 """Any Kubernetes object as plain JSON, which is many times quicker than the client's models."""
 
-import json
 import os
 import random
 import time
@@ -10,25 +9,23 @@ from typing import Any, NamedTuple, Self
 from urllib.parse import quote
 
 from kubernetes import config
-from kubernetes.client import ApiClient, ApiException, Configuration
+from kubernetes.client import ApiClient, Configuration, CustomObjectsApi
+from kubernetes.dynamic import DynamicClient, Resource
+from kubernetes.watch import Watch
 from yaml import YAMLError
 
-from slackwater.cluster.api import TIMEOUT, ClusterError, cluster_errors
+from slackwater.cluster.api import NOT_JSON, TIMEOUT, ClusterError, cluster_errors, json_reply, pages
 from slackwater.errors import InputError
 
 Manifest = dict[str, Any]
 _CONFLICT_TRIES = 8
+_MERGE_PATCH = "application/merge-patch+json"
 
 
 class Kind(NamedTuple):
     api_version: str
     kind: str
     plural: str
-
-    def path(self, namespace: str | None = None, name: str | None = None, part: str | None = None) -> str:
-        root = "/api/v1" if self.api_version == "v1" else f"/apis/{self.api_version}"
-        steps = [*(("namespaces", namespace) if namespace else ()), self.plural, name, part]
-        return "/".join([root, *(quote(step, safe="") for step in steps if step)])
 
 
 POD = Kind("v1", "Pod", "pods")
@@ -63,7 +60,7 @@ def has_condition(found: Manifest, kind: str) -> bool:
 
 
 class Cluster:
-    """Every call has a time limit, and raises `ClusterError`."""
+    """Every call has a time limit, and raises `ClusterError`. `options` are those of the dynamic client."""
 
     def __init__(self, client: ApiClient) -> None:
         self.client = client
@@ -91,7 +88,7 @@ class Cluster:
     def get(self, kind: Kind, name: str, namespace: str | None = None) -> Manifest | None:
         """None if the object, or its whole kind, is absent."""
         try:
-            return self.call("GET", kind.path(namespace, name))
+            return self._call("get", kind, name, namespace)
         except ClusterError as error:
             if error.status == 404:
                 return None
@@ -105,52 +102,65 @@ class Cluster:
         self, kind: Kind, namespace: str | None = None, *, labels: str = "", fields: str = ""
     ) -> "tuple[_Manifests, str | None]":
         """The objects, and the version from which to watch them: None if the cluster does not have that kind."""
-        query, found = {"labelSelector": labels, "fieldSelector": fields, "limit": "500"}, []
-        while True:
-            try:
-                page = self.call("GET", kind.path(namespace), query=query)
-            except ClusterError as error:
-                if error.status == 404:
-                    return [], None
-                raise
-            found += [{"apiVersion": kind.api_version, "kind": kind.kind} | item for item in page["items"]]
-            if not (token := page["metadata"].get("continue")):
-                return found, page["metadata"]["resourceVersion"]
-            query["continue"] = token
+        selectors = {"label_selector": labels or None, "field_selector": fields or None}
+        try:
+            found = [*pages(self._resource(kind, namespace).get, namespace=namespace, serialize=False, **selectors)]
+        except ClusterError as error:
+            if error.status == 404:
+                return [], None
+            raise
+        typed = {"apiVersion": kind.api_version, "kind": kind.kind}
+        return [typed | item for page in found for item in page["items"]], found[-1]["metadata"]["resourceVersion"]
 
     def watch(
         self, kind: Kind, version: str, namespace: str | None = None, *, labels: str = "", seconds: int = 60
     ) -> Iterator[tuple[str, Manifest]]:
         """Changes after `version` for so long, bookmarks included. Status 410 means that it is too old."""
-        query = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version, "labelSelector": labels}
         with cluster_errors():
-            reply = self._send("GET", kind.path(namespace), None, query | {"timeoutSeconds": str(seconds)}, seconds)
-            try:
-                pending = b""
-                for chunk in reply.stream(decode_content=True):
-                    *lines, pending = (pending + chunk).split(b"\n")
-                    for change in map(json.loads, filter(None, lines)):
-                        if change["type"] == "ERROR":
-                            raise ClusterError(change["object"].get("message", ""), change["object"].get("code"))
-                        yield change["type"], change["object"]
-            finally:
-                reply.close()
+            for change in Watch().stream(
+                self._resource(kind, namespace).get,
+                namespace=namespace,
+                label_selector=labels or None,
+                resource_version=version,
+                allow_watch_bookmarks=True,
+                timeout_seconds=seconds,
+                serialize=False,
+                _request_timeout=(TIMEOUT[0], TIMEOUT[1] + seconds),
+            ):
+                if change is None:
+                    raise ClusterError(NOT_JSON)
+                yield change["type"], change["raw_object"]
 
-    def create(self, kind: Kind, body: Manifest, namespace: str | None = None) -> Manifest:
-        return self.call("POST", kind.path(namespace), {"apiVersion": kind.api_version, "kind": kind.kind} | body)
+    def serves(self, kind: Kind) -> bool:
+        """Whether the cluster has the kind's API group and version. Every account may ask."""
+        group, _, version = kind.api_version.rpartition("/")
+        try:
+            if group:
+                json_reply(CustomObjectsApi(self.client).get_api_resources, group, version, _preload_content=False)
+        except ClusterError as error:
+            return error.status != 404
+        return True
+
+    def create(self, kind: Kind, body: Manifest, namespace: str | None = None, **options: Any) -> Manifest:
+        typed = {"apiVersion": kind.api_version, "kind": kind.kind}
+        return self._call("create", kind, None, namespace, body=typed | body, **options)
+
+    def create_part(self, kind: Kind, name: str, part: str, body: Manifest, namespace: str | None = None) -> Manifest:
+        """Post to a subresource, such as a pod's `eviction`."""
+        return self._call("create", kind, name, namespace, part, body=body)
 
     def patch(
         self, kind: Kind, name: str, changes: Manifest, namespace: str | None = None, part: str | None = None
     ) -> Manifest:
         """A merge patch: None removes a key, and a list is replaced whole."""
-        return self.call("PATCH", kind.path(namespace, name, part), changes)
+        return self._call("patch", kind, name, namespace, part, body=changes, content_type=_MERGE_PATCH)
 
     def change(
         self, kind: Kind, name: str, edit: Callable[[Manifest], Manifest | None], namespace: str | None = None
     ) -> Manifest:
         """Read, patch with what `edit` answers, and start again if someone else wrote in between."""
         for left in reversed(range(_CONFLICT_TRIES)):
-            current = self.call("GET", kind.path(namespace, name))
+            current = self._call("get", kind, name, namespace)
             version = {"resourceVersion": current["metadata"]["resourceVersion"]}
             if not (changes := edit(current)):
                 break
@@ -162,36 +172,34 @@ class Cluster:
             time.sleep(random.uniform(0, 0.2))
         return current
 
-    def delete(self, kind: Kind, name: str, namespace: str | None = None) -> None:
+    def delete(self, kind: Kind, name: str, namespace: str | None = None, **options: Any) -> None:
         try:
-            self.call("DELETE", kind.path(namespace, name))
+            self._call("delete", kind, name, namespace, **options)
         except ClusterError as error:
             if error.status != 404:
                 raise
 
-    def call(self, method: str, path: str, body: Any = None, query: dict[str, str] | None = None) -> Manifest:
-        with cluster_errors():
-            content = self._send(method, path, body, query or {}).data
-        try:
-            answer: Manifest = json.loads(content)
-        except ValueError:
-            raise ClusterError("The cluster did not answer: the reply is not JSON. Is a proxy in the way?") from None
-        return answer
+    def _call(
+        self, verb: str, kind: Kind, name: str | None, namespace: str | None, part: str | None = None, **options: Any
+    ) -> Manifest:
+        method = getattr(self._resource(kind, namespace, part), verb)
+        return json_reply(method, name=name and quote(name, safe=""), namespace=namespace, serialize=False, **options)
 
-    def _send(self, method: str, path: str, body: Any, query: dict[str, str], wait: float = 0) -> Any:
-        content = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        request = self.client.param_serialize(
-            method,
-            path,
-            query_params=[(key, value) for key, value in query.items() if value],
-            header_params={"Accept": "application/json", "Content-Type": content},
-            body=body,
-            auth_settings=["BearerToken"],
+    def _resource(self, kind: Kind, namespace: str | None = None, part: str | None = None) -> Any:
+        """`Kind` holds all that discovery would tell, which would take requests and a cache on disk."""
+        group, _, version = kind.api_version.rpartition("/")
+        parts = {part: {"kind": kind.kind, "name": f"{kind.plural}/{part}", "namespaced": bool(namespace)}}
+        resource = Resource(
+            prefix="apis" if group else "api",
+            group=group,
+            api_version=version,
+            kind=kind.kind,
+            name=kind.plural,
+            namespaced=bool(namespace),
+            subresources=parts if part else None,
+            client=DynamicClient(self.client, discoverer=lambda *_: None),
         )
-        reply = self.client.call_api(*request, _request_timeout=(TIMEOUT[0], TIMEOUT[1] + wait))
-        if reply.status >= 300:
-            raise ApiException(reply.status, reply.reason, body=reply.read().decode(errors="replace"))
-        return reply.response
+        return resource.subresources[part] if part else resource
 
 
 _Manifests = list[Manifest]

@@ -68,7 +68,7 @@ def _evicted(cluster: Cluster, pod: Manifest) -> bool:
     same_pod = {"preconditions": {"uid": pod["metadata"]["uid"]}}
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": meta, "deleteOptions": same_pod}
     try:
-        cluster.call("POST", POD.path(meta["namespace"], meta["name"], "eviction"), eviction)
+        cluster.create_part(POD, meta["name"], "eviction", eviction, meta["namespace"])
     except ClusterError as error:
         if error.status not in (404, 409, 429):
             raise

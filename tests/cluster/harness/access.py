@@ -65,7 +65,7 @@ def kubeconfig_of(region, account, namespace, path=None):
     """Writes a kubeconfig with a token of that service account."""
     path = path or region.airflow_kubeconfig.with_name(f"{region.name}-{namespace}-{account}.kubeconfig")
     request = {"spec": {"audiences": [], "expirationSeconds": TOKEN_SECONDS}}
-    token = region.cluster().call("POST", SERVICE_ACCOUNT.path(namespace, account, "token"), request)["status"]["token"]
+    token = region.cluster().create_part(SERVICE_ACCOUNT, account, "token", request, namespace)["status"]["token"]
     current = json.loads(region.kubectl("config", "view", "--minify", "--flatten", "--output=json"))
     write_kubeconfig(path, current["clusters"][0]["cluster"], token, namespace)
     return path

@@ -80,8 +80,8 @@ class Rig:
                     for site, pod in step_pods(self.clusters):
                         name, step = pod["metadata"]["name"], pod["spec"]["containers"][0]["command"][2]
                         if step in steps and step not in killed and pod["status"]["phase"] in phases:
-                            path = POD.path(pod["metadata"]["namespace"], name)
-                            self.clusters[site].cluster().call("DELETE", path, query={"gracePeriodSeconds": "0"})
+                            namespace = pod["metadata"]["namespace"]
+                            self.clusters[site].cluster().delete(POD, name, namespace, grace_period_seconds=0)
                             killed.append(step)
 
         thread = threading.Thread(target=watch, daemon=True)

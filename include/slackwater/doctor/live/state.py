@@ -36,7 +36,7 @@ class Reading:
             except ClusterError as error:
                 if error.status != 403:
                     raise
-                if _serves(cluster, kind):
+                if cluster.serves(kind):  # Rights to a kind are checked before its existence.
                     reading.refused.append(kind)
             else:
                 reading.objects += [Object.of(Value(item, name)) for item in items]
@@ -54,15 +54,6 @@ class Reading:
         fix = "Let it list them in all namespaces. `slackwater render` writes such a role."
         cause = f"This account may not list {kinds}, so what depends on them was not checked."
         return [Result("note", self.name, cause, "not-checked", fix)] if kinds else []
-
-
-def _serves(cluster: Cluster, kind: Kind) -> bool:
-    """Rights to a kind are checked before its existence, and every account may ask which groups exist."""
-    try:
-        cluster.call("GET", kind.path().rpartition("/")[0])
-    except ClusterError as error:
-        return error.status != 404
-    return True
 
 
 class State:
