@@ -1,7 +1,4 @@
-"""Writes the kept store of the schema version that is imported. Run it by scripts/keep-store.sh.
-
-It also runs on the code of earlier releases, so whatever came after schema 0001 is imported where it is used.
-"""
+"""Writes the kept store of the schema version that is imported. Run it by scripts/keep-store.sh."""
 
 import json
 import shutil
@@ -16,13 +13,22 @@ import pandas as pd
 from sqlalchemy import Boolean, create_mock_engine
 
 from slackwater.cluster.state import NodeState, PoolState
+from slackwater.config.migration import MigrationPolicy
+from slackwater.controllers.intake.submitting import accept
+from slackwater.endpoints.messages import MoveOrder, UnshedLoad
+from slackwater.endpoints.migration import JournalLine, Migration, Terms
+from slackwater.endpoints.records import EndpointDecision
+from slackwater.endpoints.scaling_records import ColdStart, Minute, ScalingState, Wake
 from slackwater.feeds.ingest import ingest
+from slackwater.intake import Submission
 from slackwater.jobs import Outcome, PodRef, State
+from slackwater.ledger.endpoints import book_in
 from slackwater.ledger.forecasting import refresh_forecasts
 from slackwater.project import shipped_root
 from slackwater.signals.events import GridEvent
 from slackwater.signals.kinds import PRICE, SeriesKey
-from slackwater.store import jobs, receipts, schema
+from slackwater.store import demand, endpoints, jobs, moves, queues, receipts, reviews, schema, watch
+from slackwater.store.backup import back_up
 from slackwater.store.events import replace_events
 from slackwater.store.forecasts import save_forecast
 from slackwater.store.power import save_power
@@ -37,7 +43,6 @@ START = datetime(2026, 1, 5, tzinfo=UTC)
 DAY = 24 * HOUR
 TARIFF = {"zone": "VIRGINIA", "timezone": "UTC", "price_per_kwh": 0.2, "history": "2h"}
 CHAT = {"name": "chat", "home": "virginia", "sites": ["ohio"], "slo": {"p95_ms": 500}}
-SINCE_0002 = schema.REVISION >= "0002"
 
 
 def signals(project):
@@ -92,15 +97,7 @@ def open_jobs(project):
     project.ledger.replan()
 
 
-def endpoints(project):
-    from slackwater.config.migration import MigrationPolicy
-    from slackwater.endpoints.messages import MoveOrder, UnshedLoad
-    from slackwater.endpoints.migration import JournalLine, Migration, Terms
-    from slackwater.endpoints.records import EndpointDecision
-    from slackwater.endpoints.scaling_records import ColdStart, Minute, ScalingState, Wake
-    from slackwater.ledger.endpoints import book_in
-    from slackwater.store import demand, endpoints, moves, watch
-
+def moving_endpoints(project):
     ledger, now = project.ledger, project.now
     chat, move = ledger.config.fleet.endpoints[0], {"endpoint": "chat", "source": "virginia", "target": "ohio"}
     order = MoveOrder(**move, reason="Dear.", made_at=now)
@@ -126,10 +123,6 @@ def endpoints(project):
 
 
 def intake_and_rollout(project):
-    from slackwater.controllers.intake.submitting import accept
-    from slackwater.intake import Submission
-    from slackwater.store import queues, reviews
-
     for rollout in ("shadow", "50%"):
         project.write_policy(slot="5m", rollout=rollout)
         project.submit(f"under-{rollout.strip('%')}", gpus=1)
@@ -212,10 +205,9 @@ def dump(project, folder):
 
 def keep(home, folder):
     project = Project(home, f"sqlite:///{home}/slackwater.db", START)
-    more = {"feeds": [{"name": "tariff", "type": "tariff", "options": TARIFF}]}
-    more |= {"endpoints": [CHAT]} if SINCE_0002 else {}
+    more = {"feeds": [{"name": "tariff", "type": "tariff", "options": TARIFF}], "endpoints": [CHAT]}
     project.write_fleet(site("texas"), site("virginia"), site("ohio"), **more)
-    for step in (signals, closed_jobs, open_jobs, *([endpoints, intake_and_rollout] if SINCE_0002 else [])):
+    for step in (signals, closed_jobs, open_jobs, moving_endpoints, intake_and_rollout):
         step(project)
     shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree(project.settings.fleet_path.parent, folder / "config")
@@ -225,10 +217,7 @@ def keep(home, folder):
             shutil.copy(path, folder / "shipped")
     for name, content in (("facts", facts(project)), ("tasks", tasks(project))):
         (folder / f"{name}.json").write_text(json.dumps(content, indent=1) + "\n")
-    if SINCE_0002:
-        from slackwater.store.backup import back_up
-
-        back_up(project.store, folder / "backup.gz", project.now)
+    back_up(project.store, folder / "backup.gz", project.now)
     print(
         f"Wrote {folder} with the code in {shipped_root()}. Empty tables: {', '.join(dump(project, folder)) or 'none'}."
     )

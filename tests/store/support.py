@@ -8,12 +8,17 @@ from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 
+import pytest
 from sqlalchemy import inspect
 
 from slackwater.store import open_store
+from slackwater.store.migrations import steps
+from slackwater.store.schema import REVISION
 from tests.support.projects import Project
 
 KEPT = Path(__file__).parent / "kept"
+OLDEST = next(iter(steps()))
+needs_an_older_schema = pytest.mark.skipif(OLDEST == REVISION, reason="There is no older schema to upgrade from.")
 
 
 def kept_json(revision, name):

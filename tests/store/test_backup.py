@@ -10,8 +10,9 @@ from slackwater.errors import InputError, SlackwaterError
 from slackwater.jobs import Outcome, State
 from slackwater.store import backup_file, open_store
 from slackwater.store.backup import back_up, restore, verify
+from slackwater.store.migrations import steps
 from slackwater.store.schema import REVISION
-from tests.store.support import kept_project, load_kept, rows_of
+from tests.store.support import OLDEST, kept_project, load_kept, needs_an_older_schema, rows_of
 from tests.support.projects import HOUR, T0, Project
 
 
@@ -19,7 +20,7 @@ from tests.support.projects import HOUR, T0, Project
 def first(tmp_path_factory):
     """A backup of the first release's store, and that store's rows."""
     folder = tmp_path_factory.mktemp("first")
-    store = load_kept("0001", f"sqlite:///{folder}/old.db")
+    store = load_kept(OLDEST, f"sqlite:///{folder}/old.db")
     back_up(store, folder / "backup.gz", T0)
     return folder / "backup.gz", rows_of(store)
 
@@ -43,10 +44,10 @@ def edited(data, old, new, signed=False):
 
 
 def test_an_old_store_is_backed_up_as_it_is_and_restored_upgraded(tmp_path, store_url):
-    old, new = load_kept("0001", store_url), open_store(f"sqlite:///{tmp_path}/new.db")
+    old, new = load_kept(OLDEST, store_url), open_store(f"sqlite:///{tmp_path}/new.db")
     before = rows_of(old)
     contents = back_up(old, tmp_path / "b.gz", T0)
-    assert (old.revision(), rows_of(old)) == ("0001", before)
+    assert (old.revision(), rows_of(old)) == (OLDEST, before)
     assert contents.rows == {name: rows.total() for name, (_, rows) in before.items()}
 
     assert restore(new, tmp_path / "b.gz") == contents
@@ -128,7 +129,7 @@ def test_a_store_with_data_is_replaced_only_when_asked_and_whole_or_not_at_all(t
         (lambda data: data[:5000] + bytes([data[5000] ^ 1]) + data[5001:], "is damaged"),
         (lambda data: data + data, "checksum"),
         (lambda data: edited(data, b"300.5", b"300.6"), "checksum"),
-        (lambda data: edited(data, b'"0001"', b'"9999"', signed=True), "schema 9999.*Upgrade"),
+        (lambda data: edited(data, f'"{OLDEST}"'.encode(), b'"9999"', signed=True), "schema 9999.*Upgrade"),
         (lambda data: edited(data, b'backup":1', b'backup":2'), "format 2.*Upgrade"),
         (lambda data: edited(data, b'"table":"turns"', b'"table":"other"', signed=True), "tables are not those"),
     ],
@@ -145,18 +146,28 @@ def test_a_backup_that_was_unpacked_is_read_too(tmp_path, first):
     assert verify(tmp_path / "b") == verify(first[0])
 
 
+@needs_an_older_schema
 def test_upgrade_checks_says_what_it_did_and_can_be_repeated(slackwater, tmp_path):
     assert slackwater("upgrade", "--check")[0] == 3
     assert list(tmp_path.iterdir()) == []
-    store = load_kept("0001", f"sqlite:///{tmp_path}/slackwater.db")
+    store = load_kept(OLDEST, f"sqlite:///{tmp_path}/slackwater.db")
     code, said = slackwater("upgrade", "--check")
-    assert (code, said.startswith("Would upgrade"), store.revision()) == (3, True, "0001")
+    assert (code, said.startswith("Would upgrade"), store.revision()) == (3, True, OLDEST)
 
     code, said = slackwater("upgrade")
     assert code == 0
-    assert f"from schema 0001 to {REVISION}:\n  0002  Add endpoints" in said
+    assert f"from schema {OLDEST} to {REVISION}:\n" in said
+    assert said.endswith(f"  {REVISION}  {steps()[REVISION]}\n")
     current = (0, f"The store at {store.name} has schema {REVISION}, which is current.\n")
     assert slackwater("upgrade") == slackwater("upgrade", "--check") == current
+
+
+def test_a_schema_that_no_release_wrote_is_refused(slackwater, tmp_path):
+    store = load_kept(OLDEST, f"sqlite:///{tmp_path}/slackwater.db")
+    with store.engine.begin() as connection:
+        connection.execute(text("UPDATE slackwater_version SET version_num = '0000'"))
+    code, said = slackwater("upgrade")
+    assert (code, "no release has written" in said, store.revision()) == (1, True, "0000")
 
 
 def test_the_commands_overwrite_nothing_unasked(slackwater, tmp_path, first):
@@ -170,7 +181,8 @@ def test_the_commands_overwrite_nothing_unasked(slackwater, tmp_path, first):
     assert "is intact" in slackwater("restore", first[0], "--check")[1]
     assert list(tmp_path.iterdir()) == []
 
-    assert f"Upgraded it to schema {REVISION}" in slackwater("restore", first[0])[1]
+    code, said = slackwater("restore", first[0])
+    assert (code, f"Upgraded it to schema {REVISION}" in said) == (0, OLDEST != REVISION)
     assert slackwater("backup", file)[0] == 0
     assert file.stat().st_mode & 0o777 == 0o600
     assert refused("--overwrite", "backup", file)

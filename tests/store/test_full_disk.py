@@ -16,7 +16,7 @@ from slackwater.jobs import State
 from slackwater.store import jobs, open_store
 from slackwater.store.backup import back_up, restore, verify
 from slackwater.store.schema import REVISION
-from tests.store.support import KEPT, load_kept, rows_of
+from tests.store.support import KEPT, OLDEST, load_kept, rows_of
 from tests.support.postgres import PostgresServer
 from tests.support.projects import T0, Project
 from tests.support.tools import STATE_VARIABLE, run
@@ -105,17 +105,19 @@ def test_sqlite_under_a_limit_on_file_size(tmp_path):
 
 
 def test_a_backup_upgrade_or_restore_without_room_leaves_all_as_it_was(tmp_path):
-    store, file = load_kept("0001", f"sqlite:///{tmp_path}/old.db"), tmp_path / "backups" / "b.gz"
+    store, file = load_kept(OLDEST, f"sqlite:///{tmp_path}/old.db"), tmp_path / "backups" / "b.gz"
     file.parent.mkdir()
     before, contents = rows_of(store), back_up(store, file, T0)
     with files_limited_to(8 * KIB), pytest.raises(SlackwaterError, match="No backup was written"):
         back_up(store, file, T0, overwrite=True)
     assert (list(file.parent.iterdir()), verify(file)) == ([file], contents)
 
-    for change in (store.upgrade, lambda: restore(store, KEPT / REVISION / "backup.gz", replace=True)):
-        with files_limited_to(64 * KIB), pytest.raises(StoreUnavailableError, match="disk seems to be full"):
-            change()
-    assert (store.revision(), rows_of(store)) == ("0001", before)
+    with files_limited_to(64 * KIB), pytest.raises(StoreUnavailableError, match="disk seems to be full"):
+        restore(store, KEPT / REVISION / "backup.gz", replace=True)
+    if OLDEST != REVISION:
+        with files_limited_to(4 * KIB), pytest.raises(StoreUnavailableError, match="disk seems to be full"):
+            store.upgrade()
+    assert (store.revision(), rows_of(store)) == (OLDEST, before)
 
 
 @pytest.mark.cluster

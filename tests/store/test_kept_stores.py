@@ -49,9 +49,8 @@ def test_a_kept_store_is_whole_and_goes_on_working(revision, tmp_path, store_url
     with project.ledger.reading() as book:
         check_jobs(book, facts, capsys)
         check_receipts(book, facts)
-        if revision >= "0002":
-            check_endpoints(book)
-            assert [one.body.image for one in submissions.untaken(book.connection)] == ["example/embed:1"]
+        check_endpoints(book)
+        assert [one.body.image for one in submissions.untaken(book.connection)] == ["example/embed:1"]
     check_that_it_goes_on(project)
 
 
@@ -117,9 +116,8 @@ def check_that_it_goes_on(project):
     assert project.submit("new").placement
 
 
-@pytest.mark.parametrize("revision", list(steps())[1:])
+@each_version
 def test_a_kept_backup_is_restored(revision, tmp_path):
-    """The release with the first schema wrote no backups."""
     kept = rows_of(load_kept(revision, f"sqlite:///{tmp_path}/kept.db"))
     store = kept_project(revision, tmp_path, None).store
     restore(store, KEPT / revision / "backup.gz")

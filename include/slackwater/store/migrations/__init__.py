@@ -6,8 +6,10 @@ from functools import cache
 from alembic import command
 from alembic.config import Config
 from alembic.script import ScriptDirectory
+from alembic.util import CommandError
 from sqlalchemy import Connection, NullPool, create_engine, inspect
 
+from slackwater.errors import InputError
 from slackwater.store.database import VERSION_TABLE
 
 
@@ -15,7 +17,10 @@ def migrate(connection: Connection, revision: str) -> None:
     """Take every step up to `revision`, inside the connection's transaction."""
     config = _config()
     config.attributes.update(connection=connection, version_table=VERSION_TABLE)
-    command.upgrade(config, revision)
+    try:
+        command.upgrade(config, revision)
+    except CommandError as error:
+        raise InputError(f"The store has a schema that no release has written: {error}.") from None
 
 
 @cache
