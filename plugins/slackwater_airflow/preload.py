@@ -10,3 +10,4 @@ for name in ("slackwater.ledger", "slackwater_airflow.sensors.window", "slackwat
     import_module(name)
 with suppress(ImportError):  # The driver is an extra.
     import_module("psycopg")
+import_module("chardet").detect(b"version: 1")  # Its first use loads 28 MB of models, and every task reads fleet.yaml.

@@ -80,6 +80,7 @@ def _read_text(source: Source, finder: HeaderFinder) -> Table | None:
     # An empty row stands in for the header, and sets the width.
     body = f"{delimiter * (len(names) + _SPARE - 1)}\n".encode() + memoryview(data)[start:]
     rows = _read_csv(file, body, delimiter, row_limit(file, place, names) + 2, line).iloc[1:]
+    del body
     table = make_table(file, names, place, {"line": rows}, delimiter)
     if len(table) > 1 and not data.endswith(b"\n") and table.lines[-1] == data.count(b"\n") + 1:
         above = next(islice(io.BytesIO(data), table.lines[-2] - 1, None))
@@ -175,25 +176,32 @@ def make_table(
     if sum(map(len, parts.values())) > (limit := row_limit(file, header_place, names)):
         raise InputError(f"{file}: has more than {limit:,} rows, the limit at this width. Split it.")
     names = _trimmed(names)
-    kept = [rows[~_fillers(rows, names)] for rows in parts.values()]
-    rows = pd.concat(kept)
-    columns = [pd.factorize(rows[label].to_numpy()) for label in rows]
+    frames = list(parts.values())
+    kept = [np.flatnonzero(~_fillers(rows, names)) for rows in frames]
+
+    def joined(arrays: Iterable[pd.Series | pd.Index]) -> np.ndarray:
+        return np.concatenate([array.to_numpy()[keep] for array, keep in zip(arrays, kept, strict=True)])
+
+    columns = []
+    for label in frames[0]:
+        index, cells = pd.factorize(joined(rows[label] for rows in frames))
+        columns.append((index.astype(np.int32), [clean(text) for text in cells]))
     table = Table(
         file=file,
         names=names,
-        texts=[[clean(text) for text in texts] for _, texts in columns[: len(names)]],
-        codes=[codes.astype(np.int32) for codes, _ in columns[: len(names)]],
-        lines=rows.index.to_numpy(np.int32),
+        texts=[texts for _, texts in columns[: len(names)]],
+        codes=[codes for codes, _ in columns[: len(names)]],
+        lines=joined(rows.index for rows in frames).astype(np.int32),
         parts=list(parts),
         part_of=np.repeat(np.arange(len(kept), dtype=np.int32), [len(part) for part in kept]),
         header_place=header_place,
         delimiter=delimiter,
     )
     # Skipping such a row could hide that its units are not the ones assumed.
-    if len(table) and not any(looks_like_date(text) or looks_like_number(text) for text in map(clean, rows.iloc[0])):
+    if len(table) and not any(looks_like_date(texts[0]) or looks_like_number(texts[0]) for _, texts in columns):
         raise table.error(0, "has no time and no number. If it is a row of units or a second header, remove it.")
     for count, (codes, texts) in reversed(list(enumerate(columns, 1))[len(names) :]):
-        if (filled := np.array([bool(clean(text)) for text in texts], bool)[codes]).any():
+        if (filled := np.array(list(map(bool, texts)), bool)[codes]).any():
             hint = f" A cell that holds {delimiter!r} needs quotation marks." if delimiter else ""
             raise table.error(int(filled.argmax()), f"has {count} cells, but the header {len(names)}.{hint}")
     return table
