@@ -58,7 +58,8 @@ def looks_like_date(text: str) -> bool:
 
 
 def says_utc(column: Column) -> bool:
-    return re.search(r"(?<![a-z])(utc|gmt)(?![a-z]|\s*[-+]\s*\d)", column.name.casefold()) is not None
+    words = re.sub(r"(?<=[a-z])(?=UTC|GMT|Utc)|(?<=UTC|GMT)(?=[A-Z][a-z])", " ", column.name)
+    return re.search(r"(?<![a-z])(utc|gmt)(?![a-z]|\s*[-+]\s*\d)", words.casefold()) is not None
 
 
 def instants(column: Column, *, required: bool = True, zone: tzinfo | None = None) -> Seconds:

@@ -80,6 +80,11 @@ def test_the_rate_is_for_a_whole_unit_of_the_stated_currency(saved, name, unit, 
     assert [note in each for each in notes] == [True] * bool(note)
 
 
+@pytest.mark.parametrize("name", ["HourUTC", "GMTIntervalStart", "startUtc"])
+def test_utc_in_a_camel_case_name_wins_over_the_time_zone(steps, name):
+    assert steps(f"{name},value\n2026-07-14 00:00,10.5\n2026-07-14 01:00,20\n", **BERLIN) == TWO_HOURS
+
+
 def test_a_gap_is_not_filled(steps):
     found = steps(BARE + "2026-07-14T02:00Z,\n2026-07-14T05:00Z,30\n", unit="g/kWh")
     assert found == [*TWO_HOURS, ("07-14 05:00", 60, 30)]
