@@ -46,6 +46,20 @@ def test_the_pod_gets_its_pool_and_its_sites_overrides(project, clusters, pod_ta
     assert (pod.spec.active_deadline_seconds, project.find("pod").request.job.gpus) == (600, 3)
 
 
+def test_a_server_beside_the_main_container_runs_in_the_pool_that_the_selector_leaves(project, clusters, pod_task):
+    project.write_fleet(*fleet_sites(clusters))
+    cheap(project, "VIRGINIA")
+    selector = {"topology.kubernetes.io/region": "texas"}
+    server = {"name": "server", "image": clusters["texas"].shell_image, "command": ["sh", "-c", UNTIL_STOPPED]}
+    server |= {"restartPolicy": "Always", "resources": {"limits": {"nvidia.com/gpu": "8"}}}
+    template = {"spec": {"containers": [{"name": "base"}], "initContainers": [server]}}
+    pod_task(sites=BOTH, gpus=8, node_selector=selector, pod_template_dict=template, on_finish_action="keep_pod").run()
+
+    ((_, pod),) = job_pods(clusters)
+    assert outcomes(project) == [("texas", Outcome.SUCCEEDED)]
+    assert (pod.spec.node_selector, pod.spec.containers[0].resources.limits) == (selector, None)
+
+
 def test_a_site_that_lacks_a_secret_is_ruled_out_and_with_none_left_the_error_says_why(project, clusters, pod_task):
     cheap(project, "VIRGINIA")
     task = pod_task(sites=BOTH, secrets=[Secret("env", "KEY", "only-here", "key")], retries=1)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from slackwater.cluster.machines import GIB, INSTANCE_TYPES
 from slackwater.config.profiles import load_instances
-from slackwater.doctor.manifests.machines import GIB, INSTANCE_TYPES
 from slackwater.doctor.manifests.sizes import estimate
 from tests.doctor.objects import (
     AWS,

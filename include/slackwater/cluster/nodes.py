@@ -4,12 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterable
 from typing import TYPE_CHECKING
 
-from kubernetes.utils import parse_quantity
-
 from slackwater.cluster import ACTIVE_PODS, CORDONED_LABEL, JOB_LABEL, SERVICE_LABEL
 from slackwater.cluster.api import list_all
 from slackwater.cluster.node_signals import Node, pools_of
 from slackwater.cluster.objects import Manifest, has_condition
+from slackwater.cluster.resources import pod_requests, quantity
 from slackwater.cluster.state import NodeState, PoolState
 from slackwater.config import Site
 from slackwater.config.endpoints import Endpoint
@@ -45,11 +44,12 @@ def pool_states(
             taken: Counter[str] = Counter()
             served: Counter[str] = Counter()
             for pod in on_node[name]:
+                asked = int(pod_requests(pod["spec"]).get(pool.resource, 0))
                 if endpoint := served_by.get(workload_of(pod)):
-                    served[endpoint] += requested(pod, pool.resource)
+                    served[endpoint] += asked
                     continue
                 job = pod["metadata"].get("labels", {}).get(JOB_LABEL, "")
-                taken[job if job in running else ""] += requested(pod, pool.resource)
+                taken[job if job in running else ""] += asked
             foreign, gpus = taken.pop("", 0), allocatable(node, pool.resource)
             state = NodeState(
                 name=name,
@@ -74,7 +74,7 @@ def workload_of(pod: Manifest) -> tuple[str, str, str]:
 
 
 def allocatable(node: Manifest, resource: str) -> int:
-    return int(parse_quantity(node.get("status", {}).get("allocatable", {}).get(resource, 0)))
+    return int(quantity(node.get("status", {}).get("allocatable", {}).get(resource, 0)))
 
 
 def is_usable(node: Manifest) -> bool:
@@ -83,15 +83,3 @@ def is_usable(node: Manifest) -> bool:
     keys |= {_CORDON} if spec.get("unschedulable") else set()
     keys -= {_CORDON} if CORDONED_LABEL in node.get("metadata", {}).get("labels", {}) else set()
     return ready and not any(key.startswith(("node.kubernetes.io/", *_LEAVING)) for key in keys)
-
-
-def requested(pod: Manifest, resource: str) -> int:
-    """As the scheduler counts: containers and sidecars together, or the largest init container if that is more."""
-
-    def count(container: Manifest) -> int:
-        resources = container.get("resources", {})
-        return int(parse_quantity((resources.get("limits", {}) | resources.get("requests", {})).get(resource, 0)))
-
-    inits = pod["spec"].get("initContainers", [])
-    lasting = pod["spec"]["containers"] + [one for one in inits if one.get("restartPolicy") == "Always"]
-    return max([sum(map(count, lasting)), *map(count, inits)])

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from slackwater.cluster import STEP_ACCOUNT
 from slackwater.cluster.api import ClusterError
+from slackwater.cluster.machines import GIB
 from slackwater.cluster.objects import ROUTER_KINDS, SERVICE_ACCOUNT, Cluster
 from slackwater.config import Fleet, Site
 from slackwater.config.endpoints import Endpoint
 from slackwater.doctor.findings import Result
-from slackwater.doctor.manifests.machines import GIB
 from slackwater.doctor.manifests.pods import Command
 from slackwater.doctor.manifests.sizes import GB, Size, estimate
 from slackwater.doctor.manifests.values import Value

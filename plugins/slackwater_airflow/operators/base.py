@@ -112,7 +112,7 @@ class JobOperator(BaseOperator):
             submitted=now,
             deadline=_moment(self.deadline, now, "deadline"),
             duration=parse_duration(self.duration),
-            gpus=default_gpus if self.gpus is None else _whole(self.gpus, "gpus"),
+            gpus=default_gpus if (gpus := self._gpus()) is None else gpus,
             home=home,
             sites=sites,
             data_gb=_number(self.data_gb, "data_gb"),
@@ -121,6 +121,9 @@ class JobOperator(BaseOperator):
             team=self.team,
             **self._hardware(),
         )
+
+    def _gpus(self) -> int | None:
+        return None if self.gpus is None else _whole(self.gpus, "gpus")
 
     def _hardware(self) -> dict[str, Any]:
         """The job's needs and speeds. An argument overrides the profile."""

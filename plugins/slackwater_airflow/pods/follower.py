@@ -45,6 +45,9 @@ class Follower:
         if cause or not found:
             self.end(run, Outcome.NOT_STARTED, f"Site {run.placement.site} cannot be used: {cause}.")
             return
+        if cause := self.manifests.conflict(asked, *found):  # The fleet or the task has changed while it waited.
+            self.end(run, Outcome.NOT_STARTED, f"Pool {run.placement.site}/{run.placement.pool} {cause}.")
+            return
         manifest, ref = self.manifests.for_run(ticket.request, run.number, *found, left=asked)
         self.output.notify("on_pod_manifest_created", pod_request=manifest)
         ref = ref.model_copy(update={"name": manifest.metadata.name, "namespace": manifest.metadata.namespace})

@@ -12,9 +12,8 @@ from typing import Any
 from airflow.providers.cncf.kubernetes.backcompat.backwards_compat_converters import convert_image_pull_secrets
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowException
-from kubernetes.client import V1EnvVar, V1ResourceRequirements, V1Toleration
+from kubernetes.client import V1EnvVar, V1Toleration
 from kubernetes.config import ConfigException
-from kubernetes.utils import parse_quantity
 
 from slackwater.cluster import DO_NOT_DISRUPT, JOB_LABEL, RUN_LABEL
 from slackwater.cluster.api import ClusterError
@@ -26,6 +25,7 @@ from slackwater.contract import DEFAULT_GRACE_SECONDS, environment
 from slackwater.jobs import PodRef, Request
 from slackwater.planning.model import Job
 from slackwater_airflow.operators.pod import OVERRIDABLE, ShiftedPodOperator
+from slackwater_airflow.pods.resources import PodResources
 from slackwater_airflow.runtime import Access
 
 _REMOVE_WHEN = {"delete_pod": "ended", "delete_succeeded_pod": "succeeded"}
@@ -36,7 +36,6 @@ _IMAGE_PULL = timedelta(minutes=10)
 
 class Manifests:
     def __init__(self, operator: ShiftedPodOperator, context: Context, fleet: Fleet) -> None:
-        self._resources = {pool.resource for site in fleet.sites for pool in site.pools}
         self._operator, self._context, self._fleet = operator, context, fleet
         self._own_access = self._access()
         self._own = {name: getattr(operator, name) for name in (*OVERRIDABLE, "full_pod_spec")}
@@ -91,12 +90,22 @@ class Manifests:
                 self._operator.log.warning("Site %s could not be checked. %s", site.name, error)
         return unfit
 
-    def asked(self, site: Site) -> tuple[int, float]:
-        """The GPUs, and the GB of memory, that the pod's main container asks for."""
-        resources = self._main_container(self.plain(site)).resources
-        asked = {**(resources.limits or {}), **(resources.requests or {})} if resources else {}
-        gpus = sum(int(count) for name, count in asked.items() if self._is_gpu(name))
-        return gpus, float(parse_quantity(asked.get("memory", 0))) / 2**30
+    def resources(self, site: Site) -> PodResources:
+        """What the task's pod asks for at this site. Raises `InputError` if `gpus` contradicts it."""
+        pod = self.plain(site)
+        asked = PodResources(pod, self._fleet)
+        if asked.gpus and (gpus := self._operator._gpus()) is not None:
+            asked.request_gpus(next(iter(asked.gpus)), gpus, self._main_container(pod))
+        return asked
+
+    def conflict(self, job: Job, site: Site, pool: Pool) -> str | None:
+        """Why the job's pod cannot run in the pool. A job with no GPUs is not tied to its pool's nodes."""
+        if not job.gpus:
+            return None
+        asked = self.resources(site)
+        if (gpus := sum(asked.gpus.values())) > job.gpus:
+            return f"is booked for {job.gpus} GPUs, and the pod now asks for {gpus}"
+        return asked.conflict(site, pool)
 
     def for_run(
         self, request: Request, number: int, site: Site, pool: Pool, left: Job | None = None
@@ -115,9 +124,11 @@ class Manifests:
         if when := _REMOVE_WHEN.get(task.on_finish_action.value):
             meta.labels[REMOVE_LABEL] = when
         if job.gpus:
-            spec.node_selector = {**(spec.node_selector or {}), **pool.node_selector}
+            spec.node_selector = {**pool.node_selector, **(spec.node_selector or {})}
             spec.tolerations = [*(spec.tolerations or []), *(V1Toleration(**t.model_dump()) for t in pool.tolerations)]
-            self._request_gpus(self._main_container(pod), pool.resource, job.gpus)
+            asked = PodResources(pod, self._fleet)
+            if task.gpus is not None or not asked.gpus:
+                asked.request_gpus(pool.resource, job.gpus, self._main_container(pod))
         if task.interruptible or task.checkpoint:
             grace = spec.termination_grace_period_seconds
             given = environment(job.id, number, DEFAULT_GRACE_SECONDS if grace is None else grace, task.checkpoint)
@@ -144,17 +155,6 @@ class Manifests:
         if limit := pod.spec.active_deadline_seconds:
             span = min(span, timedelta(seconds=limit))
         pod.metadata.annotations = own | protection(span, site.karpenter)
-
-    def _is_gpu(self, resource: str) -> bool:
-        return resource in self._resources or resource.endswith("/gpu")
-
-    def _request_gpus(self, container: Any, resource: str, gpus: int) -> None:
-        """The pool's resource replaces whichever GPU the pod asked for."""
-        resources = container.resources or V1ResourceRequirements()
-        for side in ("requests", "limits"):
-            others = {name: value for name, value in (getattr(resources, side) or {}).items() if not self._is_gpu(name)}
-            setattr(resources, side, others | {resource: str(gpus)})
-        container.resources = resources
 
     def _main_container(self, pod: Any) -> Any:
         containers = pod.spec.containers

@@ -5,8 +5,9 @@ from datetime import datetime, timedelta
 from typing import Any, NoReturn
 
 from airflow.sdk import Context
-from airflow.sdk.exceptions import AirflowException, AirflowSkipException, AirflowTaskTimeout
+from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException, AirflowTaskTimeout
 
+from slackwater.config import Site
 from slackwater.estimates import after_interruption
 from slackwater.jobs import Outcome, Run
 from slackwater.planning.hardware import misfit
@@ -48,7 +49,8 @@ class PodRunner:
                 check_sites = False
             elif run is None:
                 if check_sites:
-                    job.rule_out(self._unfit_pools(job.ticket.remaining.home, job.ticket.remaining.sites))
+                    left = job.ticket.remaining
+                    job.rule_out(self._pools_to_avoid(left, self._usable_sites(left.home, left.sites)))
                     check_sites = False
                 self.pod.launch(job.take_turn(event))
             elif run.outcome is None:
@@ -64,27 +66,26 @@ class PodRunner:
             home, sites = task._sites_in(job.fleet)
             for name in task.site_overrides or ():
                 job.fleet.site(name)
-            avoid = self._unfit_pools(home, sites)
-            usable = next(site for site in map(job.fleet.site, sites) if (site.name, site.pools[0].name) not in avoid)
-            gpus, memory_gb = self.manifests.asked(usable)
-            asked = task._as_job(job_id, now, job.fleet, gpus)
-            return replace(
+            usable = self._usable_sites(home, sites)
+            pods = [self.manifests.resources(site) for site in usable]
+            asked = task._as_job(job_id, now, job.fleet, max(sum(pod.gpus.values()) for pod in pods))
+            asked = replace(
                 asked,
-                avoid=avoid,
-                memory_gb=asked.memory_gb or memory_gb,
+                memory_gb=max(asked.memory_gb, *(pod.memory_gb for pod in pods)),
                 memory_from_pod=not asked.memory_gb,
                 interruptible=task.interruptible,
                 allow_spot=task.allow_spot,
                 loss_on_preemption=parse_duration(task.checkpoint_interval, "checkpoint_interval") / 2,
                 retry_after=self._retry_delay() if task.reserve_retry and job.will_retry else None,
             )
+            return replace(asked, avoid=self._pools_to_avoid(asked, usable))
 
         job.begin(describe)
 
     def _retry_delay(self) -> timedelta:
         return parse_duration(self.task.retry_delay)
 
-    def _unfit_pools(self, home: str, names: tuple[str, ...]) -> frozenset[tuple[str, str]]:
+    def _usable_sites(self, home: str, names: tuple[str, ...]) -> list[Site]:
         sites = [site for site in self.job.fleet.sites if site.name in names]
         unfit = self.manifests.unfit_sites(sites, home)
         causes = [f"{name}: {cause}" for name, cause in unfit.items()]
@@ -92,7 +93,20 @@ class PodRunner:
             raise AirflowException(f"No allowed site can run this pod. {'; '.join(causes)}.")
         for cause in causes:
             self.log.warning("Ruled out %s.", cause)
-        return frozenset((site.name, pool.name) for site in sites if site.name in unfit for pool in site.pools)
+        return [site for site in sites if site.name not in unfit]
+
+    def _pools_to_avoid(self, job: Job, usable: list[Site]) -> frozenset[tuple[str, str]]:
+        """Those of its other sites, and those that its pod rules out. Fails the task if no pool is left."""
+        pools = {(site.name, pool.name): (site, pool) for site in usable for pool in site.pools}
+        conflicts = {key: cause for key, at in pools.items() if (cause := self.manifests.conflict(job, *at))}
+        causes = {key: conflicts.get(key) or misfit(job, *at) for key, at in pools.items()}
+        if conflicts and all(causes.values()):
+            told = " ".join(f"{site}/{pool} {cause}." for (site, pool), cause in causes.items())
+            raise AirflowFailException(f"No pool can run this pod. {told}")
+        for (site_name, pool_name), cause in conflicts.items():
+            self.log.info("Ruled out %s/%s, which %s.", site_name, pool_name, cause)
+        allowed = {(one.name, pool.name) for one in self.job.fleet.sites if one.name in job.sites for pool in one.pools}
+        return frozenset(allowed - pools.keys() | conflicts.keys())
 
     def _start_over(self, run: Run | None) -> None:
         """A clear makes a new job, but only once the old one's pod is gone."""

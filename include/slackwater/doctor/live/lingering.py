@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 from slackwater.cluster import DO_NOT_DISRUPT
 from slackwater.cluster.disruption import is_past, own_span
+from slackwater.cluster.labels import POOL_LABEL
+from slackwater.cluster.resources import is_gpu
 from slackwater.doctor.findings import Result, listed
 from slackwater.doctor.live.state import State, sentence
 from slackwater.doctor.manifests.pools import Disruption, Pool
 from slackwater.doctor.manifests.risks import left_on
-from slackwater.doctor.manifests.selectors import POOL_LABEL, selects
+from slackwater.doctor.manifests.selectors import selects
 from slackwater.doctor.manifests.values import Object
-from slackwater.doctor.manifests.workloads import is_gpu, pod_requests
+from slackwater.doctor.manifests.workloads import requests_of
 from slackwater.times import format_duration
 
 _PATIENCE = timedelta(minutes=10)
@@ -59,7 +61,7 @@ def check_idle_node(node: Pool, state: State) -> Iterator[Result]:
 
 
 def _uses_gpus(pod: Object) -> bool:
-    requests = pod_requests(pod.at("spec"))
+    requests = requests_of(pod.at("spec"))
     return bool(pod.at("spec.resourceClaims")) or any(is_gpu(name) and count for name, count in requests.items())
 
 

@@ -11,7 +11,7 @@ from slackwater.doctor.live.state import State, sentence, why_not
 from slackwater.doctor.manifests.placement import Landing
 from slackwater.doctor.manifests.pods import pod_workload
 from slackwater.doctor.manifests.values import Object
-from slackwater.doctor.manifests.workloads import Workload, pod_requests
+from slackwater.doctor.manifests.workloads import Workload, requests_of
 from slackwater.times import format_duration
 
 _PATIENCE = timedelta(minutes=2)
@@ -109,7 +109,7 @@ def _node_state(workload: Workload, node: Object, state: State) -> str:
         return f"{node.name} is cordoned"
     if node.condition("Ready")["status"].text() != "True":
         return f"{node.name} is not ready"
-    others = [(pod, pod_requests(pod.at("spec"))) for pod in state.pods_on[node.name]]
+    others = [(pod, requests_of(pod.at("spec"))) for pod in state.pods_on[node.name]]
     for resource, wanted in sorted(workload.requests.items(), key=lambda item: item[0] != workload.gpu_resource):
         holders = {f"{pod.namespace}/{pod.name}": asks[resource] for pod, asks in others if asks.get(resource)}
         if holders and wanted + sum(holders.values()) > node.at("status.allocatable")[resource].quantity():

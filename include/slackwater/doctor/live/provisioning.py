@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from datetime import timedelta
 
+from slackwater.cluster.labels import POOL_LABEL
 from slackwater.doctor.findings import Level, Result
 from slackwater.doctor.live.state import State, sentence, why_not
 from slackwater.doctor.manifests.karpenter import CLASS_KINDS, class_of
 from slackwater.doctor.manifests.placement import Landing
-from slackwater.doctor.manifests.selectors import POOL_LABEL
 from slackwater.doctor.manifests.values import Object
 from slackwater.doctor.manifests.workloads import Workload
 from slackwater.times import format_duration

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from slackwater.cluster import SERVICE_LABEL
+from slackwater.cluster.resources import is_gpu
 from slackwater.doctor.findings import Result
 from slackwater.doctor.manifests.pods import Command
 from slackwater.doctor.manifests.selectors import Toleration, tolerations_in
 from slackwater.doctor.manifests.sizes import estimate
 from slackwater.doctor.manifests.values import Object, Value
-from slackwater.doctor.manifests.workloads import Weights, Workload, is_gpu, requests_in, stated_size
+from slackwater.doctor.manifests.workloads import Weights, Workload, requests_in, stated_size
 from slackwater.errors import suggest
 
 GROUP = "inference.llmkube.dev"

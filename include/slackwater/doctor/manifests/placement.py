@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from slackwater.cluster.labels import NODE_NAME, Requirements
+from slackwater.cluster.machines import GIB, GPU_RESOURCES, Machine
 from slackwater.doctor.findings import Result, listed
 from slackwater.doctor.manifests.llmkube import BUILT_IN_VALUE
-from slackwater.doctor.manifests.machines import GIB, GPU_RESOURCES, Machine
 from slackwater.doctor.manifests.pools import Pool
-from slackwater.doctor.manifests.selectors import NODE_NAME, Requirements, untolerated
+from slackwater.doctor.manifests.selectors import untolerated
 from slackwater.doctor.manifests.workloads import Workload
 
 

@@ -3,10 +3,11 @@
 import re
 from dataclasses import replace
 
+from slackwater.cluster.resources import is_gpu
 from slackwater.doctor.manifests.selectors import tolerations_in
 from slackwater.doctor.manifests.sizes import estimate
 from slackwater.doctor.manifests.values import Object, Value
-from slackwater.doctor.manifests.workloads import Weights, Workload, is_gpu, pod_requests, requests_in, stated_size
+from slackwater.doctor.manifests.workloads import Weights, Workload, requests_in, requests_of, stated_size
 
 TEMPLATES = {
     ("", "Pod"): None,
@@ -44,7 +45,7 @@ def pod_workload(found: Object) -> Workload:
         resources=(server or next(iter(containers), spec))["resources"],
         annotations=template.at("metadata.annotations"),
         labels=template.at("metadata.labels").texts(),
-        requests=pod_requests(spec),
+        requests=requests_of(spec),
         tolerations=tolerations_in(spec["tolerations"]),
         weights=_weights(found, spec, server) if server else None,
         ends=found.group == "batch" or spec["restartPolicy"].text("Always") != "Always",

@@ -4,14 +4,7 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
 from slackwater.cluster import DO_NOT_DISRUPT
-from slackwater.doctor.manifests.machines import (
-    INSTANCE_TYPES,
-    Machine,
-    aws_machines,
-    described_machine,
-    names_aws_hardware,
-)
-from slackwater.doctor.manifests.selectors import (
+from slackwater.cluster.labels import (
     ANY,
     CAPACITY_TYPE,
     INSTANCE_TYPE,
@@ -19,14 +12,18 @@ from slackwater.doctor.manifests.selectors import (
     POOL_LABEL,
     Allowed,
     Requirements,
-    Taint,
     combined,
-    exactly,
-    expressions,
-    taints_in,
 )
+from slackwater.cluster.machines import (
+    INSTANCE_TYPES,
+    Machine,
+    aws_machines,
+    described_machine,
+    names_aws_hardware,
+)
+from slackwater.cluster.resources import is_gpu
+from slackwater.doctor.manifests.selectors import Taint, exactly, expressions, taints_in
 from slackwater.doctor.manifests.values import Object, ShapeError, Value
-from slackwater.doctor.manifests.workloads import is_gpu
 
 _SET_BY_KARPENTER = (
     CAPACITY_TYPE,

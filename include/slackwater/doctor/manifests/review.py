@@ -7,6 +7,7 @@ from itertools import takewhile
 from pathlib import PurePath
 
 from slackwater.cluster import NODES
+from slackwater.cluster.labels import AWS, INSTANCE_TYPE, POOL_LABEL
 from slackwater.doctor.findings import Level, Result
 from slackwater.doctor.manifests import llmkube
 from slackwater.doctor.manifests.karpenter import check_node_class, check_node_pool
@@ -15,7 +16,6 @@ from slackwater.doctor.manifests.placement import Placement, place
 from slackwater.doctor.manifests.pods import TEMPLATES, pod_workload
 from slackwater.doctor.manifests.pools import Pool, node_pool, one_node
 from slackwater.doctor.manifests.risks import check_lone_model, check_protection, check_risks
-from slackwater.doctor.manifests.selectors import AWS, INSTANCE_TYPE, POOL_LABEL
 from slackwater.doctor.manifests.values import Object, ShapeError
 from slackwater.doctor.manifests.workloads import Workload
 

@@ -8,10 +8,11 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from slackwater.cluster import DO_NOT_DISRUPT, MODEL_SIZE
+from slackwater.cluster.labels import ANY, CAPACITY_TYPE
+from slackwater.cluster.machines import GIB
 from slackwater.doctor.findings import Level, Result, listed
-from slackwater.doctor.manifests.machines import GIB
 from slackwater.doctor.manifests.placement import Landing, named
-from slackwater.doctor.manifests.selectors import ANY, CAPACITY_TYPE, selects
+from slackwater.doctor.manifests.selectors import selects
 from slackwater.doctor.manifests.sizes import GB, LARGE_GB, UNKNOWN_LOAD_TIME
 from slackwater.doctor.manifests.values import Object, Value
 from slackwater.doctor.manifests.workloads import Weights, Workload

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any, Self
 
+from slackwater.cluster.resources import quantity
 from slackwater.doctor.findings import Level, Result
 from slackwater.errors import InputError
 from slackwater.times import parse_instant
@@ -12,10 +13,6 @@ from slackwater.times import parse_instant
 IGNORE = "slackwater/doctor-ignore"
 """An annotation that lists the findings which are meant, and so only noted."""
 
-_QUANTITY = re.compile(r"\+?(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})([eE][-+]?\d{1,2})?([KMGTPE]i|[numkMGTPE])?")
-_SCALES = {"n": 1e-9, "u": 1e-6, "m": 1e-3, "k": 1e3, None: 1.0}
-_SCALES |= {letter: 1000.0**power for power, letter in enumerate("MGTPE", 2)}
-_SCALES |= {f"{letter}i": 1024.0**power for power, letter in enumerate("KMGTPE", 1)}
 _DURATION_PART = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)([hms])")
 _SECONDS = {"h": 3600, "m": 60, "s": 1}
 _TRUE, _FALSE = ("true", "yes", "on"), ("false", "no", "off", "")
@@ -103,9 +100,11 @@ class Value:
         return int(float(text))
 
     def quantity(self) -> float:
-        if not (match := _QUANTITY.fullmatch(self.text("0").strip())):
-            raise self._not("a quantity such as 2, 500m or 16Gi")
-        return float(match[1] + (match[2] or "")) * _SCALES[match[3]]
+        text = self.text("0")
+        try:
+            return quantity(text)
+        except InputError:
+            raise self._not("a quantity such as 2, 500m or 16Gi") from None
 
     def duration(self) -> timedelta | None:
         """None unless it is a duration that Karpenter reads, which has no days."""

@@ -1,19 +1,12 @@
 """What a workload's pods ask of a node, whichever kind of object describes them."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from slackwater.cluster import MODEL_SIZE
-from slackwater.doctor.manifests.selectors import (
-    NODE_NAME,
-    Allowed,
-    Requirements,
-    Toleration,
-    combined,
-    exactly,
-    expressions,
-)
+from slackwater.cluster.labels import NODE_NAME, Allowed, Requirements, combined
+from slackwater.cluster.resources import is_gpu, pod_requests
+from slackwater.doctor.manifests.selectors import Toleration, exactly, expressions
 from slackwater.doctor.manifests.sizes import Size
 from slackwater.doctor.manifests.values import Object, ShapeError, Value
 
@@ -87,25 +80,24 @@ class Workload:
         return self.spec.at("affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution")
 
 
-def is_gpu(resource: str) -> bool:
-    return resource.endswith(("/gpu", "/gpu.shared")) or resource.startswith(("nvidia.com/mig-", "gpu.intel.com/"))
-
-
 def requests_in(resources: Value) -> dict[str, float]:
     """A limit without a request is the request."""
     amounts = resources["limits"].entries() | resources["requests"].entries()
     return {name: amount.quantity() for name, amount in amounts.items()}
 
 
-def pod_requests(spec: Value) -> dict[str, float]:
-    """As the scheduler counts: containers and sidecars together, or the largest init container if that is more."""
-    inits = spec["initContainers"].each()
-    total: Counter[str] = Counter()
-    for container in spec["containers"].each() + [one for one in inits if one["restartPolicy"].text() == "Always"]:
-        total.update(requests_in(container["resources"]))
-    for container in inits:
-        total |= Counter(requests_in(container["resources"]))
-    return dict(total)
+def requests_of(spec: Value) -> dict[str, float]:
+    """What a pod asks for in all. Each quantity is read here first, so that a wrong one is reported with its place."""
+
+    def amounts(block: Value) -> dict[str, float]:
+        return {name: amount.quantity() for name, amount in block.entries().items()}
+
+    def part(one: Value) -> dict[str, object]:
+        resources = {side: amounts(one["resources"][side]) for side in ("requests", "limits")}
+        return {"resources": resources, "restartPolicy": one["restartPolicy"].text()}
+
+    containers = {key: [part(one) for one in spec[key].each()] for key in ("initContainers", "containers")}
+    return pod_requests({**part(spec), **containers, "overhead": amounts(spec["overhead"])})
 
 
 def stated_size(*objects: Object | None) -> Size | None:

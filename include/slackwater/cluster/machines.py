@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from slackwater.doctor.manifests.selectors import ANY, AWS, INSTANCE_TYPE, Requirements
+from slackwater.cluster.labels import ANY, AWS, INSTANCE_TYPE, Requirements
 
 MIB, GIB = 1 << 20, 1 << 30
 GPU_RESOURCES = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu"}
@@ -135,6 +135,27 @@ def described_machine(requirements: Requirements) -> Machine:
             largest = max(cards, key=cards.__getitem__)
             return Machine(largest, gpu_memory=cards[largest])
     return Machine(" or ".join(requirements.get(INSTANCE_TYPE, ANY).values) or "its nodes")
+
+
+def gpus_named(requirements: Requirements) -> set[str]:
+    """The GPU types of which the requirements ask for one. Empty if they do not tell."""
+    for key in _CARD_KEYS:
+        cards = [_words(name) & _CARD_MIB.keys() for name in requirements.get(key, ANY).values]
+        if cards and all(cards):
+            return set().union(*cards)
+    if not (names_aws_hardware(requirements) and any(requirements.get(key, ANY).values for key in _NAMING_KEYS)):
+        return set()
+    gpus = [machine.labels.get(_GPU_KEYS[0]) for machine in aws_machines(requirements)]
+    return set(filter(None, gpus)) if all(gpus) else set()
+
+
+def is_named_by(gpu: str, name: str) -> bool:
+    """Whether a name such as `A100-80GB` has the model number of that GPU type."""
+    return {word for word in _words(gpu) if not word.isalpha()} <= _words(name)
+
+
+def _words(name: str) -> set[str]:
+    return set(re.split("[^a-z0-9]+", name.lower()))
 
 
 def _card_memory(name: str) -> float:
