@@ -29,6 +29,7 @@ def check_store(subject: Subject) -> Iterator[Result]:
         else:
             yield Result("problem", "store", f"{path} cannot be created: its folder is missing or read-only.")
         return
+    store.check_schema()
     with store.write():
         subject.store = store
     yield Result("ok", "store", store.name)

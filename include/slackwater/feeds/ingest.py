@@ -48,7 +48,7 @@ def ingest(
 
     A failure is raised unless the feed's fallback made up for it. Either way it is kept in the feed's health.
     """
-    store, now = open_store(settings.store_url), parse_instant(now, "now")
+    store, now = open_store(settings.store_url, upgrade=True), parse_instant(now, "now")
     try:
         fetcher = Fetcher(FleetFeeds(settings.fleet_path), store, credentials, clock or Clock())
     except InputError as error:

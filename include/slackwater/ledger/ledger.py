@@ -60,6 +60,7 @@ class Ledger:
     @contextmanager
     def rehearsing(self) -> Iterator[Book]:
         """A transaction whose changes are thrown away."""
+        self.store.check_schema()
         with self.locked() as book:
             yield book
             book.connection.rollback()

@@ -18,6 +18,6 @@ class Store(Database):
         return SignalStore(self)
 
 
-def open_store(url: str) -> Store:
-    """The store at `url`. Its first use creates or upgrades the tables, and refuses those of a later release."""
-    return Store(url)
+def open_store(url: str, upgrade: bool = False) -> Store:
+    """The store at `url`. Its first use creates the tables. Only a write upgrades them, or with `upgrade` any use."""
+    return Store(url, upgrade)

@@ -14,7 +14,7 @@ from typing import Any
 from sqlalchemy import URL, Connection, Engine, NullPool, Table, create_engine, exc, inspect, make_url, text
 from sqlalchemy.dialects import postgresql, sqlite
 
-from slackwater.errors import InputError, SlackwaterError, StoreUnavailableError
+from slackwater.errors import InputError, StoreUnavailableError
 from slackwater.store.schema import REVISION
 
 WAIT_SECONDS = 60
@@ -27,15 +27,23 @@ _NO_ROOM = (*_NO_ROOM_FOR_INDEX, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE
 _POSTGRES_DISK_FULL, _POSTGRES_DENIED = "53100", "42501"
 
 
-class NewerSchemaError(SlackwaterError):
+class NewerSchemaError(StoreUnavailableError):
     """The store was written by a later release."""
 
 
-class Database:
-    """Opens a connection for each transaction, so that it is safe to fork and survives a database restart."""
+class OlderSchemaError(StoreUnavailableError):
+    """The store must be upgraded before this release can read it."""
 
-    def __init__(self, url: str) -> None:
-        self.url = _parse(url)
+
+class Database:
+    """Opens a connection for each transaction, so that it is safe to fork and survives a database restart.
+
+    The first write upgrades an older schema. A read does so only with `upgrade`, since the release that is running on
+    the store could not use it afterwards.
+    """
+
+    def __init__(self, url: str, upgrade: bool = False) -> None:
+        self.url, self._upgrade_on_read = _parse(url), upgrade
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
         self.name = str(self.url.database) if self.is_sqlite else self.url.set(query={}).render_as_string()
         self.engine = _engine(self.url)
@@ -44,20 +52,20 @@ class Database:
     @contextmanager
     def read(self) -> Iterator[Connection]:
         """A transaction that sees one state of the store throughout."""
-        self._check_schema()
+        self.check_schema(self._upgrade_on_read)
         with self._transaction(write=False) as connection:
             yield connection
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """A transaction that commits whole or not at all."""
-        self._check_schema()
+        self.check_schema(upgrade=True)
         with self._transaction(write=True) as connection:
             yield connection
 
     @contextmanager
     def read_as_is(self) -> Iterator[Connection]:
-        """`read` without the upgrade, for a store that has tables. Upgrades and restores wait for its end."""
+        """`read` without the check of the schema, for a store that has tables. Upgrades and restores wait for its end."""
         with self._transaction(write=False) as connection:
             if not self.is_sqlite:  # This comes before the first query, which fixes what the transaction sees.
                 connection.exec_driver_sql(f"LOCK TABLE {VERSION_TABLE} IN ACCESS SHARE MODE")
@@ -106,10 +114,18 @@ class Database:
                     migrate(connection, REVISION)
         return found
 
-    def _check_schema(self) -> None:
-        if not self._checked:
+    def check_schema(self, upgrade: bool = False) -> None:
+        """Create the tables if there are none. Older ones are upgraded, or else refused."""
+        if self._checked:
+            return
+        if (found := self.revision()) != REVISION:
+            if found and not upgrade:
+                raise OlderSchemaError(
+                    f"The store at {self.name} has schema {found}, and this release needs {REVISION}. It was left "
+                    "untouched. Stop the older release, and run `slackwater store upgrade`."
+                )
             self.upgrade()
-            self._checked = True
+        self._checked = True
 
     @contextmanager
     def _transaction(self, write: bool) -> Iterator[Connection]:
