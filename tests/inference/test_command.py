@@ -5,6 +5,7 @@ import subprocess
 import threading
 
 import psutil
+import pytest
 
 from slackwater.contract import last_progress
 from tests.inference.support import answer, read_results, start, write_batch
@@ -71,3 +72,25 @@ def test_a_batch_with_no_success_fails_with_a_message(tmp_path, server):
     _, errors = process.communicate()
     assert process.returncode == 1
     assert errors.splitlines()[-1].startswith("error: no request succeeded")
+
+
+@pytest.mark.parametrize(
+    ("failing", "options", "code"),
+    [(99, (), 1), (6, (), 1), (5, (), 0), (29, ("--max-failed", "0.29"), 0), (1, ("--max-failed", "0%"), 1)],
+)
+def test_a_batch_fails_past_its_share_of_errors_and_keeps_its_results(tmp_path, server, failing, options, code):
+    write_batch(tmp_path / "in", 100)
+    bad = {f"r{number}" for number in range(failing)}
+    server.behave = lambda prompt: (400, "too long") if prompt in bad else None
+    process = infer(tmp_path, server, *options)
+    _, errors = process.communicate()
+    assert (process.returncode, len(read_results(tmp_path / "out"))) == (code, 100)
+    assert (f"error: {failing} of 100 requests failed" in errors) == bool(code)
+
+
+@pytest.mark.parametrize("share", ["5", "nan"])
+def test_a_share_that_is_none_is_refused_before_any_request(tmp_path, server, share):
+    write_batch(tmp_path / "in", 1)
+    process = infer(tmp_path, server, "--max-failed", share)
+    assert "--max-failed must be a share from 0 to 1" in process.communicate()[1]
+    assert (process.returncode, server.prompts) == (1, [])

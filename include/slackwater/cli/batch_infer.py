@@ -1,12 +1,14 @@
 """`slackwater batch-infer`: an OpenAI batch as a job that can be stopped and resumed."""
 
+import re
+from fractions import Fraction
 from typing import Annotated
 
 import typer
 
 from slackwater import contract
 from slackwater.cli.server_options import Concurrency, KeyVariable, Server, Timeout, Wait, note, seconds
-from slackwater.errors import SlackwaterError
+from slackwater.errors import InputError, SlackwaterError
 
 
 def batch_infer(
@@ -40,6 +42,12 @@ def batch_infer(
     retry_errors: Annotated[
         bool, typer.Option("--retry-errors", help="Send again the requests whose saved result is an error.")
     ] = False,
+    max_failed: Annotated[
+        str,
+        typer.Option(
+            "--max-failed", metavar="SHARE", help="Exit with 1 if more of the requests fail, such as 5% or 0.05."
+        ),
+    ] = "5%",
     api_key_env: KeyVariable = None,
 ) -> None:
     """Run a batch against an OpenAI-compatible server. Run it again to resume."""
@@ -51,6 +59,7 @@ def batch_infer(
     from slackwater.inference.batch import Job, run_batch
     from slackwater.inference.storage import Place
 
+    allowed = _share(max_failed)
     job = Job(
         source=Place.at(source),
         out=Place.at(out),
@@ -68,6 +77,17 @@ def batch_infer(
     except Stopped:
         note(f"stopped. The same command resumes from {job.checkpoint.name}.")
         raise typer.Exit(stop.exit_code) from None
+    total, advice = summary.succeeded + summary.failed, f"{job.out.name} says why; --retry-errors sends them again."
     if not summary.succeeded:
-        raise SlackwaterError(f"no request succeeded. {job.out.name} says why; --retry-errors sends them again.")
+        raise SlackwaterError(f"no request succeeded. {advice}")
+    if summary.failed > allowed * total:
+        counts = f"{summary.failed:,} of {total:,} requests failed"
+        raise SlackwaterError(f"{counts}, and --max-failed is {max_failed}. {advice}")
     typer.echo(f"{job.out.name}: {summary.succeeded:,} succeeded, {summary.failed:,} failed.")
+
+
+def _share(text: str) -> Fraction:
+    match = re.fullmatch(r"(\d{1,3}(?:\.\d{1,12})?|\.\d{1,12}) ?(%?)", text.strip())
+    if not match or (share := Fraction(match[1]) / (100 if match[2] else 1)) > 1:
+        raise InputError(f"--max-failed must be a share from 0 to 1, such as 5% or 0.05, not {text!r}.")
+    return share
