@@ -32,6 +32,9 @@ FORM = {
         title="Sites",
         description="Where it may run, one on each line. Blank keeps it at home.",
     ),
+    "team": Param(
+        None, type=OPTIONAL_TEXT, title="Team", description="Whose quota it counts against. Blank takes your only team."
+    ),
     "home": Param(
         None,
         type=OPTIONAL_TEXT,

@@ -87,7 +87,7 @@ class Needs(Section):
     speeds: dict[Name, Annotated[float, Field(ge=1e-3, le=1e3)]] = Field(default_factory=dict, max_length=100)
     """Its speed on each GPU type, where 1 takes `duration`. It then runs on no other type."""
     team: _Short = ""
-    """The team whose quota it counts against."""
+    """The team whose quota it counts against. It must be one of the sender's. Blank takes the only one."""
     allow_spot: bool = False
     """Lets it use spot, while it has the slack to run again."""
 
@@ -139,6 +139,27 @@ class Submission(Needs):
     """The container saves its work on SIGTERM and resumes from it, so it may be paused, moved and run on spot."""
     checkpoint: Annotated[str, Field(max_length=1024), AfterValidator(_no_nul)] = ""
     """Where it saves, passed on as `SLACKWATER_CHECKPOINT`."""
+
+
+def teams_of(sender: str | None, policy: Policy, is_queue: bool = False) -> list[str]:
+    """The teams that list an Airflow user or a queue, or else the default team."""
+    listing = [name for name, team in policy.teams.items() if sender in (team.queues if is_queue else team.users)]
+    return listing or ([policy.default_team] if policy.default_team else [])
+
+
+def team_for(named: str, sender: str | None, policy: Policy, is_queue: bool = False) -> str:
+    """The team of a sender's job. Raises `NotAllowedError` unless that is one of the sender's own."""
+    if not policy.teams:
+        return named
+    own = teams_of(sender, policy, is_queue)
+    if named in own or (not named and len(own) == 1):
+        return named or own[0]
+    who = f"The {'queue' if is_queue else 'user'} {sender!r}" if sender else "A run that no user triggered"
+    if not own:
+        cause = f"{who} is in no team. List it in teams.NAME.{'queues' if is_queue else 'users'}, or set default_team."
+    else:
+        cause = f"{who} {f'is not in the team {named!r}' if named else 'must name a team'}. {suggest('', own)}"
+    raise NotAllowedError(f"policy.yaml does not allow this job.\n{cause}")
 
 
 def check_allowed(needs: Needs, fleet: Fleet, policy: Policy, problems: Sequence[str] = ()) -> None:

@@ -159,6 +159,14 @@ def speed_at(job: Job, fleet: Fleet, site: str, pool: str) -> float:
 
 
 def check_request(request: Request, fleet: Fleet, policy: Policy) -> None:
+    """Refuse a new job that could never run, or that would count against no quota where there are quotas."""
+    check_feasible(request, fleet, policy)
+    if policy.teams and request.job.team is None and request.job.gpus:
+        hint = f"Give it a team, or set default_team there. {suggest('', policy.teams)}"
+        raise InputError(f"The job names no team, and policy.yaml has team quotas. {hint}")
+
+
+def check_feasible(request: Request, fleet: Fleet, policy: Policy) -> None:
     """Refuse a job that could never run, whatever the load."""
     job = request.job
     if job.duration <= timedelta(0):

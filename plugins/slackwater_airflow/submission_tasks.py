@@ -25,16 +25,19 @@ def check_submission() -> dict[str, Any]:
     with no_retry_on_bad_input():
         if submission := fields.pop("submission", None):
             return _take(str(submission), context["run_id"])
-        return _check_form(fields)
+        return _check_form(fields, context["dag_run"].triggering_user_name)
 
 
-def _check_form(fields: dict[str, Any]) -> dict[str, Any]:
+def _check_form(fields: dict[str, Any], user: str | None) -> dict[str, Any]:
     from slackwater.config import load_fleet, load_policy
-    from slackwater.intake import pod_arguments
+    from slackwater.intake import pod_arguments, team_for
 
     settings = runtime.settings()
     fleet = load_fleet(settings.fleet_path)
-    return pod_arguments(fields, fleet, load_policy(settings.policy_path, fleet))
+    policy = load_policy(settings.policy_path, fleet)
+    arguments = pod_arguments(fields, fleet, policy)
+    team = team_for(arguments.get("team", ""), user, policy)
+    return arguments | ({"team": team} if team else {})
 
 
 def _take(submission_id: str, run_id: str) -> dict[str, Any]:

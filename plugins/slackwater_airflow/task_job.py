@@ -69,6 +69,7 @@ class TaskJob:
             self._attempt(lambda: self._cancel(earlier.request))
         try:
             job = describe(secrets.token_hex(8), utcnow())
+            job = replace(job, team=job.team or self.policy.default_team)
             request = Request(job=job, owner=owner, max_runtime=self.operator._max_runtime())
             check_request(request, self.fleet, self.policy)
         except InputError as error:

@@ -8,13 +8,13 @@ from pydantic import Field, field_validator, model_validator
 
 from slackwater.config.document import Document
 from slackwater.config.extender import ExtenderPolicy
-from slackwater.config.fields import Amount, Duration, Name, Section, Text, Version
+from slackwater.config.fields import Amount, Duration, Name, NestedError, Section, Text, Version
 from slackwater.config.fleet import Fleet
 from slackwater.config.intake import IntakePolicy
 from slackwater.config.migration import MigrationPolicy
 from slackwater.config.moving import Watch
 from slackwater.config.rollout import Rollout, RolloutField, Unit
-from slackwater.errors import InputError
+from slackwater.errors import InputError, suggest
 
 
 class Weights(Section):
@@ -78,6 +78,10 @@ class EndpointPolicy(Section):
 class Team(Section):
     max_gpus: Annotated[int, Field(ge=0)]
     """The most GPUs that the team's jobs may hold at once, over the whole fleet."""
+    users: tuple[Text, ...] = ()
+    """The Airflow users whose jobs, by form or API, count against this quota."""
+    queues: tuple[Text, ...] = ()
+    """The queues whose jobs count against this quota."""
 
 
 class Allow(Section):
@@ -128,6 +132,8 @@ class Policy(Section):
     endpoints: EndpointPolicy = EndpointPolicy()
     extender: ExtenderPolicy = ExtenderPolicy()
     teams: dict[Name, Team] = Field(default_factory=dict)
+    default_team: Name | None = None
+    """The team of a task that names none, and of a sender that no team lists. Without it, their jobs are refused."""
     allow: Allow = Allow()
     intake: IntakePolicy = IntakePolicy()
     retention: Retention = Retention()
@@ -138,6 +144,13 @@ class Policy(Section):
         if slot < timedelta(seconds=10) or timedelta(hours=1) % slot:
             raise InputError("must divide an hour and be at least 10s. Try 1m, 5m, 15m, 30m or 1h.")
         return slot
+
+    @model_validator(mode="after")
+    def _known_default_team(self) -> Self:
+        if self.default_team is not None and self.default_team not in self.teams:
+            hint = suggest(self.default_team, self.teams)
+            raise NestedError((("default_team",), f"{self.default_team!r} is not one of the teams. {hint}"))
+        return self
 
 
 def load_policy(path: Path | str, fleet: Fleet | None = None) -> Policy:

@@ -9,7 +9,7 @@ from slackwater.backtest.limits_file import MAX_LIMITS, Announced
 from slackwater.backtest.scenario import Scenario
 from slackwater.config.review import ReviewOptions
 from slackwater.errors import InputError, SlackwaterError
-from slackwater.jobs import Entry, State, check_request
+from slackwater.jobs import Entry, State, check_feasible
 from slackwater.ledger import Ledger
 from slackwater.ledger.configuration import Configuration
 from slackwater.planning.cost import series_of
@@ -71,7 +71,7 @@ def _require_enough(jobs: list[Job], options: ReviewOptions, capped: bool) -> No
 
 def _still_fits(entry: Entry, config: Configuration) -> bool:
     try:
-        check_request(entry.request, config.fleet, config.policy)
+        check_feasible(entry.request, config.fleet, config.policy)
     except InputError:
         return False
     return entry.state is State.SUCCEEDED

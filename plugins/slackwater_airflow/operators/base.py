@@ -28,7 +28,7 @@ class JobOperator(BaseOperator):
     :param data_gb: What must be moved for it to run away from home.
     :param not_before: The earliest start, given like `deadline`.
     :param priority: Higher wins when not all jobs can be on time.
-    :param team: The team whose quota it counts against.
+    :param team: The team whose quota it counts against. Default: the policy's `default_team`.
     :param max_runtime: The longest that it may hold its GPUs.
     :param learn: Plan on the duration and start-up time that this task's earlier jobs have shown.
     :param gpu_memory_gb: What each of its GPUs must have.

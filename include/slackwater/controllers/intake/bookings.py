@@ -6,7 +6,7 @@ from slackwater.controllers.intake.advice import Advice
 from slackwater.controllers.intake.keys import Key
 from slackwater.controllers.intake.needs import as_request
 from slackwater.controllers.intake.submitting import ConflictError, check_backlog, check_configuration
-from slackwater.intake import BOOKING_TASK, Needs, check_allowed
+from slackwater.intake import BOOKING_TASK, Needs, check_allowed, team_for
 from slackwater.jobs import Entry, Outcome, Run, State, speed_at
 from slackwater.ledger import Ledger, steps
 from slackwater.ledger.book import Book
@@ -22,6 +22,7 @@ def reserve(ledger: Ledger, needs: Needs, *, key: str, sender: str) -> tuple[Adv
             return Advice.model_validate_json(first), False
         check_configuration(book)
         check_allowed(needs, book.config.fleet, book.config.policy)
+        needs = needs.model_copy(update={"team": team_for(needs.team, sender, book.config.policy)})
         request = as_request(book, needs, BOOKING_TASK)
         check_backlog(book)
         job = request.job

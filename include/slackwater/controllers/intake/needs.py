@@ -4,7 +4,7 @@ import secrets
 
 from slackwater.errors import InputError
 from slackwater.intake import SUBMIT_DAG, Needs, moment
-from slackwater.jobs import Owner, Request, check_request
+from slackwater.jobs import Owner, Request, check_feasible
 from slackwater.ledger.book import Book
 from slackwater.planning.model import Job
 
@@ -20,12 +20,12 @@ def as_request(book: Book, needs: Needs, task_id: str) -> Request:
         submitted=now,
         deadline=moment(needs.deadline, now, "deadline"),
         not_before=moment(needs.not_before, now, "not_before") if needs.not_before else None,
-        team=needs.team or None,
+        team=needs.team or policy.default_team,
         speeds=tuple(needs.speeds.items()),
         **needs.model_dump(
             include={"duration", "gpus", "home", "sites", "data_gb", "gpu_memory_gb", "memory_gb", "allow_spot"}
         ),
     )
     request = Request(job=job, owner=Owner(dag_id=SUBMIT_DAG, run_id=f"{task_id}__{job.id}", task_id=task_id))
-    check_request(request, fleet, policy)
+    check_feasible(request, fleet, policy)
     return request

@@ -6,7 +6,7 @@ from typing import Any
 from slackwater.controllers.intake.keys import Key
 from slackwater.controllers.intake.needs import as_request
 from slackwater.errors import InputError, SlackwaterError
-from slackwater.intake import RUN_TASK, Submission, pod_arguments
+from slackwater.intake import RUN_TASK, Submission, pod_arguments, team_for
 from slackwater.ledger import Ledger
 from slackwater.ledger.book import Book
 from slackwater.store import jobs, submissions
@@ -64,6 +64,7 @@ def accept(ledger: Ledger, body: Submission, *, key: str, source: Source, sender
             return Accepted(submissions.find(book.connection, first) or gone, is_new=False)
         check_configuration(book)
         pod_arguments(body.model_dump(), fleet, policy)
+        body = body.model_copy(update={"team": team_for(body.team, sender, policy, is_queue=source == "queue")})
         request = as_request(book, body, RUN_TASK)
         if hitch:
             raise SlackwaterError(hitch)

@@ -6,7 +6,7 @@ from fastapi import Response
 
 from slackwater.controllers.intake.advice import Advice, Answer, advise
 from slackwater.controllers.intake.bookings import reserve
-from slackwater.intake import Needs
+from slackwater.intake import Needs, teams_of
 from slackwater.planning.model import Fallback, Option
 from slackwater.store.jobs import decisions_of
 from slackwater_airflow.links import page_path
@@ -42,7 +42,8 @@ class Step(Answer):
 def decide(caller: Reader, ledger: OpenLedger, body: Question, key: IdempotencyKey, response: Response) -> Advice:
     """Where and when a job should run, and on what. Without `book`, nothing is stored and any user may ask."""
     if not body.book:
-        return advise(ledger, body)
+        own = teams_of(caller.name, ledger.config.policy)
+        return advise(ledger, body.model_copy(update={"team": own[0]}) if len(own) == 1 and not body.team else body)
     require_submitter(caller, "book GPUs")
     advice, is_new = reserve(ledger, body, key=key, sender=caller.name)
     mark_repeat(response, is_new)
