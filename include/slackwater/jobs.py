@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from slackwater.config import Fleet, Policy
 from slackwater.errors import InputError, suggest
+from slackwater.intake import SUBMIT_DAG
 from slackwater.planning.hardware import why_nowhere
 from slackwater.planning.model import MAX_HORIZON, Fallback, Job, Placement
 from slackwater.times import format_duration
@@ -159,9 +160,12 @@ def speed_at(job: Job, fleet: Fleet, site: str, pool: str) -> float:
 
 
 def check_request(request: Request, fleet: Fleet, policy: Policy) -> None:
-    """Refuse a new job that could never run, or that would count against no quota where there are quotas."""
+    """Refuse a new job that could never run, or that would count against no quota where there are quotas.
+
+    Work from outside is given its team when it is accepted, so what was accepted before there were quotas goes on.
+    """
     check_feasible(request, fleet, policy)
-    if policy.teams and request.job.team is None and request.job.gpus:
+    if policy.teams and request.job.team is None and request.job.gpus and request.owner.dag_id != SUBMIT_DAG:
         hint = f"Give it a team, or set default_team there. {suggest('', policy.teams)}"
         raise InputError(f"The job names no team, and policy.yaml has team quotas. {hint}")
 

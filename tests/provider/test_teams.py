@@ -6,11 +6,11 @@ import pytest
 from airflow.sdk.exceptions import AirflowFailException
 
 from slackwater.controllers.intake.bookings import reserve
-from slackwater.controllers.intake.submitting import accept
+from slackwater.controllers.intake.submitting import accept, take
 from slackwater.controllers.queue.desk import Desk
 from slackwater.errors import InputError
-from slackwater.intake import Needs, NotAllowedError, Submission
-from slackwater.jobs import State
+from slackwater.intake import SUBMIT_DAG, Needs, NotAllowedError, Submission
+from slackwater.jobs import Owner, State
 from slackwater_airflow import CheapWindowSensor, submission_tasks
 from tests.support.projects import busiest, site
 
@@ -54,6 +54,15 @@ def test_a_job_that_waited_before_there_were_quotas_goes_on(project, airflow):
     project.write_policy(teams=TEAMS)
     task.finish()
     assert project.find(task.job_id).state is State.RUNNING
+
+
+def test_a_submission_that_was_accepted_before_there_were_quotas_goes_on(project):
+    project.write_policy(allow=ALLOW)
+    stored = accept(project.ledger, Submission(image="a", **JOB), key="key", source="api", sender="new").stored
+    project.write_policy(allow=ALLOW, teams=TEAMS)
+    assert "team" not in take(project.ledger, stored.id, "run")
+    owner = Owner(dag_id=SUBMIT_DAG, run_id="run", task_id="run")
+    assert project.ledger.submit(project.request(stored.id).model_copy(update={"owner": owner})).placement
 
 
 def test_the_default_team_must_exist(project):

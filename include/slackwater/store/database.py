@@ -65,7 +65,7 @@ class Database:
 
     @contextmanager
     def read_as_is(self) -> Iterator[Connection]:
-        """`read` without the check of the schema, for a store that has tables. Upgrades and restores wait for its end."""
+        """`read` without the check of the schema, for a store with tables. Upgrades and restores wait for it."""
         with self._transaction(write=False) as connection:
             if not self.is_sqlite:  # This comes before the first query, which fixes what the transaction sees.
                 connection.exec_driver_sql(f"LOCK TABLE {VERSION_TABLE} IN ACCESS SHARE MODE")

@@ -4,7 +4,7 @@ import secrets
 
 from slackwater.errors import InputError
 from slackwater.intake import SUBMIT_DAG, Needs, moment
-from slackwater.jobs import Owner, Request, check_feasible
+from slackwater.jobs import Owner, Request, check_request
 from slackwater.ledger.book import Book
 from slackwater.planning.model import Job
 
@@ -27,5 +27,5 @@ def as_request(book: Book, needs: Needs, task_id: str) -> Request:
         ),
     )
     request = Request(job=job, owner=Owner(dag_id=SUBMIT_DAG, run_id=f"{task_id}__{job.id}", task_id=task_id))
-    check_feasible(request, fleet, policy)
+    check_request(request, fleet, policy)
     return request
