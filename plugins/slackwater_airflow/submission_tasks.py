@@ -3,10 +3,10 @@
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import get_current_context
+from airflow.sdk import Variable, get_current_context
 from airflow.sdk.exceptions import AirflowSkipException
 
-from slackwater_airflow import runtime
+from slackwater_airflow import credentials, runtime
 from slackwater_airflow.tasks import no_retry_on_bad_input
 
 if TYPE_CHECKING:
@@ -24,8 +24,10 @@ def check_submission() -> dict[str, Any]:
     fields = dict(context["params"])
     with no_retry_on_bad_input():
         if submission := fields.pop("submission", None):
-            return _take(str(submission), context["run_id"])
-        return _check_form(fields, context["dag_run"].triggering_user_name)
+            arguments = _take(str(submission), context["run_id"])
+        else:
+            arguments = _check_form(fields, context["dag_run"].triggering_user_name)
+    return credentials.withhold(arguments, context["run_id"])
 
 
 def _check_form(fields: dict[str, Any], user: str | None) -> dict[str, Any]:
@@ -79,15 +81,26 @@ def sweep_submissions(ledger: "Ledger") -> list[str]:
     return closed
 
 
-def _without_live_run(pending: "list[Stored]") -> "list[Stored]":
-    """Nearly all have one, so they are asked about in groups, and a group is split only if some lack it."""
+def sweep_credentials() -> None:
+    """Delete the credentials of each run that has ended."""
+    for key in list(Variable.keys(credentials.PREFIX)):
+        if not _count_live([key.removeprefix(credentials.PREFIX)]):
+            Variable.delete(key)
+
+
+def _count_live(run_ids: list[str]) -> int:
     from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
     from slackwater.intake import SUBMIT_DAG
 
+    return RuntimeTaskInstance.get_dr_count(SUBMIT_DAG, run_ids=run_ids, states=["queued", "running"])
+
+
+def _without_live_run(pending: "list[Stored]") -> "list[Stored]":
+    """Nearly all have one, so they are asked about in groups, and a group is split only if some lack it."""
     if len(pending) <= _RUNS_PER_QUERY:
         run_ids = [one.run_id or one.own_run_id for one in pending]
-        live = run_ids and RuntimeTaskInstance.get_dr_count(SUBMIT_DAG, run_ids=run_ids, states=["queued", "running"])
+        live = run_ids and _count_live(run_ids)
         if not live or live == len(pending):
             return [] if live else pending
     half = len(pending) // 2

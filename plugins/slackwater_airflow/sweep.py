@@ -32,7 +32,7 @@ from slackwater.store import jobs, moves
 from slackwater.store.endpoints import known_endpoints
 from slackwater_airflow import runtime
 from slackwater_airflow.runtime import Access
-from slackwater_airflow.submission_tasks import sweep_submissions
+from slackwater_airflow.submission_tasks import sweep_credentials, sweep_submissions
 from slackwater_airflow.ticket import Report
 
 ALIVE = frozenset(("scheduled", "queued", "running", "deferred", "up_for_retry", "up_for_reschedule", "restarting"))
@@ -139,6 +139,7 @@ def _sweep_intake(ledger: Ledger, done: Swept, bookings: list[Entry]) -> None:
                 done.closed.append(entry.id)
     with _noting(done, "the submissions"):
         done.closed += sweep_submissions(ledger)
+        sweep_credentials()
 
 
 def _sweep_migration(ledger: Ledger, migration: Migration) -> str | None:

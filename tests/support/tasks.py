@@ -5,7 +5,7 @@ import json
 from datetime import UTC, datetime
 from pydoc import locate
 
-from airflow.sdk import DAG
+from airflow.sdk import DAG, Variable
 from airflow.sdk.exceptions import TaskDeferred
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 from airflow.sdk.execution_time.xcom import XCom
@@ -28,11 +28,22 @@ class TaskState(dict):
             raise Crash
 
 
+class Variables(dict):
+    """Airflow's Variables: each call is atomic, and there is no lock."""
+
+    def stand_in(self, monkeypatch):
+        monkeypatch.setattr(Variable, "get", lambda key, *default: self.get(key, *default) if default else self[key])
+        monkeypatch.setattr(Variable, "set", lambda key, value, description=None: self.update({key: value}))
+        monkeypatch.setattr(Variable, "keys", lambda prefix: [key for key in list(self) if key.startswith(prefix)])
+        monkeypatch.setattr(Variable, "delete", lambda key: self.pop(key, None))
+        return self
+
+
 class Airflow:
     """What Airflow's API server would know of the task instances."""
 
     def __init__(self, monkeypatch, project):
-        self.tasks = {}
+        self.tasks, self.variables = {}, Variables().stand_in(monkeypatch)
         monkeypatch.setenv("SLACKWATER_HOME", str(project.settings.home))
         monkeypatch.setenv("SLACKWATER_STORE_URL", project.settings.store_url)
         monkeypatch.setattr(RuntimeTaskInstance, "get_task_states", staticmethod(self.get_task_states))

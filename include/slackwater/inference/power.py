@@ -10,7 +10,7 @@ import requests
 from prometheus_client.parser import text_string_to_metric_families
 
 from slackwater.errors import InputError
-from slackwater.inference.storage import without_secrets
+from slackwater.redaction import without_secrets
 from slackwater.telemetry.readings import DCGM_POWER, is_watts
 
 MAX_METRICS_BYTES = 10_000_000

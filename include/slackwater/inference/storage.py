@@ -1,7 +1,6 @@
 """A file or folder, given as a path or an fsspec URL."""
 
 import os
-import re
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,18 +14,11 @@ from fsspec.implementations.local import LocalFileSystem
 from slackwater.errors import InputError, SlackwaterError
 from slackwater.files import sync_folder
 from slackwater.inference.stopping import Stopped
-
-_PASSWORD = re.compile(r"(?<=://)[^/\s]*@")
-_QUERY = re.compile(r"(://[^\s?]*)\?[^\s'\"]*")
+from slackwater.redaction import without_secrets
 
 
 class StorageError(SlackwaterError):
     """A file could not be read or written."""
-
-
-def without_secrets(text: str) -> str:
-    """The text without the passwords and signatures of the URLs in it."""
-    return _QUERY.sub(r"\1", _PASSWORD.sub("", text))
 
 
 @dataclass(frozen=True)

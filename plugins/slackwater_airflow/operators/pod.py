@@ -8,6 +8,7 @@ from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperato
 from airflow.sdk import Context
 
 from slackwater.errors import InputError, suggest
+from slackwater_airflow.credentials import mask_in_logs
 from slackwater_airflow.operators.base import JobOperator
 
 OVERRIDABLE = (
@@ -91,6 +92,13 @@ class ShiftedPodOperator(JobOperator, KubernetesPodOperator):
         self.allow_spot = allow_spot
         self._pending_seconds = schedule_timeout_seconds
         self._following_log = False
+        if "{{" not in str(checkpoint):  # For the serialized DAG, from which Airflow shows a task that has not run.
+            mask_in_logs(checkpoint)
+
+    def _do_render_template_fields(self, *args: Any, **kwargs: Any) -> None:
+        """Airflow stores the rendered fields before `execute`, and renders a mapped task through this alone."""
+        super()._do_render_template_fields(*args, **kwargs)
+        mask_in_logs(self.checkpoint)
 
     def execute(self, context: Context) -> Any:
         return self.resume(context, None)

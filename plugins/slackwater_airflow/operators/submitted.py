@@ -9,7 +9,7 @@ from airflow.sdk import Context
 
 from slackwater.errors import StoreUnavailableError
 from slackwater.times import parse_instant
-from slackwater_airflow import runtime
+from slackwater_airflow import credentials, runtime
 from slackwater_airflow.operators.pod import ShiftedPodOperator
 
 if TYPE_CHECKING:
@@ -35,6 +35,8 @@ class SubmittedPodOperator(ShiftedPodOperator):
 
         for name in self.checked.keys() & OPTIONAL_ARGUMENTS:
             setattr(self, name, self.checked[name])
+        for name, value in credentials.withheld(self.checked).items():
+            setattr(self, name, value)
         self._is_first_try = context["ti"].try_number <= 1
         return super().resume(context, event)
 

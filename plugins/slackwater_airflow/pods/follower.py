@@ -12,6 +12,7 @@ from slackwater.cluster.api import TIMEOUT, ClusterError, cluster_errors
 from slackwater.cluster.pods import Progress, Stage, delete_pod, halt_pod, log_tail, progress, read_pod
 from slackwater.contract import last_progress
 from slackwater.jobs import Outcome, PodRef, Run, speed_at
+from slackwater.redaction import masked
 from slackwater.times import format_duration, parse_instant, utcnow
 from slackwater_airflow.operators.pod import ShiftedPodOperator, WorkerStopped
 from slackwater_airflow.pods.manifest import Manifests
@@ -101,7 +102,7 @@ class Follower:
 
     def end(self, run: Run, outcome: Outcome, detail: str, at: datetime | None = None) -> Run:
         """Store the outcome. The ledger hears of it once the pod is known to have stopped."""
-        self.job.ticket.run = run = run.ended(outcome, at or utcnow(), detail)
+        self.job.ticket.run = run = run.ended(outcome, at or utcnow(), masked(detail, self.task.checkpoint))
         self.job.save()
         return run
 
@@ -264,7 +265,7 @@ class Follower:
         except Exception as error:
             if outcome is Outcome.SUCCEEDED:
                 outcome, detail = Outcome.FAILED, f"The pod succeeded, but its XCom cannot be read: {error}"
-        self.job.ticket.result = result
+        self.job.ticket.result = masked(result, self.task.checkpoint)
         self._note_exit(seen, outcome)
         self.end(run, outcome, detail, seen.since)
 
