@@ -18,14 +18,17 @@ if TYPE_CHECKING:
 def record() -> str:
     """Enter, change or end the event that the form describes."""
     from slackwater.feeds.manual import ManualEvents
+    from slackwater_airflow import outage
 
     context = get_current_context()
     try:
         ledger = runtime.open_ledger()
         events = ManualEvents(ledger.store, ledger.config.fleet)
-        return _apply(events, context["params"], context["run_id"], parse_instant(context["dag_run"].run_after))
+        done = _apply(events, context["params"], context["run_id"], parse_instant(context["dag_run"].run_after))
     except InputError as error:
         raise AirflowFailException(str(error)) from None
+    outage.publish(ledger)
+    return done
 
 
 def _apply(events: "ManualEvents", form: Mapping[str, Any], run_id: str, asked_at: datetime) -> str:

@@ -30,7 +30,7 @@ from slackwater.ledger.capacity import lapses_at
 from slackwater.serving.orders import Answer
 from slackwater.store import jobs, moves
 from slackwater.store.endpoints import known_endpoints
-from slackwater_airflow import runtime
+from slackwater_airflow import outage, runtime
 from slackwater_airflow.runtime import Access
 from slackwater_airflow.submission_tasks import sweep_credentials, sweep_submissions
 from slackwater_airflow.ticket import Report
@@ -84,6 +84,8 @@ class Swept:
 def sweep(ledger: Ledger) -> Swept:
     """One job or cluster that fails holds up no other."""
     done = Swept()
+    with _noting(done, "what the store has missed"):
+        outage.catch_up(ledger)
     with ledger.reading() as book:
         entries = jobs.entries(book.connection, State.WAITING, State.RUNNING)
     _sweep_intake(ledger, done, [entry for entry in entries if jobs.is_booking(entry.request.owner)])
@@ -98,6 +100,8 @@ def sweep(ledger: Ledger) -> Swept:
         if site.kubernetes_conn_id:
             with _noting(done, f"site {site.name}"):
                 _sweep_site(ledger, done, site)
+    with _noting(done, "the last known capacity"):
+        outage.refresh(ledger, _is_gone)
     if ledger.needs_repair():
         ledger.replan()
         done.replanned = True
@@ -109,6 +113,11 @@ def sweep(ledger: Ledger) -> Swept:
             if did := _sweep_migration(ledger, migration):
                 done.migrations[migration.id] = did
     return done
+
+
+def _is_gone(owner: Owner) -> bool:
+    """Whether the task that would report the job's end has finished."""
+    return TaskStates([owner]).of(owner, owner.release_task_id) in _FINISHED
 
 
 def _steady_states(entries: list[Entry]) -> tuple[TaskStates, list[Entry]]:

@@ -12,11 +12,11 @@ from airflow.sdk.exceptions import AirflowFailException
 from slackwater.errors import InputError, StoreUnavailableError
 from slackwater.jobs import Entry, Outcome, Owner, Request, Run, State, check_request
 from slackwater.planning.hardware import misfit, why_nowhere
-from slackwater.planning.model import Fallback, Job, Placement, Situation
+from slackwater.planning.model import Fallback, Job, Situation
 from slackwater.planning.planner import hold_time
 from slackwater.times import format_duration, format_instant, utcnow
 from slackwater.wording import describe_receipt
-from slackwater_airflow import runtime
+from slackwater_airflow import outage, runtime
 from slackwater_airflow.operators.base import JobOperator
 from slackwater_airflow.ticket import REPORTS_XCOM, Report, Ticket
 from slackwater_airflow.triggers.reservation import ReservationTrigger, Waiting
@@ -24,6 +24,9 @@ from slackwater_airflow.triggers.reservation import ReservationTrigger, Waiting
 _Found = TypeVar("_Found")
 STORE_GRACE = timedelta(minutes=5)
 """How long a job with no reservation waits for the store to return, if half its slack allows."""
+RETRY_SOONEST = timedelta(minutes=1)
+"""While the store is down, a job that has no room looks again within `STORE_GRACE`, and this soon if it is urgent."""
+_SHORTEST_GRACE = timedelta(seconds=1)
 
 
 class TaskJob:
@@ -107,8 +110,12 @@ class TaskJob:
         except StoreUnavailableError as error:
             self.log.warning("%s Going on without it (fallback: store_down).", error)
             run = self._claim_without_store()
+        else:
+            ticket.retry_at = None
+            outage.publish(self.ledger)
         if run is None:
             self._wait()
+        ticket.retry_at = None
         ticket.next_run, ticket.run_try = run.number + 1, self.ti.try_number
         self.log.info("Starting at %s/%s. %s", run.placement.site, run.placement.pool, run.reason)
         if run.fallback:
@@ -130,6 +137,7 @@ class TaskJob:
         if entry.state is State.WAITING:
             self._check_risk(entry)
         if entry.state is State.WAITING and (entry.placement is None or entry.placement.start <= utcnow()):
+            outage.catch_up(self.ledger)
             entry = self.ledger.claim(job_id, ticket.next_run, woken_at)
             ticket.placement = entry.placement
             self._check_risk(entry)
@@ -173,38 +181,48 @@ class TaskJob:
         self.tell_at_risk(f"Job {job.id} will not have finished by its deadline, {format_instant(job.deadline)}.")
 
     def _claim_without_store(self) -> Run | None:
-        ticket, job = self.ticket, self.ticket.remaining
-        if ticket.placement is None and ticket.booked:
-            return None  # The ledger said that there is no room, and capacity outranks the deadline.
-        if ticket.placement is None or not self.fleet.find(ticket.placement.site, ticket.placement.pool):
-            ticket.placement, ticket.booked, ticket.stagger_seconds = self._unbooked_placement(job), False, 0
-        if ticket.placement is None or ticket.placement.start > utcnow():
+        """Start where the job fits by what was last known, or else set the time to look again."""
+        ticket, job, now = self.ticket, self.ticket.remaining, utcnow()
+        reserved, is_first_look = ticket.placement, ticket.retry_at is None
+        if ticket.booked and (reserved is None or reserved.start > now):
+            return None  # If the ledger said that there is no room, that outranks the deadline.
+        grace = min(STORE_GRACE, max(self._spare(now) // 2, timedelta(0)))
+        if is_first_look and reserved is None and (grace >= _SHORTEST_GRACE or job.earliest > now):
+            ticket.retry_at = max(job.earliest, now + grace)
             return None
-        reason = "The store is down, so the job starts on the last reservation it saw."
+        ticket.retry_at = now + max(grace, RETRY_SOONEST)
+        try:
+            offline = outage.OfflineLedger(self.fleet, self.policy, ticket.request, job)
+            where, claimed = offline.claim(ticket.next_run, reserved)
+        except Exception:
+            self.log.exception("The last known capacity cannot be read, so the job waits.")
+            return None
+        if where is None or not claimed:
+            self.log.warning("By the last known capacity and power limits there is no room now, so the job waits.")
+            ticket.retry_at = min(ticket.retry_at, where.start) if where else ticket.retry_at
+            if where is None or where.end > job.deadline:
+                self.tell_at_risk(f"Job {job.id} may miss its deadline: the store is down, and it has no room in time.")
+            return None
+        as_booked = ticket.booked and reserved is not None and replace(where, end=reserved.end) == reserved
+        how = "on the last reservation it saw" if as_booked else "in the first room that was last known to be free"
         return Run(
             number=ticket.next_run,
-            placement=ticket.placement,
+            placement=where,
             ready_at=job.earliest,
-            reason=reason if ticket.booked else "The store is down, so the job starts without a reservation.",
+            reason=f"The store is down, so the job starts {how}.",
             fallback=Fallback.STORE_DOWN,
         )
 
-    def _unbooked_placement(self, job: Job) -> Placement | None:
-        """Home first, after a short wait for the store."""
-        choices = [
-            (site.name != job.home, pool.purchase == "spot", site.name, pool.name)
+    def _spare(self, now: datetime) -> timedelta:
+        """The job's slack in the slowest pool that it may use."""
+        job, situation = self.ticket.remaining, Situation(now, self.fleet, self.policy, {})
+        holds = [
+            hold_time(situation, job, site.name, pool.name)
             for site in self.fleet.sites
             for pool in site.pools
             if site.name in job.sites and not misfit(job, site, pool) and (site.name, pool.name) not in job.avoid
         ]
-        if not choices:
-            return None
-        site, pool = min(choices, key=lambda choice: choice[:2])[2:]
-        now = utcnow()
-        hold, earliest = hold_time(Situation(now, self.fleet, self.policy, {}), job, site, pool), max(now, job.earliest)
-        spare = timedelta(seconds=max((job.deadline - hold - earliest).total_seconds() // 2, 0))
-        start = max(earliest, now + min(STORE_GRACE, spare))
-        return Placement(site, pool, start, start + hold)
+        return job.deadline - max(now, job.earliest) - max(holds, default=job.duration)
 
     def _wait(self) -> NoReturn:
         ticket = self.ticket
@@ -216,6 +234,7 @@ class TaskJob:
             booked=ticket.booked,
             told_at_risk=ticket.told_at_risk,
             stagger_seconds=ticket.stagger_seconds,
+            retry_at=ticket.retry_at,
         )
         self.operator.defer(trigger=ReservationTrigger(waiting.model_dump(mode="json")), method_name="resume")
 
@@ -228,6 +247,10 @@ class TaskJob:
         self.save()
         latest = ticket.unsent[-1:]
         self._attempt(self._send)
+        if ticket.unsent:
+            outage.note(ticket.unsent[-1])
+        elif run.outcome or run.fallback is Fallback.STORE_DOWN:
+            outage.publish(self.ledger)
         if ticket.unsent or not ticket.request.job.starts_pod:
             self.ti.xcom_push(REPORTS_XCOM, [one.model_dump(mode="json") for one in ticket.unsent or latest])
 

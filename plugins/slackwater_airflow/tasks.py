@@ -77,7 +77,10 @@ def forecast() -> list[str]:
 
 def plan() -> dict[str, int]:
     """Improve the reservations of all waiting jobs together."""
+    from slackwater_airflow import outage
+
     ledger = runtime.open_ledger()
+    outage.publish(ledger)
     done = ledger.replan()
     log.info(
         "Of %(waiting)s waiting jobs, %(moved)s moved and %(at_risk)s are at risk; %(pausing)s pause.", asdict(done)

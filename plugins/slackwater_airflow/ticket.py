@@ -42,6 +42,8 @@ class Ticket(BaseModel):
     """How long after its start the job's turn is."""
     booked: bool = False
     """False while the store has not been reached."""
+    retry_at: datetime | None = None
+    """When to look for room again, while the store is down and the job has no reservation that it can use."""
     told_at_risk: bool = False
     run: Run | None = None
     """Written before anything is started. Once it has an outcome, only clean-up is left."""

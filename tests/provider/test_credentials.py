@@ -63,7 +63,7 @@ def test_the_pod_gets_them_and_rendered_fields_logs_and_xcoms_do_not(pod_task, c
 
 
 def test_a_literal_url_is_masked_when_the_dag_is_parsed():
-    with DAG("dag"):
+    with DAG("dag", schedule=None):
         ShiftedPodOperator(task_id="pod", duration="1h", deadline="2h", checkpoint=URL)
     assert redact(URL) == SHOWN
 

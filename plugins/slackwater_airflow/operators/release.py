@@ -25,7 +25,7 @@ class ReleaseWindowOperator(BaseOperator):
 
     def execute(self, context: Context) -> None:
         from slackwater.wording import describe_receipt
-        from slackwater_airflow import runtime
+        from slackwater_airflow import outage, runtime
         from slackwater_airflow.ticket import REPORTS_XCOM
 
         ti: Any = context["ti"]
@@ -38,6 +38,10 @@ class ReleaseWindowOperator(BaseOperator):
         except StoreUnavailableError as error:
             self.log.warning("%s The sweep will record the end.", error)
             ti.xcom_push(REPORTS_XCOM, [report.model_dump(mode="json") for report in reports])
+            for report in reports:
+                outage.note(report)
+        else:
+            outage.publish(ledger)
 
     def _reports(self, ti: Any) -> list["Report"]:
         """What the sensor reported, with its run now ended."""

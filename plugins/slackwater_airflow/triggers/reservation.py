@@ -27,9 +27,13 @@ class Waiting(Record):
     told_at_risk: bool
     stagger_seconds: int = 0
     woken_at: datetime | None = None
+    retry_at: datetime | None = None
+    """Set while the store is down. It stands for the turn."""
 
     @property
     def turn(self) -> datetime | None:
+        if self.retry_at:
+            return self.retry_at
         return self.placement.start + timedelta(seconds=self.stagger_seconds) if self.placement else None
 
 
@@ -68,7 +72,7 @@ class ReservationTrigger(BaseTrigger):
             self._outage = plan
             return False
         self._outage, standing = None, plan.standings.get(waiting.job_id)
-        if not waiting.booked:
+        if waiting.retry_at or not waiting.booked:
             return True
         if standing is None or standing.state is not State.WAITING:
             return waited >= _MISSING_FOR.total_seconds()
