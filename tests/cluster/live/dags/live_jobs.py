@@ -28,5 +28,9 @@ with DAG(dag_id="cancel", schedule=None):
 with DAG(dag_id="gate", schedule=None):
     CheapWindowSensor(task_id="gate", home="virginia", duration="1s", deadline="20m")
 
+with DAG(dag_id="crowd", schedule=None):
+    for number in range(4):
+        CheapWindowSensor(task_id=f"crowd{number}", home="virginia", duration="10m", deadline="10m")
+
 with DAG(dag_id="once", schedule="@once", start_date=datetime(2026, 1, 1, tzinfo=UTC)):
     EmptyOperator(task_id="nothing")
