@@ -52,12 +52,8 @@ def _connection_url(conn_id: str) -> str:
 def open_ledger() -> "Ledger":
     """For Airflow's tasks. They are the release that runs on the store, so they upgrade it."""
     from slackwater.ledger import Ledger
-    from slackwater.ledger.configuration import load_configuration
-    from slackwater.store import open_store
 
-    found = settings()
-    store = open_store(found.store_url, upgrade=True)
-    return Ledger(store, load_configuration(found, store))
+    return Ledger.open(settings(), upgrade=True)
 
 
 def poll_seconds() -> float:

@@ -18,7 +18,7 @@ from tests.support.projects import HOUR, MINUTE, Project, site
 def project(tmp_path, store_url):
     project = Project(tmp_path, store_url)
     project.write_fleet(site("texas", 16, {"gpus_per_node": 8, "memory_gb_per_node": 100}), site("virginia"))
-    project.write_policy(teams={"ml": {"max_gpus": 12}})
+    project.write_policy(teams={"ml": {"max_gpus": 12}, "ops": {"max_gpus": 24}})
     rng, ledger = random.Random(1), project.ledger
     with project.store.write() as connection:
         for number in range(40):
@@ -48,7 +48,7 @@ def test_in_a_long_queue_an_urgent_job_moves_its_neighbours_and_reads_no_others(
     ledger, read_all = project.ledger, jobs.WaitingJobs.bookings
     monkeypatch.setattr(planner, "LONG_QUEUE", 40)
     monkeypatch.setattr(jobs.WaitingJobs, "bookings", lambda _: pytest.fail("read the whole queue"))
-    urgent = project.request("urgent", 2 * HOUR, HOUR)
+    urgent = project.request("urgent", 2 * HOUR, HOUR, team="ops")
     with ledger.reading() as book:
         advice = book.advise(replace(urgent.job, id="asked"))
 

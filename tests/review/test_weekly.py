@@ -157,7 +157,7 @@ def test_the_command_writes_the_policy_only_on_a_yes(project, tmp_path, more, ty
 def test_too_little_history_is_a_skip_with_the_reason(tmp_path, monkeypatch):
     project = with_past(tmp_path, days=1)
     monkeypatch.setattr(runtime, "settings", lambda: project.settings)
-    monkeypatch.setattr(Ledger, "open", lambda _: project.ledger)
+    monkeypatch.setattr(Ledger, "open", lambda *_, **__: project.ledger)
     DagRun(monkeypatch)
     with pytest.raises(AirflowSkipException, match="The last 28 days have 4, from 1"):
         reviews.review()

@@ -13,6 +13,7 @@ from slackwater_airflow import tasks
 from tests.store.support import kept_project, load_kept, rows_of
 from tests.support.projects import site
 from tests.support.tasks import Airflow
+from tests.support.web import serve
 
 PREVIOUS = list(steps())[-2]
 SPOT_SITE = site("texas", pool={"purchase": "spot", "market": "m", "usd_per_gpu_hour": 1})
@@ -53,3 +54,10 @@ def test_a_scrape_or_a_read_does_not_upgrade_and_works_once_that_is_done(project
 def test_a_task_upgrades_even_if_it_begins_by_reading(project, monkeypatch):
     Airflow(monkeypatch, project)
     assert (tasks.plan()["waiting"], project.store.revision()) == (2, REVISION)
+
+
+@pytest.mark.parametrize("path", ["/api/v1/jobs", "/data/overview"])
+def test_the_api_and_the_page_name_the_upgrade(path, project, monkeypatch):
+    reply = serve(project, monkeypatch)("viewer").get(path)
+    assert (reply.status_code, project.store.revision()) == (503, PREVIOUS)
+    assert "slackwater store upgrade" in reply.json()["detail"]

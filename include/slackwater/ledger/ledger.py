@@ -40,8 +40,8 @@ class Ledger:
         self.store, self.config, self.clock = store, config, clock
 
     @classmethod
-    def open(cls, settings: Settings) -> "Ledger":
-        store = open_store(settings.store_url)
+    def open(cls, settings: Settings, upgrade: bool = False) -> "Ledger":
+        store = open_store(settings.store_url, upgrade)
         return cls(store, load_configuration(settings, store))
 
     @contextmanager
