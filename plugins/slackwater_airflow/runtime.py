@@ -50,9 +50,10 @@ def _connection_url(conn_id: str) -> str:
 
 
 def open_ledger() -> "Ledger":
+    """For Airflow's tasks. They are the release that runs on the store, so they upgrade it."""
     from slackwater.ledger import Ledger
 
-    return Ledger.open(settings())
+    return Ledger.open(settings(), upgrade=True)
 
 
 def poll_seconds() -> float:

@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from slackwater.errors import InputError
 from slackwater.http_client import FAILURES, ReplyTooLargeError, send
-from slackwater.inference.storage import without_secrets
+from slackwater.redaction import without_secrets
 from slackwater.telemetry.readings import DCGM_POWER, is_watts
 
 MAX_METRICS_BYTES = 10_000_000

@@ -41,8 +41,8 @@ class Ledger:
         self.store, self.config, self.clock = store, config, clock
 
     @classmethod
-    def open(cls, settings: Settings) -> "Ledger":
-        store = open_store(settings.store_url)
+    def open(cls, settings: Settings, upgrade: bool = False) -> "Ledger":
+        store = open_store(settings.store_url, upgrade)
         return cls(store, load_configuration(settings, store))
 
     @contextmanager
@@ -61,6 +61,7 @@ class Ledger:
     @contextmanager
     def rehearsing(self) -> Iterator[Book]:
         """A transaction whose changes are thrown away."""
+        self.store.check_schema()
         with self.locked() as book:
             yield book
             book.connection.rollback()

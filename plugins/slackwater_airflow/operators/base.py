@@ -28,7 +28,7 @@ class JobOperator(BaseOperator):
     :param data_gb: What must be moved for it to run away from home.
     :param not_before: The earliest start, given like `deadline`.
     :param priority: Higher wins when not all jobs can be on time.
-    :param team: The team whose quota it counts against.
+    :param team: The team whose quota it counts against. Default: the policy's `default_team`.
     :param max_runtime: The longest that it may hold its GPUs.
     :param learn: Plan on the duration and start-up time that this task's earlier jobs have shown.
     :param gpu_memory_gb: What each of its GPUs must have.
@@ -112,7 +112,7 @@ class JobOperator(BaseOperator):
             submitted=now,
             deadline=_moment(self.deadline, now, "deadline"),
             duration=parse_duration(self.duration),
-            gpus=default_gpus if self.gpus is None else _whole(self.gpus, "gpus"),
+            gpus=default_gpus if (gpus := self._gpus()) is None else gpus,
             home=home,
             sites=sites,
             data_gb=_number(self.data_gb, "data_gb"),
@@ -121,6 +121,9 @@ class JobOperator(BaseOperator):
             team=self.team,
             **self._hardware(),
         )
+
+    def _gpus(self) -> int | None:
+        return None if self.gpus is None else _whole(self.gpus, "gpus")
 
     def _hardware(self) -> dict[str, Any]:
         """The job's needs and speeds. An argument overrides the profile."""

@@ -20,7 +20,7 @@ def as_request(book: Book, needs: Needs, task_id: str) -> Request:
         submitted=now,
         deadline=moment(needs.deadline, now, "deadline"),
         not_before=moment(needs.not_before, now, "not_before") if needs.not_before else None,
-        team=needs.team or None,
+        team=needs.team or policy.default_team,
         speeds=tuple(needs.speeds.items()),
         **needs.model_dump(
             include={"duration", "gpus", "home", "sites", "data_gb", "gpu_memory_gb", "memory_gb", "allow_spot"}
