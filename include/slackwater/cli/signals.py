@@ -39,7 +39,7 @@ UsdRate = Annotated[
 ]
 DateOrder = Annotated[Literal["dmy", "mdy"] | None, typer.Option("--date-order", help="For dates such as 01/02/2026.")]
 DayAhead = Annotated[
-    bool, typer.Option("--day-ahead", help="A plain table holds day-ahead prices, known from 14:00 the day before.")
+    bool, typer.Option("--day-ahead", help="The file holds day-ahead prices, known from 14:00 the day before.")
 ]
 Gpus = Annotated[
     float | None, typer.Option("--gpus-per-instance", metavar="N", help="For an AWS instance type that is not known.")

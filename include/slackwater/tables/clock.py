@@ -93,6 +93,13 @@ def lengths(times: Seconds, longest: int | None = None) -> Seconds | None:
     usual = min(int(sizes[counts.argmax()]), longest or int(sizes[-1]))
     run = np.cumsum(np.append(0, np.diff(gaps) != 0))
     steady = (np.bincount(run)[run] >= 4) & (gaps <= max(usual, HOUR))
-    step = pd.Series(np.append(np.where(steady, gaps, np.nan), np.nan)).ffill().fillna(usual).to_numpy(np.int64)
+    step = (
+        pd.Series(np.append(np.where(steady, gaps, np.nan), np.nan)).ffill().fillna(usual).to_numpy(np.int64, copy=True)
+    )
+    # A file may begin or end too near a change of step for four rows to show it.
+    for edge, rows in ((0, run == 0), (-1, run == run[-1])):
+        gap, twice = gaps[edge], rows.sum() > 1
+        if (twice and gap in (HOUR // 2, HOUR)) or (gap in (HOUR // 12, HOUR // 4, HOUR // 2) and gap < step[edge]):
+            step[np.append(rows, rows[-1])] = gap
     following = np.append(gaps, step[-1])
     return np.asarray(np.where(following <= step * _JITTER, following, step)[index])

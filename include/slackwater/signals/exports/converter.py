@@ -12,7 +12,20 @@ import pandas as pd
 
 from slackwater.errors import InputError, suggest
 from slackwater.signals import file, kinds
-from slackwater.signals.exports import aws, caiso, electricity_maps, entsoe, ercot, pjm, plain, smard, watttime
+from slackwater.signals.exports import (
+    aemo,
+    aws,
+    caiso,
+    electricity_maps,
+    entsoe,
+    ercot,
+    nyiso,
+    pjm,
+    plain,
+    smard,
+    spp,
+    watttime,
+)
 from slackwater.signals.exports.request import Hints, Publisher, Request, Series
 from slackwater.signals.exports.units import ALL_UNITS, CARBON_UNITS, CENTS, DOLLARS, SHARED_SIGNS, Unit, parse_unit
 from slackwater.tables.numbers import numbers
@@ -21,7 +34,7 @@ from slackwater.tables.records import read_records
 from slackwater.tables.source import Source
 from slackwater.tables.table import CellError, Table, clean, key, parse_name, show
 
-PUBLISHERS: Sequence[Publisher] = (aws, caiso, electricity_maps, entsoe, ercot, pjm, smard, watttime)
+PUBLISHERS: Sequence[Publisher] = (aemo, aws, caiso, electricity_maps, entsoe, ercot, nyiso, pjm, smard, spp, watttime)
 
 _CARBON = (kinds.CARBON, kinds.MARGINAL_CARBON)
 _RATE = "the US dollars for one whole unit of the currency, such as 1.08 for a euro or 0.0067 for a yen"
@@ -116,7 +129,7 @@ def _export(table: Table, request: Request) -> pd.DataFrame:
     publisher = next((publisher for publisher in PUBLISHERS if publisher.recognises(table.names)), None)
     series = (publisher or plain).read(table, request)
     request.refuse_unused(table)
-    if publisher and request.hints.day_ahead:
+    if publisher and series.shows_market and request.hints.day_ahead:
         request.notes.append(f"{table.header_place}: --day-ahead was not used. The file shows its own market.")
     column = series.values
     unit = _unit(series, request.hints)

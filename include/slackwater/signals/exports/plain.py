@@ -9,17 +9,21 @@ import numpy as np
 import pandas as pd
 
 from slackwater.errors import InputError
-from slackwater.signals.exports.request import Request, Series, day_ahead_known_at, spaced_lengths
+from slackwater.signals.exports.request import Request, Series, day_ahead_known_at, ending_at, spaced_lengths
 from slackwater.signals.exports.units import Unit, parse_unit
 from slackwater.tables.clock import DAY, HOUR, looks_like_time_of_day, parse_time_of_day, stated_ends
-from slackwater.tables.instants import ABSENT, Readings, Seconds, candidates, instants, looks_like_date, says_utc
+from slackwater.tables.instants import ABSENT, Readings, Seconds, instants, looks_like_date, says_utc
 from slackwater.tables.numbers import MISSING, looks_like_number
 from slackwater.tables.reader import Header
-from slackwater.tables.table import Column, Table, key
+from slackwater.tables.table import Column, Table, key, show
 
 NAME = "file"
 
-_END = re.compile(r"(^|[^a-z])(end|ends|ending|ende|to|until|till|bis|stop|fin|he)([^a-z]|$)")
+_START = re.compile(r"start|begin|(?<![a-z])(from|von|ab|d[eé]but|hb)(?![a-z])")
+_END = re.compile(
+    r"(?<![a-z])(to|until|till|bis|stop|fin|he|(interval|period|hour|time|date)*end(s|ing|ed|e)?(date|time|stamp|zeit)*)"
+    r"(utc|gmt)?(?![a-z])"
+)
 _HOUR = re.compile(r"(delivery|operating)?(hour|hr|he|stunde|heure)(ending|beginning|ofday)?(utc)?")
 _LABEL = re.compile(
     r"(grid|bidding|price|load)?(zone|node|region|area|country|location|hub|market|site|signal)(id|name)?|name"
@@ -138,8 +142,12 @@ def _unit(values: Column) -> Unit | None:
     return parse_unit(" ".join([values.name, *stated]))
 
 
+def _words(column: Column) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column.name).casefold()
+
+
 def _is_end(column: Column) -> bool:
-    return _END.search(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column.name).casefold()) is not None
+    return _END.search(_words(column)) is not None
 
 
 def _intervals(dates: list[Column], hours: list[Column], values: Column, request: Request) -> tuple[Seconds, Seconds]:
@@ -150,10 +158,10 @@ def _intervals(dates: list[Column], hours: list[Column], values: Column, request
         return _by_date_and_hour(column, read, hours, values, request)
     zone = request.clock_of(column, read)
     if not starts:
-        return _ending_at(column, read, zone, values, request)
-    start = request.instants(column, read, zone, values)
+        return ending_at(column, read, zone, values, request)
     if not ends:
-        return start, start + spaced_lengths(column, start)
+        return _starting_at(column, read, zone, values, request)
+    start = request.instants(column, read, zone, values)
     until = _time_column(ends, request)
     read_ends = request.read_times(until)
     return start, stated_ends(start, read, read_ends, request.clock_of(until, read_ends))
@@ -168,22 +176,22 @@ def _time_column(columns: list[Column], request: Request) -> Column:
     return named[request.choose(columns[0].table, "time columns", list(named), in_utc[0] if len(in_utc) == 1 else None)]
 
 
-def _ending_at(
+def _starting_at(
     column: Column, read: Readings, zone: tzinfo, values: Column, request: Request
 ) -> tuple[Seconds, Seconds]:
-    """An end is either the instant's own reading, or the start's plus the length. They differ at a clock change."""
-    if not read.naive.any():
-        end = request.instants(column, read, zone, values)
-        return end - spaced_lengths(column, -end), end
-    lengths = spaced_lengths(column, -read.wall)
-    labelled = Readings(read.wall - lengths, read.offset)
-    first, second = candidates(labelled, zone)
-    repeated = pd.Index(read.wall).duplicated()
-    if (first <= second).all() and (first < second)[repeated].all():
-        start = request.instants(column, labelled, zone, values)
-        return start, start + lengths
-    end = request.instants(column, read, zone, values)
-    return end - spaced_lengths(column, np.where(end == ABSENT, end, -end)), end
+    """A row's only time is its start, unless the days run as those of ends do: from 00:05, or from 01:00 to 24:00."""
+    start = request.instants(column, read, zone, values)
+    lengths = spaced_lengths(column, start)
+    first = int(read.wall.argmin())
+    step = lengths[first]
+    like_ends = read.wall[first] % DAY == step and (0 < step < HOUR or (step == HOUR and read.wall.max() % DAY == 0))
+    if like_ends and not _START.search(_words(column)):
+        raise column.error(
+            first,
+            f"the times begin one interval after midnight, at {show(column.text(first))}, so each may be the end of "
+            "its interval. Name the column 'interval start' or 'interval end', and keep any 'UTC' in its name.",
+        )
+    return start, start + lengths
 
 
 def _by_date_and_hour(
@@ -194,8 +202,7 @@ def _by_date_and_hour(
     read = Readings(days.wall + seconds, days.offset)
     zone = request.clock_of(hour if says_utc(hour) else date, read)
     if _is_end(hour) or (seconds.max() == DAY and seconds.min() > 0):
-        return _ending_at(hour, read, zone, values, request)
+        return ending_at(hour, read, zone, values, request)
     if seconds.min() >= HOUR and ":" not in hour.text(0) and "beginning" not in key(hour.name):
         raise hour.error(0, "hours may count from 0 or from 1. Name the column 'hour beginning' or 'hour ending'.")
-    start = request.instants(hour, read, zone, values)
-    return start, start + spaced_lengths(hour, start)
+    return _starting_at(hour, read, zone, values, request)

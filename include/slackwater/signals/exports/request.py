@@ -7,11 +7,12 @@ from typing import Protocol
 from zoneinfo import ZoneInfo
 
 import numpy as np
+import pandas as pd
 
 from slackwater.errors import InputError, suggest
 from slackwater.signals.exports.units import Unit
 from slackwater.tables import clock
-from slackwater.tables.instants import ABSENT, DateOrder, Readings, Seconds, readings, says_utc
+from slackwater.tables.instants import ABSENT, DateOrder, Readings, Seconds, candidates, readings, says_utc
 from slackwater.tables.numbers import is_missing
 from slackwater.tables.table import Column, Table, key, show
 
@@ -52,6 +53,8 @@ class Series:
     decimal: str | None = None
     """The decimal mark that the publisher writes."""
     divisor: float = 1
+    shows_market: bool = True
+    """False where a publisher's day-ahead and real-time files look alike, so that `--day-ahead` counts."""
 
 
 @dataclass
@@ -158,6 +161,24 @@ def spaced_lengths(column: Column, times: Seconds, longest: int | None = None) -
     lengths = np.zeros(len(times), np.int64)
     lengths[real] = found
     return lengths
+
+
+def ending_at(
+    column: Column, read: Readings, zone: tzinfo, values: Column, request: Request
+) -> tuple[Seconds, Seconds]:
+    """An end is either the instant's own reading, or the start's plus the length. They differ at a clock change."""
+    if not read.naive.any():
+        end = request.instants(column, read, zone, values)
+        return end - spaced_lengths(column, -end), end
+    lengths = spaced_lengths(column, -read.wall)
+    labelled = Readings(read.wall - lengths, read.offset)
+    first, second = candidates(labelled, zone)
+    repeated = pd.Index(read.wall).duplicated()
+    if (first <= second).all() and (first < second)[repeated].all():
+        start = request.instants(column, labelled, zone, values)
+        return start, start + lengths
+    end = request.instants(column, read, zone, values)
+    return end - spaced_lengths(column, np.where(end == ABSENT, end, -end)), end
 
 
 def day_ahead_known_at(start: Seconds, market: tzinfo) -> Seconds:

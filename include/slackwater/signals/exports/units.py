@@ -40,7 +40,7 @@ _CODES = (
 _MONEY = {code.lower(): code for code in _CODES.split()} | {"$": DOLLARS, "kr": CROWNS, "euro": "EUR", "rmb": "CNY"}
 _MONEY |= {"€": "EUR", "£": "GBP", "¥": YEN, "₹": "INR", "₩": "KRW", "zł": "PLN", "kč": "CZK"}
 _MONEY |= {"us$": "USD", "a$": "AUD", "au$": "AUD", "c$": "CAD", "ca$": "CAD", "nz$": "NZD", "s$": "SGD", "r$": "BRL"}
-_PER_ENERGY = r" ?(?:/|per| ) ?(?P<energy>[km])wh(?![a-z])"
+_PER_ENERGY = r" ?(?:/|per| ) ?(?P<energy>[km])whr?(?![a-z])"
 _MASS = re.compile(rf"(?<![a-z])(?P<mass>{'|'.join(_GRAMS)})(?: ?co[2?][- ]?(?:eq?)?)?{_PER_ENERGY}")
 _CURRENCY = re.compile(rf"(?<![a-z])({'|'.join(map(re.escape, _MONEY))})(?![a-z])")
 _HUNDREDTHS = {
@@ -50,7 +50,7 @@ _HUNDREDTHS = {
     CROWNS: r"[øöo]re",
     "CHF": r"rappen|rp(?=\.? ?/ ?kwh)",
 }
-_PRICE = re.compile(rf"{_PER_ENERGY}|(?<![a-z])(?P<bare>[km])wh(?![a-z])")
+_PRICE = re.compile(rf"{_PER_ENERGY}|(?<![a-z])(?P<bare>[km])whr?(?![a-z])")
 
 
 def parse_unit(text: str) -> Unit | None:
