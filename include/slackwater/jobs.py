@@ -116,6 +116,8 @@ class Run(Record):
     woken_at: datetime | None = None
     """When its trigger fired, or should have if that was earlier. None if its task did not wait."""
     claimed_at: datetime | None = None
+    node: str | None = None
+    """The node that its pod is asked to prefer. None where the nodes are not known, or the pod is not ours."""
 
     @property
     def elapsed(self) -> timedelta:

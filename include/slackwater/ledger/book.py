@@ -17,7 +17,7 @@ from slackwater.jobs import Entry, State
 from slackwater.ledger import baseline, capacity
 from slackwater.ledger.configuration import Configuration
 from slackwater.planning import turns
-from slackwater.planning.model import Booking, Decision, Fallback, Job, PowerLimit, Situation, Tenant
+from slackwater.planning.model import Booking, Decision, Fallback, Hold, Job, PowerLimit, Situation, Tenant
 from slackwater.planning.planner import admit
 from slackwater.signals.curve import Curve
 from slackwater.signals.events import surcharged
@@ -50,21 +50,27 @@ class Book:
         """The situation without its signals: enough to tell what fits."""
         fleet, policy = self.config.fleet, self.config.policy
         running = list(jobs.entries(self.connection, State.RUNNING))
-        of_tasks = (entry for entry in running if not jobs.is_booking(entry.request.owner))
-        holds = capacity.running_holds(of_tasks, fleet, self.now) | jobs.booked_holds(self.connection, self.now)
-        if self.power_limits:  # The power that a job gives up is booked at once, so that it cannot take it back.
-            holds = capacity.cut_short(
-                holds, running, self.now + max(policy.batch.margins.resume, timedelta(seconds=1))
-            )
+        holds = self.holds(running)
         tenants, kept = capacity.endpoint_room(self.connection, self._assumed)
         states = capacity.observed_states(self.connection, self.now)
-        limits, foreign = capacity.limits(fleet, states, holds, tenants), capacity.foreign_gpus(states)
+        limits, foreign = capacity.limits(fleet, states, holds, self.now, tenants), capacity.foreign_gpus(states)
         lost = jobs.preemptions(self.connection, self.now - timedelta(days=7))
         room = Situation(self.now, fleet, policy, {}, running=list(holds.values()), limits=limits, preemptions=lost)
         if self.power_limits:
             room = replace(room, power_limits=self.power_limits, rated_watts=self.rated_watts)
         on_spot = [booking for entry in running if (booking := self._on_spot(entry))]
         return replace(room, tenants=tenants, kept=kept, on_spot=on_spot, foreign_gpus=foreign)
+
+    def holds(self, running: Sequence[Entry]) -> dict[str, Hold]:
+        """What these running jobs and the bookings hold, by job id."""
+        fleet, policy = self.config.fleet, self.config.policy
+        of_tasks = (entry for entry in running if not jobs.is_booking(entry.request.owner))
+        holds = capacity.running_holds(of_tasks, fleet, self.now) | jobs.booked_holds(self.connection, self.now)
+        if self.power_limits:  # The power that a job gives up is booked at once, so that it cannot take it back.
+            holds = capacity.cut_short(
+                holds, running, self.now + max(policy.batch.margins.resume, timedelta(seconds=1))
+            )
+        return holds
 
     @cached_property
     def power_limits(self) -> list[PowerLimit]:

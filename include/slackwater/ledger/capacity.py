@@ -1,7 +1,7 @@
 """What is really free: running jobs that overstay, and what the sweep saw in each cluster."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 
@@ -10,6 +10,8 @@ from sqlalchemy import Connection, bindparam, select
 from slackwater.cluster.state import PoolState
 from slackwater.config import Fleet, Pool
 from slackwater.jobs import Entry, Request, Run, speed_at
+from slackwater.ledger.nodes import Node, occupied_nodes, started_in
+from slackwater.planning.hardware import node_size
 from slackwater.planning.model import Hold, Limit, PowerLimit, Tenant
 from slackwater.planning.power import standing_limits
 from slackwater.store import loads
@@ -60,6 +62,8 @@ def running_holds(running: Iterable[Entry], fleet: Fleet, now: datetime) -> dict
             holds[entry.id] = Hold(
                 where.site, where.pool, min(where.start, now), end, job.gpus, job.team, 1, job.memory_gb, job.watts
             )
+            if entry.open_run and entry.open_run.node:
+                holds[entry.id] = replace(holds[entry.id], node=entry.open_run.node)
     return holds
 
 
@@ -111,40 +115,74 @@ def endpoint_room(connection: Connection, assumed: Tenant | None = None) -> tupl
 
 
 def limits(
-    fleet: Fleet, states: Mapping[tuple[str, str], PoolState], holds: Mapping[str, Hold], booked: Sequence[Tenant] = ()
+    fleet: Fleet,
+    states: Mapping[tuple[str, str], PoolState],
+    holds: Mapping[str, Hold],
+    now: datetime,
+    booked: Sequence[Tenant] = (),
 ) -> list[Limit]:
     return [
         limit
         for (site, name), state in states.items()
         if (found := fleet.find(site, name))
-        for limit in _pool_limits(site, found[1], state, holds, _unbooked(site, name, state, booked))
+        for limit in _pool_limits(
+            site, found[1], state, holds, now, [one for one in booked if (one.site, one.pool) == (site, name)]
+        )
     ]
 
 
-def _unbooked(site: str, pool: str, state: PoolState, booked: Sequence[Tenant]) -> int:
-    """The GPUs that endpoints' pods take beyond their bookings, which the planner counts already."""
-    seen = sum((Counter(node.endpoints) for node in state.nodes), Counter[str]())
-    seen -= Counter({one.name: one.gpus * one.count for one in booked if (one.site, one.pool) == (site, pool)})
-    return seen.total()
-
-
-def _pool_limits(site: str, pool: Pool, state: PoolState, holds: Mapping[str, Hold], unbooked: int) -> list[Limit]:
+def _pool_limits(
+    site: str, pool: Pool, state: PoolState, holds: Mapping[str, Hold], now: datetime, booked: Sequence[Tenant]
+) -> list[Limit]:
     """Endpoints and other people's pods are taken to stay. Our jobs split a node only until they are due to end."""
+    served = sum((Counter(node.endpoints) for node in state.nodes), Counter[str]())
+    # The planner counts the booked replicas already.
+    unbooked = (served - Counter({one.name: one.gpus * one.count for one in booked})).total()
     if pool.grows:
         gpus = max(pool.gpus - sum(node.foreign for node in state.nodes) - unbooked, 0)
         return [Limit(site, pool.name, gpus, gpus)]
-    usable, offered = [], 0
+    offered = 0
     for node in state.nodes:
-        jobs = {job: count for job, count in node.jobs.items() if job in holds}
-        served = sum(node.endpoints.values())
-        if node.usable:
-            usable.append((node.gpus - node.foreign - served, jobs))
-        offered += max(node.gpus - node.foreign, 0) if node.usable else sum(jobs.values()) + served
+        ours = sum(count for job, count in node.jobs.items() if job in holds) + sum(node.endpoints.values())
+        offered += max(node.gpus - node.foreign, 0) if node.usable else ours
     gpus = max(min(pool.gpus, offered) - unbooked, 0)
+    replicas = [one.gpus for one in booked if one.gpus for _ in range(min(one.count, served[one.name] // one.gpus))]
+    nodes, running = occupied_nodes(site, pool, state, holds, now), started_in(site, pool, holds, now)
+    periods = list(_periods(nodes, list(running.values()), replicas, node_size(pool)))
+    short = {
+        size
+        for *_, places in periods
+        for size, count in places.items()
+        if count < min(gpus // size, pool.gpus // node_size(pool) * (node_size(pool) // size))
+    }
+    return [
+        Limit(site, pool.name, gpus, largest, end, tuple((size, places[size]) for size in sorted(short)))
+        for end, largest, places in periods
+    ]
 
-    def largest(until: datetime | None) -> int:
-        free = (room - sum(n for job, n in jobs.items() if until and holds[job].end >= until) for room, jobs in usable)
-        return max([0, *free])
 
-    ends = sorted({holds[job].end for _, jobs in usable for job in jobs})
-    return [Limit(site, pool.name, gpus, largest(end), end) for end in [*ends, None]]
+def _periods(
+    nodes: Sequence[Node], running: Sequence[Hold], replicas: Sequence[int], node_gpus: int
+) -> Iterator[tuple[datetime | None, int, dict[int, int]]]:
+    """Until each end of a job, and after the last: the most GPUs free on one node, and the places of each size."""
+    free = [node.gpus - sum(gpus for gpus, _ in node.jobs) for node in nodes]
+    freed: defaultdict[datetime, list[tuple[int, int]]] = defaultdict(list)
+    ended: defaultdict[datetime, list[int]] = defaultdict(list)
+    for index, node in enumerate(nodes):
+        for gpus, end in node.jobs:
+            freed[end].append((index, gpus))
+    for hold in running if node_gpus else ():
+        ended[hold.end].append(hold.gpus)
+    taken = Counter([*replicas, *(hold.gpus for hold in running)])
+
+    def room() -> tuple[int, dict[int, int]]:
+        blocks = [(gpus, count) for gpus, count in (taken + Counter(free)).items() if gpus > 1]
+        sizes = range(2, node_gpus + 1)
+        return max([0, *free]), {size: sum(gpus // size * count for gpus, count in blocks) for size in sizes}
+
+    for end in sorted({*freed, *ended}):
+        yield end, *room()
+        taken.subtract(ended[end])
+        for index, gpus in freed[end]:
+            free[index] += gpus
+    yield None, *room()

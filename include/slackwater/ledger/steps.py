@@ -10,6 +10,7 @@ from slackwater.estimates import work_left
 from slackwater.jobs import Entry, Outcome, Request, Run, State
 from slackwater.ledger import billing, rollout
 from slackwater.ledger.book import Book
+from slackwater.ledger.packing import Packing
 from slackwater.planning.model import Booking, Fallback, Job, Placement, Plan, Situation, Stop
 from slackwater.planning.planner import fits, hold_time, review
 from slackwater.planning.spot.standby import time_to_stop
@@ -59,6 +60,7 @@ def is_due(book: Book, entry: Entry) -> bool:
 
 
 def start(book: Book, entry: Entry, first_number: int, woken_at: datetime | None = None) -> bool:
+    """Start the job, or let it give way to a larger one. False if its reservation is not due or no longer holds."""
     job, planned, room = unqueued(entry.remaining), entry.placement, book.room()
     if planned is None or not is_due(book, entry) or not book.config.fleet.find(planned.site, planned.pool):
         return False
@@ -69,6 +71,9 @@ def start(book: Book, entry: Entry, first_number: int, woken_at: datetime | None
     whole = fits(room, [Booking(job, placement)])
     if not (whole or _is_first_leg(room, job, planned)):
         return False
+    packing = Packing(book, room, job, placement if whole else planned)
+    if packing.give_way():
+        return True
     run = Run(
         number=max([first_number, *(run.number + 1 for run in entry.runs)]),
         placement=placement if whole else planned,
@@ -78,6 +83,7 @@ def start(book: Book, entry: Entry, first_number: int, woken_at: datetime | None
         fallback=Fallback.LAST_RESERVATION if _planner_is_down(book, job) else None,
         woken_at=woken_at,
         claimed_at=book.now,
+        node=packing.node(),
     )
     _begin(book, entry.request, job, run)
     return True

@@ -1,12 +1,12 @@
 """What is free in each slot: every pool's GPUs, nodes and host memory, the quotas, and each site's power."""
 
 from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
 
 import numpy as np
 
 from slackwater.billing.meter import fills_a_node, rented_gpus
-from slackwater.config import Pool
-from slackwater.planning.hardware import node_parts
+from slackwater.planning.hardware import node_parts, node_size
 from slackwater.planning.model import MAX_HORIZON, Hold, Holds, Job
 from slackwater.planning.power import JobWatts, draw_watts, limit_watts, other_watts, standing_limits
 from slackwater.planning.request import Pools, Request, Spot, seconds
@@ -17,13 +17,9 @@ _CLOSED = -(2**50)
 """What is free during maintenance: so little that even a job of no GPUs is kept out."""
 _ENDLESS = 2**50
 """The size of a row that only counts."""
+_NEVER = datetime.max.replace(tzinfo=UTC)
 _GRAINS = 2**20
 """A node's memory is counted in this many parts."""
-
-
-def _node_size(pool: Pool) -> int:
-    """The GPUs of one node, or 0 where the pool is a single node or its nodes are not known."""
-    return pool.gpus_per_node if pool.gpus_per_node and 1 < pool.gpus_per_node < pool.gpus else 0
 
 
 class Board:
@@ -37,7 +33,7 @@ class Board:
         self._totals = [pool.gpus for _, pool in pools.all]
         self._shapes: dict[int, tuple[int, int]] = {}
         for index, (_, pool) in enumerate(pools.all):
-            if node := _node_size(pool):
+            if node := node_size(pool):
                 self._shapes[index] = len(self._totals), node
                 self._totals.append(pool.gpus * node_parts(node, node) // node)
         self._teams = {name: len(self._totals) + index for index, name in enumerate(situation.policy.teams)}
@@ -67,6 +63,7 @@ class Board:
             for limit in situation.limits
             if (limit.site, limit.pool) in pools.number and (limit.end is None or limit.end > situation.now)
         ]
+        self._places = self._add_place_rows()
         self._known_needs: dict[object, tuple[Ints, Ints, list[tuple[int, int]]]] = {}
         self._plain = not (self._shapes or self._limits or self._memory or shared)
         self.free: Ints = np.zeros((len(self._totals), 0), np.int64)
@@ -85,6 +82,14 @@ class Board:
                 self._quotas[index] = quotas.setdefault((site.name, pool.purchase), len(self._totals))
                 if self._quotas[index] == len(self._totals):
                     self._totals.append(site.max_gpus[pool.purchase])
+
+    def _add_place_rows(self) -> dict[int, dict[int, int]]:
+        """By pool and job size, the row that counts the places left for that size. See `Limit.places`."""
+        rows: dict[int, dict[int, int]] = {}
+        for pool, size in sorted({(pool, size) for pool, limit, _ in self._limits for size, _ in limit.places}):
+            rows.setdefault(pool, {})[size] = len(self._totals)
+            self._totals.append(_ENDLESS)
+        return rows
 
     def _add_power_rows(self, sites: set[str]) -> dict[str, int]:
         rows = {name: len(self._totals) + index for index, name in enumerate(sorted(sites))}
@@ -146,6 +151,8 @@ class Board:
         if pool in self._shapes and wide > 1:
             row, node = self._shapes[pool]
             rows.append((row, node_parts(node, wide)))
+        if pool in self._places:
+            rows += [(row, gpus // size) for size, row in self._places[pool].items() if size <= gpus]
         if pool in self._quotas:
             rows.append((self._quotas[pool], gpus))
         if pool in self._meters:
@@ -320,6 +327,7 @@ class Board:
             for row, amount in offered:
                 slots_limited = more[row, : max(end - have, 0)]
                 np.minimum(slots_limited, amount, out=slots_limited)
+        self._limit_places(more, have)
         self._limit_power(more, have)
         self._seat_endpoints(more)
         for index, (_, settings) in enumerate(self.pools.all):
@@ -327,6 +335,12 @@ class Board:
                 low, high = self.slot_of(to_epoch(window.start)), self.end_slot(to_epoch(window.end))
                 more[index, max(low - have, 0) : max(high - have, 0)] = _CLOSED
         self.free = np.hstack([self.free, more])
+
+    def _limit_places(self, more: Ints, have: int) -> None:
+        """In each slot, the limit that ends next counts."""
+        for pool, limit, end in sorted(self._limits, key=lambda one: one[1].end or _NEVER, reverse=True):
+            for size, count in limit.places:
+                more[self._places[pool][size], : max(end - have, 0)] = count
 
     def _seat_endpoints(self, more: Ints) -> None:
         for tenant in self.pools.situation.tenants:

@@ -69,6 +69,11 @@ def cost_order(job: Job, pool: Pool) -> tuple[bool, float, float, str]:
     return by_cost(pool, job.gpus, job.memory_gb, job.speed_on(pool.gpu) or 1)
 
 
+def node_size(pool: Pool) -> int:
+    """The GPUs of one node, or 0 where the pool is a single node or its nodes are not known."""
+    return pool.gpus_per_node if pool.gpus_per_node and 1 < pool.gpus_per_node < pool.gpus else 0
+
+
 def node_parts(node: int, gpus: int) -> int:
     """The smallest half, quarter, eighth... of a node that holds the job, counted in the smallest such parts.
 

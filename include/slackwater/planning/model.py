@@ -136,6 +136,8 @@ class Hold:
     """The host memory of each."""
     watts: tuple[tuple[str, float], ...] = ()
     """As `Job.watts`."""
+    node: str | None = field(default=None, compare=False)
+    """As `Run.node`."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -173,6 +175,11 @@ class Limit:
     largest: int
     """The largest job that one node can still take."""
     end: datetime | None = None
+    places: tuple[tuple[int, int], ...] = ()
+    """(size, count): how many jobs of `size` GPUs the nodes can hold, from the end of the pool's previous limit.
+
+    A job takes `gpus // size` places, and running ones are included. Only sizes that are short of places are listed.
+    """
 
 
 @dataclass(frozen=True, slots=True)

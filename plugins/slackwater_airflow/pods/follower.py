@@ -49,7 +49,7 @@ class Follower:
         if cause := self.manifests.conflict(asked, *found):  # The fleet or the task has changed while it waited.
             self.end(run, Outcome.NOT_STARTED, f"Pool {run.placement.site}/{run.placement.pool} {cause}.")
             return
-        manifest, ref = self.manifests.for_run(ticket.request, run.number, *found, left=asked)
+        manifest, ref = self.manifests.for_run(ticket.request, run.number, *found, left=asked, node=run.node)
         self.output.notify("on_pod_manifest_created", pod_request=manifest)
         ref = ref.model_copy(update={"name": manifest.metadata.name, "namespace": manifest.metadata.namespace})
         self._create(run, ref, manifest)
@@ -60,7 +60,9 @@ class Follower:
         found = job.fleet.find(run.placement.site, run.placement.pool)
         if ref is None or ref.uid or not found:
             return False
-        manifest, _ = self.manifests.for_run(job.ticket.request, run.number, *found, left=job.ticket.remaining)
+        manifest, _ = self.manifests.for_run(
+            job.ticket.request, run.number, *found, left=job.ticket.remaining, node=run.node
+        )
         self.output.notify("on_pod_manifest_created", pod_request=manifest)
         manifest.metadata.name, manifest.metadata.namespace = ref.name, ref.namespace
         self.manifests.connect(Access.to(ref))

@@ -25,6 +25,7 @@ from slackwater.contract import DEFAULT_GRACE_SECONDS, environment
 from slackwater.jobs import PodRef, Request
 from slackwater.planning.model import Job
 from slackwater_airflow.operators.pod import OVERRIDABLE, ShiftedPodOperator
+from slackwater_airflow.pods.affinity import pack
 from slackwater_airflow.pods.resources import PodResources
 from slackwater_airflow.runtime import Access
 
@@ -108,11 +109,11 @@ class Manifests:
         return asked.conflict(site, pool)
 
     def for_run(
-        self, request: Request, number: int, site: Site, pool: Pool, left: Job | None = None
+        self, request: Request, number: int, site: Site, pool: Pool, left: Job | None = None, node: str | None = None
     ) -> tuple[Any, PodRef]:
         """The pod to create. Its name depends on the job and the run alone, so it cannot be created twice.
 
-        `left` is what earlier runs have left of the job.
+        `left` is what earlier runs have left of the job, and `node` the one that the ledger chose.
         """
         task, job, pod = self._operator, request.job, self.plain(site, dry_run=False)
         meta, spec = pod.metadata, pod.spec
@@ -129,6 +130,7 @@ class Manifests:
             asked = PodResources(pod, self._fleet)
             if task.gpus is not None or not asked.gpus:
                 asked.request_gpus(pool.resource, job.gpus, self._main_container(pod))
+            pack(spec, job.gpus, pool, node)
         if task.interruptible or task.checkpoint:
             grace = spec.termination_grace_period_seconds
             given = environment(job.id, number, DEFAULT_GRACE_SECONDS if grace is None else grace, task.checkpoint)
