@@ -4,6 +4,7 @@ import pytest
 
 from slackwater.cluster.state import NodeState, PoolState
 from slackwater.jobs import State
+from slackwater.planning.model import Tenant
 from slackwater_airflow.outage import Snapshot
 from tests.support.projects import HOUR, MINUTE, T0, site
 from tests.support.simulation import arrival, late, project_with, simulate
@@ -169,3 +170,13 @@ def test_the_snapshot_for_an_outage_keeps_the_places(project):
 
     (limit,) = Snapshot.model_validate_json(Snapshot.of(project.ledger).model_dump_json()).limits
     assert dict(limit.places)[8] == 1
+
+
+@pytest.mark.parametrize(("seen", "whole"), [({"chat": 8}, 2), ({}, 2), ({"other": 8}, 1)])
+def test_a_booked_replica_is_left_for_the_planner_to_count(project, seen, whole):
+    project.write_fleet(site("texas", gpus=32, pool={"gpus_per_node": 8}))
+    observe(project, {"endpoints": seen}, {}, {"foreign": 4}, {"foreign": 4})
+    with project.ledger.reading() as book:
+        (limit,) = book.assuming(Tenant("chat", "texas", "h100", 8, 1)).room().limits
+
+    assert dict(limit.places)[8] == whole
