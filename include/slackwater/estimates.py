@@ -8,7 +8,8 @@ from itertools import pairwise
 
 from slackwater.config import Fleet, Policy
 from slackwater.jobs import Entry, Outcome, Request, Run, speed_at
-from slackwater.planning.model import Job
+from slackwater.planning.model import CAUTIOUS, Job, Risk
+from slackwater.planning.risk import Experience, learn, time_to_go
 from slackwater.planning.turns import Pace
 from slackwater.times import parse_duration
 
@@ -24,17 +25,38 @@ _LONGEST_DELAY, _LONGEST_GAP, _SHORTEST_GAP = 600, 30, 0.05
 _SECOND = timedelta(seconds=1)
 
 
-def learned(request: Request, earlier: Sequence[Entry], fleet: Fleet, policy: Policy) -> Job:
-    """The job with the duration and start-up time that earlier jobs of its task have shown.
+def learned(request: Request, earlier: Sequence[Entry], fleet: Fleet, policy: Policy, usual: Risk) -> Job:
+    """The job with the duration, start-up time and risk that earlier jobs of its task have shown.
 
     Only jobs with the same stated duration and GPUs count, so that changing either starts the learning afresh.
+    `usual` is the fleet's risk, which stands in while the task has few jobs.
     """
+    size = request.job.duration, request.job.gpus
+    alike = [entry for entry in earlier if (entry.request.job.duration, entry.request.job.gpus) == size]
+    job = _with_learned_times(request, alike, fleet, policy)
+    seen = [
+        one._replace(planned_seconds=job.duration.total_seconds()) for e in alike if (one := experience_of(e, fleet))
+    ]
+    return replace(job, risk=learn(seen, usual)) if seen else job
+
+
+def experience_of(entry: Entry, fleet: Fleet) -> Experience | None:
+    """How a closed job went. None unless it was seen to succeed or to fail."""
+    job, failures = entry.request.job, sum(run.outcome in (Outcome.FAILED, Outcome.VANISHED) for run in entry.runs)
+    if not (entry.runs and entry.runs[-1].outcome in (Outcome.SUCCEEDED, Outcome.FAILED) and entry.runs[-1].verified):
+        return None
+    planned = job.duration if any(run.was_interrupted for run in entry.runs) else entry.remaining.duration
+    kept = [run for run in entry.runs[:-1] if run.was_interrupted] + [entry.runs[-1]]
+    real = sum((_work(job, run, fleet) for run in kept), timedelta(0))
+    return Experience(planned.total_seconds(), real.total_seconds(), failures)
+
+
+def _with_learned_times(request: Request, earlier: Sequence[Entry], fleet: Fleet, policy: Policy) -> Job:
     job = request.job
     alike = [
         entry
         for entry in earlier
-        if (entry.request.job.duration, entry.request.job.gpus) == (job.duration, job.gpus)
-        and all(run.verified and (run.was_interrupted or run.outcome in _CLEAN) for run in entry.runs)
+        if all(run.verified and (run.was_interrupted or run.outcome in _CLEAN) for run in entry.runs)
     ][-MOST_TO_LEARN_FROM:]
     if len(alike) < FEWEST_TO_LEARN_FROM:
         return job
@@ -97,7 +119,15 @@ def work_left(job: Job, run: Run, fleet: Fleet, now: datetime) -> Job:
         return job
     where = run.placement
     done = max(now - run.started_at - job.startup, timedelta(0)) * speed_at(job, fleet, where.site, where.pool)
-    return replace(job, duration=parse_duration(max(job.duration - done, timedelta(0))), data_at=where.site)
+    return replace(job, duration=_still_to_do(job, done), data_at=where.site)
+
+
+def _still_to_do(job: Job, done: timedelta) -> timedelta:
+    """A job that has overrun is not taken to be about to end."""
+    if done < job.duration:
+        return parse_duration(job.duration - done)
+    overdue = (done - job.duration).total_seconds()
+    return timedelta(seconds=math.ceil(time_to_go(job.risk or CAUTIOUS, job.duration.total_seconds(), overdue)))
 
 
 def after_interruption(
@@ -117,6 +147,6 @@ def after_interruption(
     else:
         done = run.elapsed * speed if run.outcome is Outcome.PAUSED else timedelta(0)
     lost = parse_duration(max(run.elapsed - done / speed, timedelta(0)))
-    left = parse_duration(max(job.duration - done, _SECOND))
+    left = _still_to_do(job, done) if saved is None else parse_duration(max(job.duration - done, _SECOND))
     data_at = where.site if run.started_at else job.data_at
     return run.model_copy(update={"lost": lost}), replace(job, duration=left, not_before=now, data_at=data_at)

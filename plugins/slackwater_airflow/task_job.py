@@ -14,7 +14,7 @@ from slackwater.jobs import Entry, Outcome, Owner, Request, Run, State, check_re
 from slackwater.planning.hardware import misfit, why_nowhere
 from slackwater.planning.model import Fallback, Job, Situation
 from slackwater.planning.planner import hold_time
-from slackwater.times import format_duration, format_instant, utcnow
+from slackwater.times import format_duration, format_instant, parse_duration, utcnow
 from slackwater.wording import describe_receipt
 from slackwater_airflow import outage, runtime
 from slackwater_airflow.operators.base import JobOperator
@@ -72,6 +72,7 @@ class TaskJob:
             self._attempt(lambda: self._cancel(earlier.request))
         try:
             job = describe(secrets.token_hex(8), utcnow())
+            job = replace(job, retry_delay=parse_duration(self.operator.retry_delay)) if self.will_retry else job
             job = replace(job, team=job.team or self.policy.default_team)
             request = Request(job=job, owner=owner, max_runtime=self.operator._max_runtime())
             check_request(request, self.fleet, self.policy)
@@ -88,7 +89,7 @@ class TaskJob:
             "Job %s: %s GPUs for %s, to finish by %s.",
             *(job.id, job.gpus, format_duration(job.duration), format_instant(job.deadline)),
         )
-        if planned != job:
+        if replace(planned, risk=None) != job:
             learned = format_duration(planned.duration), format_duration(planned.startup)
             self.log.info("Going by its earlier jobs, it is planned for %s, and %s more to start.", *learned)
 

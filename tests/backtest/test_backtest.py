@@ -40,7 +40,9 @@ def write_scenario(folder, jobs, prices=None, first_hour=0, published=24, source
     folder.mkdir(exist_ok=True)
     sites = [site(name) | {"pools": [pool()]} for name in prices]
     (folder / "fleet.yaml").write_text(yaml.safe_dump({"version": 1, "egress_usd_per_gb": 0.01, "sites": sites}))
-    (folder / "policy.yaml").write_text("version: 1\nslot: 30m\nbatch: {weights: {cost: 1}, min_saving: 0}")
+    (folder / "policy.yaml").write_text(
+        "version: 1\nslot: 30m\nbatch: {weights: {cost: 1}, min_saving: 0, late_penalty: 0}"
+    )
     write_csv(
         folder / "jobs.csv",
         "id,submitted,deadline,duration_minutes,gpus,home,sites,data_gb,interruptible,startup_minutes",
@@ -207,3 +209,32 @@ def test_a_missing_file_is_named_and_nothing_is_written(tmp_path):
     with pytest.raises(InputError, match=r"has no jobs\.csv"):
         backtest(tmp_path)
     assert not (tmp_path / "out").exists()
+
+
+def test_no_decision_sees_a_real_duration_before_the_job_ends_or_overruns(tmp_path):
+    scenario = load_scenario(busy_scenario(tmp_path))
+    before = replay(scenario)
+    for job in random.Random(1).sample(scenario.jobs, 2):
+        (run,) = before[job.id]
+        for real in (job.duration / 2, job.duration * 3):
+            after, until = replay(replace(scenario, actual={job.id: real})), run.start + min(real, job.duration)
+            assert after[job.id] == [replace(run, end=run.start + real)]
+            starts = [
+                {(name, one.site, one.start) for name, (one,) in runs.items() if one.start < until}
+                for runs in (before, after)
+            ]
+            assert starts[0] == starts[1]
+
+
+def test_a_replay_keeps_the_live_margins_and_counts_the_jobs_made_late_and_rescued(tmp_path):
+    jobs = [("slow", 0, 3, 60, 8, "home"), ("long", 10, 20, 120, 8, "home"), ("urgent", 10, 11.5, 60, 8, "home")]
+    folder = write_scenario(tmp_path, jobs, {"home": [90, 90, 10] + [90] * 21})
+    lines = (folder / "jobs.csv").read_text().splitlines()
+    (folder / "jobs.csv").write_text(
+        "\n".join(map(",".join, zip(lines, ["actual_minutes", "150", "", ""], strict=True)))
+    )
+    assert CliRunner().invoke(app, ["backtest", str(folder), "--out", str(tmp_path / "out")]).exit_code == 0
+
+    summary = json.loads((tmp_path / "out" / "summary.json").read_text())
+    assert (summary["run_now"]["late"], summary["made_late"], summary["rescued"]) == (1, 1, 1)
+    assert f"slow,home,main,{stamp(1.5)},{stamp(4)}" in (tmp_path / "out" / "schedule.csv").read_text()

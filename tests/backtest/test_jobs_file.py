@@ -34,7 +34,7 @@ def read(tmp_path):
         rows = [CELLS | change for change in changes]
         lines = [list(rows[0]), *(row.values() for row in rows)]
         (tmp_path / "jobs.csv").write_text("".join(";".join(cells) + "\n" for cells in lines))
-        return read_jobs(tmp_path / "jobs.csv", FLEET)
+        return read_jobs(tmp_path / "jobs.csv", FLEET)[0]
 
     return read
 

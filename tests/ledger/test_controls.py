@@ -69,8 +69,7 @@ def test_while_shifting_is_paused_every_job_takes_the_earliest_room_at_home_unle
 
     assert project.ledger.resume_shifting("operator")
     assert not project.ledger.resume_shifting("operator")
-    assert {project.placement(name).start for name in "ac"} - {T0} <= {T0 + 6 * HOUR, T0 + 7 * HOUR}
-    assert project.placement("c").start > T0 + HOUR
+    assert project.placement("c").start == T0 + 6 * HOUR
     with project.store.read() as connection:
         assert paused(connection) is None
 

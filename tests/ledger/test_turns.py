@@ -8,6 +8,7 @@ import pytest
 from slackwater.config import Policy
 from slackwater.estimates import learned, pace_of
 from slackwater.jobs import State
+from slackwater.planning.model import CAUTIOUS
 from slackwater.planning.turns import Pace, Turns
 from slackwater.store import jobs
 from tests.support.projects import HOUR, MINUTE, SECOND, T0, busiest, site
@@ -179,8 +180,8 @@ def test_a_wait_in_the_queue_is_not_also_learned_as_the_tasks_own_start_up(crowd
     request = crowded.request("next", gpus=1, starts_pod=False)
     unmeasured = [replace(one, runs=(one.runs[0].model_copy(update={"woken_at": None}),)) for one in earlier]
 
-    assert not learned(request, earlier, config.fleet, config.policy).startup
-    assert learned(request, unmeasured, config.fleet, config.policy).startup == 8 * MINUTE
+    assert not learned(request, earlier, config.fleet, config.policy, CAUTIOUS).startup
+    assert learned(request, unmeasured, config.fleet, config.policy, CAUTIOUS).startup == 8 * MINUTE
 
 
 def test_overdue_turns_come_first_and_push_the_later_ones_back():

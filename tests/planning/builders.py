@@ -1,5 +1,6 @@
 """Small fleets, jobs and signals for the planner's tests. Times are hours after `NOW`."""
 
+import math
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
@@ -12,6 +13,7 @@ from slackwater.signals.curve import Curve
 from slackwater.signals.kinds import CARBON, PRICE, SeriesKey
 
 NOW = datetime(2026, 3, 2, tzinfo=UTC)
+NO_MARGINS = {"resume": "0s", "pod_startup": "0s", "node_startup": "0s"}
 
 
 def at(hours):
@@ -30,17 +32,18 @@ def hourly(values):
     return Curve(int(NOW.timestamp()) + 3600 * np.arange(len(values) + 1), np.array(values, float))
 
 
-def situation(*sites, price=None, carbon=None, slot="1h", batch=None, teams=None, egress=0, **more):
+def situation(*sites, price=None, carbon=None, slot="1h", batch=None, teams=None, egress=0, margins=False, **more):
     """By default one site, `home`, with 8 GPUs of 1 kW, planned on cost alone and without margins."""
     fleet = Fleet.model_validate({"version": 1, "egress_usd_per_gb": egress, "sites": sites or [site("home")]})
-    batch = {"weights": {"cost": 1}} | (batch or {})
+    fleet = fleet if margins else fleet.model_copy(update={"transfer_gb_per_minute": math.inf})
+    batch = {"weights": {"cost": 1}, "late_penalty": 0} | ({} if margins else {"margins": NO_MARGINS}) | (batch or {})
     policy = Policy.model_validate({"version": 1, "slot": slot, "batch": batch, "teams": teams or {}})
     curves = {
         SeriesKey(zone, signal): hourly(values)
         for signal, given in ((PRICE, price), (CARBON, carbon))
         for zone, values in ({"home": given} if isinstance(given, list) else given or {}).items()
     }
-    return Situation(**{"now": NOW, "fleet": fleet, "policy": policy, "curves": curves, "margins": False} | more)
+    return Situation(**{"now": NOW, "fleet": fleet, "policy": policy, "curves": curves} | more)
 
 
 def job(name="job", hours=1, due=6, gpus=8, **more):

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from slackwater.planning.model import Booking, PowerLimit, Tenant
-from slackwater.planning.planner import curtail, fits, replan
+from slackwater.planning.planner import fits, preempt, replan
 from slackwater.planning.spot.standby import hold_of
 from tests.planning.builders import Ledger, at, booking, job, pool, site, situation
 
@@ -18,7 +18,7 @@ def limit(start, end, kw, where="home"):
 
 def stopped(running, *limits, waiting=(), sites=(), ahead=0):
     now = situation(*sites, power_limits=limits, running=[hold_of(each.job, each.placement) for each in running])
-    return curtail(now, running, waiting, timedelta(hours=ahead))
+    return preempt(now, running, waiting, timedelta(hours=ahead))
 
 
 def names(stops):
@@ -168,7 +168,7 @@ def test_stops_keep_any_limit_that_can_be_kept_and_none_is_needless(seed):
     cap = limit(0, 3, rng.uniform(0, kw(running, "home", at(0))))
     now = replace(now, power_limits=[cap], running=[hold_of(each.job, each.placement) for each in running])
 
-    gone = names(curtail(now, running, [], timedelta(0)))
+    gone = names(preempt(now, running, [], timedelta(0)))
     load = kw([each for each in running if each.job.id not in gone], "home", at(0))
     firm = kw([each for each in running if not each.job.interruptible], "home", at(0))
     assert load <= max(cap.kw, firm) + 1e-9

@@ -15,7 +15,7 @@ from tests.planning.builders import Ledger, at, job, pool, site, situation
 SITES = ("a", "b", "c")
 
 
-def random_situation(rng):
+def random_situation(rng, margins=False):
     def some_pool(name):
         closed = rng.uniform(0, 10)
         maintenance = [{"start": at(closed), "end": at(closed + 1)}] if rng.random() < 0.3 else []
@@ -37,10 +37,11 @@ def random_situation(rng):
         batch={
             "weights": {"cost": 3, "carbon": rng.choice([0, 2]), "latency": 0.2},
             "min_saving": rng.choice([0, 0.02]),
+            "late_penalty": rng.choice([0, 3]),
         },
         teams={"red": {"max_gpus": 9}},
         egress=0.01,
-        margins=rng.random() < 0.5,
+        margins=rng.random() < 0.5 or margins,
     )
 
 
@@ -199,7 +200,7 @@ def test_every_plan_keeps_the_hard_rules_and_no_job_loses_its_deadline_to_an_equ
 @pytest.mark.parametrize("seed", range(8))
 def test_a_plan_that_is_mended_for_longer_holds_keeps_the_rules_and_the_decisions_that_still_fit(seed):
     rng = random.Random(seed)
-    world, ledger = replace(random_situation(rng), margins=True), Ledger()
+    world, ledger = random_situation(rng, margins=True), Ledger()
     for number in range(15):
         ledger.submit(world, random_job(rng, f"j{number}", world.now))
     first = replan(world, ledger.bookings())

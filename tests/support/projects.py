@@ -58,7 +58,7 @@ class Project:
         self.settings.fleet_path.write_text(yaml.safe_dump(fleet))
 
     def write_policy(self, slot="15m", batch=None, **more):
-        batch = {"weights": {"cost": 1}, "margins": NO_MARGINS, **(batch or {})}
+        batch = {"weights": {"cost": 1}, "margins": NO_MARGINS, "late_penalty": 0, **(batch or {})}
         self.settings.policy_path.write_text(yaml.safe_dump({"version": 1, "slot": slot, "batch": batch, **more}))
 
     @property

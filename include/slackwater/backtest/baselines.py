@@ -15,13 +15,13 @@ from slackwater.times import from_epoch, to_epoch
 
 def run_now(scenario: Scenario) -> dict[str, list[Placement]]:
     """Each job starts as soon as a pool has room for it."""
-    return _queue(scenario, [to_epoch(job.earliest) for job in scenario.jobs])
+    return _queue(scenario, [to_epoch(job.earliest) for job in scenario.real_jobs])
 
 
 def own_best_window(scenario: Scenario, hindsight: Hindsight, measure: Measure) -> dict[str, list[Placement]]:
     """Each job waits for its own best start, known in hindsight, and then queues for GPUs."""
     releases = []
-    for job in scenario.jobs:
+    for job in scenario.real_jobs:
         starts = on_time_starts(job, int(scenario.policy.slot.total_seconds()))
         bills = [hindsight.alone(measure, job, *place, starts) for place in usual_pools(job, scenario.fleet)[:1]]
         known = np.nan_to_num(bills[0] if bills else np.zeros(1), nan=1e30)
@@ -38,7 +38,7 @@ def on_time_starts(job: Job, slot: int) -> Ints:
 
 def _queue(scenario: Scenario, releases: Sequence[int]) -> dict[str, list[Placement]]:
     queue, ran = Baseline(), {}
-    for release, job in sorted(zip(releases, scenario.jobs, strict=True), key=lambda pair: pair[0]):
+    for release, job in sorted(zip(releases, scenario.real_jobs, strict=True), key=lambda pair: pair[0]):
         work, startup = job.duration.total_seconds(), round(job.startup.total_seconds())
         if start := queue.start(scenario.fleet, scenario.policy, job, release, work, startup):
             run = start.usage

@@ -24,7 +24,7 @@ def refuse_if_too_large(scenario: Scenario) -> None:
     pools = {site.name: len(site.pools) for site in scenario.fleet.sites}
     starts = sum(
         (job.deadline - job.earliest) / scenario.policy.slot * sum(pools[site] for site in job.sites)
-        for job in scenario.jobs
+        for job in scenario.real_jobs
     )
     if starts > MAX_STARTS:
         raise InputError(
@@ -42,7 +42,7 @@ def hindsight_bound(scenario: Scenario, hindsight: Hindsight, measure: Measure) 
     slot = int(scenario.policy.slot.total_seconds())
     pools = [(site, pool) for site in scenario.fleet.sites for pool in site.pools]
     blocks, bills = [], []
-    for number, job in enumerate(scenario.jobs):
+    for number, job in enumerate(scenario.real_jobs):
         starts = on_time_starts(job, slot)
         if starts[0] + run_seconds(job) > to_epoch(job.deadline):
             return None
@@ -118,7 +118,7 @@ def path_bound(scenario: Scenario, hindsight: Hindsight, measure: Measure) -> fl
     """
     slot, outages = int(scenario.policy.slot.total_seconds()), Outages(scenario)
     total = 0.0
-    for job in scenario.jobs:
+    for job in scenario.real_jobs:
         places = [
             (site, pool) for site in map(scenario.fleet.site, job.sites) for pool in site.pools if pool.fits(job.gpus)
         ]

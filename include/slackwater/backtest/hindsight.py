@@ -29,8 +29,8 @@ class Hindsight:
 
     def __init__(self, scenario: Scenario) -> None:
         self._fleet, self._policy = scenario.fleet, scenario.policy
-        self._jobs = sorted(scenario.jobs, key=lambda job: job.earliest)
-        self._begins = min(job.submitted for job in scenario.jobs)
+        self._jobs = sorted(scenario.real_jobs, key=lambda job: job.earliest)
+        self._begins = min(job.submitted for job in scenario.real_jobs)
         self.actual = {
             key: Curve.from_table(scenario.rows(key)) for key in pricing.series_of(self._fleet, self._policy)
         }

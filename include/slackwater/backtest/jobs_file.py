@@ -17,15 +17,18 @@ from slackwater.tables.table import Column, Table
 from slackwater.times import from_epoch
 
 REQUIRED = ("id", "submitted", "deadline", "duration_minutes", "gpus", "home")
-OPTIONAL = ("sites", "data_gb", "interruptible", "startup_minutes", "priority", "team", "not_before")
+OPTIONAL = ("sites", "data_gb", "interruptible", "startup_minutes", "priority", "team", "not_before", "actual_minutes")
 MAX_DATA_GB = 1e9
 MAX_PRIORITY = 1_000_000_000
 
 _HORIZON_SECONDS = MAX_HORIZON.total_seconds()
 
 
-def read_jobs(path: Path | str, fleet: Fleet) -> list[Job]:
-    """The jobs in the file's order. One that cannot be on time is kept, since a replay must count it."""
+def read_jobs(path: Path | str, fleet: Fleet) -> tuple[list[Job], dict[str, timedelta]]:
+    """The jobs in the file's order and, apart from them, the real durations that it gives.
+
+    A job that cannot be on time is kept, since a replay must count it.
+    """
     expected = f"A jobs file starts with {','.join(REQUIRED)}."
     table = read_table(Source.read(path), [header_with(REQUIRED + OPTIONAL)], expected)
     table.refuse_misspelt(REQUIRED + OPTIONAL)
@@ -53,7 +56,10 @@ def read_jobs(path: Path | str, fleet: Fleet) -> list[Job]:
     }
     jobs = [Job(**dict(zip(fields, values, strict=True))) for values in zip(*fields.values(), strict=True)]
     _refuse_unplaceable(jobs, table.column("gpus"), fleet)
-    return jobs
+    column = table.optional("actual_minutes")
+    actual, blank = _seconds(column, 0), column.is_one_of([""])
+    column.refuse((actual == 0) & ~blank, "must be more than 0. Leave it empty if the job took its duration.")
+    return jobs, {job.id: timedelta(seconds=real) for job, real in zip(jobs, actual.tolist(), strict=True) if real}
 
 
 def _ids(column: Column) -> list[str]:

@@ -36,6 +36,10 @@ class Totals:
     carbon_kg: float | None
     late: int
     """Jobs that ended after their deadline, or never ran."""
+    made_late: int
+    """Of those, the ones that are on time when all run at once."""
+    rescued: int
+    """Jobs that are on time, and late when all run at once."""
     never_ran: int
     moved: int
     mean_wait_hours: float
@@ -107,7 +111,7 @@ class Results:
         return saved / (before - self.bound)
 
     def summary(self) -> dict[str, Any]:
-        jobs = self.scenario.jobs
+        jobs = self.scenario.real_jobs
         limits = [
             asdict(period) | {"start": format_instant(period.start), "end": format_instant(period.end)}
             for period in periods(self.compliance)
@@ -124,6 +128,8 @@ class Results:
             "run_now": asdict(self.run_now.totals),
             "own_best_window": asdict(self.own_best_window.totals),
             "spot_first": asdict(self.spot_first.totals) if self.spot_first else None,
+            "made_late": self.ours.totals.made_late,
+            "rescued": self.ours.totals.rescued,
             "bound": self.bound,
             "saving": self.saving(self.objective),
             "saved_usd": self.saved("cost"),
@@ -147,13 +153,13 @@ def run_backtest(
         raise InputError(_uncovered(scenario, hindsight))
     objective = max(priced, key=lambda measure: weights.cost if measure == "cost" else weights.carbon)
     spot = any(pool.purchase == "spot" for site in scenario.fleet.sites for pool in site.pools)
-    broken = spot or any(job.interruptible for job in scenario.jobs)
+    broken = spot or any(job.interruptible for job in scenario.real_jobs)
     if bound:
         refuse_if_too_large(scenario)
-    ours = outcome_of(scenario, hindsight, replay(scenario, advance))
-    own_best = outcome_of(scenario, hindsight, baselines.own_best_window(scenario, hindsight, objective))
+    ours = outcome_of(scenario, hindsight, replay(scenario, advance), now)
+    own_best = outcome_of(scenario, hindsight, baselines.own_best_window(scenario, hindsight, objective), now)
     least = (path_bound if broken else hindsight_bound)(scenario, hindsight, objective) if bound else None
-    usual = outcome_of(scenario, hindsight, spot_first(scenario, hindsight, now.runs)) if spot else None
+    usual = outcome_of(scenario, hindsight, spot_first(scenario, hindsight, now.runs), now) if spot else None
     notes = signal_notes(scenario, hindsight, ours)
     if bound and least is None:
         notes.append("There is no hindsight bound: not all jobs can be on time, or a signal is unknown.")
@@ -171,7 +177,9 @@ def _compliance(scenario: Scenario, ours: Outcome) -> list[Minute]:
     if not limits:
         return []
     situation = Situation(limits[0].start, scenario.fleet, scenario.policy, {}, power_limits=limits)
-    return compliance(situation, Loads([hold_of(job, at) for job in scenario.jobs for at in ours.runs.get(job.id, ())]))
+    return compliance(
+        situation, Loads([hold_of(job, at) for job in scenario.real_jobs for at in ours.runs.get(job.id, ())])
+    )
 
 
 def _limit_notes(minutes: Sequence[Minute]) -> list[str]:
@@ -182,17 +190,23 @@ def _limit_notes(minutes: Sequence[Minute]) -> list[str]:
     return [*notes, "Only Slackwater keeps to the power limits; what it is compared with does not."] if notes else []
 
 
-def outcome_of(scenario: Scenario, hindsight: Hindsight, runs: Mapping[str, Sequence[Placement]]) -> Outcome:
-    ran = [(job, runs[job.id]) for job in scenario.jobs if job.id in runs]
+def outcome_of(
+    scenario: Scenario, hindsight: Hindsight, runs: Mapping[str, Sequence[Placement]], at_once: Outcome | None = None
+) -> Outcome:
+    """`at_once` is the baseline, unless these runs are."""
+    ran = [(job, runs[job.id]) for job in scenario.real_jobs if job.id in runs]
     pieces = hindsight.charged(runs)
     usages = [piece for own in pieces.values() for piece in own]
     charges, bills = Charges.sum([usage.charges for usage in usages]), hindsight.statements([], usages)
     waits = [(own[0].start - job.earliest).total_seconds() / 3600 for job, own in ran] or [0.0]
-    never_ran = len(scenario.jobs) - len(ran)
+    never_ran = len(scenario.real_jobs) - len(ran)
+    late, late_at_once = _late(scenario, runs), _late(scenario, at_once.runs if at_once else runs)
     totals = Totals(
         cost_usd=known(charges.cost_usd),
         carbon_kg=known(charges.carbon_kg),
-        late=never_ran + sum(own[-1].end > job.deadline for job, own in ran),
+        late=len(late),
+        made_late=len(late - late_at_once),
+        rescued=len(late_at_once - late),
         never_ran=never_ran,
         moved=sum(any(run.site != job.home for run in own) for job, own in ran),
         mean_wait_hours=float(np.mean(waits)),
@@ -203,8 +217,12 @@ def outcome_of(scenario: Scenario, hindsight: Hindsight, runs: Mapping[str, Sequ
     return Outcome(runs, totals, pieces)
 
 
+def _late(scenario: Scenario, runs: Mapping[str, Sequence[Placement]]) -> set[str]:
+    return {job.id for job in scenario.jobs if job.id not in runs or runs[job.id][-1].end > job.deadline}
+
+
 def _uncovered(scenario: Scenario, hindsight: Hindsight) -> str:
-    first = min(job.earliest for job in scenario.jobs)
+    first = min(job.earliest for job in scenario.real_jobs)
     lacking = [str(key) for key, curve in hindsight.actual.items() if np.isnan(curve.at([to_epoch(first)])[0])]
     return (
         f"{scenario.origin}: no value for {', '.join(lacking)} at {format_instant(first)}, when the jobs begin, so "
@@ -213,7 +231,7 @@ def _uncovered(scenario: Scenario, hindsight: Hindsight) -> str:
 
 
 def signal_notes(scenario: Scenario, hindsight: Hindsight, ours: Outcome) -> list[str]:
-    first = min(to_epoch(job.earliest) for job in scenario.jobs)
+    first = min(to_epoch(job.earliest) for job in scenario.real_jobs)
     last = max((to_epoch(run.end) for runs in ours.runs.values() for run in runs), default=first + 1)
     weighed, notes = weighed_series(scenario.fleet, scenario.policy), []
     for key, curve in hindsight.actual.items():

@@ -1,8 +1,9 @@
 """What a backtest replays: a fleet, a policy, jobs and signals."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from functools import cached_property
 from pathlib import Path
 
 import pandas as pd
@@ -31,6 +32,13 @@ class Scenario:
     origin: str = "the signals"
     """Where the signals came from, for messages."""
     power_limits: Sequence[Announced] = ()
+    actual: Mapping[str, timedelta] = field(default_factory=dict)
+    """How long the jobs really took, where that is not their duration. No decision may see it."""
+
+    @cached_property
+    def real_jobs(self) -> list[Job]:
+        """With their real durations, for hindsight alone."""
+        return [replace(job, duration=self.actual.get(job.id, job.duration)) for job in self.jobs]
 
     def rows(self, key: SeriesKey) -> pd.DataFrame:
         return self.signals[(self.signals["zone"] == key.zone) & (self.signals["signal"] == key.signal)]
@@ -50,7 +58,7 @@ def load_scenario(
         raise InputError("Give --signals or --store, not both.")
     fleet = load_fleet(folder / "fleet.yaml")
     policy = load_policy(folder / "policy.yaml", fleet)
-    jobs = _read_jobs(jobs_file or find_table(folder, "jobs", "--jobs"), fleet)
+    jobs, actual = _read_jobs(jobs_file or find_table(folder, "jobs", "--jobs"), fleet)
     if limits_file is None and _present(folder, "power_limits"):
         limits_file = find_table(folder, "power_limits", "--power-limits")
     limits = read_limits(limits_file, fleet) if limits_file else []
@@ -60,7 +68,7 @@ def load_scenario(
         signals, origin = _stored_signals(store_url, series_of(fleet, policy), start, end), "the store"
     elif path := signals_path(folder, signals_file, bool(tariffs), "--signals or --store"):
         signals, origin = read_signals(path), str(path)
-    return Scenario(fleet, policy, jobs, with_tariffs(signals, tariffs, start, end), origin, limits)
+    return Scenario(fleet, policy, jobs, with_tariffs(signals, tariffs, start, end), origin, limits, actual)
 
 
 def signals_path(folder: Path, given: Path | None, has_tariff: bool, options: str) -> Path | None:
@@ -82,8 +90,8 @@ def find_table(folder: Path, name: str, option: str) -> Path:
     return found[0]
 
 
-def _read_jobs(path: Path, fleet: Fleet) -> list[Job]:
-    jobs = read_jobs(path, fleet)
+def _read_jobs(path: Path, fleet: Fleet) -> tuple[list[Job], dict[str, timedelta]]:
+    jobs, actual = read_jobs(path, fleet)
     if not jobs:
         raise InputError(f"{path}: has no jobs.")
     if len(jobs) > MAX_JOBS:
@@ -91,7 +99,7 @@ def _read_jobs(path: Path, fleet: Fleet) -> list[Job]:
     first, last = min(jobs, key=lambda job: job.submitted), max(jobs, key=lambda job: job.submitted)
     if last.submitted - first.submitted > MAX_SPAN:
         raise InputError(f"{path}: jobs {first.id!r} and {last.id!r} are more than {MAX_SPAN.days} days apart.")
-    return jobs
+    return jobs, actual
 
 
 def _stored_signals(url: str, keys: list[SeriesKey], start: datetime, end: datetime) -> pd.DataFrame:

@@ -51,7 +51,7 @@ def spot_first(
     Pools are taken to have room. A job that cannot do this runs as in `at_once`.
     """
     outages, ran = Outages(scenario), dict(at_once)
-    for job in scenario.jobs:
+    for job in scenario.real_jobs:
         places = [
             (site, pool) for site in map(scenario.fleet.site, job.sites) for pool in site.pools if pool.fits(job.gpus)
         ]

@@ -1,5 +1,6 @@
 """A site's load through one month, its peaks, and the demand charges on them."""
 
+import copy
 from collections.abc import Sequence
 from datetime import date
 from functools import lru_cache
@@ -35,8 +36,7 @@ class MonthlyLoad:
 
     def __init__(self, site: Site, month: Month) -> None:
         self.site, self.month = site, month
-        self._edges = np.arange(month.start, month.end + 1, INTERVAL)
-        self._kw = np.full(len(self._edges) - 1, float(site.standing_kw))
+        self._kw = np.full((month.end - month.start) // INTERVAL, float(site.standing_kw))
         self._charged = charged_intervals(site, month)
 
     def add(self, starts: ArrayLike, ends: ArrayLike, kw: ArrayLike) -> None:
@@ -46,10 +46,14 @@ class MonthlyLoad:
         size, part = len(self._kw) + 2, (times - index) * changes
         self._kw += (np.bincount(index, changes - part, size) + np.bincount(index + 1, part, size)).cumsum()[:-2]
 
-    def peaks(self, until: int | None = None) -> Floats:
-        """For each demand charge, of the quarter-hours that have ended by `until`, or else of all."""
-        count = len(self._kw) if until is None else max(until - self.month.start, 0) // INTERVAL
-        return np.asarray((self._kw[:count] * self._charged[:, :count]).max(axis=1, initial=0))
+    def copy(self) -> "MonthlyLoad":
+        other = copy.copy(self)
+        other._kw = self._kw.copy()
+        return other
+
+    def peaks(self) -> Floats:
+        """For each demand charge."""
+        return np.asarray((self._kw * self._charged).max(axis=1, initial=0))
 
     def peak_kw(self) -> float:
         """At any hour."""

@@ -134,6 +134,7 @@ def _replay_jobs(scenario: "Scenario", out: Path, bound: bool, *notes: str) -> N
         print(f"{name:24}{figures}{totals.mean_wait_hours:>9.1f} h")
     share = "" if results.share_of_possible is None else f", {percent(results.share_of_possible)} of what was possible"
     print(f"\n{results.saved_name} saved: {percent(results.saving(results.objective))}{share}.")
+    print(f"Jobs made late: {results.ours.totals.made_late:,}. Rescued: {results.ours.totals.rescued:,}.")
     print(
         *describe_statements(results.statements, currency), *results.notes, f"Report: {out / 'report.html'}", sep="\n"
     )

@@ -17,8 +17,9 @@ from slackwater.jobs import Entry, State
 from slackwater.ledger import baseline, capacity
 from slackwater.ledger.configuration import Configuration
 from slackwater.planning import turns
-from slackwater.planning.model import Booking, Decision, Fallback, Hold, Job, PowerLimit, Situation, Tenant
+from slackwater.planning.model import Booking, Decision, Fallback, Hold, Job, PowerLimit, Risk, Situation, Tenant
 from slackwater.planning.planner import admit
+from slackwater.planning.risk import REMEMBERED_JOBS, learn
 from slackwater.signals.curve import Curve
 from slackwater.signals.events import surcharged
 from slackwater.signals.kinds import PRICE, SeriesKey
@@ -59,18 +60,21 @@ class Book:
         if self.power_limits:
             room = replace(room, power_limits=self.power_limits, rated_watts=self.rated_watts)
         on_spot = [booking for entry in running if (booking := self._on_spot(entry))]
-        return replace(room, tenants=tenants, kept=kept, on_spot=on_spot, foreign_gpus=foreign)
+        return replace(room, tenants=tenants, kept=kept, on_spot=on_spot, foreign_gpus=foreign, risk=self.risk)
 
     def holds(self, running: Sequence[Entry]) -> dict[str, Hold]:
         """What these running jobs and the bookings hold, by job id."""
         fleet, policy = self.config.fleet, self.config.policy
         of_tasks = (entry for entry in running if not jobs.is_booking(entry.request.owner))
-        holds = capacity.running_holds(of_tasks, fleet, self.now) | jobs.booked_holds(self.connection, self.now)
-        if self.power_limits:  # The power that a job gives up is booked at once, so that it cannot take it back.
-            holds = capacity.cut_short(
-                holds, running, self.now + max(policy.batch.margins.resume, timedelta(seconds=1))
-            )
-        return holds
+        holds = capacity.running_holds(of_tasks, fleet, self.now, self.risk) | jobs.booked_holds(
+            self.connection, self.now
+        )
+        # What a job gives up is booked at once, so that it cannot take it back.
+        return capacity.cut_short(holds, running, self.now + max(policy.batch.margins.resume, timedelta(seconds=1)))
+
+    @cached_property
+    def risk(self) -> Risk:
+        return learn(jobs.latest_experience(self.connection, REMEMBERED_JOBS))
 
     @cached_property
     def power_limits(self) -> list[PowerLimit]:

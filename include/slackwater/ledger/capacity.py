@@ -12,8 +12,9 @@ from slackwater.config import Fleet, Pool
 from slackwater.jobs import Entry, Request, Run, speed_at
 from slackwater.ledger.nodes import Node, occupied_nodes, started_in
 from slackwater.planning.hardware import node_size
-from slackwater.planning.model import Hold, Limit, PowerLimit, Tenant
+from slackwater.planning.model import CAUTIOUS, Hold, Limit, PowerLimit, Risk, Tenant
 from slackwater.planning.power import standing_limits
+from slackwater.planning.risk import time_to_go
 from slackwater.store import loads
 from slackwater.store.database import upsert
 from slackwater.store.endpoints import presences
@@ -38,7 +39,7 @@ def lapses_at(request: Request, run: Run) -> datetime | None:
     return None if limit is None else (run.started_at or run.placement.start) + limit
 
 
-def held_until(entry: Entry, fleet: Fleet, now: datetime) -> datetime:
+def held_until(entry: Entry, fleet: Fleet, now: datetime, risk: Risk = CAUTIOUS) -> datetime:
     """When a running job's GPUs are expected to be free."""
     run, request = entry.open_run, entry.request
     assert run is not None
@@ -49,15 +50,15 @@ def held_until(entry: Entry, fleet: Fleet, now: datetime) -> datetime:
     end = max(run.placement.end, started + parse_duration(entry.remaining.duration / speed))
     if end > now:
         return end
-    if request.max_runtime is not None and started + request.max_runtime > now:
-        return started + request.max_runtime
-    return now + max(now - end, timedelta(seconds=1))  # With no limit to go by: as long again as it has overrun.
+    seconds = time_to_go(entry.remaining.risk or risk, (end - started).total_seconds(), (now - end).total_seconds())
+    end = now + parse_duration(timedelta(seconds=seconds))
+    return min(end, limit) if request.max_runtime and (limit := started + request.max_runtime) > now else end
 
 
-def running_holds(running: Iterable[Entry], fleet: Fleet, now: datetime) -> dict[str, Hold]:
+def running_holds(running: Iterable[Entry], fleet: Fleet, now: datetime, risk: Risk = CAUTIOUS) -> dict[str, Hold]:
     holds = {}
     for entry in running:
-        if entry.placement and (end := held_until(entry, fleet, now)) > now:
+        if entry.placement and (end := held_until(entry, fleet, now, risk)) > now:
             where, job = entry.placement, entry.request.job
             holds[entry.id] = Hold(
                 where.site, where.pool, min(where.start, now), end, job.gpus, job.team, 1, job.memory_gb, job.watts

@@ -1,4 +1,4 @@
-"""Power limits in the live ledger: which running jobs give way, and what is still over the limit once they have."""
+"""Which running jobs give way to a power limit or an urgent job, and what is still over a limit once they have."""
 
 import logging
 import math
@@ -12,9 +12,10 @@ from slackwater.jobs import Entry, State
 from slackwater.ledger import capacity, steps
 from slackwater.ledger.book import Book
 from slackwater.planning import power
-from slackwater.planning.curtailment import must_stop, runners_of
+from slackwater.planning.curtailment import must_stop
 from slackwater.planning.model import Booking, Placement, Situation, Stop
-from slackwater.planning.planner import curtail
+from slackwater.planning.planner import preempt
+from slackwater.planning.preemption import runners_of
 from slackwater.planning.request import Pools
 from slackwater.planning.spot.standby import hold_of, time_to_stop
 from slackwater.store import jobs
@@ -53,16 +54,26 @@ def is_due(book: Book) -> bool:
     return bool(_legs_ending(book, ahead)) or must_stop(room, runners_of(Pools(room), running), ahead)
 
 
+def may_stop_any(book: Book) -> bool:
+    """A quick test: is there a power limit, or a job to stop and a waiting one that is at risk or outranks it?"""
+    if book.power_limits:
+        return True
+    ranks = [one.remaining.priority for one in jobs.entries(book.connection, State.RUNNING) if _can_stop(one)]
+    if not ranks or jobs.any_waiting_at_risk(book.connection):
+        return bool(ranks)
+    return any(one.job.priority > min(ranks) for one in jobs.WaitingJobs(book.connection).bookings())
+
+
 def stops(book: Book, ahead: timedelta) -> list[Stop]:
-    """The jobs that must stop for the limits that are in force within `ahead`."""
+    """The jobs that must stop within `ahead`."""
     waiting, planned = jobs.WaitingJobs(book.connection).bookings(), _legs_ending(book, ahead)
     try:
-        return planned + curtail(*_stoppable(book, book.situation(), ahead), waiting, ahead)
+        return planned + preempt(*_stoppable(book, book.situation(), ahead), waiting, ahead)
     except DBAPIError:
         raise
     except Exception:
-        log.exception("Planning on the signals failed. Keeping the power limit without them.")
-        return planned + curtail(*_stoppable(book, book.room(), ahead), waiting, ahead)
+        log.exception("Planning on the signals failed. Choosing the jobs to stop without them.")
+        return planned + preempt(*_stoppable(book, book.room(), ahead), waiting, ahead)
 
 
 def ask_for_stops(book: Book) -> int:
@@ -109,7 +120,9 @@ def _can_stop(entry: Entry) -> bool:
 def _firm(book: Book) -> Situation:
     """With only the running jobs that cannot be stopped."""
     firm = [entry for entry in jobs.entries(book.connection, State.RUNNING) if not _can_stop(entry)]
-    return replace(book.room(), running=list(capacity.running_holds(firm, book.config.fleet, book.now).values()))
+    return replace(
+        book.room(), running=list(capacity.running_holds(firm, book.config.fleet, book.now, book.risk).values())
+    )
 
 
 def _legs_ending(book: Book, ahead: timedelta) -> list[Stop]:
@@ -130,7 +143,7 @@ def _stoppable(book: Book, situation: Situation, ahead: timedelta) -> tuple[Situ
     fleet = book.config.fleet
     entries = jobs.entries(book.connection, State.RUNNING)
     staying = [entry for entry in entries if not (entry.stop_reason or _pauses_by(entry, book.now + ahead))]
-    holds = capacity.cut_short(capacity.running_holds(staying, fleet, book.now), staying, book.now)
+    holds = capacity.cut_short(capacity.running_holds(staying, fleet, book.now, book.risk), staying, book.now)
     running = [
         Booking(work_left(entry.remaining, run, fleet, book.now), Placement(hold.site, hold.pool, hold.start, hold.end))
         for entry in staying

@@ -15,6 +15,7 @@ from slackwater.jobs import Entry, Request, Run, State, check_request
 from slackwater.ledger import billing, capacity, controls, curtailment, shadow, steps
 from slackwater.ledger.book import Book
 from slackwater.ledger.configuration import Configuration, load_configuration, remember
+from slackwater.planning.arrivals import LOOKBACK
 from slackwater.planning.model import Job
 from slackwater.planning.planner import fits
 from slackwater.planning.turns import replan_in_turns
@@ -27,7 +28,7 @@ from slackwater.store.shadow import due_for_settling
 from slackwater.times import utcnow
 
 log = logging.getLogger(__name__)
-_ARRIVALS_SINCE = timedelta(days=7)
+_ARRIVALS_SINCE = timedelta(seconds=LOOKBACK)
 _MOST_ARRIVALS = 20_000
 _MOST_SUCCESSES = 100
 _MOST_SHADOWS = 500
@@ -84,7 +85,7 @@ class Ledger:
         with self.reading() as book:
             owner = request.owner
             earlier = jobs.successes_of(book.connection, owner.dag_id, owner.task_id, _MOST_SUCCESSES)
-        return learned(request, earlier, self.config.fleet, self.config.policy)
+            return learned(request, earlier, self.config.fleet, self.config.policy, book.risk)
 
     def submit(self, request: Request, remaining: Job | None = None) -> Entry:
         """Book a reservation. A job that is open or has succeeded is returned as it is; any other opens again."""
@@ -95,7 +96,18 @@ class Ledger:
                 steps.admit(book, request, remaining or request.job)
             elif not (entry.state.is_open or entry.state is State.SUCCEEDED):
                 steps.enqueue(book, request, steps.with_orders(remaining or request.job, entry), "admitted")
-            return steps.entry_of(book, request.job.id)
+            is_new, entry = entry is None, steps.entry_of(book, request.job.id)
+        if is_new and (entry.at_risk or entry.remaining.priority > 0) and self._try_to_make_room():
+            return self.entry(entry.id) or entry
+        return entry
+
+    def _try_to_make_room(self) -> bool:
+        """Whether running jobs have been asked to pause. Their room is then booked at once."""
+        try:
+            return bool(self._curtail() and self.replan())
+        except Exception:  # The job is stored, and the next sweep tries again.
+            log.exception("Making room for an urgent job failed.")
+            return False
 
     def claim(self, job_id: str, first_number: int = 1, woken_at: datetime | None = None) -> Entry:
         """Start a waiting job if its time has come and its GPUs are really free. If they are not, plan it again.
@@ -224,7 +236,7 @@ class Ledger:
     def _curtail(self) -> int:
         """Ahead of the round and apart from it, so that a round that fails does not keep a site over its limit."""
         with self.reading() as book:
-            if not book.power_limits:
+            if not curtailment.may_stop_any(book):
                 return 0
         with self.locked() as book:
             return curtailment.ask_for_stops(book)

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import select, update
 
-from slackwater.estimates import work_left
+from slackwater.estimates import experience_of, work_left
 from slackwater.jobs import Entry, Outcome, Request, Run, State
 from slackwater.ledger import billing, rollout
 from slackwater.ledger.book import Book
@@ -156,6 +156,8 @@ def with_orders(job: Job, entry: Entry | None) -> Job:
 def close(book: Book, entry: Entry, state: State, at: datetime) -> None:
     jobs.save_job(book.connection, entry.request, entry.remaining, state)
     jobs.save_reservations(book.connection, [Booking(entry.remaining, None)])
+    if went := experience_of(entry, book.config.fleet):
+        jobs.save_experience(book.connection, entry.id, at, went)
     billing.close(book, entry, at)
     shadow.settle_at(book.connection, entry.id, book.now)
 
@@ -180,9 +182,12 @@ def _gainful_stops(book: Book) -> list[Stop]:
     running = [
         Booking(work_left(entry.remaining, entry.open_run, book.config.fleet, book.now), entry.placement)
         for entry in jobs.entries(book.connection, State.RUNNING)
-        if entry.remaining.interruptible and entry.open_run and entry.open_run.started_at and not entry.stop_reason
+        if entry.remaining.interruptible
+        and entry.open_run
+        and entry.open_run.started_at
+        and not entry.stop_reason
+        and book.now < entry.open_run.placement.end  # How much an overrunning job has left is only a guess.
     ]
-    running = [booking for booking in running if booking.job.duration > timedelta(0)]
     return review(book.situation(), running, jobs.WaitingJobs(book.connection)) if running else []
 
 

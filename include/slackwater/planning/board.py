@@ -55,6 +55,7 @@ class Board:
         self.peak_rows = self._add_power_rows(charged)
         """By site, where a demand charge counts. Such a row limits nothing, but for `cap_load`."""
         self._caps: dict[int, Ints] = {}
+        self._watts: dict[tuple[int, JobWatts], int] = {}
         shared = self._quotas | {pool: rows[0] for pool, rows in self._meters.items()}
         self.groups = np.array([shared.get(pool, pool) for pool in range(len(pools.all))])
         """The same number for pools that share a quota or a power limit."""
@@ -67,6 +68,8 @@ class Board:
         self._known_needs: dict[object, tuple[Ints, Ints, list[tuple[int, int]]]] = {}
         self._plain = not (self._shapes or self._limits or self._memory or shared)
         self.free: Ints = np.zeros((len(self._totals), 0), np.int64)
+        self.ending: Ints = np.zeros((len(pools.all), 0), np.int64)
+        """By pool and slot, the GPUs that are given back as the slot begins."""
         self.add(situation.running)
 
     def _add_hardware_rows(self) -> None:
@@ -167,7 +170,9 @@ class Board:
         return self.uses(pool, job.gpus, job.team, job.memory_gb, job.watts)
 
     def draw_watts(self, pool: int, gpus: int, watts: JobWatts = ()) -> int:
-        return draw_watts(self.pools.situation, *self.pools.all[pool], gpus, watts)
+        if (pool, watts) not in self._watts:
+            self._watts[pool, watts] = draw_watts(self.pools.situation, *self.pools.all[pool], 1, watts)
+        return gpus * self._watts[pool, watts]
 
     def free_gpus(self, low: int, high: int) -> Ints:
         """By pool and slot, the GPUs that are free and that a power limit leaves usable. For estimates only."""
@@ -179,6 +184,12 @@ class Board:
                 watts = self.free[rows, low:high].min(axis=0)
                 np.minimum(free[pool], watts // self.draw_watts(pool, 1), out=free[pool])
         return free
+
+    def unlocked(self, pool: int, low: int, high: int, within: int) -> Ints:
+        """By slot, the GPUs that are free or will be given back within that many slots of its start."""
+        self.reach(high + within)
+        given_back = self.ending[pool, low : high + within].cumsum()
+        return np.asarray(self.free[pool, low:high] + given_back[within:] - given_back[: high - low])
 
     def _bill(self, pool: int, gpus: int, memory_gb: float) -> list[tuple[int, int]]:
         settings, row = self.pools.all[pool][1], self.billed[pool]
@@ -226,6 +237,8 @@ class Board:
             np.add.at(steps, (rows, lows), amounts)
             np.add.at(steps, (rows, highs), -amounts)
             self.free[:, :size] -= steps.cumsum(axis=1)[:, :size]
+            of_pools = rows < len(self.ending)
+            np.add.at(self.ending, (rows[of_pools], highs[of_pools]), amounts[of_pools])
 
     def _changes(self, holds: Holds) -> list[Ints]:
         """For each row that they draw on: the row, first slot, end slot and amount of each, with slots as in `span`."""
@@ -242,6 +255,7 @@ class Board:
         low, high = self.span(spot.start, request.holds[spot.pool])
         self.reach(high)
         job = request.job
+        self.ending[spot.pool, high] += sign * job.gpus
         for row, amount in self.uses(spot.pool, job.gpus, job.team, job.memory_gb, job.watts):
             free = self.free[row, low:high]
             free -= sign * amount
@@ -335,6 +349,7 @@ class Board:
                 low, high = self.slot_of(to_epoch(window.start)), self.end_slot(to_epoch(window.end))
                 more[index, max(low - have, 0) : max(high - have, 0)] = _CLOSED
         self.free = np.hstack([self.free, more])
+        self.ending = np.pad(self.ending, ((0, 0), (0, self.free.shape[1] + 1 - self.ending.shape[1])))
 
     def _limit_places(self, more: Ints, have: int) -> None:
         """In each slot, the limit that ends next counts."""

@@ -1,20 +1,15 @@
-"""The load to be priced: the jobs that wait, and those expected because others like them came on recent days."""
+"""The load to be priced: the jobs that wait, and those expected from the ones that came."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from slackwater.planning.arrivals import Arrivals, repeats
 from slackwater.planning.model import Job
-from slackwater.planning.request import held_seconds
+from slackwater.planning.request import REAL_RISK, held_seconds
 from slackwater.planning.schedule import Schedule
 from slackwater.signals.curve import Floats, Ints
-
-DAY = 86400
-AHEAD = 2 * DAY
-"""How far ahead arrivals are foreseen."""
-SHORTEST_PATTERN = 6 * 3600
-"""With under a day of history, what has been seen is expected again no sooner than this."""
 
 
 class Demand(NamedTuple):
@@ -22,7 +17,7 @@ class Demand(NamedTuple):
 
     first: Floats
     last: Floats
-    """The last start that is on time."""
+    """The last start that is on time, with a margin for its own overrun."""
     held: Floats
     gpus: Floats
     """Its GPUs times the number of jobs that it stands for, which may be a fraction."""
@@ -35,38 +30,19 @@ class Demand(NamedTuple):
 def waiting_demand(schedule: Schedule, jobs: Sequence[Job], most: int) -> Demand:
     """The load of these jobs, in at most `most` entries."""
     index = np.arange(len(jobs))
-    return _sample(schedule, jobs, _columns(jobs), index, np.zeros(len(jobs)), np.ones(len(jobs)), most)
+    return _sample(schedule, Arrivals.of(jobs), index, np.zeros(len(jobs)), np.ones(len(jobs)), most)
 
 
-def expected_demand(schedule: Schedule, arrivals: Sequence[Job], most: int) -> Demand:
-    """Each recent job again at the same time of day, counted as one part in the number of days that were seen."""
-    columns = _columns(arrivals)
-    age = np.maximum(schedule.pools.now - columns[0], 0)
-    oldest = age.max(initial=0)
-    period = min(max(oldest, SHORTEST_PATTERN), DAY)
-    days = np.maximum((oldest - age % period) // period + 1, 1)
-    repeats = int(np.ceil(AHEAD / period))
-    shift = (age // period + 1 + np.arange(repeats)[:, None]) * period
-    index = np.tile(np.arange(len(age)), repeats)
-    return _sample(schedule, arrivals, columns, index, shift.ravel(), 1 / days[index], most)
+def expected_demand(schedule: Schedule, past: Arrivals, most: int) -> Demand:
+    return _sample(schedule, past, *repeats(past, schedule.pools.now), most)
 
 
-def _columns(jobs: Sequence[Job]) -> Floats:
-    rows = [
-        (job.submitted.timestamp(), job.deadline.timestamp(), job.duration.total_seconds(), job.gpus, len(job.sites))
-        for job in jobs
-    ]
-    return np.array(rows, np.float64).reshape(-1, 5).T
-
-
-def _sample(
-    schedule: Schedule, jobs: Sequence[Job], columns: Floats, index: Ints, shift: Floats, count: Floats, most: int
-) -> Demand:
+def _sample(schedule: Schedule, table: Arrivals, index: Ints, shift: Floats, count: Floats, most: int) -> Demand:
     """`count[i]` copies of `jobs[index[i]]`, `shift[i]` seconds later, thinned evenly to `most` entries.
 
     The GPU-hours stay the same in all, and nearly so for each kind of job and time of arrival.
     """
-    submitted, deadline, duration, gpus, sites = columns[:, index]
+    jobs, (submitted, deadline, duration, gpus, sites) = table.jobs, (column[index] for column in table[1:])
     size = gpus * np.maximum(duration, 1)
     chosen = np.flatnonzero(size)
     if len(chosen) > most:
@@ -99,8 +75,10 @@ def _demand(schedule: Schedule, jobs: Sequence[Job], shift: Floats, count: Float
         if job.speeds or job.watts:
             held[index] = _on_own_hardware(schedule, job, extra[index]) or held[index]
     haste = schedule.scorer.latency * held / 3600 / np.maximum(deadline - earliest - held, 1)
+    risk, penalty = pools.situation.risk, pools.situation.policy.batch.late_penalty
+    margin = held * risk.overrun * np.log(max(risk.overrun_chance * penalty / REAL_RISK, 1))
     first = np.maximum(earliest + shift, pools.now)
-    return Demand(first, np.maximum(deadline + shift - held, first), held, gpus * count, extra, haste)
+    return Demand(first, np.maximum(deadline + shift - held - margin, first), held, gpus * count, extra, haste)
 
 
 def _on_own_hardware(schedule: Schedule, job: Job, extra: Floats) -> int | None:

@@ -108,7 +108,7 @@ def _why(schedule: Schedule, frozen: bool, chosen: Option, other: Option | None,
         return f"the best room before the deadline, judged on {basis}"
     if chosen.score - other.score <= schedule.pools.situation.policy.batch.min_saving:
         return f"no other room saves enough to be worth a change, judged on {basis}"
-    return f"the best choice that leaves room for other jobs, judged on {basis}"
+    return f"the best choice that keeps time in hand and leaves room for other jobs, judged on {basis}"
 
 
 def _remarks(schedule: Schedule, request: Request, at: Placement | None) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from slackwater.planning.model import Job
-from slackwater.planning.prices import find_prices
+from slackwater.planning.demand import Demand
+from slackwater.planning.prices import Prices, find_prices
 from slackwater.planning.request import Request, Spot, Standing
 from slackwater.planning.schedule import Choices, Schedule
 from slackwater.signals.curve import Floats
@@ -16,10 +16,11 @@ BLOCKED = 0.1
 """A job that would gain this share of its usual score in a spot that others hold may try to trade with them."""
 
 
-def improve(schedule: Schedule, movable: Sequence[Request], arrivals: Sequence[Job], reasons: bool) -> str | None:
-    """Place these on-time jobs anew, and return the round's memory.
+def improve(schedule: Schedule, movable: Sequence[Request], coming: Demand, reasons: bool) -> Prices:
+    """Place these on-time jobs anew, and return the shadow prices.
 
-    Large jobs choose first, and may take the room of smaller ones that have yet to choose. Shadow prices make many
+    Jobs that are short of time choose first, and then large ones. They may take the room of those that have yet
+    to choose. Shadow prices make many
     starts nearly equal, so on their own they would send every job to the same one. Each booking therefore raises the
     price of its slots, which steers the plan to the load of the relaxed one.
     """
@@ -31,7 +32,7 @@ def improve(schedule: Schedule, movable: Sequence[Request], arrivals: Sequence[J
         schedule.put(request, None)
         schedule.board.tally(request, spot, 1)  # Until it chooses, others may count on sharing its node.
     held += schedule.board.free[:pools, :slots]
-    prices = find_prices(schedule, [request.job for request in booked], arrivals)
+    prices = find_prices(schedule, [request.job for request in booked], coming)
     sizes = np.array([[max(pool.gpus, 1)] for _, pool in schedule.pools.all])
     schedule.crowding = np.minimum(CROWDING * prices.shadow, MOST_CROWDING) / sizes
     schedule.shadow = prices.shadow + schedule.crowding * (held - prices.load)
@@ -40,14 +41,44 @@ def improve(schedule: Schedule, movable: Sequence[Request], arrivals: Sequence[J
         layout.choose(index)
     layout.trade()
     layout.fill(prices.shadow[:, 0] * schedule.board.slot / 3600)
-    return prices.memory
+    moved = {request: spot for request, spot in booked.items() if schedule.spots[request] != spot}
+    # What the expected jobs lose is only roughly known, so with any, each slot's first round is taken as it is.
+    guarded = schedule.replanned or not len(coming.gpus)
+    if moved and guarded and not _is_better(schedule, moved, booked, prices):
+        for request, spot in moved.items():
+            schedule.put(request, spot)
+    return prices
+
+
+def _is_better(schedule: Schedule, moved: dict[Request, Spot], booked: dict[Request, Spot], prices: Prices) -> bool:
+    """Whether the plan beats the one in which the `moved` jobs are where they were, by enough to be worth a change.
+
+    Shadow prices count only on the GPUs that the waiting jobs take from the expected ones.
+    """
+    new, board, totals = {request: schedule.spots[request] for request in moved}, schedule.board, []
+    shadow, crowding = schedule.shadow, schedule.crowding
+    schedule.shadow = schedule.crowding = np.zeros_like(shadow)
+    for request in moved:
+        schedule.put(request, None)
+    for spots in (moved, new):
+        total, load = 0.0, np.zeros_like(shadow)
+        for request, spot in spots.items():
+            total += max(request.job.gpus, 1) * schedule.value_at(request, spot)
+            schedule.put(request, spot)
+        for request, spot in (booked | spots).items():
+            load[spot.pool, slice(*board.span(spot.start, request.holds[spot.pool]))] += request.job.gpus
+        totals.append(total + float((prices.shadow * np.maximum(load - prices.spare, 0)).sum()) * board.slot / 3600)
+        for request in spots if spots is moved else ():
+            schedule.put(request, None)
+    schedule.shadow, schedule.crowding = shadow, crowding
+    return not totals[0] - totals[1] <= sum(each.job.gpus * schedule.least_gain(each) for each in moved)
 
 
 class _Layout:
     def __init__(self, schedule: Schedule, booked: dict[Request, Spot], reasons: bool) -> None:
         self._reasons = reasons
         self._schedule, self._board, self._booked = schedule, schedule.board, booked
-        self._order = sorted(booked, key=lambda request: -request.job.gpus * request.run)
+        self._order = sorted(booked, key=lambda one: (not one.is_pressed, -one.job.gpus * one.run))
         self._where = np.zeros((3, len(booked)), np.int64)
         """The pool, first slot and end slot of each job that is on the plan; zeros for the others."""
         self._regret: dict[int, tuple[float, Spot]] = {}

@@ -29,6 +29,22 @@ class Option:
 
 
 @dataclass(frozen=True, slots=True)
+class Risk:
+    """How jobs overrun and fail."""
+
+    overrun_chance: float
+    overrun: float
+    """The mean overrun of a job that does, as a share of its duration."""
+    failure_chance: float
+    usual_seconds: float = 0
+    """The mean duration of the jobs that this was learned from."""
+
+
+CAUTIOUS = Risk(overrun_chance=0.4, overrun=0.5, failure_chance=0.1)
+"""What is believed of a fleet with no history."""
+
+
+@dataclass(frozen=True, slots=True)
 class Job:
     id: str
     submitted: datetime
@@ -76,6 +92,10 @@ class Job:
     """How long after its reservation's start its turn to be woken is, because others are due then too."""
     queue_seconds: int = 0
     """What its hold allows for that wait and for a slow Airflow, beyond the policy's margin."""
+    retry_delay: timedelta | None = None
+    """Set if a failed run would be tried again, that much later."""
+    risk: Risk | None = None
+    """What its task's earlier jobs have shown. Without it, the fleet's counts."""
     baseline: Option | None = field(default=None, compare=False)
     """Its expected run had every job started at once at home. Without it, the queue at home is taken to be empty."""
 
@@ -227,8 +247,8 @@ class Situation:
     limits: Sequence[Limit] = ()
     memory: str | None = None
     """What the last round left for the next one and for admissions. Unreadable memory is ignored."""
-    margins: bool = True
-    """False in a replay, where jobs start on time and data moves at once."""
+    risk: Risk = CAUTIOUS
+    """What the fleet's earlier jobs have shown."""
     preemptions: Sequence[Preemption] = ()
     """Those of the last week."""
     on_spot: Sequence[Booking] = ()

@@ -7,7 +7,8 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import linprog
 
-from slackwater.planning.demand import AHEAD, Demand, expected_demand, waiting_demand
+from slackwater.planning.arrivals import AHEAD
+from slackwater.planning.demand import Demand, waiting_demand
 from slackwater.planning.model import Job
 from slackwater.planning.repair import Repair
 from slackwater.planning.request import Request, Spot
@@ -22,7 +23,7 @@ _UNSERVED = 1e4
 """The score of a GPU-hour that finds no room, which keeps the programme feasible."""
 
 
-def shave_peaks(schedule: Schedule, movable: Sequence[Request], arrivals: Sequence[Job]) -> None:
+def shave_peaks(schedule: Schedule, movable: Sequence[Request], coming: Demand) -> None:
     """Set the peaks' targets, and move jobs that are above them if that costs less than it saves. None gets late."""
     peaks = schedule.peaks
     if not peaks.all:
@@ -30,7 +31,7 @@ def shave_peaks(schedule: Schedule, movable: Sequence[Request], arrivals: Sequen
     booked = {request: schedule.spots[request] for request in movable}
     for request in booked:
         schedule.put(request, None)
-    peaks.targets = _best_peaks(schedule, [request.job for request in booked], arrivals)
+    peaks.targets = _best_peaks(schedule, [request.job for request in booked], coming)
     lowest = np.array([peaks.level_kw(peak) for peak in peaks.all])
     for request, spot in booked.items():
         schedule.put(request, spot)
@@ -63,14 +64,14 @@ def _value(schedule: Schedule, request: Request, spot: Spot) -> float:
     return (score or 0) * request.job.gpus * request.run / _HOUR
 
 
-def _best_peaks(schedule: Schedule, waiting: Sequence[Job], arrivals: Sequence[Job]) -> dict[str, float]:
+def _best_peaks(schedule: Schedule, waiting: Sequence[Job], coming: Demand) -> dict[str, float]:
     """The peaks of a linear programme over the next two days, in which each job's work may be spread over its window.
 
     A kW that is paid for serves the whole month. So these days bear only their share of its charge: their work, over
     that and the work that is expected in the rest of the month.
     """
     board, peaks, pools = schedule.board, schedule.peaks.all, schedule.pools.all
-    present, coming = waiting_demand(schedule, waiting, _SAMPLE), expected_demand(schedule, arrivals, _SAMPLE)
+    present = waiting_demand(schedule, waiting, _SAMPLE)
     end = min(board.now + AHEAD, board.origin + board.slot * schedule.scorer.slots)
     edges = np.unique([board.now, *range(board.now - board.now % _HOUR + _HOUR, end, _HOUR), end])
     work, most, extra = _classes(Demand(*map(np.concatenate, zip(present, coming, strict=True))), edges)

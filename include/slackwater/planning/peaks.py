@@ -11,7 +11,6 @@ from slackwater.billing.calendar import Month, months_between
 from slackwater.billing.demand import INTERVAL, charged_intervals
 from slackwater.config.tariffs import DemandCharge
 from slackwater.planning.board import Board
-from slackwater.planning.memory import recall_targets
 from slackwater.planning.request import Request
 from slackwater.signals.curve import Bools, Floats
 
@@ -31,10 +30,10 @@ class Peak(NamedTuple):
 class Peaks:
     """The peaks that a board's first `slots` slots bear on."""
 
-    def __init__(self, board: Board, slots: int) -> None:
+    def __init__(self, board: Board, slots: int, targets: dict[str, float]) -> None:
         self._board, self._slots = board, slots
         self.all = list(_peaks(board, slots))
-        self.targets: dict[str, float] = recall_targets(board.pools) if self.all else {}
+        self.targets = targets
         """By name, the kW that the month is expected to come to in any case."""
         self.enforced = False
 

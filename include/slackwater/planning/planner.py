@@ -5,14 +5,19 @@ from dataclasses import replace
 from datetime import timedelta
 
 from slackwater.planning import legs
+from slackwater.planning.arrivals import Arrivals
 from slackwater.planning.board import Board
-from slackwater.planning.curtailment import Curtailer, due_limits, runners_of
+from slackwater.planning.curtailment import due_limits, keep_limit
+from slackwater.planning.demand import expected_demand
 from slackwater.planning.explain import bare, explain
 from slackwater.planning.hardware import misfit
+from slackwater.planning.headroom import headroom_for
 from slackwater.planning.improve import improve
+from slackwater.planning.memory import remember
 from slackwater.planning.model import Booking, Decision, Hold, Holds, Job, Plan, Queue, Situation, Stop, StoredQueue
 from slackwater.planning.peak_shaving import shave_peaks
-from slackwater.planning.prices import REACH
+from slackwater.planning.preemption import Preemptor, runners_of
+from slackwater.planning.prices import MOST_EXPECTED, REACH
 from slackwater.planning.repair import Repair
 from slackwater.planning.request import Pools, Request, Spot, Standing, held_seconds
 from slackwater.planning.schedule import Schedule
@@ -22,7 +27,7 @@ from slackwater.planning.spot.booking import Booked, consider, decision
 from slackwater.planning.spot.stops import Review
 from slackwater.times import to_epoch
 
-__all__ = ["admit", "curtail", "fits", "hold_time", "replan", "review"]
+__all__ = ["admit", "fits", "hold_time", "preempt", "replan", "review"]
 LONG_QUEUE = 500
 """With this many waiting, an admission first tries to move only the jobs that are in its way."""
 _NEAR_SPOTS = 8
@@ -52,7 +57,9 @@ def admit(situation: Situation, job: Job, queue: Queue | StoredQueue, *, reasons
     booked = _restore(schedule, requests, waiting)
     _repair(schedule, [other for other in requests if other not in schedule.spots])
     repaired = dict(schedule.spots)
-    Repair(schedule).place(request)
+    repair = Repair(schedule)
+    repair.place(request)
+    repair.protect(request)
     _hasten(schedule, [request])
     split = legs.split_late_jobs(schedule, [request, *requests])
     decisions = [legs.decision(schedule, split[request]) if request in split else explain(schedule, request)]
@@ -74,7 +81,7 @@ def replan(
     reasons: bool = True,
     earlier: Plan | None = None,
 ) -> Plan:
-    """Repair and improve the plan. `arrivals` are the last week's jobs, from which coming load is foreseen.
+    """Repair and improve the plan. `arrivals` are the jobs of the last weeks, from which coming load is foreseen.
 
     Without `reasons`, decisions carry only the placement and whether it is on time.
     `earlier` is a plan of this same round, since which holds have grown. The jobs that still fit keep its decisions.
@@ -97,9 +104,7 @@ def replan(
     for_spot = _offer_spot(adviser, movable)
     settled = _settled(adviser, booked, earlier) if earlier else {}
     free = [request for request in movable if request not in for_spot and request not in settled]
-    shave_peaks(schedule, [request for request in free if not schedule.is_blind(request)], arrivals)
-    with schedule.peaks.enforcing():
-        memory = improve(schedule, free, arrivals, reasons)
+    memory = _improve(schedule, free, Arrivals.of(arrivals), reasons)
     made = {name: standby.kept(booking) for name, booking in riders.items()}
     for request in requests:
         if request in split:
@@ -111,6 +116,18 @@ def replan(
         else:
             made[request.job.id] = explain(schedule, request, booked[request]) if reasons else bare(schedule, request)
     return Plan([made[booking.job.id] for booking in waiting], earlier.memory if earlier else memory)
+
+
+def _improve(schedule: Schedule, free: list[Request], past: Arrivals, reasons: bool) -> str:
+    """Place these jobs anew around the load to come, and return the round's memory."""
+    pools, board, coming = schedule.pools, schedule.board, expected_demand(schedule, past, MOST_EXPECTED)
+    schedule.headroom = headroom_for(pools, past)
+    shave_peaks(schedule, [request for request in free if not schedule.is_blind(request)], coming)
+    with schedule.peaks.enforcing():
+        prices = improve(schedule, free, coming, reasons)
+    step = prices.step or board.slot
+    shadow = prices.shadow[:, :: step // board.slot]
+    return remember(pools, board.origin, step, shadow, schedule.peaks.targets, schedule.headroom)
 
 
 def review(situation: Situation, running: Sequence[Booking], queue: Queue | StoredQueue) -> list[Stop]:
@@ -129,10 +146,10 @@ def review(situation: Situation, running: Sequence[Booking], queue: Queue | Stor
     return [stop for each in running if each.placement and (stop := reviewer.of(each.job, each.placement))]
 
 
-def curtail(
+def preempt(
     situation: Situation, running: Sequence[Booking], waiting: Sequence[Booking], ahead: timedelta
 ) -> list[Stop]:
-    """The running interruptible jobs that must stop for the power limits that are in force within `ahead`.
+    """The running interruptible jobs that must stop within `ahead`: for a power limit, or for an urgent job.
 
     Each `duration` is the work left, and each placement is what the job holds in `situation.running`.
     """
@@ -149,11 +166,11 @@ def curtail(
     _restore(schedule, requests, others)
     _repair(schedule, requests)
     split = legs.split_late_jobs(schedule, requests)
-    curtailer = Curtailer(situation, schedule, runners)
+    preemptor = Preemptor(schedule, runners)
     for limit, at in due_limits(situation, ahead):
-        curtailer.keep(limit, at)
-    curtailer.rescue(_by_urgency(schedule, [request for request in requests if request not in split]), ahead)
-    return curtailer.stops()
+        keep_limit(situation, preemptor, limit, at)
+    preemptor.rescue(_by_urgency(schedule, [request for request in requests if request not in split]), ahead)
+    return preemptor.stops()
 
 
 def fits(situation: Situation, waiting: Sequence[Booking]) -> bool:
@@ -279,9 +296,13 @@ def _others_may_help(schedule: Schedule, request: Request, spot: Spot | None) ->
         return bool(legs.limits_ahead(schedule.pools, request.job)) or request.standing(spot) < _at_best(
             schedule, request
         )
-    if spot is None or not _may_push_in(schedule, request):
+    if spot is None or not (_may_push_in(schedule, request) or _is_crowded_out(schedule, request, spot)):
         return False
     return Board(schedule.pools).earliest(request, spot.start - 1, request.deadline) is not None
+
+
+def _is_crowded_out(schedule: Schedule, request: Request, spot: Spot) -> bool:
+    return schedule.is_held_back(request, spot) and schedule.board.earliest(request, spot.start - 1) is None
 
 
 def _may_push_in(schedule: Schedule, request: Request) -> bool:
@@ -348,3 +369,7 @@ def _repair(schedule: Schedule, requests: list[Request]) -> None:
             new = schedule.spots.get(request)
             schedule.put(request, None)
             schedule.put(request, old if schedule.board.fits(request, old) else new)
+    for request in _by_urgency(
+        schedule, [r for r in requests if r in schedule.spots and r.is_exposed(schedule.spots[r])]
+    ):
+        repair.protect(request)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slackwater.planning import memory
-from slackwater.planning.demand import Demand, expected_demand, waiting_demand
+from slackwater.planning.arrivals import AHEAD
+from slackwater.planning.demand import Demand, waiting_demand
 from slackwater.planning.model import Job
 from slackwater.planning.schedule import Schedule
 from slackwater.signals.curve import Floats, Ints
@@ -26,6 +26,9 @@ SOFTNESS = 0.01
 """Starts whose scores differ by less than this are about equally likely."""
 GIVE = 0.05
 """The share by which a pool may be overfilled at a price of 1. It keeps prices finite when demand cannot be met."""
+HEDGE = (0.65, 0.8), (1, 1.3)
+"""At these utilisations, the expected load counts this many times. In a fleet that is nearly full, expecting too little
+makes jobs late, while expecting too much costs next to nothing."""
 FEWEST_STEPS, MOST_SEARCH, CLOSE_ENOUGH = 6, 120, 0.05
 """Between these numbers of steps, the search goes on while more than this share of the load is out of balance."""
 
@@ -36,38 +39,52 @@ class Prices(NamedTuple):
     shadow: Floats
     load: Floats
     """The GPUs that the waiting jobs hold in the relaxed plan."""
-    memory: str | None
+    spare: Floats
+    """The GPUs that are left for them once the expected jobs have theirs."""
+    step: int = 0
+    """The seconds for which each price holds. 0 if nothing was priced."""
 
 
-def find_prices(schedule: Schedule, waiting: Sequence[Job], arrivals: Sequence[Job]) -> Prices:
+def find_prices(schedule: Schedule, waiting: Sequence[Job], coming: Demand) -> Prices:
     """Price the capacity that is free in `schedule`. The `waiting` jobs must be off the plan."""
     board, pools = schedule.board, len(schedule.pools.all)
     shadow, load = np.zeros((2, pools, schedule.scorer.slots))
+    spare = np.full_like(load, np.inf)
     present = waiting_demand(schedule, waiting, MOST_WAITING)
-    coming = expected_demand(schedule, arrivals, MOST_EXPECTED)
-    demand = Demand(*map(np.concatenate, zip(present, coming, strict=True)))
+    demand = Demand(*map(np.concatenate, zip(present, _hedged(schedule, coming), strict=True)))
     until = min(int((demand.last + demand.held).max(initial=0)), board.now + REACH)
     slots = min(schedule.scorer.slots, board.end_slot(until))
     if not slots:
-        return Prices(shadow, load, None)
+        return Prices(shadow, load, spare)
     width = -(-slots // MOST_STEPS)
     steps, step = slots // width, width * board.slot
 
     def merged(by_slot: Floats | Ints) -> Floats:
         return np.asarray(by_slot[:pools, : steps * width].reshape(pools, steps, width).mean(axis=2))
 
+    free = merged(np.maximum(board.free_gpus(0, slots), 0))
     dual = _Dual(
         _Starts(demand, len(present.gpus), board.origin, board.slot, step, steps),
         rates=merged(schedule.scorer.rates(schedule.scorer.all_terms).values),
-        free=merged(np.maximum(board.free_gpus(0, slots), 0)),
+        free=free,
         sizes=np.array([[max(pool.gpus, 1)] for _, pool in schedule.pools.all], np.float64),
     )
     if not len(dual.starts.cell):
-        return Prices(shadow, load, None)
+        return Prices(shadow, load, spare)
     found = dual.solve(merged(schedule.shadow))
     shadow[:, : steps * width] = np.repeat(found, width, axis=1)
     load[:, : steps * width] = np.repeat(dual.waiting_load(), width, axis=1)
-    return Prices(shadow, load, memory.remember(schedule.pools, board.origin, step, found, schedule.peaks.targets))
+    if len(coming.gpus):
+        spare[:, : steps * width] = np.repeat(free - dual.expected_load(), width, axis=1)
+    return Prices(shadow, load, spare, step)
+
+
+def _hedged(schedule: Schedule, coming: Demand) -> Demand:
+    """The expected load, scaled towards the side on which a wrong guess does less harm."""
+    board = schedule.board
+    offered = np.maximum(board.free_gpus(0, board.end_slot(board.now + AHEAD)), 0).sum() * board.slot
+    utilisation = float(coming.gpus @ coming.held) / max(offered, 1)
+    return coming._replace(gpus=coming.gpus * np.interp(utilisation, *HEDGE))
 
 
 class _Starts:
@@ -139,6 +156,9 @@ class _Dual:
 
     def waiting_load(self) -> Floats:
         return self._load(self.starts.real)
+
+    def expected_load(self) -> Floats:
+        return self._load(len(self._shares)) - self.waiting_load()
 
     def _evaluate(self, prices: Floats) -> tuple[float, Floats]:
         """The dual and its gradient, which is the relaxed plan's load beyond capacity."""

@@ -73,12 +73,22 @@ class Repair:
         if by_force:
             self._push_in(request)
 
+    def protect(self, request: Request) -> None:
+        """Bring forward a job that waiting jobs keep from its margin, by moving those that have time to spare."""
+        spot = self._schedule.spots.get(request)
+        if spot and request.standing(spot) is Standing.ON_TIME and self._schedule.is_held_back(request, spot):
+            self._board.take(request, spot, -1)
+            by_choice = self._board.earliest(request, spot.start - 1) is not None
+            self._board.take(request, spot)
+            if not by_choice:
+                self._push_in(request)
+
     def _push_in(self, request: Request) -> None:
         booked = self._schedule.spots[request]
         starts = self._board.starts(request, booked.start - 1)
         if not len(starts) or self._effort <= 0:
             return
-        firm = self._firm()
+        firm = self._firm(frozen=bool(request.at_once))
         firm.pop(request, None)
         self._pinned = set(firm)
         for other, at in firm.items():
@@ -98,12 +108,12 @@ class Repair:
         for other, at in firm.items():
             self._fixed.take(other, at, -1)
 
-    def _firm(self) -> dict[Request, Spot]:
+    def _firm(self, frozen: bool = True) -> dict[Request, Spot]:
         """The jobs that move only for another's deadline."""
         return {
             other: at
             for other, at in self._schedule.spots.items()
-            if other.at_once or self._schedule.is_frozen(at) or other.standing(at) is not Standing.ON_TIME
+            if other.at_once or other.is_exposed(at) or (frozen and self._schedule.is_frozen(at))
         }
 
     def _under_peak(self, request: Request) -> bool:

@@ -12,8 +12,12 @@ from slackwater.billing.rates import move_usd
 from slackwater.config import Pool, Site
 from slackwater.planning.hardware import cost_order, may_use, usual_pools
 from slackwater.planning.model import Job, Placement, Situation
+from slackwater.planning.risk import Exposure
 from slackwater.signals.curve import Floats, Ints
 from slackwater.times import from_epoch, to_epoch
+
+REAL_RISK = 0.2
+"""A risk of being late is real once it costs this share of the job's usual score."""
 
 
 class Spot(NamedTuple):
@@ -49,6 +53,9 @@ class Request:
     holds: dict[int, int]
     """The seconds that it would hold each of them for."""
     move_usd: float
+    exposure: Exposure
+    margin: int
+    """The seconds to spare below which being late is a real risk."""
     runs: dict[int, int] | None = None
     """The run in each pool that it may use, for a job that states its speeds."""
     at_once: str | None = None
@@ -60,6 +67,14 @@ class Request:
     def run_column(self) -> Ints:
         """The run in each of its pools."""
         return np.array([self.run_in(pool) for pool in self.holds], np.int64)[:, None]
+
+    @property
+    def is_pressed(self) -> bool:
+        """Whether it is short of its margin even if it starts at once."""
+        return self.first + self.run + self.margin > self.deadline
+
+    def is_exposed(self, spot: Spot) -> bool:
+        return max(spot.start, self.first) + self.holds[spot.pool] + self.margin > self.deadline
 
     def standing(self, spot: Spot | None) -> Standing:
         if spot is None:
@@ -81,15 +96,14 @@ def run_time(job: Job, gpu: str | None = None) -> timedelta:
 
 def held_seconds(situation: Situation, job: Job, away: bool, grows: bool, gpu: str | None = None) -> int:
     held = run = run_time(job, gpu)
-    if situation.margins:
-        margins = situation.policy.batch.margins
-        held += margins.resume + timedelta(seconds=job.queue_seconds)
-        if job.starts_pod:
-            held += margins.pod_startup + (margins.node_startup if grows else timedelta(0))
-        if away:
-            held += situation.fleet.transfer_time(job.data_gb)
-        if job.retry_after is not None:
-            held += job.retry_after + run
+    margins = situation.policy.batch.margins
+    held += margins.resume + timedelta(seconds=job.queue_seconds)
+    if job.starts_pod:
+        held += margins.pod_startup + (margins.node_startup if grows else timedelta(0))
+    if away:
+        held += situation.fleet.transfer_time(job.data_gb)
+    if job.retry_after is not None:
+        held += job.retry_after + run
     return seconds(held) or 1
 
 
@@ -103,6 +117,8 @@ class Allowed(NamedTuple):
     """For every pool of the fleet: 0 at home, 1 away, NaN if it is not allowed."""
     away_column: Floats
     """The same for the allowed pools alone."""
+    gpus: int
+    """In all of them."""
 
 
 class Pools:
@@ -119,19 +135,23 @@ class Pools:
         return move_usd(self.situation.fleet, self.situation.policy, job.data_gb)
 
     def request(self, job: Job) -> Request:
-        pools, kinds, _, away = self.allowed(job)
+        pools, kinds, _, away, gpus_in_all = self.allowed(job)
         held = {kind: held_seconds(self.situation, job, *kind) for kind in {kind for _, kind in kinds}}
-        earliest = to_epoch(job.earliest)
+        earliest, run = to_epoch(job.earliest), max(seconds(job.startup + job.duration), 1)
+        exposure = Exposure.of(job, self.situation.risk, run, min(job.gpus / max(gpus_in_all, 1), 1))
+        penalty = self.situation.policy.batch.late_penalty
         request = Request(
             job=job,
             first=max(self.now, earliest),
             earliest=earliest,
             deadline=to_epoch(job.deadline),
-            run=max(seconds(job.startup + job.duration), 1),
+            run=run,
             pools=pools,
             away=away,
             holds={pool: held[kind] for pool, kind in kinds},
             move_usd=self.move_usd(job),
+            exposure=exposure,
+            margin=exposure.margin(REAL_RISK / penalty) if penalty else 0,
             at_once=job.at_once or self.situation.at_once,
         )
         if job.speeds and kinds:
@@ -174,5 +194,7 @@ class Pools:
             kinds = [(index, (site.name != origin, pool.grows)) for index, site, pool in found]
             numbers, away = np.array([index for index, _ in kinds], np.int64), np.full(len(self.all), np.nan)
             away[numbers] = [is_away for _, (is_away, _) in kinds]
-            self._allowed[key] = Allowed(numbers, kinds, away, away[numbers, None])
+            self._allowed[key] = Allowed(
+                numbers, kinds, away, away[numbers, None], sum(pool.gpus for *_, pool in found)
+            )
         return self._allowed[key]

@@ -9,10 +9,12 @@ from slackwater.planning.board import Board, first_spot
 from slackwater.planning.memory import recall
 from slackwater.planning.model import Fallback
 from slackwater.planning.peaks import Peaks
-from slackwater.planning.request import Pools, Request, Spot, Standing, seconds
+from slackwater.planning.request import REAL_RISK, Pools, Request, Spot, Standing, seconds
 from slackwater.planning.score import Scorer, Terms, slack
 from slackwater.signals.curve import Bools, Floats, Ints
 
+MAKES_WAY = 0.5
+"""The chance that an urgent job is in the way of one that needs all its GPUs, if it comes at the wrong time."""
 TIE = 1e-6
 """The share of a score by which a later start or a later pool loses a tie."""
 TRIVIAL = 0.002
@@ -36,12 +38,15 @@ class Schedule:
         self.pools, self.board = pools, Board(pools)
         latest = max((min(request.deadline, self.board.horizon + request.run) for request in requests), default=0)
         self.scorer = Scorer(self.board, max(latest, pools.now + ahead))
-        self.peaks = Peaks(self.board, self.scorer.slots)
+        memory = recall(pools)
+        self.peaks, self.headroom = Peaks(self.board, self.scorer.slots, memory.targets), memory.headroom_of(pools)
+        self.replanned = memory.start == self.board.origin
+        """Whether this slot has had a round already."""
         self.spots: dict[Request, Spot] = {}
         self.runners_up: dict[tuple[Request, Spot], Spot | None] = {}
         """The best other spot, for jobs that noted one when they chose theirs."""
         self.terms: dict[Request, Terms] = {}
-        self.shadow = recall(pools, self.board.origin + self.board.slot * np.arange(self.scorer.slots))
+        self.shadow = memory.shadow_prices(pools, self.board.origin + self.board.slot * np.arange(self.scorer.slots))
         """What a GPU-hour in each pool and slot is worth to other jobs, in the unit of the scorer's rates."""
         self.crowding = np.zeros_like(self.shadow)
         """How much each further GPU booked there raises that price."""
@@ -90,25 +95,48 @@ class Schedule:
         billed = self.board.billed
         uneven = request.runs or request.job.watts or (billed and not billed.keys().isdisjoint(request.holds))
         values = (self._values_by_pool if uneven else self._values_in_all_pools)(request, starts)
+        values += self.risk(request, starts)
+        if self.headroom.losses:
+            self._charge_headroom(request, values)
         if self.peaks.all and not self.peaks.enforced:
             added = [self.peaks.added_usd(request, pool, starts.tolist()) for pool in request.holds]
             values += np.array(added) * self.scorer.usd_score(1) / max(request.job.gpus, 1)
         return values
+
+    def risk(self, request: Request, starts: Ints) -> Floats:
+        """What the chance of being late costs, by pool and start, in the unit of `values`."""
+        spare = np.maximum(request.deadline - np.fromiter(request.holds.values(), np.int64)[:, None] - starts, 0)
+        chance = request.exposure.chance(spare)
+        if urgent := request.exposure.share * self.headroom.urgent_chance:  # It may have to make way for one.
+            chance += MAKES_WAY * urgent * np.exp(spare / -self.headroom.urgent_seconds)
+        return chance * (self._batch.late_penalty * request.run / 3600)
+
+    def _toll(self, request: Request, low: int, high: int) -> Floats:
+        """By the job's pools and slot, what a GPU-hour is worth to other jobs."""
+        cells = (request.pools, slice(low, high))
+        return np.maximum(self.shadow[cells] + self.crowding[cells] * (request.job.gpus / 2), 0.0)
+
+    def _charge_headroom(self, request: Request, values: Floats) -> None:
+        """Add what the GPUs that a job locks are expected to cost urgent jobs."""
+        board, headroom, gpus, count = self.board, self.headroom, request.job.gpus, values.shape[1]
+        if not gpus or slack(request) < headroom.urgent_seconds:
+            return
+        patience = int(headroom.patience_seconds - (min(request.holds.values()) - request.run)) // board.slot
+        low, patience = board.slot_of(request.first), max(patience, 0)
+        for row, (pool, held) in enumerate(request.holds.items()):
+            if pool in headroom.losses and (locks := -(-held // board.slot) - patience) > 0:
+                left = board.unlocked(pool, low, low + count + locks, patience)
+                added = headroom.loss(pool, left - gpus) - headroom.loss(pool, left)
+                before = np.append(0, added.cumsum()) * (board.slot / 3600 / gpus)
+                values[row] += before[locks : locks + count] - before[:count]
 
     def _values_in_all_pools(self, request: Request, starts: Ints) -> Floats:
         """`values` for all the job's pools in one step."""
         rates = self.scorer.rates(self.terms_of(request))
         slot, count, low = self.board.slot, len(starts), self.board.slot_of(request.first)
         whole, part = divmod(request.run, slot)
-        window = slice(low, low + count + whole + 1)
-        several = len(request.holds) > 1
-        cells = (slice(None) if several else slice(request.pools[0], request.pools[0] + 1), window)
-        rate = self.crowding[cells] * (request.job.gpus / 2)
-        rate += self.shadow[cells]
-        np.maximum(rate, 0.0, out=rate)
-        rate += rates.values[cells]
-        if several:
-            rate = rate.take(request.pools, axis=0)
+        high, several = low + count + whole + 1, len(request.holds) > 1
+        rate = self._toll(request, low, high) + rates.values[request.pools, low:high]
         before = rate.cumsum(axis=1)
         before -= rate
         values = before[:, whole : whole + count] - before[:, :count]
@@ -134,8 +162,7 @@ class Schedule:
         high = min(board.end_slot(int(starts[-1] + runs.max())), self.scorer.slots)
         edges = board.origin + board.slot * np.arange(low, high + 1)
         values, before = np.empty((len(runs), len(starts))), np.zeros(len(edges))
-        for row, pool in enumerate(request.holds):
-            rate = np.maximum(self.shadow[pool, low:high] + self.crowding[pool, low:high] * (job.gpus / 2), 0.0)
+        for row, (pool, rate) in enumerate(zip(request.holds, self._toll(request, low, high), strict=True)):
             rate += self.scorer.rates_for(job, pool, terms, board.rented(job, pool, low, high), low, high)
             np.cumsum(rate, out=before[1:])
             values[row] = np.interp(starts + runs[row], edges, before) - np.interp(starts, edges, before)
@@ -146,6 +173,14 @@ class Schedule:
         values += request.away * move + self._ranks[: len(values)]
         values[self.scorer.rates(terms).known_until[request.pools, low : low + len(starts)] < starts + runs] = np.inf
         return values
+
+    def is_held_back(self, request: Request, spot: Spot) -> bool:
+        """Whether a job runs a real risk there, which it would not if it could start at once."""
+        if spot.start <= request.first or not request.is_exposed(spot):
+            return False
+        row = list(request.holds).index(spot.pool)
+        at_once, there = self.risk(request, np.array([request.first, spot.start]))[row] * 3600 / request.run
+        return bool(there - at_once > REAL_RISK)
 
     def must_raise_peak(self, request: Request) -> bool:
         """Whether a job that is off the plan has room on time, but only above a peak that a demand charge prices."""
@@ -164,6 +199,16 @@ class Schedule:
     def worth(self, request: Request, share: float = 0) -> float:
         """The least gain for which the job waits or moves, in the unit of its values."""
         return max(self._batch.min_saving, share) * self.scorer.usual(self.terms_of(request)) * request.run / 3600
+
+    def least_gain(self, request: Request) -> float:
+        """What a change must gain at least, whatever `min_saving` is."""
+        return TRIVIAL * self.scorer.usual(self.terms_of(request)) * request.run / 3600
+
+    def value_at(self, request: Request, spot: Spot) -> float:
+        """For a job that is off the plan."""
+        return float(
+            self.values(request, self.board.starts(request, max(spot.start, request.first)))[self.cell(request, spot)]
+        )
 
     def cell(self, request: Request, spot: Spot) -> tuple[int, int]:
         """Where a spot lies in the job's choices."""

@@ -10,6 +10,7 @@ from slackwater.backtest.scenario import Scenario
 from slackwater.billing.rates import series_of
 from slackwater.config.review import ReviewOptions
 from slackwater.errors import InputError, SlackwaterError
+from slackwater.estimates import experience_of
 from slackwater.jobs import Entry, State, check_feasible
 from slackwater.ledger import Ledger
 from slackwater.ledger.configuration import Configuration
@@ -46,7 +47,11 @@ def load_history(ledger: Ledger, options: ReviewOptions) -> History:
     _require_enough(jobs, options, len(entries) == options.max_jobs)
     first = min(job.submitted for job in jobs)
     signals = ledger.store.signals.table(series_of(config.fleet, config.policy), first - HISTORY, now)
-    scenario = Scenario(config.fleet, config.policy, jobs, signals[signals["known_at"] <= now], "the store", limits)
+    went = ((one.id, experience_of(one, config.fleet)) for one in entries)
+    actual = {name: timedelta(seconds=max(round(one.real_seconds), 1)) for name, one in went if one}
+    scenario = Scenario(
+        config.fleet, config.policy, jobs, signals[signals["known_at"] <= now], "the store", limits, actual
+    )
     notes = []
     if len(entries) == options.max_jobs:
         notes.append(f"Only the latest {options.max_jobs:,} jobs that succeeded were read, which is max_jobs.")
@@ -80,7 +85,7 @@ def _still_fits(entry: Entry, config: Configuration) -> bool:
 def _as_admitted(entry: Entry) -> Job:
     """With the duration that was expected of it then, since how long it really took was not known."""
     job = entry.remaining if len(entry.runs) == 1 else entry.request.job
-    return replace(job, at_once=None, avoid=frozenset())
+    return replace(job, at_once=None, avoid=frozenset(), baseline=None)
 
 
 def _power_limits(connection: Connection, config: Configuration, since: datetime, now: datetime) -> list[Announced]:

@@ -77,7 +77,7 @@ def run_trials(
         batch = scenario.policy.batch.model_copy(update={"weights": weights})
         changed = replace(scenario, policy=scenario.policy.model_copy(update={"batch": batch}))
         try:
-            outcome = outcome_of(scenario, hindsight, replay(changed, watch_the_time, recording))
+            outcome = outcome_of(scenario, hindsight, replay(changed, watch_the_time, recording), baseline)
         except _OutOfTimeError:
             limit = format_duration(options.time_limit)
             if not done:

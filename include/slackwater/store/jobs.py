@@ -32,8 +32,10 @@ from slackwater.errors import InputError, suggest
 from slackwater.intake import BOOKING_TASK, SUBMIT_DAG
 from slackwater.jobs import Entry, Outcome, Owner, Record, Request, Run, State
 from slackwater.planning.model import Booking, Decision, Fallback, Hold, Holds, Job, Option, Placement, Preemption
+from slackwater.planning.risk import Experience
 from slackwater.store.database import insert_into, upsert
 from slackwater.store.schema import decisions, jobs, reservations, runs
+from slackwater.store.schema.batch import experience
 
 _JOB = TypeAdapter(Job)
 _WITH_RESERVATION = jobs.outerjoin(reservations)
@@ -175,6 +177,15 @@ def successes_of(connection: Connection, dag_id: str, task_id: str, most: int) -
     c = jobs.c
     query = select(c.id).where(c.dag_id == dag_id, c.task_id == task_id, c.state == State.SUCCEEDED)
     return _entries(connection, c.id.in_(connection.scalars(query.order_by(c.submitted_at.desc()).limit(most)).all()))
+
+
+def save_experience(connection: Connection, job_id: str, closed_at: datetime, went: Experience) -> None:
+    upsert(connection, experience, [{"job_id": job_id, "closed_at": closed_at, **went._asdict()}])
+
+
+def latest_experience(connection: Connection, most: int) -> list[Experience]:
+    query = select(*(experience.c[name] for name in Experience._fields)).order_by(experience.c.closed_at.desc())
+    return [Experience(*row) for row in connection.execute(query.limit(most))]
 
 
 def preemptions(connection: Connection, since: datetime) -> list[Preemption]:

@@ -141,9 +141,11 @@ class Weighing:
         return bool(self._known[pool])
 
     def fallback(self) -> Spot:
-        """The last room on steady capacity that is on time."""
-        row = list(self.request.holds).index(self.steady_pool)
-        return Spot(self.steady_pool, int(self._choices.starts[np.flatnonzero(self._choices.room[row])[-1]]))
+        """The last room on steady capacity that keeps the job's margin, or else the first."""
+        request = self.request
+        starts = self._choices.starts[self._choices.room[list(request.holds).index(self.steady_pool)]]
+        safe = starts[starts + request.holds[self.steady_pool] + request.margin <= request.deadline]
+        return Spot(self.steady_pool, int(safe[-1] if len(safe) else starts[0]))
 
     def saves(self, advice: Advice, pool: int) -> float:
         """The share by which the advice is expected to beat finishing in a steady pool."""
@@ -156,8 +158,7 @@ class Weighing:
 
     def _retry_seconds(self) -> float:
         job = self.request.job
-        held = job.retry_after is not None and self._pools.situation.margins
-        return self.seconds + seconds(job.startup + job.retry_after) if held and job.retry_after is not None else 0
+        return self.seconds + seconds(job.startup + job.retry_after) if job.retry_after is not None else 0
 
     def _site(self, pool: int) -> str:
         return self._pools.all[pool][0].name
@@ -195,7 +196,7 @@ class Weighing:
     @cached_property
     def _slack(self) -> int:
         job, request = self.request.job, self.request
-        reserve = seconds(job.loss_on_preemption + way_out.time_to_stop(self._pools.situation))
+        reserve = seconds(job.loss_on_preemption + way_out.time_to_stop(self._pools.situation)) + request.margin
         spare = min(request.deadline - request.holds[self.steady_pool] - reserve, self.fallback().start) - request.first
         return 1 + max(spare, 0) // self.step
 

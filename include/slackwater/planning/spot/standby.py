@@ -55,7 +55,7 @@ def work_seconds(pools: Pools, job: Job, pool: int) -> float:
 def time_to_stop(situation: Situation) -> timedelta:
     """Kept in hand for noticing that a run must end, and for ending it."""
     margins = situation.policy.batch.margins
-    return margins.resume + margins.pod_startup if situation.margins else timedelta(0)
+    return margins.resume + margins.pod_startup
 
 
 def hold_of(job: Job, at: Placement, count: int = 1) -> Hold:
@@ -67,7 +67,7 @@ def standby_for(pools: Pools, job: Job, at: Placement) -> Standby:
     lost = job.loss_on_preemption if job.interruptible else timedelta(0)
     request = pools.request(replace(job, duration=job.duration + lost, data_at=at.site, team=None))
     pool = max(request.holds, key=lambda each: (pools.all[each][0].name == at.site, pools.all[each][1].gpus))
-    spot = Spot(pool, request.deadline - request.holds[pool])
+    spot = Spot(pool, request.deadline - request.holds[pool] - request.margin)
     held = pools.placement(request, spot)
     holds = [hold_of(request.job, held)]
     if job.team and at.end < held.end:  # Until then, the run on spot itself counts against the quota.
@@ -96,8 +96,8 @@ def has_time(pools: Pools, job: Job, at: Placement, standby: Standby) -> bool:
     if not job.interruptible:
         return end <= latest
     working = end - work_seconds(pools, job, pools.number[at.site, at.pool])
-    if situation.margins:  # The node may never come.
-        batch = situation.policy.batch
+    batch = situation.policy.batch
+    if batch.margins.pod_startup:  # The node may never come.
         working = max(working, to_epoch(at.start + batch.margins.resume + batch.pending_timeout))
     return working <= latest and end <= latest + work_seconds(pools, job, standby.spot.pool)
 
@@ -129,7 +129,7 @@ def kept(booking: Booking) -> Decision:
 
 def _allowed_delay(situation: Situation) -> int:
     """A reservation allows for its task's wake-up."""
-    return seconds(situation.policy.batch.margins.resume) if situation.margins else 0
+    return seconds(situation.policy.batch.margins.resume)
 
 
 def guarded(situation: Situation, booked: Sequence[Booking] = ()) -> Situation:

@@ -147,6 +147,7 @@ class Review:
         value += abs(value) * seconds(wasted) / run
         if pools.all[spot.pool][0].name != (job.data_at or job.home):
             value += scorer.usd_score(rest.move_usd) / max(job.gpus, 1)
+        value += float(self._schedule.risk(rest, np.array([spot.start]))[list(rest.holds).index(spot.pool), 0])
         return value + scorer.latency * work / 3600 * (spot.start - rest.first) / slack(whole)
 
     def _score(self, request: Request, pool: int, start: int, length: float) -> float:

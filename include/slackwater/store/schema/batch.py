@@ -129,6 +129,17 @@ receipts = Table(
     ),
 )
 
+# How each job that ran went, from which the risk of being late is learned.
+experience = Table(
+    "experience",
+    metadata,
+    Column("job_id", Text, ForeignKey("jobs.id"), primary_key=True),
+    Column("closed_at", Instant, nullable=False, index=True),
+    Column("planned_seconds", Double, nullable=False),
+    Column("real_seconds", Double, nullable=False),
+    Column("failures", Integer, nullable=False),
+)
+
 pool_states = Table(
     "pool_states",
     metadata,

@@ -1,4 +1,4 @@
-"""Add the baseline's queue, the runs of each schedule, other pods' load, and the kind of each receipt's baseline."""
+"""Add the baseline's queue, each schedule's runs, other pods' load, overruns, and each receipt's kind of baseline."""
 
 import json
 from datetime import datetime
@@ -47,6 +47,14 @@ def upgrade() -> None:
         sa.Column("starts_at", sa.BigInteger(), primary_key=True),
         sa.Column("ends_at", sa.BigInteger(), nullable=False, index=True),
         sa.Column("gpus", sa.Integer(), nullable=False),
+    )
+    op.create_table(
+        "experience",
+        sa.Column("job_id", sa.Text(), sa.ForeignKey("jobs.id"), primary_key=True),
+        sa.Column("closed_at", sa.BigInteger(), nullable=False, index=True),
+        sa.Column("planned_seconds", sa.Double(), nullable=False),
+        sa.Column("real_seconds", sa.Double(), nullable=False),
+        sa.Column("failures", sa.Integer(), nullable=False),
     )
     op.add_column("receipts", sa.Column("baseline_kind", sa.Text(), nullable=False, server_default="unqueued"))
     op.drop_index("receipts_totals", "receipts")
