@@ -10,10 +10,10 @@ from slackwater.planning.planner import replan
 from tests.planning.builders import NOW, Ledger, at, job, pool, site, situation
 
 
-def came(hours, count=1, **terms):
+def came(times, count=1, **terms):
     """`count` jobs at each of these hours, which are before now."""
     made = [
-        job(f"{hour}-{n}", submitted=at(hour), **{"due": hour + 24} | terms) for hour in hours for n in range(count)
+        job(f"{hour}-{n}", submitted=at(hour), **{"due": hour + 24} | terms) for hour in times for n in range(count)
     ]
     return sorted(made, key=lambda one: one.submitted)
 
@@ -41,7 +41,8 @@ def test_a_nightly_batch_is_expected_each_night_and_a_weekly_one_only_on_its_day
 def test_a_stream_is_expected_at_its_rate_and_a_batch_within_it_adds_little(hours):
     stream = came(np.arange(-hours, 0) + 0.5, 2)
     assert sum(expected(stream).values()) == pytest.approx(96, rel=0.2)
-    assert sum(expected(stream + came([-2], 80)).values()) < 1.4 * 96
+    per_hour = expected(stream + came([-2], 80))
+    assert max(per_hour.values()) <= 10  # Not 80.
 
 
 def test_long_jobs_leave_room_in_the_cheap_hours_where_urgent_jobs_have_come():

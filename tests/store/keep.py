@@ -195,8 +195,9 @@ def dump(project, folder):
     postgres = ["CREATE TABLE slackwater_version (version_num VARCHAR(32) PRIMARY KEY);"]
     engine = create_mock_engine("postgresql://", lambda ddl, _: postgres.append(f"{ddl.compile(engine)}".strip() + ";"))
     schema.metadata.create_all(engine, checkfirst=False)
-    counted = [table.name for table in schema.metadata.sorted_tables if table.autoincrement_column is not None]
-    postgres += ["-- rows.sql", *(f"SELECT setval('{name}_id_seq', max(id)) FROM {name};" for name in counted)]
+    counted = {table.name: table.autoincrement_column for table in schema.metadata.sorted_tables}
+    counted = [(table, column.name) for table, column in counted.items() if column is not None]
+    postgres += ["-- rows.sql", *(f"SELECT setval('{one}_{key}_seq', max({key})) FROM {one};" for one, key in counted)]
     sqlite += ["-- rows.sql", "PRAGMA journal_mode = WAL;"]
     for name, lines in (("rows", rows), ("sqlite", sqlite), ("postgresql", postgres)):
         (folder / f"{name}.sql").write_text("\n".join(["-- Generated data.", *lines, ""]), "utf-8")

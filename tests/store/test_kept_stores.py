@@ -72,7 +72,11 @@ def check_jobs(book, facts, capsys):
 
 
 def check_receipts(book, facts):
-    assert asdict(receipts.totals(book.connection)) == pytest.approx(facts["totals"])
+    totals, apart = facts["totals"], "unqueued" not in facts["totals"]
+    if apart:  # Their baseline knew no queue, so they are summed by themselves.
+        earlier = {"unqueued": totals["jobs"], "unqueued_saving_usd": totals["saving_usd"]}
+        totals = totals | earlier | {"saving_usd": 0, "saving_kg": 0}
+    assert asdict(receipts.totals(book.connection)) == pytest.approx(totals)
     rows = {row.job_id: row for row in book.connection.execute(select(schema.receipts))}
     assert rows.keys() == facts["receipts"].keys()
     for job_id, figures in facts["receipts"].items():
@@ -82,10 +86,10 @@ def check_receipts(book, facts):
         )
         assert {name: getattr(rows[job_id], name) for name in figures} == pytest.approx(figures)
         assert rows[job_id].dag_id == "dag"
-    priced = [one for one in facts["receipts"].values() if one["saving_usd"] is not None]
+    priced = [one for one in facts["receipts"].values() if one["saving_usd"] is not None and not apart]
     saved = overview(book, Scope()).saved
     assert (saved.jobs, saved.late) == (facts["totals"]["jobs"], 1)
-    assert saved.saving_usd == pytest.approx(facts["totals"]["saving_usd"])
+    assert saved.saving_usd == (None if apart else pytest.approx(totals["saving_usd"]))
     assert saved.baseline_usd == pytest.approx(sum(one["saving_usd"] + one["cost_usd"] for one in priced))
     assert [one.key for one in savings(book, Selection(Scope(), 30)).by_dag] == ["dag"]
 

@@ -54,7 +54,7 @@ class Batch(Section):
     migration_penalty_usd: Amount = 0
     """Added to the cost of each move to another site, beside egress."""
     margins: Margins = Margins()
-    late_penalty: Annotated[float, Field(ge=0, le=1e6)] = 2.5
+    late_penalty: Annotated[float, Field(ge=0, le=1e6)] = 3.5
     """What a late job counts for, in multiples of its usual score. It sets the slack and GPUs kept in hand for risk."""
     freeze: Duration = timedelta(minutes=1)
     """A reservation this close to its start is no longer moved for a saving."""

@@ -5,11 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slackwater.planning.arrivals import Arrivals, repeats
+from slackwater.planning.arrivals import AHEAD, DAY, Arrivals, repeats
 from slackwater.planning.model import Job
 from slackwater.planning.request import REAL_RISK, held_seconds
 from slackwater.planning.schedule import Schedule
 from slackwater.signals.curve import Floats, Ints
+
+HEDGE = (0.65, 0.8), (1, 1.6)
+"""At these utilisations, the expected load counts this many times. In a fleet that is nearly full, expecting too little
+makes jobs late, while expecting too much costs next to nothing."""
 
 
 class Demand(NamedTuple):
@@ -34,7 +38,15 @@ def waiting_demand(schedule: Schedule, jobs: Sequence[Job], most: int) -> Demand
 
 
 def expected_demand(schedule: Schedule, past: Arrivals, most: int) -> Demand:
-    return _sample(schedule, past, *repeats(past, schedule.pools.now), most)
+    """The load to come, scaled towards the side on which a wrong guess does less harm."""
+    board = schedule.board
+    coming = _sample(schedule, past, *repeats(past, board.now), most)
+    seen = (board.now - past.submitted.min(initial=board.now)) / DAY
+    if seen < 1 and not schedule.headroom.losses:  # A few hours are weak evidence, and no urgent job is at stake.
+        return coming._replace(gpus=coming.gpus * np.sqrt(seen))
+    offered = np.maximum(board.free_gpus(0, board.end_slot(board.now + AHEAD)), 0).sum() * board.slot
+    utilisation = float(coming.gpus @ coming.held) / max(offered, 1)
+    return coming._replace(gpus=coming.gpus * np.interp(utilisation, *HEDGE))
 
 
 def _sample(schedule: Schedule, table: Arrivals, index: Ints, shift: Floats, count: Floats, most: int) -> Demand:

@@ -52,7 +52,7 @@ class Job:
     """Finish-by, margins included."""
     duration: timedelta
     gpus: int
-    """0 is allowed: such a job takes no capacity, and is priced as one GPU."""
+    """0 is allowed: such a job takes no capacity and costs nothing, but is scored as one GPU."""
     home: str
     sites: tuple[str, ...]
     """Where it may run. Home need not be among them."""

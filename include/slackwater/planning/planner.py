@@ -120,11 +120,14 @@ def replan(
 
 def _improve(schedule: Schedule, free: list[Request], past: Arrivals, reasons: bool) -> str:
     """Place these jobs anew around the load to come, and return the round's memory."""
-    pools, board, coming = schedule.pools, schedule.board, expected_demand(schedule, past, MOST_EXPECTED)
-    schedule.headroom = headroom_for(pools, past)
+    pools, board = schedule.pools, schedule.board
+    schedule.headroom, before = headroom_for(pools, past), dict(schedule.spots)
+    coming = expected_demand(schedule, past, MOST_EXPECTED)
     shave_peaks(schedule, [request for request in free if not schedule.is_blind(request)], coming)
     with schedule.peaks.enforcing():
         prices = improve(schedule, free, coming, reasons)
+    if schedule.replanned and schedule.spots == before and pools.situation.memory:
+        return pools.situation.memory  # With the same inputs, the next round is this one again: the plan has settled.
     step = prices.step or board.slot
     shadow = prices.shadow[:, :: step // board.slot]
     return remember(pools, board.origin, step, shadow, schedule.peaks.targets, schedule.headroom)

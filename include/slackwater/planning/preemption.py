@@ -120,7 +120,7 @@ class Preemptor:
         return gives_way
 
     def _lift_for(self, request: Request, able: Sequence[Runner]) -> list[Runner]:
-        """Take running jobs off the board, in turn, until this one is on time and earlier. Those in its way stay off."""
+        """Take running jobs off the board in turn, until this one is on time and earlier. Its blockers stay off."""
         schedule, lifted, was = self.schedule, [], self.schedule.spots.get(request)
         before = was.start if was and request.standing(was) is Standing.ON_TIME else None
         for runner in able:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slackwater.planning.arrivals import AHEAD
 from slackwater.planning.demand import Demand, waiting_demand
 from slackwater.planning.model import Job
 from slackwater.planning.schedule import Schedule
@@ -24,11 +23,9 @@ MOST_WAITING, MOST_EXPECTED = 1000, 200
 """Beyond this many jobs, a sample stands for them."""
 SOFTNESS = 0.01
 """Starts whose scores differ by less than this are about equally likely."""
-GIVE = 0.05
-"""The share by which a pool may be overfilled at a price of 1. It keeps prices finite when demand cannot be met."""
-HEDGE = (0.65, 0.8), (1, 1.3)
-"""At these utilisations, the expected load counts this many times. In a fleet that is nearly full, expecting too little
-makes jobs late, while expecting too much costs next to nothing."""
+GIVE = 0.1
+"""The share by which a pool may be overfilled at a price of 1. It keeps prices finite when demand cannot be met, and
+allows for the load being only roughly known."""
 FEWEST_STEPS, MOST_SEARCH, CLOSE_ENOUGH = 6, 120, 0.05
 """Between these numbers of steps, the search goes on while more than this share of the load is out of balance."""
 
@@ -51,7 +48,7 @@ def find_prices(schedule: Schedule, waiting: Sequence[Job], coming: Demand) -> P
     shadow, load = np.zeros((2, pools, schedule.scorer.slots))
     spare = np.full_like(load, np.inf)
     present = waiting_demand(schedule, waiting, MOST_WAITING)
-    demand = Demand(*map(np.concatenate, zip(present, _hedged(schedule, coming), strict=True)))
+    demand = Demand(*map(np.concatenate, zip(present, coming, strict=True)))
     until = min(int((demand.last + demand.held).max(initial=0)), board.now + REACH)
     slots = min(schedule.scorer.slots, board.end_slot(until))
     if not slots:
@@ -77,14 +74,6 @@ def find_prices(schedule: Schedule, waiting: Sequence[Job], coming: Demand) -> P
     if len(coming.gpus):
         spare[:, : steps * width] = np.repeat(free - dual.expected_load(), width, axis=1)
     return Prices(shadow, load, spare, step)
-
-
-def _hedged(schedule: Schedule, coming: Demand) -> Demand:
-    """The expected load, scaled towards the side on which a wrong guess does less harm."""
-    board = schedule.board
-    offered = np.maximum(board.free_gpus(0, board.end_slot(board.now + AHEAD)), 0).sum() * board.slot
-    utilisation = float(coming.gpus @ coming.held) / max(offered, 1)
-    return coming._replace(gpus=coming.gpus * np.interp(utilisation, *HEDGE))
 
 
 class _Starts:

@@ -163,6 +163,7 @@ def figures(evidence):
         "held_to_deadline": len(spare),
         "least_spare_s": round(min(spare.values())) if spare else "none",
         "slack_spent": sum(room <= MARGIN_SECONDS + 90 for room in rooms),
+        "overran": sum(job.overrun > 0 and bool(evidence.finishers(job)) for job in jobs),
         "moved": len({h.job for h in evidence.holds if h.job in pod_jobs and h.site != pod_jobs[h.job].home}),
         "pods": sum(hold.job in pod_jobs for hold in evidence.holds),
         "redone": sum(len(evidence.finishers(job)) > 1 for job in pod_jobs.values()),

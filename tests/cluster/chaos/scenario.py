@@ -1,7 +1,7 @@
 """The jobs and faults of a run, drawn from its seed. Times are seconds from the run's start."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle, islice
 
 SITES = ("texas", "virginia")
@@ -16,9 +16,11 @@ RESOURCES = {"hungry": "nvidia.com/gpu", "frugal": "example.com/frugal", "scarce
 WATTS = {"hungry": 800, "frugal": 1, "scarce": 800}
 """Waiting saves nothing in the frugal pool, so its jobs start at once."""
 SCARCE_GPUS = 3
+RUNAWAYS, RUNAWAY_SECONDS = 2, MARGIN_SECONDS + 60
+"""That many urgent jobs overrun by that much, and so outlast their reservations while others queue behind them."""
 
-KINDS = {"plain": 4, "xcom": 3, "followed": 2, "gated": 2, "urgent": 4, "evicted": 2, "deleted": 1, "flaky": 1}
-KINDS |= {"doomed": 1}
+KINDS = {"plain": 2, "xcom": 3, "followed": 2, "gated": 2, "urgent": 4, "evicted": 2, "deleted": 1, "flaky": 1}
+KINDS |= {"doomed": 1, "overrun": 2}
 """How many of each in 20 jobs."""
 FAULTS = (
     *("black-hole", "kill-worker", "restart-database", "kill-triggerer", "kill-scheduler"),
@@ -38,6 +40,8 @@ class Job:
     home: str
     sites: tuple[str, ...]
     pool: str
+    overrun: int = 0
+    """How many of its `seconds` its task does not declare."""
 
     @property
     def should_succeed(self):
@@ -84,6 +88,8 @@ def draw(seed, jobs, faults):
     kinds = list(islice(cycle(mix), jobs))
     rng.shuffle(kinds)
     made = [_job(rng, number, kind, drawn) for number, kind in enumerate(kinds)]
+    for job in [job for job in made if job.kind == "urgent" and job.gpus == 1][:RUNAWAYS]:
+        made[made.index(job)] = replace(job, seconds=job.seconds + RUNAWAY_SECONDS, overrun=RUNAWAY_SECONDS)
     last_start = max(job.wave * WAVE_SECONDS + job.slack for job in made) - MARGIN_SECONDS
     wide = max(16, jobs * 2 // 3)
     return Scenario(made, drawn, last_start + 60, {"hungry": wide, "frugal": wide, "scarce": SCARCE_GPUS})
@@ -91,11 +97,14 @@ def draw(seed, jobs, faults):
 
 def _job(rng, number, kind, faults):
     wave, home = number // WAVE_JOBS, rng.choice(SITES)
-    seconds = STEP_SECONDS * rng.randint(*(10, 20) if kind in ("evicted", "deleted", "followed") else (2, 12))
+    seconds = STEP_SECONDS * rng.randint(
+        *(10, 20) if kind in ("evicted", "deleted", "followed", "overrun") else (2, 12)
+    )
     slack = 60 if kind == "urgent" else _least_slack(faults, wave * WAVE_SECONDS, seconds) + rng.randint(15, 60)
     sites = (home,) if kind == "gated" or rng.random() < 0.4 else SITES
     pool = "scarce" if kind == "urgent" else "frugal" if rng.random() < 0.4 else "hungry"
-    return Job(f"{kind}-{number:03}", kind, wave, seconds, slack, rng.choice((1, 1, 2)), home, sites, pool)
+    overrun = round(seconds * rng.uniform(0.3, 0.7)) if kind == "overrun" else 0
+    return Job(f"{kind}-{number:03}", kind, wave, seconds, slack, rng.choice((1, 1, 2)), home, sites, pool, overrun)
 
 
 def _least_slack(faults, submitted, seconds):

@@ -36,7 +36,10 @@ def work(name, steps, ti=None):
 def add(job):
     name, kind, steps = job["name"], job["kind"], job["seconds"] // PLAN["step_seconds"]
     asked = {key: job[key] for key in ("gpus", "home", "sites")} | {"speeds": {job["pool"]: 1}}
-    asked |= {"duration": timedelta(seconds=job["seconds"]), "deadline": f"{{{{ dag_run.conf['{name}'] }}}}"}
+    asked |= {
+        "duration": timedelta(seconds=job["seconds"] - job["overrun"]),
+        "deadline": f"{{{{ dag_run.conf['{name}'] }}}}",
+    }
     if kind == "gated":
         wait = CheapWindowSensor(task_id=f"{name}-wait", **asked)
         wait >> task(work, task_id=name)(name, steps) >> wait.release(f"{name}-release")
