@@ -114,6 +114,15 @@ def test_the_cost_of_an_inference_is_split_and_adds_up(tmp_path):
     assert costs(project) == pytest.approx([6, 0.06, 0, 3.6]), "only the measured minutes count"
 
 
+def test_the_energy_of_an_endpoint_includes_the_fees_of_its_site(tmp_path):
+    sites = three_sites(texas={"energy_charges": [{"usd_per_mwh": 40}]})
+    project = Watching(tmp_path).set_up(endpoint(), sites=sites)
+    project.day_ahead(texas=[60])
+    project.now += HOUR
+    serve_minutes(project, "chat", 60)
+    assert costs(project) == pytest.approx([0, 0.2, 0, 0])
+
+
 def test_a_renter_pays_for_no_energy_and_a_cost_without_its_price_is_absent(tmp_path):
     spot = {"energy": "included", "pool": {"purchase": "spot", "market": "south"}}
     project = Watching(tmp_path).set_up(endpoint(), sites=three_sites(texas=spot))

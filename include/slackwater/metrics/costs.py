@@ -11,6 +11,7 @@ import pandas as pd
 from sqlalchemy import BigInteger, or_, select, type_coerce
 
 from slackwater.billing import rates as pricing
+from slackwater.billing.tariffs import with_fees
 from slackwater.config import Pool, Site
 from slackwater.config.endpoints import Endpoint
 from slackwater.endpoints.demand import MINUTE
@@ -60,7 +61,7 @@ class _Day:
     """The whole minutes of the longest window. Every array has a value for each, which is NaN where it is unknown."""
 
     def __init__(self, book: Book) -> None:
-        self._book, self._prices = book, dict[SeriesKey, Floats]()
+        self._book, self._prices = book, dict[tuple[SeriesKey, str], Floats]()
         self.end = to_epoch(book.now) // MINUTE * MINUTE
         self._since = from_epoch(self.end) - max(WINDOWS.values())
         self.starts = np.arange(to_epoch(self._since), self.end, MINUTE)
@@ -116,21 +117,22 @@ class _Day:
         site, pool = place
         fit = fit_in(endpoint, site, pool, 0)
         kw = fit.kw / fit.gpus if fit.gpus else pricing.kw_per_gpu(site, pool)
-        instance = pool.usd_per_gpu_hour + self._price(pricing.spot_price_series(pool))
-        return instance / 60, pricing.energy_usd(kw, self._price(pricing.price_series(site))) / 60
+        instance = pool.usd_per_gpu_hour + self._price(pricing.spot_price_series(pool), site)
+        return instance / 60, pricing.energy_usd(kw, self._price(pricing.price_series(site), site)) / 60
 
-    def _price(self, key: SeriesKey | None) -> Floats:
+    def _price(self, key: SeriesKey | None, site: Site) -> Floats:
         """0 where there is none to pay. The last value stands in for those not yet published, until it is stale."""
         if key is None:
             return np.zeros(len(self.starts))
-        if key not in self._prices:
+        if (key, site.name) not in self._prices:
             connection, now, trusted = self._book.connection, self._book.now, self._book.config.policy.stale_after
             curve = known_curve(connection, key, self._since, now, until=now)
             if key.signal == PRICE:
-                curve = surcharged(curve, surcharges_since(connection, self._since), key.zone)
+                curve = with_fees(site, surcharged(curve, surcharges_since(connection, self._since), key.zone))
             known = pd.Series(curve.at(self.starts + MINUTE / 2))
-            self._prices[key] = np.asarray(known.ffill(limit=max(int(trusted.total_seconds()) // MINUTE, 1)), float)
-        return self._prices[key]
+            minutes = max(int(trusted.total_seconds()) // MINUTE, 1)
+            self._prices[key, site.name] = np.asarray(known.ffill(limit=minutes), float)
+        return self._prices[key, site.name]
 
 
 def _times(amount: Floats, price: Floats) -> Floats:
