@@ -120,3 +120,18 @@ def test_the_keyboard_alone_pages_searches_and_pauses(page, project):
     page.keyboard.type("A drill\n")
     expect(page.get_by_role("status")).to_contain_text("op paused it at 7 Jan 00:00: “A drill”")
     expect(page.get_by_role("button", name="Resume shifting")).to_be_focused()
+
+
+def test_the_statement_shows_the_demand_charge_in_the_currency_of_the_fleet(page, project):
+    texas = site("texas") | {"demand_charges": [{"usd_per_kw": 10}]}
+    project.write_fleet(texas, currency={"code": "EUR", "usd_rate": 2})
+    project.prices("TEXAS", [100] * 24)
+    project.submit("job", slack=HOUR / 4)
+    project.start("job")
+    project.finish("job", HOUR)
+    project.ledger.settle()
+    page.goto("/slackwater/#/savings")
+    expect(page.get_by_role("row", name="Demand")).to_contain_text("€40.00")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="CSV of all months").click()
+    assert '"demand","EUR",40.0,40.0,0.0' in download.value.path().read_text()
