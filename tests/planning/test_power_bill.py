@@ -1,5 +1,6 @@
 """Demand charges, fees, other load on the meter, and GPUs that are paid for."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -90,3 +91,12 @@ def test_a_job_that_alone_would_exceed_max_kw_is_told_so():
     decision = Ledger().submit(situation(site("home", base_kw=3, max_kw=10)), job())[0]
     assert decision.placement is None
     assert "has 7 kW to spare under its site's max_kw, and the job draws 8" in decision.reason
+
+
+def test_no_peak_is_bought_for_the_hedge_on_a_nearly_full_fleet():
+    """Flexible work fills 12 of 16 GPUs day after day. Hedged, it would fill them all."""
+    world = replace(charged(18), curves=situation(price=[50] * 72).curves)
+    past = [job(f"p{hour}", gpus=12, submitted=at(-hour), due=24 - hour) for hour in range(1, 24 * 7)]
+    plan = replan(world, [booking(job("a", gpus=1), 0)], past)
+    (target_kw,) = json.loads(plan.memory)["targets"].values()
+    assert 6 < target_kw <= 12

@@ -38,12 +38,18 @@ def waiting_demand(schedule: Schedule, jobs: Sequence[Job], most: int) -> Demand
 
 
 def expected_demand(schedule: Schedule, past: Arrivals, most: int) -> Demand:
-    """The load to come, scaled towards the side on which a wrong guess does less harm."""
-    board = schedule.board
-    coming = _sample(schedule, past, *repeats(past, board.now), most)
-    seen = (board.now - past.submitted.min(initial=board.now)) / DAY
+    """The load to come, in proportion to the evidence for it."""
+    now = schedule.board.now
+    coming = _sample(schedule, past, *repeats(past, now), most)
+    seen = (now - past.submitted.min(initial=now)) / DAY
     if seen < 1 and not schedule.headroom.losses:  # A few hours are weak evidence, and no urgent job is at stake.
         return coming._replace(gpus=coming.gpus * np.sqrt(seen))
+    return coming
+
+
+def hedged(schedule: Schedule, coming: Demand) -> Demand:
+    """The load to price capacity for: more than is expected, where the pools or the month's peak are nearly full."""
+    board = schedule.board
     offered = np.maximum(board.free_gpus(0, board.end_slot(board.now + AHEAD)), 0).sum() * board.slot
     utilisation = float(coming.gpus @ coming.held) / max(offered, 1)
     return coming._replace(gpus=coming.gpus * np.interp(utilisation, *HEDGE))

@@ -21,6 +21,9 @@ _GRAIN = 4 * _HOUR
 """Jobs whose windows begin and end within the same such spans are weighed as one."""
 _UNSERVED = 1e4
 """The score of a GPU-hour that finds no room, which keeps the programme feasible."""
+PEAK_SHARE = 0.85
+"""The share of the expected flexible load that a peak is raised for. A peak that proves too low can be raised in the
+next round, while one that proves too high is paid for all month."""
 
 
 def shave_peaks(schedule: Schedule, movable: Sequence[Request], coming: Demand) -> None:
@@ -71,7 +74,8 @@ def _best_peaks(schedule: Schedule, waiting: Sequence[Job], coming: Demand) -> d
     that and the work that is expected in the rest of the month.
     """
     board, peaks, pools = schedule.board, schedule.peaks.all, schedule.pools.all
-    present = waiting_demand(schedule, waiting, _SAMPLE)
+    present, flexible = waiting_demand(schedule, waiting, _SAMPLE), coming.last - coming.first > coming.held
+    coming = coming._replace(gpus=coming.gpus * np.where(flexible, PEAK_SHARE, 1))
     end = min(board.now + AHEAD, board.origin + board.slot * schedule.scorer.slots)
     edges = np.unique([board.now, *range(board.now - board.now % _HOUR + _HOUR, end, _HOUR), end])
     work, most, extra = _classes(Demand(*map(np.concatenate, zip(present, coming, strict=True))), edges)

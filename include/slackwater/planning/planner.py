@@ -8,7 +8,7 @@ from slackwater.planning import legs
 from slackwater.planning.arrivals import Arrivals
 from slackwater.planning.board import Board
 from slackwater.planning.curtailment import due_limits, keep_limit
-from slackwater.planning.demand import expected_demand
+from slackwater.planning.demand import expected_demand, hedged
 from slackwater.planning.explain import bare, explain
 from slackwater.planning.hardware import misfit
 from slackwater.planning.headroom import headroom_for
@@ -125,7 +125,7 @@ def _improve(schedule: Schedule, free: list[Request], past: Arrivals, reasons: b
     coming = expected_demand(schedule, past, MOST_EXPECTED)
     shave_peaks(schedule, [request for request in free if not schedule.is_blind(request)], coming)
     with schedule.peaks.enforcing():
-        prices = improve(schedule, free, coming, reasons)
+        prices = improve(schedule, free, hedged(schedule, coming), reasons)
     if schedule.replanned and schedule.spots == before and pools.situation.memory:
         return pools.situation.memory  # With the same inputs, the next round is this one again: the plan has settled.
     step = prices.step or board.slot
