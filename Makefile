@@ -68,7 +68,7 @@ lock: $(READY)
 	$(BIN)/uv export --quiet --frozen --all-extras --no-emit-project --no-header --no-annotate -o requirements.lock
 
 schemas: $(READY)
-	$(BIN)/python -c "import pathlib, slackwater.project as p; [pathlib.Path(n).write_text(t) for n, t in p.schemas().items()]"
+	$(BIN)/python -c "import pathlib, slackwater.cli.project as p; [pathlib.Path(n).write_text(t) for n, t in p.schemas().items()]"
 
 $(READY): requirements.lock pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Slackwater needs Python 3.11 or later. Set PYTHON.")'

@@ -24,23 +24,23 @@ import numpy as np
 import pandas as pd
 from planner import SITES, make_job, make_situation
 
+from slackwater.batch.jobs import JobRequest, JobState, Owner
+from slackwater.batch.ledger.store import jobs
 from slackwater.billing.rates import series_of
-from slackwater.jobs import Owner, Request, State
-from slackwater.planning.model import Job
-from slackwater.store import jobs
-from slackwater.store.forecasts import OWN, save_forecast
-from slackwater.times import format_duration, utcnow
-from tests.support.crowd import add_ended
-from tests.support.postgres import PostgresServer
-from tests.support.projects import HOUR, Project
+from slackwater.common.times import format_duration, utcnow
+from slackwater.planner.model import Job
+from slackwater.signals.store.forecasts import OWN, save_forecast
+from testkit.crowd import add_ended
+from testkit.postgres import PostgresServer
+from testkit.projects import HOUR, Project
 
 RECEIPTS, WAITING, REQUESTS = 100_000, 5_000, 200
 TARGET_MS = 100
 _STEP = HOUR / 4
 
 
-def request(job: Job) -> Request:
-    return Request(job=job, owner=Owner(dag_id="bench", run_id="run", task_id=job.id))
+def request(job: Job) -> JobRequest:
+    return JobRequest(job=job, owner=Owner(dag_id="bench", run_id="run", task_id=job.id))
 
 
 def add_signals(project: Project) -> None:
@@ -52,8 +52,8 @@ def add_signals(project: Project) -> None:
         project.signal(*key, values[:240], start, _STEP)
         starts = pd.date_range(start + 240 * _STEP, periods=288, freq=_STEP)
         frame = pd.DataFrame({"start": starts, "end": starts + _STEP, "mean": values[240:]})
-        with project.store.write() as connection:
-            save_forecast(connection, key, OWN, project.clock(), frame)
+        with project.store.write() as tx:
+            save_forecast(tx, key, OWN, project.clock(), frame)
 
 
 def fill(project: Project, rng: random.Random) -> None:
@@ -67,13 +67,13 @@ def fill(project: Project, rng: random.Random) -> None:
     project.finish("ended", HOUR)
     project.now = None
     add_ended(project.ledger, "ended", RECEIPTS - 1, days=29)
-    with project.store.write() as connection:
+    with project.store.write() as tx:
         for job in waiting:
-            jobs.save_job(connection, request(job), job, State.WAITING)
+            jobs.save_job(tx, request(job), job, JobState.WAITING)
     project.ledger.replan()
     if not project.store.is_sqlite:  # As autovacuum would have by now.
-        with project.store.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
-            connection.exec_driver_sql("VACUUM ANALYZE")
+        with project.store.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as tx:
+            tx.exec_driver_sql("VACUUM ANALYZE")
 
 
 def question(rng: random.Random) -> dict[str, object]:
@@ -97,7 +97,7 @@ def report(name: str, times: list[tuple[float, float]]) -> float:
 
 
 def measure(project: Project, rng: random.Random) -> bool:
-    from tests.support.web import client_of
+    from testkit.web import client_of
 
     os.environ |= {"SLACKWATER_HOME": str(project.settings.home), "SLACKWATER_STORE_URL": project.settings.store_url}
     ledger = project.ledger

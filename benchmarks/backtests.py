@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-LEAST_SHARE = {
+MIN_SHARE = {
     "germany-cost": 0.94,
     "texas-heatwave-cost": 0.98,
     "california-carbon": 0.857,
@@ -28,7 +28,7 @@ LEAST_SHARE = {
     "spot-one-region": 0.83,
     "spot-three-regions": 0.96,
 }
-MOST_SECONDS = 120
+MAX_SECONDS = 120
 COMMAND = (sys.executable, "-c", "from slackwater.cli import main; main()", "backtest")
 
 
@@ -44,7 +44,7 @@ def measure(shared: Path, folder: Path) -> bool:
     pairs = ((totals["cost_usd"], verdict["cost"]), (totals["carbon_kg"], verdict["carbon"]))
     gap = max(abs(ours / theirs - 1) for ours, theirs in pairs if ours is not None and theirs)
     share = verdict["share_of_possible"]
-    good = not verdict["faults"] and gap <= 0.001 and share >= LEAST_SHARE.get(folder.name, 0) and cpu <= MOST_SECONDS
+    good = not verdict["faults"] and gap <= 0.001 and share >= MIN_SHARE.get(folder.name, 0) and cpu <= MAX_SECONDS
     print(
         f"{folder.name:22} saving {verdict['saving']:6.1%}  share of possible {share:.3f}  "
         f"over bound {verdict['over_bound']:.3f}  late {verdict['late']}  "
@@ -63,7 +63,7 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     root = arguments.shared / "scenarios"
-    folders = [root / name for name in arguments.scenarios or LEAST_SHARE]
+    folders = [root / name for name in arguments.scenarios or MIN_SHARE]
     if missing := [str(folder) for folder in folders if not folder.is_dir()]:
         sys.exit(f"No such scenario: {', '.join(missing)}")
     results = [measure(arguments.shared, folder) for folder in folders]

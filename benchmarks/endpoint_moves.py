@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from tests.endpoints.real_prices import replay_real
+from testkit.real_prices import replay_real
 
 TEXAS, TEXAS_REAL_TIME = ("US-TEX-ERCO", "day_ahead"), ("US-TEX-ERCO", "real_time")
 CALIFORNIA, VIRGINIA = ("US-CAL-CISO", "day_ahead"), ("US-MIDA-PJM", "real_time")
@@ -31,7 +31,7 @@ CASES = (
     (TEXAS_REAL_TIME, CALIFORNIA, "2024-05"),
     (TEXAS_REAL_TIME, CALIFORNIA, "2024-08"),
 )
-LEAST_AWAY, ABOVE = 0.9, 500
+MIN_AWAY, ABOVE = 0.9, 500
 
 
 def measure(shared: Path, case: tuple[tuple[str, str], tuple[str, str], str]) -> bool:
@@ -39,7 +39,7 @@ def measure(shared: Path, case: tuple[tuple[str, str], tuple[str, str], str]) ->
     trail = replay_real(shared, *case)
     (hours, away), cost = trail.hours_above(ABOVE), trail.running_usd + trail.penalty_usd
     good = cost <= trail.staying_usd and trail.most_moves_in_a_day <= 2
-    good = good and (case != CASES[0] or away >= LEAST_AWAY * hours)
+    good = good and (case != CASES[0] or away >= MIN_AWAY * hours)
     print(
         f"{case[2]} {' '.join(case[0]):21} to {case[1][0]}  away {away:5.1f} of {hours:3.0f} h above {ABOVE}  "
         f"{cost:7,.0f} USD ({trail.penalty_usd:3.0f} penalty) against {trail.staying_usd:7,.0f}  "

@@ -14,7 +14,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from slackwater.settings import STORE_VARIABLE
+from slackwater.common.settings import STORE_VARIABLE
 
 LIMIT_SECONDS, LIMIT_BYTES = 30, 1e9
 STEP_SECONDS = 300

@@ -9,7 +9,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from tests.endpoints.canaries import SHAPES, SLO, shares, verdicts
+from testkit.canaries import SHAPES, SLO, shares, verdicts
 
 HARDER = {"very wide lognormal (1.5)": lambda rng, n: rng.lognormal(0, 1.5, n)}
 """Shown, but not held to the target for good canaries: 1,000 requests hardly tell these two p95s apart."""

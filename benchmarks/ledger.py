@@ -12,28 +12,30 @@ from pathlib import Path
 import pandas as pd
 from planner import NOW, make_job, make_situation
 
-from slackwater.jobs import Owner, Request, State
-from slackwater.ledger import Ledger
-from slackwater.ledger.configuration import Configuration
-from slackwater.planning.model import Job, Situation
-from slackwater.settings import sqlite_url
-from slackwater.store import Store, jobs, open_store
+from slackwater.batch.jobs import JobRequest, JobState, Owner
+from slackwater.batch.ledger import Ledger
+from slackwater.batch.ledger.configuration import Configuration
+from slackwater.batch.ledger.store import jobs
+from slackwater.common.settings import sqlite_url
+from slackwater.planner.model import Job, PlanningSnapshot
+from slackwater.signals.store.series import SignalStore
+from slackwater.store import Database
 
 WAITING = 10_000
 
 
-def request(job: Job) -> Request:
-    return Request(job=job, owner=Owner(dag_id="bench", run_id="run", task_id=job.id))
+def request(job: Job) -> JobRequest:
+    return JobRequest(job=job, owner=Owner(dag_id="bench", run_id="run", task_id=job.id))
 
 
-def fill(store: Store, situation: Situation, waiting: list[Job]) -> None:
-    for key, curve in situation.curves.items():
+def fill(store: Database, snapshot: PlanningSnapshot, waiting: list[Job]) -> None:
+    for key, curve in snapshot.curves.items():
         start, end, value = curve.intervals()
         times = {"start": pd.to_datetime(start, unit="s", utc=True), "end": pd.to_datetime(end, unit="s", utc=True)}
-        store.signals.add(pd.DataFrame(times | key._asdict() | {"value": value, "known_at": NOW, "source": ""}))
-    with store.write() as connection:
+        SignalStore(store).add(pd.DataFrame(times | key._asdict() | {"value": value, "known_at": NOW, "source": ""}))
+    with store.write() as tx:
         for job in waiting:
-            jobs.save_job(connection, request(job), job, State.WAITING)
+            jobs.save_job(tx, request(job), job, JobState.WAITING)
 
 
 def seconds(step, *arguments) -> float:
@@ -45,11 +47,11 @@ def seconds(step, *arguments) -> float:
 def main() -> None:
     rng = random.Random(WAITING)
     waiting = [make_job(rng, f"job-{number}") for number in range(WAITING)]
-    situation = make_situation(waiting, "15m", seed=1)
+    snapshot = make_situation(waiting, "15m", seed=1)
     with tempfile.TemporaryDirectory() as folder:
-        store = open_store(sqlite_url(Path(folder, "store.db")))
-        fill(store, situation, waiting)
-        ledger = Ledger(store, Configuration(situation.fleet, situation.policy), lambda: NOW)
+        store = Database(sqlite_url(Path(folder, "store.db")))
+        fill(store, snapshot, waiting)
+        ledger = Ledger(store, Configuration(snapshot.fleet, snapshot.policy), lambda: NOW)
         first, second = seconds(ledger.replan), seconds(ledger.replan)
         submission = statistics.median(seconds(ledger.submit, request(make_job(rng, f"new-{n}"))) for n in range(21))
     print(

@@ -18,13 +18,14 @@ import yaml
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from benchmarks.page import fill
-from slackwater import tracing
-from slackwater.endpoints.scaling_records import Minute
-from slackwater.metrics.scrape import scrape
-from slackwater.store import demand, loads
-from slackwater.views.scope import Scope
-from tests.support.postgres import running_postgres
-from tests.support.projects import HOUR, MINUTE, Project
+from slackwater.batch.ledger.store import loads
+from slackwater.common import tracing
+from slackwater.endpoints.autoscaling import store as demand
+from slackwater.endpoints.autoscaling.records import TrafficMinute
+from slackwater.reporting.metrics.scrape import scrape
+from slackwater.reporting.views.scope import Scope
+from testkit.postgres import running_postgres
+from testkit.projects import HOUR, MINUTE, Project
 
 ENDPOINTS, ROUNDS = 20, 7
 
@@ -35,14 +36,12 @@ def add_endpoints(project: Project) -> None:
     site, names = fleet["sites"][0], [f"model-{number}" for number in range(ENDPOINTS)]
     fleet["endpoints"] = [{"name": name, "home": site["name"], "slo": {"p95_ms": 1000}} for name in names]
     project.settings.fleet_path.write_text(yaml.safe_dump(fleet))
-    with project.store.write() as connection:
+    with project.store.write() as tx:
         for name in names:
-            demand.save_minutes(
-                connection, name, [Minute(now - n * MINUTE, 60, 0, 1, 700, 900) for n in range(1, 1441)]
-            )
+            demand.save_minutes(tx, name, [TrafficMinute(now - n * MINUTE, 60, 0, 1, 700, 900) for n in range(1, 1441)])
             for hours in range(24, 0, -1):
                 pool = site["pools"][0]["name"]
-                loads.note_replicas(connection, name, site["name"], pool, 1 + hours % 2, now - hours * HOUR)
+                loads.note_replicas(tx, name, site["name"], pool, 1 + hours % 2, now - hours * HOUR)
 
 
 def main() -> None:

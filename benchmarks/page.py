@@ -18,13 +18,13 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from slackwater.batch.forecasting import refresh_forecasts
+from slackwater.common.files import shipped_root
+from slackwater.common.times import utcnow
 from slackwater.feeds.ingest import ingest
-from slackwater.ledger.forecasting import refresh_forecasts
-from slackwater.project import shipped_root
-from slackwater.times import utcnow
-from tests.support.crowd import add_ended, add_waiting
-from tests.support.postgres import running_postgres
-from tests.support.projects import HOUR, Project
+from testkit.crowd import add_ended, add_waiting
+from testkit.postgres import running_postgres
+from testkit.projects import HOUR, Project
 
 RECEIPTS, WAITING = 100_000, 5_000
 TARGET_SECONDS = 1
@@ -68,7 +68,7 @@ def seconds(client, paths: list[str]) -> tuple[float, float]:
 
 
 def measure(project: Project) -> bool:
-    from tests.support.web import client_of
+    from testkit.web import client_of
 
     os.environ |= {"SLACKWATER_HOME": str(project.settings.home), "SLACKWATER_STORE_URL": project.settings.store_url}
     client, slowest = client_of("viewer"), 0.0

@@ -20,8 +20,8 @@ from threadpoolctl import threadpool_limits
 
 from slackwater.billing.rates import series_of
 from slackwater.config import Fleet, Policy
-from slackwater.planning.model import Booking, Hold, Job, Situation
-from slackwater.planning.planner import admit, fits, replan
+from slackwater.planner.model import Booking, Hold, Job, PlanningSnapshot
+from slackwater.planner.planner import admit, fits, replan
 from slackwater.signals.curve import Curve
 
 NOW = datetime(2026, 3, 2, 0, 7, tzinfo=UTC)
@@ -35,7 +35,7 @@ def make_job(rng: random.Random, name: str, submitted: datetime = NOW) -> Job:
     return Job(name, submitted, deadline, duration, rng.choice([1, 1, 1, 2, 2, 4, 8]), home, sites, rng.uniform(0, 5))
 
 
-def make_situation(jobs: list[Job], slot: str, seed: int) -> Situation:
+def make_situation(jobs: list[Job], slot: str, seed: int) -> PlanningSnapshot:
     """Prices and carbon that differ with `seed`, on a fleet that the jobs fill to 70%."""
     gpu_hours = sum(job.gpus * (job.duration / timedelta(hours=1) + 0.25) for job in jobs)
     pool = {"gpu": "H100", "gpus": 8 * round(gpu_hours / 0.7 / 48 / 10 / 8), "gpus_per_node": 8, "purchase": "owned"}
@@ -49,7 +49,7 @@ def make_situation(jobs: list[Job], slot: str, seed: int) -> Situation:
         key: Curve(edges, 100 + 50 * np.sin((hours[1:] + rng.uniform(0, 24)) * np.pi / 12) + rng.normal(0, 10, 72))
         for key in series_of(fleet, policy)
     }
-    return Situation(NOW, fleet, policy, curves)
+    return PlanningSnapshot(NOW, fleet, policy, curves)
 
 
 class Queue:
@@ -78,18 +78,18 @@ def measure(count: int, slot: str) -> tuple[float, float]:
     ]
     waiting, memory, rounds = [Booking(job, None) for job in jobs], None, []
     for seed in (1, 2):
-        situation = replace(make_situation(jobs, slot, seed), memory=memory)
+        snapshot = replace(make_situation(jobs, slot, seed), memory=memory)
         began = time.process_time()
-        plan = replan(situation, waiting, arrivals)
+        plan = replan(snapshot, waiting, arrivals)
         rounds.append(time.process_time() - began)
         waiting = [Booking(job, decision.placement) for job, decision in zip(jobs, plan.decisions, strict=True)]
         memory, late = plan.memory, sum(not decision.on_time for decision in plan.decisions)
-        if late or not fits(situation, waiting):
+        if late or not fits(snapshot, waiting):
             sys.exit(f"{count} jobs: the plan is over capacity, or has late jobs ({late})")
-    situation, queue, admissions = replace(situation, memory=memory), Queue(waiting), []
+    snapshot, queue, admissions = replace(snapshot, memory=memory), Queue(waiting), []
     for number in range(41):
         began = time.process_time()
-        admit(situation, make_job(rng, f"new-{number}"), queue)
+        admit(snapshot, make_job(rng, f"new-{number}"), queue)
         admissions.append(time.process_time() - began)
     admission = statistics.median(admissions)
     print(

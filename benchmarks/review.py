@@ -6,14 +6,15 @@ import time
 from datetime import timedelta
 from pathlib import Path
 
-from slackwater.backtest.scenario import load_scenario
+from slackwater.batch.jobs import JobRequest, JobState, Owner
+from slackwater.batch.ledger import Ledger
+from slackwater.batch.ledger.store import jobs
+from slackwater.common.settings import Settings, sqlite_url
 from slackwater.config.review import ReviewOptions
-from slackwater.jobs import Owner, Request, State
-from slackwater.ledger import Ledger
-from slackwater.review.report import render_report
-from slackwater.review.weekly import review
-from slackwater.settings import Settings, sqlite_url
-from slackwater.store import jobs
+from slackwater.evaluation.backtest.scenario import load_scenario
+from slackwater.evaluation.review.report import render_report
+from slackwater.evaluation.review.weekly import review
+from slackwater.signals.store.series import SignalStore
 
 
 def main() -> None:
@@ -27,11 +28,11 @@ def main() -> None:
         shutil.copyfile(given.scenario / path.name, path)
     ledger, end = Ledger.open(settings), max(job.deadline for job in scenario.jobs) + timedelta(hours=1)
     ledger.clock = lambda: end
-    ledger.store.signals.add(scenario.signals)
-    with ledger.locked() as book:
+    SignalStore(ledger.store).add(scenario.signals)
+    with ledger.locked() as tx:
         for job in scenario.jobs:
-            request = Request(job=job, owner=Owner(dag_id="scenario", run_id=job.id, task_id="job"))
-            jobs.save_job(book.connection, request, job, State.SUCCEEDED)
+            request = JobRequest(job=job, owner=Owner(dag_id="scenario", run_id=job.id, task_id="job"))
+            jobs.save_job(tx, request, job, JobState.SUCCEEDED)
 
     def tell(line: str) -> None:
         print(f"{time.process_time() - began:6.0f} s of CPU: {line}", flush=True)

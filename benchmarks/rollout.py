@@ -9,8 +9,8 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from slackwater.review.comparison import Advice, compare
-from tests.review.simulation import World
+from slackwater.evaluation.review.comparison import RolloutAdvice, compare
+from testkit.rollouts import World
 
 WORLDS = {
     "no effect": World(),
@@ -21,12 +21,12 @@ WORLDS = {
 }
 
 
-def first_advice(world: World, random: np.random.Generator, weeks: int, runs: int) -> Advice:
+def first_advice(world: World, random: np.random.Generator, weeks: int, runs: int) -> RolloutAdvice:
     """What someone does who looks each week, and acts on the first advice to act."""
     seen = []
     for week in range(weeks):
         seen += world.observe(random, runs, week * runs)
-        if (advice := world.advice(compare(seen))) in (Advice.WIDEN, Advice.GO_BACK):
+        if (advice := world.advice(compare(seen))) in (RolloutAdvice.WIDEN, RolloutAdvice.GO_BACK):
             break
     return advice
 
@@ -40,11 +40,11 @@ def main() -> None:
         for runs in (400, 2000):
             counts = world.repeat(given.times, runs, given.seed)
             held = [f"{figure} {counts[figure] / counts[f'{figure} known']:.1%}" for figure in world.truth]
-            advised = [f"{advice} {counts[advice] / given.times:.1%}" for advice in Advice]
+            advised = [f"{advice} {counts[advice] / given.times:.1%}" for advice in RolloutAdvice]
             print(f"{name}, {runs} DAG runs. Held: {', '.join(held)}. Advice: {', '.join(advised)}.", flush=True)
     random = np.random.default_rng(given.seed)
     acted = Counter(first_advice(World(), random, 8, 250) for _ in range(given.times))
-    print("no effect, 8 weekly looks:", ", ".join(f"{one} {acted[one] / given.times:.1%}" for one in Advice))
+    print("no effect, 8 weekly looks:", ", ".join(f"{one} {acted[one] / given.times:.1%}" for one in RolloutAdvice))
 
 
 if __name__ == "__main__":

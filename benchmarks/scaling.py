@@ -16,17 +16,17 @@ from pathlib import Path
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from slackwater.backtest.requests.replay import OURS, TITLES, Replay, replay, usual_rule
-from slackwater.backtest.requests.traces import Trace, read_traces
+from slackwater.common.settings import sqlite_url
+from slackwater.common.times import utcnow
 from slackwater.config.scaling import Scaling
-from slackwater.endpoints.demand import HISTORY, MINUTE
-from slackwater.endpoints.outlook import Rule, next_outlook
-from slackwater.endpoints.scaling import Present, choose
-from slackwater.endpoints.scaling_records import Memory, Minute
-from slackwater.settings import sqlite_url
-from slackwater.store import open_store
-from slackwater.store.demand import demand_before, save_minutes
-from slackwater.times import utcnow
+from slackwater.endpoints.autoscaling.demand import HISTORY, MINUTE
+from slackwater.endpoints.autoscaling.outlook import ScalingRule, next_outlook
+from slackwater.endpoints.autoscaling.records import ScalerMemory, TrafficMinute
+from slackwater.endpoints.autoscaling.replicas import ScalingInputs, choose
+from slackwater.endpoints.autoscaling.store import demand_before, save_minutes
+from slackwater.evaluation.backtest.requests.replay import OURS, TITLES, ScalingReplay, replay, usual_rule
+from slackwater.evaluation.backtest.requests.traces import RequestTrace, read_traces
+from slackwater.store import Database
 
 TARGETS = {
     "alibaba_genai_images": (0.50, 0.01),
@@ -38,7 +38,7 @@ TARGETS = {
 LIMIT_SECONDS = 0.3
 
 
-def halves(whole: Replay) -> list[Replay]:
+def halves(whole: ScalingReplay) -> list[ScalingReplay]:
     demand = whole.trace.demand
     return [
         replace(
@@ -50,7 +50,7 @@ def halves(whole: Replay) -> list[Replay]:
     ]
 
 
-def report(trace: Trace) -> bool:
+def report(trace: RequestTrace) -> bool:
     whole = replay(trace, usual_rule(trace.demand))
     print(f"{trace.name}, up to {whole.rule.most}: saved and missed over the whole, its first half and its second")
     for method in ("idle_timer" if whole.rule.most == 1 else "last_step", OURS):
@@ -61,10 +61,12 @@ def report(trace: Trace) -> bool:
     return whole.outcome(OURS).saved >= saved and whole.outcome(OURS).over_capacity_share <= missed
 
 
-def thinned(trace: Trace, share: float) -> Trace:
+def thinned(trace: RequestTrace, share: float) -> RequestTrace:
     """A quieter endpoint with the same users."""
     requests = np.random.default_rng(0).binomial(trace.demand.requests.astype(int), share).astype(float)
-    return Trace(f"{share:.0%} of {trace.name}, drawn at random", replace(trace.demand, requests=requests), False)
+    return RequestTrace(
+        f"{share:.0%} of {trace.name}, drawn at random", replace(trace.demand, requests=requests), False
+    )
 
 
 def live_decision() -> bool:
@@ -72,16 +74,16 @@ def live_decision() -> bool:
     now, step = utcnow().replace(second=0), timedelta(seconds=MINUTE)
     ago = np.arange(1, (HISTORY + timedelta(days=1)) // step)
     counts = np.random.default_rng(0).poisson(200 * np.maximum(np.sin(ago * np.pi / 720), 0)).tolist()
-    rule, seconds = Rule(Scaling(), 0, 10, 0.5, timedelta(minutes=6)), []
+    rule, seconds = ScalingRule(Scaling(), 0, 10, 0.5, timedelta(minutes=6)), []
     with tempfile.TemporaryDirectory() as folder:
-        store = open_store(sqlite_url(Path(folder) / "slackwater.db"))
-        with store.write() as connection:
-            save_minutes(connection, "chat", (Minute(now - n * step, count) for n, count in enumerate(counts, 1)))
+        store = Database(sqlite_url(Path(folder) / "slackwater.db"))
+        with store.write() as tx:
+            save_minutes(tx, "chat", (TrafficMinute(now - n * step, count) for n, count in enumerate(counts, 1)))
         for _ in range(9):
             began = time.process_time()
-            with store.read() as connection:
-                history = demand_before(connection, "chat", now, "America/Chicago")
-            choose(rule, next_outlook(rule, history), Present(), Memory())
+            with store.read() as tx:
+                history = demand_before(tx, "chat", now, "America/Chicago")
+            choose(rule, next_outlook(rule, history), ScalingInputs(), ScalerMemory())
             seconds.append(time.process_time() - began)
     print(f"One decision on {len(history):,} stored minutes: {1000 * np.median(seconds):.0f} ms of CPU (median of 9)")
     return np.median(seconds) <= LIMIT_SECONDS

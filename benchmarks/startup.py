@@ -18,7 +18,7 @@ from importlib import import_module
 from pathlib import Path
 
 DAGS = Path(__file__).resolve().parents[1] / "dags"
-MOST_FOR_HELP, MOST_FOR_DAG, TIMES = 0.5, 1.0, 3
+MAX_FOR_HELP, MAX_FOR_DAG, TIMES = 0.5, 1.0, 3
 
 
 def time_help():
@@ -63,7 +63,7 @@ def beyond(path, modules):
 def main():
     cpu, wall = map(min, zip(*(time_help() for _ in range(TIMES)), strict=True))
     print(f"slackwater --help: {cpu:.2f} s of CPU, {wall:.2f} s in all", flush=True)
-    missed = wall > MOST_FOR_HELP
+    missed = wall > MAX_FOR_HELP
     with tempfile.TemporaryDirectory() as home:
         os.environ.update(AIRFLOW_HOME=home, AIRFLOW__CORE__LOAD_EXAMPLES="False")
         os.environ.update(AIRFLOW__LOGGING__LOGGING_LEVEL="ERROR", AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT="300")
@@ -80,7 +80,7 @@ def main():
                 f"{name:36} {cpu:.2f} s of CPU, {wall:.2f} s in all; with Airflow's imports {whole:.2f} s of CPU",
                 flush=True,
             )
-            missed |= wall > MOST_FOR_DAG
+            missed |= wall > MAX_FOR_DAG
     print(f"Load {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
     return int(missed)
 

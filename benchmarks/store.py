@@ -19,31 +19,29 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from sqlalchemy import func, insert, select
 
-from slackwater.store import open_store
+from slackwater.store import Database
 from slackwater.store.schema import signals
-from tests.support.postgres import running_postgres
+from testkit.postgres import running_postgres
 
 ZONES, ROWS_EACH = 200, 5_000
-MOST_MB = 200
+MAX_MB = 200
 
 
 def fill(url):
     draw = random.Random(1)
-    with open_store(url).write() as connection:
+    with Database(url).write() as tx:
         for zone in range(ZONES):
             series = {"zone": f"ZONE-{zone}", "signal": "price_usd_per_mwh", "source": "generated"}
             rows = [
                 series | {"starts_at": at, "known_at": at, "ends_at": at + 300, "value": round(draw.gauss(60, 30), 2)}
                 for at in range(1_800_000_000, 1_800_000_000 + 300 * ROWS_EACH, 300)
             ]
-            connection.execute(insert(signals), rows)
+            tx.execute(insert(signals), rows)
 
 
 def figures(url):
-    with open_store(url).read() as connection:
-        return tuple(
-            connection.execute(select(func.count(), func.sum(signals.c.ends_at), func.max(signals.c.value))).one()
-        )
+    with Database(url).read() as tx:
+        return tuple(tx.execute(select(func.count(), func.sum(signals.c.ends_at), func.max(signals.c.value))).one())
 
 
 def measure(label, url, *arguments):
@@ -72,7 +70,7 @@ def main():
         peaks.append(measure("restore into SQLite", last, "restore", file))
         sizes = [path.stat().st_size / 1e6 for path in (folder / "first.db", file)]
         print(f"{ZONES * ROWS_EACH:,} rows: {sizes[0]:.0f} MB as SQLite, {sizes[1]:.1f} MB as a backup.")
-        return max(peaks) > MOST_MB or figures(first) != figures(last)
+        return max(peaks) > MAX_MB or figures(first) != figures(last)
 
 
 if __name__ == "__main__":

@@ -24,14 +24,14 @@ import psycopg
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from slackwater.demo.airflow import LocalAirflow, free_port
-from slackwater.jobs import State
-from slackwater.store import jobs
-from slackwater.times import format_instant, utcnow
-from tests.support.postgres import running_postgres
-from tests.support.projects import HOUR, MINUTE, SECOND, Project, site
+from slackwater.batch.jobs import JobState
+from slackwater.batch.ledger.store import jobs
+from slackwater.cli.demo.airflow import LocalAirflow, free_port
+from slackwater.common.times import format_instant, utcnow
+from testkit.postgres import running_postgres
+from testkit.projects import HOUR, MINUTE, SECOND, Project, site
 
-MOST_MB, MOST_QUERIES = 200, 5
+MAX_MB, MAX_QUERIES = 200, 5
 WATCH_SECONDS, ROUND_SECONDS, TRIAL_TASKS = 30, 120, 24
 DAG = """
 from airflow.sdk import DAG
@@ -53,8 +53,8 @@ def say(text):
 
 
 def sql(url, statement):
-    with closing(psycopg.connect(url.replace("+psycopg", ""), autocommit=True)) as connection:
-        cursor = connection.execute(statement)
+    with closing(psycopg.connect(url.replace("+psycopg", ""), autocommit=True)) as tx:
+        cursor = tx.execute(statement)
         return cursor.fetchall() if cursor.description else None
 
 
@@ -163,11 +163,11 @@ class Bench:
         say(self.project.ledger.replan())
         self.until("crowd", "success", tasks, (times["deadline"] - HOUR - utcnow()) / SECOND + 60, self.rounds())
         on_time = self.report(due)
-        return waiting == on_time == tasks and not slots and growth <= MOST_MB and queries <= MOST_QUERIES
+        return waiting == on_time == tasks and not slots and growth <= MAX_MB and queries <= MAX_QUERIES
 
     def report(self, due):
-        with self.project.store.read() as connection:
-            crowd = [one for one in jobs.entries(connection, *State) if one.request.job.not_before == due]
+        with self.project.store.read() as tx:
+            crowd = [one for one in jobs.entries(tx, *JobState) if one.request.job.not_before == due]
         runs = [(one.request.job, run) for one in crowd for run in one.runs if run.started_at]
         spare = [(job.deadline - job.duration - run.started_at) / SECOND for job, run in runs]
         on_time, failed = sum(seconds >= 0 for seconds in spare), self.states()["failed"]

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from airflow.sdk import DAG, CronTriggerTimetable, task
 
-from slackwater_airflow import watch
+from slackwater_airflow.tasks import watch
 
 with DAG(
     dag_id="slackwater_discover_endpoints",

@@ -5,8 +5,8 @@ Where `endpoints.mode` in policy.yaml is `observe`, and in a dry run, it reports
 
 from airflow.sdk import DAG, Param, chain, task
 
-from slackwater_airflow import drills
 from slackwater_airflow.assets import SIGNALS
+from slackwater_airflow.tasks import drills
 
 TEXT = ["string", "null"]
 FORM = {

@@ -4,8 +4,8 @@ from datetime import timedelta
 
 from airflow.sdk import DAG, AssetOrTimeSchedule, CronTriggerTimetable, task
 
-from slackwater_airflow import tasks
 from slackwater_airflow.assets import FORECASTS, SIGNALS
+from slackwater_airflow.tasks import core
 
 with DAG(
     dag_id="slackwater_forecast",
@@ -14,4 +14,4 @@ with DAG(
     tags=["slackwater"],
     doc_md=__doc__,
 ):
-    task(outlets=[FORECASTS], execution_timeout=timedelta(minutes=15))(tasks.forecast)()
+    task(outlets=[FORECASTS], execution_timeout=timedelta(minutes=15))(core.forecast)()

@@ -5,8 +5,8 @@ To change an event, run this again under its name. To end it early, give its nam
 
 from airflow.sdk import DAG, Param, task
 
-from slackwater_airflow import grid_events
 from slackwater_airflow.assets import SIGNALS
+from slackwater_airflow.tasks import grid_events
 
 TEXT, AMOUNT = ["string", "null"], ["number", "null"]
 FORM = {

@@ -4,8 +4,8 @@ from datetime import timedelta
 
 from airflow.sdk import DAG, task
 
-from slackwater_airflow import tasks
 from slackwater_airflow.assets import SIGNALS
+from slackwater_airflow.tasks import core
 
 with DAG(
     dag_id="slackwater_ingest",
@@ -15,6 +15,6 @@ with DAG(
     tags=["slackwater"],
     doc_md=__doc__,
 ):
-    fetch = task(outlets=[SIGNALS], map_index_template="{{ task.op_kwargs.feed }}")(tasks.fetch)
-    fetch.expand(feed=task(tasks.list_feeds)())
-    task(tasks.prune)()
+    fetch = task(outlets=[SIGNALS], map_index_template="{{ task.op_kwargs.feed }}")(core.fetch)
+    fetch.expand(feed=task(core.list_feeds)())
+    task(core.prune)()

@@ -5,8 +5,8 @@ from datetime import timedelta
 from airflow.sdk import DAG, Param, chain, task
 
 from slackwater.endpoints import LAST_STAGE, STAGES
-from slackwater_airflow import migration_tasks
 from slackwater_airflow.operators.migration import MigrationStageOperator, SettleMigrationOperator
+from slackwater_airflow.tasks import migration
 
 OPTIONAL_TEXT = ["string", "null"]
 FORM = {
@@ -64,8 +64,8 @@ with DAG(
     tags=["slackwater"],
     doc_md=__doc__,
 ):
-    begin = task(multiple_outputs=False)(migration_tasks.begin)()
-    approve = migration_tasks.ApproveMigrationOperator(task_id="approve")
+    begin = task(multiple_outputs=False)(migration.begin)()
+    approve = migration.ApproveMigrationOperator(task_id="approve")
     settle = SettleMigrationOperator(task_id=LAST_STAGE)
     chain(begin, approve, *(MigrationStageOperator(task_id=stage) for stage in STAGES), settle)
     settle.as_teardown(on_failure_fail_dagrun=True)

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from airflow.sdk import DAG, task
 
-from slackwater_airflow import publishing
+from slackwater_airflow.tasks import publishing
 
 with DAG(dag_id="slackwater_publish", schedule="* * * * *", max_active_runs=1, tags=["slackwater"], doc_md=__doc__):
     task(execution_timeout=timedelta(minutes=10))(publishing.publish)()

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from airflow.sdk import DAG, Asset, AssetWatcher, task
 
-from slackwater_airflow.queue_tasks import start_jobs
+from slackwater_airflow.tasks.queue import start_jobs
 from slackwater_airflow.triggers.queue import RabbitMQTrigger
 
 QUEUE = Asset("slackwater_queue", group="slackwater", watchers=[AssetWatcher(name="queue", trigger=RabbitMQTrigger())])

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from airflow.sdk import DAG, Asset, AssetOrTimeSchedule, AssetWatcher, CronTriggerTimetable, Param, task
 
-from slackwater_airflow import scaling
+from slackwater_airflow.tasks import scaling
 from slackwater_airflow.triggers.wake import WakeTrigger
 
 WAKES = Asset("slackwater_wakes", group="slackwater", watchers=[AssetWatcher(name="wakes", trigger=WakeTrigger())])

@@ -8,7 +8,7 @@ from datetime import timedelta
 
 from airflow.sdk import DAG, Asset, AssetWatcher, task
 
-from slackwater_airflow import watch
+from slackwater_airflow.tasks import watch
 from slackwater_airflow.triggers.eviction import EvictionTrigger
 
 NOTICES = Asset(

@@ -6,7 +6,7 @@ from typing import Any
 from airflow.sdk import DAG, Param, task
 
 from slackwater_airflow.operators.submitted import SubmittedPodOperator
-from slackwater_airflow.submission_tasks import check_submission
+from slackwater_airflow.tasks.submissions import check_submission
 
 OPTIONAL_TEXT = ["string", "null"]
 FORM = {

@@ -7,8 +7,8 @@ from datetime import timedelta
 
 from airflow.sdk import DAG, AssetOrTimeSchedule, CronTriggerTimetable, task
 
-from slackwater_airflow import watch
 from slackwater_airflow.assets import SIGNALS, UNSHED_LOAD
+from slackwater_airflow.tasks import watch
 
 with DAG(
     dag_id="slackwater_watch_grid",

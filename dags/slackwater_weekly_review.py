@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from airflow.sdk import DAG, Param, chain, task
 
-from slackwater_airflow import reviews
+from slackwater_airflow.tasks import reviews
 
 FORM = {
     "weeks": Param(4, type="integer", minimum=1, maximum=8, title="Weeks", description="How far back to go."),

@@ -9,8 +9,8 @@ import tempfile
 
 import pytest
 
-from tests.support.postgres import postgres_server, postgres_url  # noqa: F401
-from tests.support.statements import shared_statements  # noqa: F401
+from testkit.postgres import postgres_server, postgres_url  # noqa: F401
+from testkit.statements import shared_statements  # noqa: F401
 
 for name in [name for name in os.environ if name.startswith(("AIRFLOW", "SLACKWATER_HOME", "SLACKWATER_STORE"))]:
     del os.environ[name]

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 from airflow.plugins_manager import AirflowPlugin
 from airflow.sdk import conf
 
-from slackwater.times import format_instant
+from slackwater.common.times import format_instant
 from slackwater_airflow.links import NAME, PREFIX, page_path
 from slackwater_airflow.web.mount import AddSlash, LazyApp
 

@@ -6,7 +6,7 @@ The scheduler does it for LocalExecutor. Name it in Celery's `imports` for a Cel
 from contextlib import suppress
 from importlib import import_module
 
-for name in ("slackwater.ledger", "slackwater_airflow.sensors.window", "slackwater_airflow.task_job"):
+for name in ("slackwater.batch.ledger", "slackwater_airflow.sensors.window", "slackwater_airflow.execution.task_job"):
     import_module(name)
 with suppress(ImportError):  # The driver is an extra.
     import_module("psycopg")

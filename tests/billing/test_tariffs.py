@@ -9,7 +9,6 @@ from zoneinfo import ZoneInfo
 import pytest
 import yaml
 
-from slackwater.backtest.tariffs import tariffs_in
 from slackwater.billing.calendar import month_at, months_between
 from slackwater.billing.meter import Meter, Usage, priced
 from slackwater.billing.rates import Charges, Rates
@@ -17,6 +16,7 @@ from slackwater.billing.tariffs import tariff_prices
 from slackwater.config import Fleet, Policy, Site, load_fleet
 from slackwater.config.tariffs import Tariff
 from slackwater.errors import InputError
+from slackwater.evaluation.backtest.tariffs import tariffs_in
 from slackwater.signals.curve import Curve
 from slackwater.signals.kinds import PRICE, SeriesKey
 

@@ -6,7 +6,7 @@ import pytest
 from slackwater.cli import main
 from slackwater.config import load_fleet, load_policy
 from slackwater.signals.kinds import GENERATED
-from tests.support.projects import HOUR, Project
+from testkit.projects import HOUR, Project
 
 
 @pytest.fixture

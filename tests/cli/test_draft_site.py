@@ -4,8 +4,8 @@ from typer.testing import CliRunner
 
 from slackwater.cli import app
 from slackwater.config import load_fleet
-from tests.support.http import Response, serve
-from tests.support.tools import CHECKOUT
+from testkit.http import Response, serve
+from testkit.tools import CHECKOUT
 
 
 def test_a_drafted_site_can_be_pasted_into_the_shipped_fleet(tmp_path):

@@ -1,10 +1,11 @@
 from typer.testing import CliRunner
 
 from slackwater.cli import app
-from slackwater.endpoints.migration import JournalLine, Migration
+from slackwater.endpoints.migration import store as moves
+from slackwater.endpoints.migration.records import JournalLine, Migration
 from slackwater.endpoints.records import EndpointDecision
-from slackwater.store import endpoints, moves
-from tests.support.projects import Project, site
+from slackwater.endpoints.store import replicas
+from testkit.projects import Project, site
 
 
 def test_status_and_explain_show_where_an_endpoint_serves_and_each_step_of_its_move(tmp_path):
@@ -15,11 +16,11 @@ def test_status_and_explain_show_where_an_endpoint_serves_and_each_step_of_its_m
     warm = JournalLine(step="warm", site="virginia", started_at=now, ok=True, detail="2 replicas answered.")
     move = {"source": "texas", "target": "virginia", "move_class": "safe", "reason": "", "steps": (100,)}
     made = {"topic": "move", "action": "move", "reason": "The price is high.", "runner_up": "stay"}
-    with project.store.write() as connection:
-        endpoints.save_seen(connection, "chat", "virginia", 2, 1, now)
-        endpoints.save_decision(connection, EndpointDecision(endpoint="chat", made_at=now, **made))
+    with project.store.write() as tx:
+        replicas.save_seen(tx, "chat", "virginia", 2, 1, now)
+        replicas.save_decision(tx, EndpointDecision(endpoint="chat", made_at=now, **made))
         ended = Migration(id="m1", endpoint="chat", started_at=now, ended_at=now, state="moved", journal=[warm], **move)
-        moves.save_migration(connection, ended)
+        moves.save_migration(tx, ended)
 
     def run(*arguments):
         return CliRunner().invoke(app, [*arguments, "--home", str(tmp_path)])

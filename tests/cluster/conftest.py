@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 
 from slackwater_airflow import ShiftedPodOperator
+from testkit.projects import Project
+from testkit.tasks import Airflow
 from tests.cluster.harness.clusters import open_clusters
 from tests.cluster.pod_jobs import connections, fleet_sites, remove_pods
 from tests.cluster.serving.fixtures import deploy, gateway  # noqa: F401
-from tests.support.projects import Project
-from tests.support.tasks import Airflow
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects

@@ -2,9 +2,9 @@
 
 from contextlib import ExitStack, contextmanager
 
-from slackwater.cluster import MIGRATION_LABEL
-from slackwater.cluster.objects import POD
-from slackwater.store import moves
+from slackwater.endpoints.migration import store as moves
+from slackwater.kube import MIGRATION_LABEL
+from slackwater.kube.objects import POD
 from tests.cluster.harness.access import shipped_accounts
 from tests.cluster.pod_jobs import fleet_sites
 
@@ -33,8 +33,8 @@ def movable(project, clusters, entries, **migration):
 
 def migrations_of(project, served):
     """The earliest first."""
-    with project.store.read() as connection:
-        return moves.recent_migrations(connection, served.name)[::-1]
+    with project.store.read() as tx:
+        return moves.recent_migrations(tx, served.name)[::-1]
 
 
 def step_pods(clusters, migration_id=None):

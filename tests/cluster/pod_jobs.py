@@ -1,8 +1,8 @@
 """What the tests of pod jobs share."""
 
-from slackwater.cluster import JOB_LABEL
-from slackwater.times import utcnow
-from tests.support.projects import HOUR, site
+from slackwater.common.times import utcnow
+from slackwater.kube import JOB_LABEL
+from testkit.projects import HOUR, site
 
 BOTH = ["texas", "virginia"]
 UNTIL_STOPPED = "trap 'exit 0' TERM; echo waiting; sleep 120 & wait"

@@ -3,7 +3,7 @@ from contextlib import suppress
 import requests
 import yaml
 
-from tests.support.tools import CHECKOUT, wait_for
+from testkit.tools import CHECKOUT, wait_for
 
 DEPLOY = CHECKOUT / "include/deploy"
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from slackwater.project import project_files, write_project
+from slackwater.cli.project import project_files, write_project
+from testkit.tools import FixtureError
 from tests.cluster.production.compose import dotenv, resolve
-from tests.support.tools import FixtureError
 
 
 @pytest.fixture

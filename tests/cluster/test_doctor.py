@@ -6,14 +6,14 @@ from datetime import timedelta
 import pytest
 import yaml
 
-from slackwater.cluster.objects import EVENT, NODE, NODE_CLAIM, NODE_CLASS, NODE_POOL, POD
+from slackwater.cli.doctor.live.checks import examine_cluster
+from slackwater.cli.doctor.live.state import ClusterReading
+from slackwater.common.times import format_instant, utcnow
 from slackwater.config import load_fleet
-from slackwater.doctor.live.checks import examine_cluster
-from slackwater.doctor.live.state import Reading
-from slackwater.times import format_instant, utcnow
-from tests.cluster.crds import install_crds
-from tests.cluster.harness.access import created, shipped_accounts
-from tests.doctor.objects import (
+from slackwater.kube.objects import EVENT, NODE, NODE_CLAIM, NODE_CLASS, NODE_POOL, POD
+from testkit.projects import site
+from testkit.tools import wait_for
+from tests.cli.doctor.objects import (
     GPU,
     LARGE,
     MARK,
@@ -29,8 +29,8 @@ from tests.doctor.objects import (
     pool,
     service,
 )
-from tests.support.projects import site
-from tests.support.tools import wait_for
+from tests.cluster.crds import install_crds
+from tests.cluster.harness.access import created, shipped_accounts
 
 OWN = {"karpenter.sh/nodepool": "gpu"}
 LATER = timedelta(minutes=40)
@@ -76,7 +76,7 @@ def condition(name, status, message=""):
 
 def finding(region, title, name, after=timedelta(0)):
     """As the command prints it, or empty."""
-    results = examine_cluster(Reading.of(region.cluster(), "cluster"), utcnow() + after)
+    results = examine_cluster(ClusterReading.of(region.cluster(), "cluster"), utcnow() + after)
     title = title.replace("/", f" {region.namespace}/")
     return "".join(f"{r.level} {r.text} {r.fix}" for r in results if (r.subject, r.name) == (f"cluster: {title}", name))
 

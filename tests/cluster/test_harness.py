@@ -15,9 +15,9 @@ import pytest
 import sqlalchemy as sa
 from kubernetes import client, config
 
+from testkit.tools import CHECKOUT, STATE_VARIABLE, FixtureError, wait_for
 from tests.cluster.harness.clusters import borrow_clusters
 from tests.cluster.harness.region import GPU, REGION_LABEL
-from tests.support.tools import CHECKOUT, STATE_VARIABLE, FixtureError, wait_for
 
 
 def start_pod(region, command, *, image=None, gpus=0, **spec):

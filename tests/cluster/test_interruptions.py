@@ -9,14 +9,14 @@ import pytest
 from airflow.sdk.exceptions import AirflowException
 from kubernetes.client import V1HostPathVolumeSource, V1Volume, V1VolumeMount
 
-from slackwater.jobs import Outcome
-from slackwater.times import utcnow
-from slackwater_airflow.sweep import sweep
+from slackwater.batch.jobs import RunOutcome
+from slackwater.common.times import utcnow
+from slackwater_airflow.execution.sweep import sweep
+from testkit.llama import llama_server
+from testkit.projects import MINUTE
+from testkit.tools import wait_for
+from tests.batch.inference.support import request, write_batch
 from tests.cluster.pod_jobs import BOTH, UNTIL_STOPPED, cheap, is_running, outcomes
-from tests.inference.support import request, write_batch
-from tests.support.llama import llama_server
-from tests.support.projects import MINUTE
-from tests.support.tools import wait_for
 
 STOP_AT_A_QUARTER = """
 [ "$SLACKWATER_RUN" = 1 ] || { echo "resumed from $SLACKWATER_CHECKPOINT"; exit 0; }
@@ -75,7 +75,7 @@ def test_batch_infer_is_evicted_midway_and_ends_on_time_in_the_other_region(proj
         finally:
             texas.kubectl("uncordon", texas.node)
 
-    assert outcomes(project) == [("texas", Outcome.PREEMPTED), ("virginia", Outcome.SUCCEEDED)]
+    assert outcomes(project) == [("texas", RunOutcome.PREEMPTED), ("virginia", RunOutcome.SUCCEEDED)]
     assert project.find("pod").remaining.duration < 0.8 * 5 * MINUTE
     results = [json.loads(line) for line in (shared_folder / "out.jsonl").read_text().splitlines()]
     assert sorted(result["custom_id"] for result in results) == sorted(names)
@@ -94,7 +94,7 @@ def test_a_running_job_is_paused_for_a_price_spike_and_resumes_elsewhere_in_the_
     assert round_in_a_while(project).pausing == 1
     task.finish()
 
-    assert outcomes(project) == [("texas", Outcome.PAUSED), ("virginia", Outcome.SUCCEEDED)]
+    assert outcomes(project) == [("texas", RunOutcome.PAUSED), ("virginia", RunOutcome.SUCCEEDED)]
     assert (task.try_number, project.find("pod").remaining.duration) == (1, 30 * MINUTE)
     assert pod_log(clusters["virginia"], task.xcom["pod_name"]) == "resumed from s3://bucket/run\n"
 
@@ -102,7 +102,7 @@ def test_a_running_job_is_paused_for_a_price_spike_and_resumes_elsewhere_in_the_
 def test_an_interruptible_jobs_own_failure_is_not_taken_for_a_preemption(project, pod_task):
     with pytest.raises(AirflowException, match="exited with code 143"):
         pod_task("exit 143", interruptible=True).run()
-    assert outcomes(project) == [("texas", Outcome.FAILED)]
+    assert outcomes(project) == [("texas", RunOutcome.FAILED)]
 
 
 def test_an_evicted_job_that_cannot_resume_fails_its_try_even_if_it_exits_with_0(project, clusters, pod_task):
@@ -111,4 +111,4 @@ def test_an_evicted_job_that_cannot_resume_fails_its_try_even_if_it_exits_with_0
 
     with pytest.raises(AirflowException, match="preempted"):
         task.finish()
-    assert outcomes(project) == [("texas", Outcome.PREEMPTED)]
+    assert outcomes(project) == [("texas", RunOutcome.PREEMPTED)]

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
+from slackwater.batch.contract import last_progress
 from slackwater.config.profiles import load_profile
-from slackwater.contract import last_progress
-from tests.inference.support import answer, read_results, request, start, write_batch
-from tests.support.llama import MODEL, llama_server
+from testkit.llama import MODEL, llama_server
+from tests.batch.inference.support import answer, read_results, request, start, write_batch
 
 CAPITALS = {
     "France": "Paris",

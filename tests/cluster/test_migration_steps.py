@@ -6,20 +6,20 @@ from datetime import timedelta
 
 import pytest
 
-from slackwater.cluster import STEP_ACCOUNT
-from slackwater.cluster.objects import NODE, POD, Cluster, Kind
-from slackwater.cluster.step_pods import step_pod
-from slackwater.controllers.migration.driver import Driver
-from slackwater.controllers.migration.opening import MoveRequest, open_migration
+from slackwater.clusters.manifests.objects import NAMESPACE
+from slackwater.common.times import utcnow
 from slackwater.endpoints import STAGES
-from slackwater.manifests.objects import NAMESPACE
-from slackwater.serving import cordons
-from slackwater.serving.orders import Order
-from slackwater.serving.steps import perform
-from slackwater.times import utcnow
+from slackwater.endpoints.migration import cordons
+from slackwater.endpoints.migration.driver import MigrationDriver
+from slackwater.endpoints.migration.opening import MoveRequest, open_migration
+from slackwater.endpoints.migration.protocol import StepOrder
+from slackwater.endpoints.migration.step_pods import step_pod
+from slackwater.endpoints.migration.steps import perform
+from slackwater.kube import STEP_ACCOUNT
+from slackwater.kube.objects import NODE, POD, Cluster, Kind
+from testkit.tools import wait_for
 from tests.cluster.harness.access import created
 from tests.cluster.moves import RISKY, movable, whole_at
-from tests.support.tools import wait_for
 
 BUDGET = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
 
@@ -32,15 +32,15 @@ def mover(project, clusters):
             apis = {name: Cluster.open(kubeconfig(STEP_ACCOUNT)) for name, kubeconfig in accounts.items()}
 
             def move(before=lambda step: None, **form):
-                def run(errand):
-                    before(errand.step.name)
-                    return perform(apis[errand.step.site], errand.order)
+                def run(attempt):
+                    before(attempt.step.name)
+                    return perform(apis[attempt.step.site], attempt.order)
 
                 request = MoveRequest.from_form({"endpoint": served.name, "target": "virginia"} | form)
                 opening = open_migration(
                     project.ledger, request, "dag", str(time.time()), lambda at: served.api[at.name]
                 )
-                driver = Driver(project.ledger, opening.migration.id, run, lambda at: served.api[at.name])
+                driver = MigrationDriver(project.ledger, opening.migration.id, run, lambda at: served.api[at.name])
                 driver.advance(STAGES[-1])
                 return driver.settle("")
 
@@ -89,7 +89,7 @@ def test_a_slow_canary_and_one_that_never_gets_ready_are_rolled_back(deploy, mov
 
 def test_a_drain_has_a_time_limit(deploy):
     chat = deploy(routed=False, queued=2)
-    order = Order(action="drain", endpoint=chat.endpoint(), site="texas", deadline=utcnow() + timedelta(hours=1))
+    order = StepOrder(action="drain", endpoint=chat.endpoint(), site="texas", deadline=utcnow() + timedelta(hours=1))
 
     assert perform(chat.api["texas"], order.model_copy(update={"pause_at": utcnow()})).status == "pending"
     late = perform(chat.api["texas"], order.model_copy(update={"deadline": utcnow()}))
@@ -106,7 +106,7 @@ def test_draining_nodes_honours_budgets_and_spares_endpoints(deploy, mover, clus
     budget["metadata"] = {"name": "guard", "namespace": texas.namespace}
     budget["spec"] = {"minAvailable": 1, "selector": {"matchLabels": {"app": guarded.name}}}
     spared = [("Deployment", texas.namespace, chat.name)]
-    order = Order(
+    order = StepOrder(
         action="drain-nodes",
         endpoint=chat.endpoint(),
         site="texas",

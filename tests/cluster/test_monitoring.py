@@ -12,13 +12,13 @@ import requests
 import uvicorn
 import yaml
 
+from testkit.projects import store_down
+from testkit.tools import CHECKOUT, run, tool, wait_for
+from testkit.web import api_server, client_of, serve
 from tests.cluster.harness.processes import Processes
 from tests.cluster.serving.gateway import free_port
 from tests.endpoints.watching import Watching
-from tests.metrics.scene import SHOWN, busy
-from tests.support.projects import store_down
-from tests.support.tools import CHECKOUT, run, tool, wait_for
-from tests.support.web import api_server, client_of, serve
+from tests.reporting.metrics.scene import SHOWN, busy
 
 SHIPPED = CHECKOUT / "include" / "deploy" / "monitoring"
 RULES = [rule for group in yaml.safe_load((SHIPPED / "alerts.yml").read_text())["groups"] for rule in group["rules"]]

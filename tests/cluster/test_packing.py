@@ -3,10 +3,10 @@
 import pytest
 from kubernetes.client import V1ResourceRequirements
 
-from slackwater_airflow.sweep import sweep
+from slackwater_airflow.execution.sweep import sweep
+from testkit.projects import site
+from testkit.tools import wait_for
 from tests.cluster.pod_jobs import job_pods
-from tests.support.projects import site
-from tests.support.tools import wait_for
 
 POOL = {"pool": "packed"}
 

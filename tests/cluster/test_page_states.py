@@ -7,15 +7,15 @@ import pytest
 import uvicorn
 from playwright.sync_api import expect
 
-from slackwater.endpoints.migration import JournalLine, Migration
-from slackwater.endpoints.verdict import Judgement
+from slackwater.endpoints.canary.verdict import Judgement
+from slackwater.endpoints.migration.records import JournalLine, Migration
+from slackwater.endpoints.migration.store import save_migration
 from slackwater.signals.events import GridEvent
-from slackwater.store.events import replace_events
-from slackwater.store.moves import save_migration
-from tests.support.browser import chromium, tab
-from tests.support.crowd import add_waiting
-from tests.support.projects import HOUR, T0, Project, site, store_down
-from tests.support.web import api_server, serve, token_of
+from slackwater.signals.store.events import replace_events
+from testkit.browser import chromium, tab
+from testkit.crowd import add_waiting
+from testkit.projects import HOUR, T0, Project, site, store_down
+from testkit.web import api_server, serve, token_of
 
 HOSTILE = '<a href="/x">a</a><b>b</b><img src=x>&amp;%{x}'
 
@@ -79,10 +79,10 @@ def test_hostile_names_stay_text_in_lists_charts_and_canary_figures(page, projec
     judged = Judgement(verdict="fail", reason=HOSTILE, requests=150, p95_ms=1240, error_rate=0.02)
     step = JournalLine(step="shift-10", site="virginia", started_at=T0, ended_at=T0, ok=False, judgement=judged)
     move = {"endpoint": "chat", "source": "texas", "target": "virginia", "move_class": "risky", "steps": (10, 100)}
-    with project.store.write() as connection:
-        save_migration(connection, Migration(id="m", reason=HOSTILE, started_at=T0, journal=(step,), **move))
+    with project.store.write() as tx:
+        save_migration(tx, Migration(id="m", reason=HOSTILE, started_at=T0, journal=(step,), **move))
         event = GridEvent(id="e", site="texas", stress="high", reason=HOSTILE, start=T0, end=T0 + 9 * HOUR)
-        replace_events(connection, "manual", [event], T0)
+        replace_events(tx, "manual", [event], T0)
 
     def stays_text(selector):
         expect(page.locator(selector).filter(has_text=HOSTILE).first).to_be_visible()

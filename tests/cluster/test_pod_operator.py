@@ -10,13 +10,13 @@ from airflow.providers.cncf.kubernetes.secret import Secret
 from airflow.sdk.exceptions import AirflowException, AirflowSkipException, AirflowTaskTimeout
 from kubernetes.client import CoreV1Api, V1ResourceRequirements
 
-from slackwater.jobs import Outcome, State
-from slackwater.planning.model import Fallback
-from slackwater_airflow.sweep import sweep
+from slackwater.batch.jobs import JobState, RunOutcome
+from slackwater.planner.model import Fallback
+from slackwater_airflow.execution.sweep import sweep
+from testkit.projects import SECOND, store_down
+from testkit.tasks import Crash
+from testkit.tools import wait_for
 from tests.cluster.pod_jobs import BOTH, UNTIL_STOPPED, cheap, fleet_sites, is_running, job_pods, outcomes
-from tests.support.projects import SECOND, store_down
-from tests.support.tasks import Crash
-from tests.support.tools import wait_for
 
 WRITE_XCOM = "echo '{\"answer\": 42}' > /airflow/xcom/return.json"
 
@@ -56,7 +56,7 @@ def test_a_server_beside_the_main_container_runs_in_the_pool_that_the_selector_l
     pod_task(sites=BOTH, gpus=8, node_selector=selector, pod_template_dict=template, on_finish_action="keep_pod").run()
 
     ((_, pod),) = job_pods(clusters)
-    assert outcomes(project) == [("texas", Outcome.SUCCEEDED)]
+    assert outcomes(project) == [("texas", RunOutcome.SUCCEEDED)]
     assert (pod.spec.node_selector, pod.spec.containers[0].resources.limits) == (selector, None)
 
 
@@ -68,7 +68,7 @@ def test_a_site_that_lacks_a_secret_is_ruled_out_and_with_none_left_the_error_sa
 
     clusters["texas"].kubectl("create", "secret", "generic", "only-here", "--from-literal=key=1")
     task.run()
-    assert outcomes(project) == [("texas", Outcome.SUCCEEDED)]
+    assert outcomes(project) == [("texas", RunOutcome.SUCCEEDED)]
 
 
 STEPS = {
@@ -90,7 +90,7 @@ def test_a_crash_at_any_step_runs_the_pod_exactly_once(project, clusters, pod_ta
         return created[-1]
 
     monkeypatch.setattr(CoreV1Api, "create_namespaced_pod", counted)
-    monkeypatch.setattr("slackwater_airflow.pods.follower.CREATE_SETTLES", 2 * SECOND)
+    monkeypatch.setattr("slackwater_airflow.execution.pods.monitor.CREATE_SETTLES", 2 * SECOND)
     cheap(project, "VIRGINIA")
     task = pod_task(f"sleep 1; {WRITE_XCOM}", sites=BOTH, retries=1, do_xcom_push=True)
     task.task_state.crash_after = STEPS.get(step)
@@ -100,7 +100,7 @@ def test_a_crash_at_any_step_runs_the_pod_exactly_once(project, clusters, pod_ta
     cheap(project, "TEXAS")
     assert task.run() == {"answer": 42}
     assert len(created) == 1
-    assert project.find("pod").state is State.SUCCEEDED
+    assert project.find("pod").state is JobState.SUCCEEDED
     wait_for(lambda: not job_pods(clusters), "the pod to be removed")
 
 
@@ -113,7 +113,7 @@ def test_a_creation_that_goes_through_after_its_request_timed_out_makes_no_secon
 
     monkeypatch.setattr(CoreV1Api, "create_namespaced_pod", slow)
     pod_task(sites=BOTH).run()
-    assert outcomes(project) == [("texas", Outcome.SUCCEEDED)]
+    assert outcomes(project) == [("texas", RunOutcome.SUCCEEDED)]
 
 
 def test_a_site_with_no_working_connection_is_passed_over_and_a_fixed_name_is_kept(project, pod_task, monkeypatch):
@@ -123,7 +123,7 @@ def test_a_site_with_no_working_connection_is_passed_over_and_a_fixed_name_is_ke
     task = pod_task(sites=BOTH, pod_template_dict=template, random_name_suffix=False)
 
     task.run()
-    assert (outcomes(project), task.xcom["pod_name"]) == ([("texas", Outcome.SUCCEEDED)], "fixed")
+    assert (outcomes(project), task.xcom["pod_name"]) == ([("texas", RunOutcome.SUCCEEDED)], "fixed")
 
 
 def test_a_job_that_fits_only_at_a_site_that_is_ruled_out_fails_at_once(project, clusters, pod_task):
@@ -150,7 +150,7 @@ def test_a_failed_pod_fails_the_try_and_the_retry_is_planned_afresh(project, clu
     project.write_fleet(fleet_sites(clusters)[1])
 
     task.run()
-    assert outcomes(project) == [("texas", Outcome.FAILED), ("virginia", Outcome.SUCCEEDED)]
+    assert outcomes(project) == [("texas", RunOutcome.FAILED), ("virginia", RunOutcome.SUCCEEDED)]
     assert project.ledger.receipt(task.job_id).deadline == deadline
 
 
@@ -160,7 +160,7 @@ def test_a_pod_deleted_while_it_runs_has_vanished_even_if_it_exits_with_0(projec
 
     with pytest.raises(AirflowException, match=r"deleted while it ran|is gone"):
         task.finish()
-    assert project.ledger.receipt(task.job_id).state is State.VANISHED
+    assert project.ledger.receipt(task.job_id).state is JobState.VANISHED
 
 
 def test_a_pod_collected_after_its_success_was_seen_is_a_success(project, clusters, pod_task):
@@ -182,7 +182,7 @@ def test_a_clear_starts_nothing_until_the_old_pod_in_the_other_region_is_gone(pr
     assert [region for region, _ in job_pods(clusters)] == ["texas"]
     task.resume()
     running = [region for region, pod in job_pods(clusters) if not pod.metadata.deletion_timestamp]
-    assert (running, project.find(old).state) == (["virginia"], State.CANCELLED)
+    assert (running, project.find(old).state) == (["virginia"], JobState.CANCELLED)
 
 
 @pytest.mark.parametrize("found_by", ["trigger", "sweep"])
@@ -197,7 +197,7 @@ def test_cancelling_stops_the_pod_and_frees_its_gpus(project, clusters, pod_task
     else:
         task.state = "failed"
         wait_for(lambda: sweep(project.ledger).closed, "the sweep")
-    assert (project.find("pod").state, project.find("pod").placement) == (State.CANCELLED, None)
+    assert (project.find("pod").state, project.find("pod").placement) == (JobState.CANCELLED, None)
     wait_for(lambda: not job_pods(clusters), "the pod to be removed")
 
 
@@ -222,7 +222,7 @@ def test_a_stopping_worker_never_reports_success_and_leaves_the_pod_only_to_a_re
         task.run()
     else:
         wait_for(lambda: sweep(project.ledger).closed, "the sweep")
-    assert outcomes(project) == [("texas", Outcome.SUCCEEDED if retries else Outcome.CANCELLED)]
+    assert outcomes(project) == [("texas", RunOutcome.SUCCEEDED if retries else RunOutcome.CANCELLED)]
 
 
 def test_a_pod_that_stays_pending_is_planned_again_without_a_retry(project, clusters, pod_task):
@@ -231,7 +231,7 @@ def test_a_pod_that_stays_pending_is_planned_again_without_a_retry(project, clus
     project.write_fleet(texas, virginia)
 
     pod_task(sites=BOTH, schedule_timeout_seconds=2).run()
-    assert outcomes(project) == [("texas", Outcome.NOT_STARTED), ("virginia", Outcome.SUCCEEDED)]
+    assert outcomes(project) == [("texas", RunOutcome.NOT_STARTED), ("virginia", RunOutcome.SUCCEEDED)]
     assert "node affinity/selector" in project.find("pod").runs[0].detail
 
 
@@ -243,7 +243,7 @@ def test_a_cluster_that_does_not_answer_is_passed_over(project, clusters, pod_ta
     monkeypatch.setenv("AIRFLOW_CONN_K8S_TEXAS", connection)
 
     pod_task(sites=BOTH).run()
-    assert outcomes(project) == [("texas", Outcome.NOT_STARTED), ("virginia", Outcome.SUCCEEDED)]
+    assert outcomes(project) == [("texas", RunOutcome.NOT_STARTED), ("virginia", RunOutcome.SUCCEEDED)]
 
 
 def test_execution_timeout_counts_the_run_and_not_the_wait(project, clusters, pod_task):
@@ -251,13 +251,13 @@ def test_execution_timeout_counts_the_run_and_not_the_wait(project, clusters, po
 
     with pytest.raises(AirflowTaskTimeout):
         pod_task(UNTIL_STOPPED, task_id="slow", execution_timeout=2 * SECOND).run()
-    assert project.find("slow").state is State.FAILED
+    assert project.find("slow").state is JobState.FAILED
 
 
 def test_max_runtime_stops_a_pod_that_overruns(project, pod_task):
     with pytest.raises(AirflowException, match="DeadlineExceeded"):
         pod_task(UNTIL_STOPPED, duration="2s", max_runtime="6s").run()
-    assert project.find("pod").state is State.FAILED
+    assert project.find("pod").state is JobState.FAILED
 
 
 def test_an_image_that_cannot_be_had_fails_at_once(pod_task):
@@ -286,5 +286,5 @@ def test_with_the_store_down_the_pod_runs_where_it_was_booked_and_is_recorded_la
         task.finish()
 
     sweep(project.ledger)
-    assert outcomes(project) == [("virginia", Outcome.SUCCEEDED)]
+    assert outcomes(project) == [("virginia", RunOutcome.SUCCEEDED)]
     assert Fallback.STORE_DOWN in project.fallbacks(task.job_id)

@@ -4,23 +4,23 @@ from datetime import timedelta
 
 import pytest
 
-from slackwater.cluster import DO_NOT_DISRUPT
-from slackwater.cluster.disruption import annotate
-from slackwater.cluster.objects import INFERENCE_SERVICE, POD
+from slackwater.batch.jobs import JobRequest, Owner
+from slackwater.common.times import utcnow
 from slackwater.config import Fleet
 from slackwater.config.endpoints import Endpoint
 from slackwater.config.models import Karpenter
-from slackwater.jobs import Owner, Request
-from slackwater.planning.model import Job
-from slackwater.serving.protection import protect_loading
-from slackwater.serving.workload import Workload
-from slackwater.times import utcnow
-from slackwater_airflow.pods.manifest import Manifests
-from slackwater_airflow.sweep import sweep
+from slackwater.endpoints.protection import protect_loading
+from slackwater.endpoints.workload import EndpointWorkload
+from slackwater.kube import DO_NOT_DISRUPT
+from slackwater.kube.disruption import annotate
+from slackwater.kube.objects import INFERENCE_SERVICE, POD
+from slackwater.planner.model import Job
+from slackwater_airflow.execution.pods.manifest import Manifests
+from slackwater_airflow.execution.sweep import sweep
+from testkit.projects import HOUR, MINUTE
+from testkit.tools import wait_for
 from tests.cluster.crds.llmkube import llmkube
 from tests.cluster.pod_jobs import UNTIL_STOPPED, fleet_sites, is_running, job_pods, remove_pods
-from tests.support.projects import HOUR, MINUTE
-from tests.support.tools import wait_for
 
 OLD = {"version": "1.11"}
 SPOT = {"purchase": "spot", "market": "m"}
@@ -42,7 +42,7 @@ SPOT = {"purchase": "spot", "market": "m"}
 def test_a_job_is_protected_for_its_expected_runtime(clusters, pod_task, task, pool, job, expected):
     fleet, instance, now = Fleet(version=1, sites=fleet_sites(clusters, **pool)), pod_task(**task), utcnow()
     usual = {"id": "j", "submitted": now, "deadline": now, "duration": HOUR, "gpus": 1, "home": "texas", "sites": ()}
-    request = Request(job=Job(**usual | job), owner=Owner(dag_id="dag", run_id="run", task_id="pod"))
+    request = JobRequest(job=Job(**usual | job), owner=Owner(dag_id="dag", run_id="run", task_id="pod"))
     manifests = Manifests(instance.operator, {"ti": instance, "run_id": "run", "dag": instance.dag}, fleet)
 
     pod, _ = manifests.for_run(request, 1, fleet.sites[0], fleet.sites[0].pools[0])
@@ -71,7 +71,7 @@ def test_a_model_is_protected_while_it_loads_and_no_pod_restarts(clusters):
     off = {"disruption": {"protectStartup": False}}
     specs = {"plain": off, "llmkubes": {}, "stuck": off, "mine": {"podAnnotations": {DO_NOT_DISRUPT: "true"}}}
     usual = {"namespace": region.namespace, "home": "texas", "slo": {"p95_ms": 1}}
-    workloads = {name: Workload(airflow, Endpoint(name=name, **usual)) for name in specs}
+    workloads = {name: EndpointWorkload(airflow, Endpoint(name=name, **usual)) for name in specs}
 
     def pods():
         return {name: pod.manifest for name, workload in workloads.items() for pod in workload.pods()}

@@ -12,18 +12,19 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from slackwater.controllers.intake.submitting import BacklogFullError, fail
-from slackwater.controllers.queue.address import Address
-from slackwater.controllers.queue.broker import CAUSE_HEADER, FAULT_HEADER, BrokerError
-from slackwater.controllers.queue.consumer import LONGEST_HOLD_SECONDS, Consumer
-from slackwater.controllers.queue.desk import Desk
+from slackwater.batch.intake.queue.address import QueueAddress
+from slackwater.batch.intake.queue.broker import CAUSE_HEADER, FAULT_HEADER, BrokerError
+from slackwater.batch.intake.queue.consumer import LONGEST_HOLD_SECONDS, Consumer
+from slackwater.batch.intake.queue.intake import QueueIntake
+from slackwater.batch.intake.store.queues import states_since
+from slackwater.batch.intake.submitting import BacklogFullError, fail
 from slackwater.errors import StoreUnavailableError
-from slackwater.store.queues import states_since
-from slackwater_airflow import queue_tasks, submission_tasks
-from tests.queues.mail import GOOD, allowing, job, stored, two_hundred
-from tests.support.projects import T0, store_down
-from tests.support.rabbitmq import running_rabbitmq
-from tests.support.tools import CHECKOUT, wait_for
+from slackwater_airflow.tasks import queue as queue_tasks
+from slackwater_airflow.tasks import submissions
+from testkit.projects import T0, store_down
+from testkit.rabbitmq import running_rabbitmq
+from testkit.tools import CHECKOUT, wait_for
+from tests.batch.intake.queue.mail import GOOD, allowing, job, stored, two_hundred
 
 
 @pytest.fixture(scope="module")
@@ -42,18 +43,18 @@ class Reader:
 
     def __init__(self, project, runner, address):
         self.project, self._runner, self.address, self.seconds = project, runner, address, 0
-        self.desk = Desk("rabbit", lambda: project.ledger)
-        self.consumer = Consumer(self.desk, lambda: self.seconds)
+        self.intake = QueueIntake("rabbit", lambda: project.ledger)
+        self.consumer = Consumer(self.intake, lambda: self.seconds)
 
     def step(self, **changes):
-        return self._runner.run(self.consumer.step(Address.read("rabbit", self.address | changes)))
+        return self._runner.run(self.consumer.step(QueueAddress.read("rabbit", self.address | changes)))
 
     def commands(self):
         return sorted(one.body.command[-1] for one in stored(self.project))
 
     def recorded(self):
-        with self.project.store.read() as connection:
-            return states_since(connection, T0.replace(year=2000))[0][2:]
+        with self.project.store.read() as tx:
+            return states_since(tx, T0.replace(year=2000))[0][2:]
 
 
 @pytest.fixture
@@ -66,7 +67,7 @@ def reader(tmp_path, rabbit, queue):
 
 @contextmanager
 def triggerer(*arguments):
-    command = [sys.executable, "-m", "tests.queues.triggerer", *map(str, arguments)]
+    command = [sys.executable, "-m", "tests.batch.intake.queue.triggerer", *map(str, arguments)]
     with subprocess.Popen(command, cwd=CHECKOUT, env=os.environ) as process:
         try:
             yield process
@@ -81,7 +82,7 @@ def test_200_messages_and_a_kill_midway_give_one_run_for_each_good_one(
     monkeypatch.setenv("SLACKWATER_HOME", str(tmp_path))
     monkeypatch.setenv("SLACKWATER_STORE_URL", postgres_url)
     monkeypatch.setenv("AIRFLOW_CONN_SLACKWATER_RABBITMQ", rabbit.connection(queue))
-    monkeypatch.setattr(submission_tasks, "start", lambda one: runs.setdefault(one.own_run_id, one) is one)
+    monkeypatch.setattr(submissions, "start", lambda one: runs.setdefault(one.own_run_id, one) is one)
     rabbit.declare(queue, "quorum")
     rabbit.send(queue, *messages)
     # A good message that is new, so that the kill falls between its being stored and its ack.
@@ -132,13 +133,13 @@ def test_past_the_backlog_messages_stay_in_the_queue(reader, rabbit, queue):
 def test_a_message_that_the_store_cannot_take_is_kept_and_then_given_back(reader, rabbit, queue, monkeypatch):
     reader.step()
     rabbit.send(queue, job(1))
-    receive = reader.desk.receive
+    receive = reader.intake.receive
 
     def while_down(*message):
         with store_down(reader.project):
             return receive(*message)
 
-    monkeypatch.setattr(reader.desk, "receive", while_down)
+    monkeypatch.setattr(reader.intake, "receive", while_down)
     with pytest.raises(StoreUnavailableError):
         reader.step()
     assert rabbit.depth(queue) == 0
@@ -157,13 +158,13 @@ def test_a_bad_message_is_not_acknowledged_until_its_copy_is_safe(reader, rabbit
     headers = {"sender": "me", "CC": [queue + ".other"]}
     rabbit.send(queue, (b"nonsense", {"headers": headers, "expiration": 3600, "correlation_id": "7"}))
     rabbit.declare(queue + ".other")
-    receive = reader.desk.receive
+    receive = reader.intake.receive
 
     def and_lose_the_dead_letter_queue(*message):
         rabbit.delete(f"{queue}.dead")
         return receive(*message)
 
-    monkeypatch.setattr(reader.desk, "receive", and_lose_the_dead_letter_queue)
+    monkeypatch.setattr(reader.intake, "receive", and_lose_the_dead_letter_queue)
     with pytest.raises(BrokerError, match="NO_ROUTE"):
         reader.step()
     monkeypatch.undo()

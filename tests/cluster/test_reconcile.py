@@ -3,12 +3,12 @@
 import pytest
 
 from slackwater.cli import app
-from slackwater.cluster import JOB_LABEL, RUN_LABEL
 from slackwater.config import load_fleet
-from slackwater_airflow.sweep import sweep
+from slackwater.kube import JOB_LABEL, RUN_LABEL
+from slackwater_airflow.execution.sweep import sweep
+from testkit.projects import HOUR, T0
+from testkit.tasks import Airflow
 from tests.cluster.pod_jobs import fleet_sites
-from tests.support.projects import HOUR, T0
-from tests.support.tasks import Airflow
 
 
 @pytest.fixture

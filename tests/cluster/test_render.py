@@ -5,25 +5,17 @@ from contextlib import suppress
 import pytest
 import requests
 
-from slackwater.cluster import STEP_ACCOUNT
-from slackwater.cluster.api import ClusterError
-from slackwater.cluster.objects import (
-    DEPLOYMENT,
-    ENERGY_SIGNAL,
-    INFERENCE_SERVICE,
-    NODE,
-    NODE_POOL,
-    POD,
-    Kind,
-)
+from slackwater.clusters.manifests.rights import AIRFLOW_ACCOUNT, DOCTOR_ACCOUNT, HEALTH_ACCOUNT
 from slackwater.config import load_fleet
-from slackwater.manifests.rights import AIRFLOW_ACCOUNT, DOCTOR_ACCOUNT, HEALTH_ACCOUNT
-from slackwater.serving.workload import Workload
+from slackwater.endpoints.workload import EndpointWorkload
+from slackwater.kube import STEP_ACCOUNT
+from slackwater.kube.api import ClusterError
+from slackwater.kube.objects import DEPLOYMENT, ENERGY_SIGNAL, INFERENCE_SERVICE, NODE, NODE_POOL, POD, Kind
+from testkit.rendering import Example
+from testkit.tools import wait_for
 from tests.cluster.crds import install_crds
 from tests.cluster.crds.llmkube import llmkube
 from tests.cluster.harness.access import created, kind_of, kubeconfig_of
-from tests.support.rendering import Example
-from tests.support.tools import wait_for
 
 REVIEW = Kind("authorization.k8s.io/v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews")
 SECRET = Kind("v1", "Secret", "secrets")
@@ -60,7 +52,7 @@ def apply(region, example, *options):
 
 def workload(region, example, name, account=STEP_ACCOUNT):
     endpoint = next(one for one in load_fleet(example.config / "fleet.yaml").endpoints if one.name == name)
-    return Workload(region.cluster(kubeconfig_of(region, account, example.own)), endpoint)
+    return EndpointWorkload(region.cluster(kubeconfig_of(region, account, example.own)), endpoint)
 
 
 def test_our_own_pods_are_admitted_as_restricted(region, example):

@@ -11,23 +11,24 @@ import requests
 import yaml
 from airflow.sdk.exceptions import AirflowException
 
-from slackwater.cluster.energy_signals import read_signals
-from slackwater.cluster.objects import ENERGY_SIGNAL, NODE, POD
+from slackwater.clusters.manifests import scheduler
+from slackwater.clusters.manifests.energy_signal import energy_signal_crd
+from slackwater.clusters.publish import Published, publish
+from slackwater.common.times import utcnow
 from slackwater.config.endpoints import OwnPods
-from slackwater.controllers.publish import Published, publish
-from slackwater.manifests import scheduler
-from slackwater.manifests.energy_signal import energy_signal_crd
+from slackwater.kube.energy_signals import read_signals
+from slackwater.kube.objects import ENERGY_SIGNAL, NODE, POD
 from slackwater.signals.events import GridEvent
 from slackwater.signals.kinds import SPOT_AVAILABLE, SPOT_PRICE
-from slackwater.store.events import replace_events
-from slackwater.times import utcnow
-from slackwater_airflow import publishing, runtime
+from slackwater.signals.store.events import replace_events
+from slackwater_airflow.execution import runtime
+from slackwater_airflow.tasks import publishing
+from testkit.projects import HOUR, MINUTE, site
+from testkit.tools import STATE_VARIABLE, FixtureError, tool, wait_for
 from tests.cluster.crds import CRD
 from tests.cluster.harness.access import created, kubeconfig_of
 from tests.cluster.harness.processes import Processes
-from tests.extender.support import REGION, extender, pod
-from tests.support.projects import HOUR, MINUTE, site
-from tests.support.tools import STATE_VARIABLE, FixtureError, tool, wait_for
+from tests.clusters.extender.support import REGION, extender, pod
 
 PRICE = "power.price.usd_per_mwh"
 CRD_NAME = energy_signal_crd()["metadata"]["name"]
@@ -57,9 +58,9 @@ def _leave_no_signal(clusters):
 
 def stress(project, zone):
     now = project.clock()
-    with project.store.write() as connection:
+    with project.store.write() as tx:
         event = GridEvent(id="e", zone=zone, start=now, end=now + HOUR, stress="high")
-        replace_events(connection, "manual", [event], now)
+        replace_events(tx, "manual", [event], now)
 
 
 def test_every_cluster_gets_every_signal_and_loses_what_is_stale(clusters, project, monkeypatch):

@@ -5,7 +5,7 @@ from slackwater.config import Fleet, load_fleet
 from slackwater.endpoints.geography import continent_of, users_rtt_ms
 from slackwater.endpoints.hardware import choose_pool
 from slackwater.errors import InputError
-from tests.support.projects import site
+from testkit.projects import site
 
 DALLAS, ASHBURN = {"latitude": 32.8, "longitude": -96.8}, {"latitude": 39.0, "longitude": -77.5}
 POOLS = [

@@ -6,10 +6,10 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from slackwater.cli.project import schemas
 from slackwater.config import Fleet, Policy, load_fleet, load_policy
 from slackwater.errors import InputError
-from slackwater.project import schemas
-from tests.support.tools import CHECKOUT
+from testkit.tools import CHECKOUT
 
 FLEET = """\
 version: 1

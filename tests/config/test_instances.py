@@ -6,10 +6,10 @@ import jsonschema
 import pytest
 import yaml
 
+from slackwater.common.files import shipped_root
 from slackwater.config import Fleet, load_fleet
 from slackwater.errors import InputError
 from slackwater.feeds.registry import FleetFeeds
-from slackwater.project import shipped_root
 
 
 @pytest.fixture

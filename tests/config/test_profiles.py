@@ -4,7 +4,7 @@ import pytest
 
 from slackwater.config.profiles import load_instances, load_profile
 from slackwater.errors import InputError
-from tests.support.tools import CHECKOUT
+from testkit.tools import CHECKOUT
 
 INSTANCES = CHECKOUT / "include" / "config" / "instances.yaml"
 PROFILE = """\

@@ -10,8 +10,8 @@ from functools import cache
 import typer
 
 from slackwater.cli import app
+from testkit.tools import CHECKOUT
 from tests.docs.pages import DOCS
-from tests.support.tools import CHECKOUT
 
 INTERNAL = {"step"}
 _PART = re.compile(r"(<!-- Written by `python -m tests.docs.generate`: (\w+) -->\n).*?(<!-- End -->)", re.S)

@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 from markdown_it import MarkdownIt
 
-from tests.support.tools import CHECKOUT
+from testkit.tools import CHECKOUT
 
 DOCS = CHECKOUT / "docs"
 PAGES = [CHECKOUT / "README.md", *sorted(DOCS.glob("*.md"))]

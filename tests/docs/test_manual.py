@@ -23,11 +23,11 @@ from typer.testing import CliRunner
 
 import slackwater_airflow
 from slackwater.cli import app
+from slackwater.cli.project import project_files, write_project
 from slackwater.config import Fleet, Policy, Site, load_fleet, load_policy
 from slackwater.config.endpoints import Endpoint
 from slackwater.config.profiles import Profile, load_profile
 from slackwater.feeds.registry import FleetFeeds
-from slackwater.project import project_files, write_project
 from slackwater_airflow.operators.base import JobOperator
 from slackwater_airflow.provider import get_provider_info
 from tests.docs import generate

@@ -1,14 +1,14 @@
 import pytest
 from kubernetes.client import ApiClient, Configuration
 
-from slackwater.cluster.objects import Cluster
 from slackwater.config import Fleet
-from slackwater.controllers.discovery import discover
-from slackwater.endpoints.classes import classify
-from slackwater.endpoints.discovery import annotations_of, endpoint_from
+from slackwater.endpoints.annotations import annotations_of, endpoint_from
+from slackwater.endpoints.discovery import discover
+from slackwater.endpoints.placement.classes import classify
 from slackwater.errors import InputError
+from slackwater.kube.objects import Cluster
+from testkit.http import Response, serve
 from tests.endpoints.watching import Watching, three_sites
-from tests.support.http import Response, serve
 
 FLEET = Fleet.model_validate({"version": 1, "sites": three_sites()})
 ROUTER = "{type: httproute, site: texas, name: chat, backends: {texas: chat, virginia: chat-east}}"

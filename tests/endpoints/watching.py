@@ -2,12 +2,13 @@
 
 from datetime import timedelta
 
-from slackwater.controllers.watch import watch
-from slackwater.endpoints.migration import Migration, MigrationState
+from slackwater.endpoints.bookings import book_in
+from slackwater.endpoints.migration import store as moves
+from slackwater.endpoints.migration.records import Migration, MigrationState
+from slackwater.endpoints.placement.watch import watch
+from slackwater.endpoints.store import replicas as endpoints
 from slackwater.feeds.manual import ManualEvents
-from slackwater.ledger.endpoints import book_in
-from slackwater.store import endpoints, moves
-from tests.support.projects import HOUR, MINUTE, Project, site
+from testkit.projects import HOUR, MINUTE, Project, site
 
 SITES = ("texas", "virginia", "california")
 
@@ -29,9 +30,9 @@ class Watching(Project):
         """The endpoints are booked at home."""
         self.write_fleet(*(sites or three_sites()), endpoints=list(entries), feeds=list(feeds))
         self.write_policy(endpoints={"mode": mode, "watch": settings})
-        with self.ledger.locked() as book:
+        with self.ledger.locked() as tx:
             for one in self.ledger.config.fleet.endpoints:
-                book_in(book, one, moves.serving_site(book.connection, one), one.replicas.min, seen=True)
+                book_in(tx, one, moves.serving_site(tx, one), one.replicas.min, seen=True)
         return self
 
     def day_ahead(self, **by_site):
@@ -71,12 +72,12 @@ class Watching(Project):
         return order
 
     def said(self, name="chat", topic="move"):
-        with self.store.read() as connection:
-            return endpoints.decisions_on(connection, name, topic)
+        with self.store.read() as tx:
+            return endpoints.decisions_on(tx, name, topic)
 
     def _save(self, migration, holds):
-        with self.ledger.locked() as book:
-            one = endpoints.endpoint_named(book.connection, book.config.fleet, migration.endpoint)
-            moves.save_migration(book.connection, migration)
+        with self.ledger.locked() as tx:
+            one = endpoints.endpoint_named(tx, tx.config.fleet, migration.endpoint)
+            moves.save_migration(tx, migration)
             for name, held in holds.items():
-                book_in(book, one, name, one.replicas.min * held, seen=True)
+                book_in(tx, one, name, one.replicas.min * held, seen=True)

@@ -4,11 +4,11 @@ from functools import cache
 import pytest
 from botocore.loaders import create_loader
 
-from slackwater.settings import Settings, sqlite_url
+from slackwater.common.settings import Settings, sqlite_url
 from slackwater.store import schema
+from testkit.http import serve
 from tests.feeds.project import NOW, Project, stores
 from tests.feeds.services import Services
-from tests.support.http import serve
 
 
 @pytest.fixture(scope="session")
@@ -41,10 +41,10 @@ def _own_environment(monkeypatch, tmp_path):
 @pytest.fixture
 def project(tmp_path, store, monkeypatch):
     monkeypatch.setattr("slackwater.feeds.ingest.open_store", stores)
-    with store.write() as connection:
+    with store.write() as tx:
         for table in reversed(schema.metadata.sorted_tables):
-            connection.execute(table.delete())
-        connection.execute(schema.ledger.insert().values(id=1, revision=0))
+            tx.execute(table.delete())
+        tx.execute(schema.ledger.insert().values(id=1, revision=0))
     settings, services = Settings(tmp_path, sqlite_url(store.name)), Services(NOW)
     settings.fleet_path.parent.mkdir(parents=True)
     with serve(services) as server:

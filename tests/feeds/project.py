@@ -8,21 +8,21 @@ from functools import cache
 
 from sqlalchemy import func, select
 
+from slackwater.batch.jobs import JobRequest, Owner, RunOutcome
+from slackwater.batch.ledger import Ledger
+from slackwater.batch.ledger.configuration import load_configuration
+from slackwater.common.settings import Settings
 from slackwater.feeds.http import Clock
 from slackwater.feeds.ingest import feed_health, ingest
 from slackwater.feeds.secrets import Credentials
-from slackwater.jobs import Outcome, Owner, Request
-from slackwater.ledger import Ledger
-from slackwater.ledger.configuration import load_configuration
-from slackwater.planning.model import Job
-from slackwater.settings import Settings
+from slackwater.planner.model import Job
 from slackwater.signals.events import condition
 from slackwater.signals.kinds import PRICE, SeriesKey
-from slackwater.store import open_store, schema
-from slackwater.store.events import events_between
-from slackwater.store.signals import known_curve
+from slackwater.signals.store.events import events_between
+from slackwater.signals.store.series import known_curve
+from slackwater.store import Database, schema
+from testkit.http import Server
 from tests.feeds.services import DAY, HOUR, LOGIN, SECRET, SUBSCRIPTION, Services
-from tests.support.http import Server
 
 NOW = datetime(2026, 6, 10, 12, 2, tzinfo=UTC)
 NOON = NOW.replace(minute=0)
@@ -58,7 +58,7 @@ OPTIONS = {
 }
 """Of each type that makes requests."""
 
-stores = cache(open_store)
+stores = cache(Database)
 
 
 @dataclass
@@ -119,25 +119,25 @@ class Project:
         return self.ingest(kind)
 
     def curve(self, signal=PRICE, zone=ZONE, known_at=None):
-        with self.store.read() as connection:
-            return known_curve(connection, SeriesKey(zone, signal), self.now - 900 * DAY, known_at or self.now)
+        with self.store.read() as tx:
+            return known_curve(tx, SeriesKey(zone, signal), self.now - 900 * DAY, known_at or self.now)
 
     def value(self, at, signal=PRICE, known_at=None):
         found = float(self.curve(signal, known_at=known_at).at(at.timestamp()))
         return found if found == found else None
 
     def rows(self, table="signals"):
-        with self.store.read() as connection:
-            return connection.scalar(select(func.count()).select_from(getattr(schema, table)))
+        with self.store.read() as tx:
+            return tx.scalar(select(func.count()).select_from(getattr(schema, table)))
 
     def health(self, name):
-        with self.store.read() as connection:
-            return feed_health(connection)[name]
+        with self.store.read() as tx:
+            return feed_health(tx)[name]
 
     def condition(self, at=None, site="home"):
         at = at or self.now
-        with self.store.read() as connection:
-            return condition(events_between(connection, at, at + HOUR), self.ledger.config.fleet.site(site), at)
+        with self.store.read() as tx:
+            return condition(events_between(tx, at, at + HOUR), self.ledger.config.fleet.site(site), at)
 
     @property
     def ledger(self):
@@ -145,7 +145,7 @@ class Project:
 
     def submit(self, name="job", hours=1, due=6):
         job = Job(name, self.now, self.now + due * HOUR, hours * HOUR, gpus=8, home="home", sites=("home",))
-        return self.ledger.submit(Request(job=job, owner=Owner(dag_id="dag", run_id="run", task_id=name)))
+        return self.ledger.submit(JobRequest(job=job, owner=Owner(dag_id="dag", run_id="run", task_id=name)))
 
     def complete(self, name="job"):
         """Run a job of one hour that has no slack."""
@@ -153,4 +153,4 @@ class Project:
         entry = self.ledger.claim(name)
         run = entry.open_run.model_copy(update={"started_at": self.now})
         self.advance(HOUR)
-        self.ledger.report(entry.request, run.ended(Outcome.SUCCEEDED, self.now))
+        self.ledger.report(entry.request, run.ended(RunOutcome.SUCCEEDED, self.now))

@@ -9,8 +9,8 @@ from datetime import UTC, date, datetime, time, timedelta
 from uuid import uuid4
 from zoneinfo import ZoneInfo
 
-from tests.support.http import Response
-from tests.telemetry.services import LOGIN, SECRET, PowerServices
+from testkit.http import Response
+from tests.signals.power.services import LOGIN, SECRET, PowerServices
 
 SUBSCRIPTION = "subscr1ption-k3y"
 MINUTE, HOUR, DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)

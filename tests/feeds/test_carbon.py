@@ -2,22 +2,23 @@
 
 import pytest
 
+from slackwater.batch.forecasting import refresh_forecasts
+from slackwater.batch.ledger.store import jobs
 from slackwater.feeds import FeedError
-from slackwater.ledger.forecasting import refresh_forecasts
-from slackwater.planning.model import Fallback
+from slackwater.planner.model import Fallback
 from slackwater.signals.kinds import CARBON, MARGINAL_CARBON, SeriesKey
-from slackwater.store import jobs
+from slackwater.signals.store.series import SignalStore
+from testkit.http import Response
 from tests.feeds.project import NOON, ZONE
 from tests.feeds.services import DAY, HOUR, MINUTE, truth
-from tests.support.http import Response
 
 ON_CARBON = {"weights": {"carbon": 1}}
 LATER = NOON + 20 * HOUR
 
 
 def planned(project, signal=CARBON):
-    with project.ledger.reading() as book:
-        return book.curves.get(SeriesKey(ZONE, signal))
+    with project.ledger.reading() as tx:
+        return tx.curves.get(SeriesKey(ZONE, signal))
 
 
 @pytest.mark.parametrize(
@@ -88,8 +89,10 @@ def test_watttime_values_of_another_unit_kind_or_region_are_refused(project, met
 def test_marginal_carbon_never_stands_in_for_average(project):
     project.write(project.feed("watttime"), batch=ON_CARBON)
     project.ingest("watttime")
-    stored = project.store.signals.table([SeriesKey(ZONE, CARBON), SeriesKey(ZONE, MARGINAL_CARBON)], NOON - DAY, NOON)
+    stored = SignalStore(project.store).table(
+        [SeriesKey(ZONE, CARBON), SeriesKey(ZONE, MARGINAL_CARBON)], NOON - DAY, NOON
+    )
     assert set(zip(stored["signal"], stored["source"], strict=True)) == {(MARGINAL_CARBON, "watttime/watttime")}
     project.submit()
-    with project.store.read() as connection:
-        assert jobs.decisions_of(connection, "job")[0].fallback is Fallback.NO_SIGNAL
+    with project.store.read() as tx:
+        assert jobs.decisions_of(tx, "job")[0].fallback is Fallback.NO_SIGNAL

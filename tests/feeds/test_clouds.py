@@ -4,9 +4,9 @@ import pytest
 
 from slackwater.errors import InputError
 from slackwater.signals import kinds
+from testkit.http import Response
 from tests.feeds.project import NOON, NOW
 from tests.feeds.services import DAY, HOUR
-from tests.support.http import Response
 
 MIDNIGHT = NOON - 12 * HOUR
 THREE_TYPES = ["g5.12xlarge", "g5.24xlarge", "g6.12xlarge"]

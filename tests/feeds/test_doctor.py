@@ -4,13 +4,13 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from slackwater.cli.doctor import doctor
-from slackwater.doctor.checks import examine
-from slackwater.doctor.subject import Subject
+from slackwater.cli.doctor.checks import examine
+from slackwater.cli.doctor.command import doctor
+from slackwater.cli.doctor.subject import Subject
 from slackwater.feeds import FeedError
+from testkit.http import Response
 from tests.feeds.project import POOL, SITE, ZONE
 from tests.feeds.services import HOUR
-from tests.support.http import Response
 
 BOTH = {"weights": {"cost": 1, "carbon": 1}}
 

@@ -2,13 +2,13 @@
 
 import pytest
 
+from slackwater.batch.receipts.store import receipt_of
 from slackwater.errors import InputError
 from slackwater.feeds import FeedError
 from slackwater.feeds.manual import ManualEvents
-from slackwater.store.receipts import receipt_of
+from testkit.http import Response
 from tests.feeds.project import NOON, NOW, SITE, ZONE
 from tests.feeds.services import DAY, HOUR, MINUTE, element
-from tests.support.http import Response
 
 FLAT = {"zone": ZONE, "timezone": "UTC", "price_per_kwh": 0.1, "history": "1d"}
 PRICES = [{"payloadType": "PRICE", "units": "KWH", "currency": "USD"}]
@@ -189,8 +189,8 @@ def test_a_receipt_adds_the_highest_surcharge_for_as_long_as_it_held(project):
     enter(project, start=NOW + HOUR / 2, zone=ZONE, surcharge_usd_per_mwh=400)
     enter(project, "mail", start=NOW + HOUR / 2, site="home", surcharge_usd_per_mwh=300)
     project.complete()
-    with project.store.read() as connection:
-        lines = receipt_of(connection, "job").actual.lines
+    with project.store.read() as tx:
+        lines = receipt_of(tx, "job").actual.lines
     assert sum(line.energy_usd for line in lines) == pytest.approx(8 * (0.5 * 0.1 + 0.5 * 0.5))
 
 

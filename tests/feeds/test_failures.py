@@ -9,9 +9,9 @@ import pytest
 
 from slackwater.feeds import FeedError, http
 from slackwater.feeds.registry import BUILT_IN, feed_type
+from testkit.http import Response, hang
 from tests.feeds.project import OPTIONS
 from tests.feeds.services import HOUR, LOGIN, SECRET, SUBSCRIPTION, acknowledgement, caiso_error
-from tests.support.http import Response, hang
 
 every_source = pytest.mark.parametrize("kind", OPTIONS)
 SECRETS = (SECRET, quote_plus(SECRET), SUBSCRIPTION, "t0ken-", b64encode(f"{LOGIN}:{SECRET}".encode()).decode())

@@ -7,8 +7,8 @@ import pytest
 
 from slackwater.errors import InputError
 from slackwater.feeds import FeedError, Token, http
+from testkit.http import Response, drip, serve
 from tests.feeds.services import HOUR, MINUTE, zipped
-from tests.support.http import Response, drip, serve
 
 
 @pytest.mark.parametrize("head", [b"HTTP/1.1 200 OK\r\n\r\n", b"HTTP/1.1 200 OK\r\nX-Slow: "], ids=["body", "headers"])

@@ -10,20 +10,20 @@ from pathlib import Path
 
 import pytest
 
+from slackwater.batch.ledger.store import jobs
 from slackwater.errors import InputError
 from slackwater.feeds import FeedError, Harvest, Point, SeriesKey
 from slackwater.feeds.ingest import ingest
 from slackwater.feeds.registry import BUILT_IN, FleetFeeds, feed_type
 from slackwater.feeds.saving import save_harvest
 from slackwater.feeds.secrets import from_environment
-from slackwater.planning.model import Fallback
+from slackwater.planner.model import Fallback
+from slackwater.retention.store import prune
 from slackwater.signals.kinds import CARBON, PRICE
-from slackwater.store import jobs
-from slackwater.store.merge import Writer
-from slackwater.store.retention import prune
+from slackwater.signals.store.merge import SeriesWriter
+from testkit.http import Response
 from tests.feeds.project import NOON, NOW, ZONE
 from tests.feeds.services import DAY, HOUR, MINUTE, SECRET, truth
-from tests.support.http import Response
 
 ROOT = Path(__file__).parents[2]
 FLAT = {"zone": ZONE, "timezone": "UTC", "price_per_kwh": 2, "history": "1d"}
@@ -83,10 +83,10 @@ def test_any_sequence_of_writes_leaves_the_best_sources_latest_value_and_repeati
         rank, first, length, value = draw.randrange(3), draw.randrange(20), draw.randint(1, 6), draw.randrange(3)
         given[rank] |= dict.fromkeys(range(first, first + length), value)
         harvest = Harvest({SeriesKey(ZONE, PRICE): [Point(NOON + first * HOUR, NOON + (first + length) * HOUR, value)]})
-        writer = Writer(str(rank), [str(better) for better in range(rank)], NOW)
-        with store.write() as connection:
-            save_harvest(connection, harvest, writer, lambda _: NOW)
-            assert save_harvest(connection, harvest, writer, lambda _: NOW) == 0
+        writer = SeriesWriter(str(rank), [str(better) for better in range(rank)], NOW)
+        with store.write() as tx:
+            save_harvest(tx, harvest, writer, lambda _: NOW)
+            assert save_harvest(tx, harvest, writer, lambda _: NOW) == 0
     starts, ends, values = project.curve(known_at=NOW + MINUTE).intervals()
     hours = [range(*(int(at - NOON.timestamp()) // 3600 for at in span)) for span in zip(starts, ends, strict=True)]
     assert {at: value for span, value in zip(hours, values, strict=True) for at in span} == given[2] | given[1] | given[
@@ -167,9 +167,9 @@ def test_the_planner_trusts_a_series_for_its_feeds_limit_and_then_says_so_and_ru
     project.ingest("caiso")
     project.advance(late * HOUR)
     entry = project.submit()
-    with project.ledger.reading() as book:
-        assert (SeriesKey(ZONE, PRICE) in book.curves) == trusted
-        decision = jobs.decisions_of(book.connection, "job")[0]
+    with project.ledger.reading() as tx:
+        assert (SeriesKey(ZONE, PRICE) in tx.curves) == trusted
+        decision = jobs.decisions_of(tx, "job")[0]
     said = "stale and not trusted: feed caiso has nothing after 2026-06-10T12:00:00Z, and its limit is 1h"
     assert (said in decision.reason) != trusted
     assert trusted or (decision.fallback, entry.placement.start <= project.now) == (Fallback.NO_SIGNAL, True)

@@ -1,9 +1,9 @@
 import pytest
 
+from slackwater.batch.receipts.store import receipt_of
 from slackwater.config import load_policy
 from slackwater.errors import InputError
-from slackwater.store import retention
-from slackwater.store.receipts import receipt_of
+from slackwater.retention import store as retention
 from tests.feeds.project import NOON, NOW, ZONE
 from tests.feeds.services import DAY, HOUR, MINUTE
 
@@ -35,8 +35,8 @@ def test_a_closed_job_loses_its_decisions_first_and_an_open_one_loses_nothing(pr
     project.submit("waiting")
     project.advance(3 * DAY)
     assert prune(project) == {"decisions": 3}
-    with project.store.read() as connection:
-        assert receipt_of(connection, "done").actual.lines
+    with project.store.read() as tx:
+        assert receipt_of(tx, "done").actual.lines
     project.advance(30 * DAY)
     assert prune(project) == {"jobs": 1, "runs": 1, "receipts": 1, "configs": 1}
     assert project.ledger.entry("done") is None

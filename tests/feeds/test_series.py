@@ -9,10 +9,10 @@ import pytest
 from slackwater.errors import InputError
 from slackwater.feeds import FeedError
 from slackwater.signals.kinds import CARBON, MARGINAL_CARBON, PRICE, USD_PER_EUR
+from testkit.http import Response
 from tests.feeds import services
 from tests.feeds.project import NOON, NOW, SITE, ZONE
 from tests.feeds.services import DAY, HOUR, MINUTE, entsoe_document, entsoe_series, midnight, steps, truth
-from tests.support.http import Response
 
 US, EUROPE = (date(2026, 3, 8), date(2026, 11, 1)), (date(2026, 3, 29), date(2026, 10, 25))
 REAL_TIME = {"market": "real-time"}

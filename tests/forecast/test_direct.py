@@ -1,15 +1,15 @@
 import numpy as np
 
 from slackwater.forecast.direct import corrected
-from slackwater.forecast.grid import HOUR, Grid
-from slackwater.forecast.taming import Tamed
+from slackwater.forecast.grid import HOUR, RegularSeries
+from slackwater.forecast.transform import TransformedSeries
 
 DAY_SHAPE = np.sin(2 * np.pi * np.arange(24) / 24)
 
 
 def days(count):
     values = np.tile(DAY_SHAPE, count) + np.random.default_rng(0).normal(0, 0.02, 24 * count)
-    return Tamed(Grid(values, HOUR, 24 * count * HOUR), 24)
+    return TransformedSeries(RegularSeries(values, HOUR, 24 * count * HOUR), 24)
 
 
 def test_a_wrong_path_is_moved_half_way_and_the_move_fades_after_a_day():
@@ -32,5 +32,9 @@ def test_a_smooth_series_is_forecast_to_keep_the_direction_of_its_last_step():
     moves = []
     for step in (-0.03, 0.03):
         values[-1] = values[-2] + step
-        moves.append(corrected(Tamed(Grid(values.copy(), HOUR, len(values) * HOUR), 24), np.zeros(24)).mean())
+        moves.append(
+            corrected(
+                TransformedSeries(RegularSeries(values.copy(), HOUR, len(values) * HOUR), 24), np.zeros(24)
+            ).mean()
+        )
     assert moves[1] - moves[0] > 0.5

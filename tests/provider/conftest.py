@@ -5,10 +5,10 @@ import pytest
 from airflow.providers.cncf.kubernetes.utils.pod_manager import PodManager
 
 from slackwater_airflow import ShiftedPodOperator
-from tests.support.api_server import ApiServer
-from tests.support.http import serve
-from tests.support.projects import Project, site
-from tests.support.tasks import Airflow
+from testkit.api_server import ApiServer
+from testkit.http import serve
+from testkit.projects import Project, site
+from testkit.tasks import Airflow
 
 
 @pytest.fixture

@@ -9,11 +9,12 @@ from airflow.sdk._shared.secrets_masker import _secrets_masker, redact
 from airflow.sdk.exceptions import AirflowException
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance, _serialize_rendered_fields
 
-from slackwater.controllers.intake.submitting import accept
-from slackwater.intake import Submission
-from slackwater.redaction import masked, without_secrets
-from slackwater_airflow import ShiftedPodOperator, submission_tasks
+from slackwater.batch.intake.submitting import accept
+from slackwater.batch.spec import Submission
+from slackwater.common.redaction import masked, without_secrets
+from slackwater_airflow import ShiftedPodOperator
 from slackwater_airflow.operators.submitted import SubmittedPodOperator
+from slackwater_airflow.tasks import submissions
 from slackwater_airflow.web.api.job_models import read_jobs
 
 URL = "s3://AKIAEXAMPLE:hunter2%2Fpass@bucket/run?X-Amz-Signature=hunter2sig&part=1"
@@ -73,8 +74,8 @@ def test_a_refusal_that_quotes_the_url_is_masked_for_the_page_and_the_api(projec
     task = pod_task(checkpoint=URL)
     with pytest.raises(AirflowException, match="refused"):
         task.run()
-    with project.ledger.reading() as book:
-        (job,) = read_jobs(book, [task.job_id])
+    with project.ledger.reading() as tx:
+        (job,) = read_jobs(tx, [task.job_id])
     assert SHOWN in job.runs[0].detail
     assert "hunter2" not in job.model_dump_json()
 
@@ -84,8 +85,8 @@ def test_a_submissions_url_passes_outside_xcom_and_is_deleted_with_its_run(proje
     project.write_policy(allow=allow | {"max_gpu_hours": 8})
     body = Submission(image="a", command=f"infer '{URL}'", checkpoint=URL, duration="1h", deadline="12h")
     stored = accept(project.ledger, body, key="key", source="api", sender="ada").stored
-    monkeypatch.setattr(submission_tasks, "get_current_context", lambda: {"params": stored.conf, "run_id": "run"})
-    checked = submission_tasks.check_submission()
+    monkeypatch.setattr(submissions, "get_current_context", lambda: {"params": stored.conf, "run_id": "run"})
+    checked = submissions.check_submission()
     assert (checked["checkpoint"], checked["cmds"]) == (SHOWN, ["infer", SHOWN])
 
     _secrets_masker().reset_masker()  # The next task is another process.
@@ -97,5 +98,5 @@ def test_a_submissions_url_passes_outside_xcom_and_is_deleted_with_its_run(proje
 
     for live in (1, 0):
         monkeypatch.setattr(RuntimeTaskInstance, "get_dr_count", staticmethod(lambda *_, live=live, **__: live))
-        submission_tasks.sweep_credentials()
+        submissions.sweep_credentials()
         assert ("hunter2" in json.dumps(airflow.variables)) == bool(live)

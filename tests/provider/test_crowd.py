@@ -6,14 +6,14 @@ from dataclasses import replace
 import pytest
 from sqlalchemy import Engine, event
 
-from slackwater.planning.model import Booking
-from slackwater.store import jobs
-from slackwater.times import utcnow
+from slackwater.batch.ledger.store import jobs
+from slackwater.common.times import utcnow
+from slackwater.planner.model import Booking
 from slackwater_airflow.plugin import SlackwaterPlugin
 from slackwater_airflow.triggers import poll
 from slackwater_airflow.triggers.reservation import ReservationTrigger, Waiting
+from testkit.projects import HOUR, SECOND, site, store_down
 from tests.provider.test_sensor import sensor
-from tests.support.projects import HOUR, SECOND, site, store_down
 
 
 def trigger_of(entry):
@@ -41,8 +41,8 @@ def crowd(project, airflow):
 
 def test_only_the_head_of_the_queue_is_woken_early_and_it_moves_up_as_jobs_start(project, crowd, monkeypatch):
     monkeypatch.setattr(poll, "AHEAD", 3)
-    with project.store.write() as connection:
-        jobs.set_at_risk(connection, {"job-4": True})
+    with project.store.write() as tx:
+        jobs.set_at_risk(tx, {"job-4": True})
     assert asyncio.run(fired_within(0.5, crowd)) == {"job-0", "job-1", "job-2"}
 
     project.start("job-0")
@@ -59,7 +59,7 @@ def test_the_store_is_read_once_an_interval_however_many_wait(project, crowd, mo
     later, selects = project.submit("later", gpus=1, not_before=utcnow() + 2 * HOUR), []
     asyncio.run(fired_within(0, crowd[4:]))
 
-    def count(_connection, _cursor, statement, *_):
+    def count(_tx, _cursor, statement, *_):
         selects.extend([statement] * statement.startswith("SELECT"))
 
     event.listen(Engine, "before_cursor_execute", count)
@@ -78,9 +78,9 @@ def test_a_task_keeps_its_turn_in_its_ticket_and_its_run_tells_how_long_the_resu
     task = airflow.task(lambda: sensor(not_before=due)).start()
     assert task.trigger.waiting.turn > due
 
-    with project.store.write() as connection:
-        entry = jobs.entry(connection, task.job_id)
-        jobs.save_reservations(connection, [Booking(entry.remaining, replace(entry.placement, start=utcnow()))])
+    with project.store.write() as tx:
+        entry = jobs.entry(tx, task.job_id)
+        jobs.save_reservations(tx, [Booking(entry.remaining, replace(entry.placement, start=utcnow()))])
     task.finish()
     run = project.find("wait").open_run
     assert entry.request.job.submitted <= run.woken_at <= run.claimed_at <= run.started_at

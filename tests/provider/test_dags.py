@@ -10,7 +10,7 @@ from airflow.serialization.serialized_objects import DagSerialization
 from slackwater.errors import InputError
 from slackwater_airflow import ShiftedPodOperator
 from slackwater_airflow.plugin import next_time
-from tests.support.tools import CHECKOUT
+from testkit.tools import CHECKOUT
 
 
 @pytest.fixture(scope="module")

@@ -11,12 +11,12 @@ import pytest
 from airflow.providers.cncf.kubernetes.utils.pod_manager import PodManager
 from airflow.sdk.exceptions import AirflowException
 
-from slackwater.jobs import Outcome, State
-from slackwater.times import utcnow
-from slackwater_airflow.sweep import sweep
+from slackwater.batch.jobs import JobState, RunOutcome
+from slackwater.common.times import utcnow
+from slackwater_airflow.execution.sweep import sweep
 from slackwater_airflow.triggers.pod import PodTrigger
-from tests.support.projects import HOUR
-from tests.support.tasks import Crash
+from testkit.projects import HOUR
+from testkit.tasks import Crash
 
 
 def outcomes(project):
@@ -34,7 +34,7 @@ def sweep_later(project):
 def test_a_creation_lost_in_a_cut_is_repeated_so_that_its_late_arrival_makes_no_second_pod(
     project, cluster, pod_task, monkeypatch, arrives
 ):
-    monkeypatch.setattr("slackwater_airflow.pods.follower.CREATE_SETTLES", timedelta(0))
+    monkeypatch.setattr("slackwater_airflow.execution.pods.monitor.CREATE_SETTLES", timedelta(0))
     cluster.failing = {"POST": 503, "GET": 503}
     task = pod_task().start()
     cluster.failing = {}
@@ -43,7 +43,7 @@ def test_a_creation_lost_in_a_cut_is_repeated_so_that_its_late_arrival_makes_no_
         cluster(next(request for request in cluster.requests if request.method == "POST"))
 
     assert task.resume(event).state == "success"
-    assert (len(cluster.created), outcomes(project)) == (1, [Outcome.SUCCEEDED])
+    assert (len(cluster.created), outcomes(project)) == (1, [RunOutcome.SUCCEEDED])
     assert [request.method for request in cluster.requests].count("POST") == 2
 
 
@@ -57,7 +57,7 @@ def test_a_cut_while_the_xcom_is_read_does_not_fail_finished_work(project, clust
     task = pod_task(do_xcom_push=True).start()
     cluster.failing = {}
 
-    assert (task.finish(), outcomes(project)) == (42, [Outcome.SUCCEEDED])
+    assert (task.finish(), outcomes(project)) == (42, [RunOutcome.SUCCEEDED])
 
 
 def test_an_xcom_that_can_never_be_read_still_fails_the_try(pod_task, monkeypatch):
@@ -76,7 +76,7 @@ def test_a_worker_that_dies_as_it_stops_the_sidecar_loses_no_xcom(project, clust
     with pytest.raises(Crash):
         task.run()
 
-    assert (task.run(), outcomes(project), cluster.pods) == (42, [Outcome.SUCCEEDED], {})
+    assert (task.run(), outcomes(project), cluster.pods) == (42, [RunOutcome.SUCCEEDED], {})
 
 
 @pytest.mark.parametrize(
@@ -106,17 +106,17 @@ def test_a_cut_while_a_cleared_tasks_pod_is_deleted_uses_no_retry(cluster, pod_t
     assert (task.state, len(cluster.created), cluster.pods) == ("success", 2, {})
 
 
-@pytest.mark.parametrize(("then", "state"), [("scheduled", State.RUNNING), (None, State.CANCELLED)])
+@pytest.mark.parametrize(("then", "state"), [("scheduled", JobState.RUNNING), (None, JobState.CANCELLED)])
 def test_the_sweep_tells_a_task_that_a_new_scheduler_reset_from_a_cleared_one(
     project, cluster, pod_task, monkeypatch, then, state
 ):
     cluster.exit_code = None
     task = pod_task().start()
     task.state = None
-    monkeypatch.setattr("slackwater_airflow.sweep.time", Mock(sleep=lambda _: setattr(task, "state", then)))
+    monkeypatch.setattr("slackwater_airflow.execution.sweep.time", Mock(sleep=lambda _: setattr(task, "state", then)))
 
     sweep_later(project)
-    assert (project.find("pod").state, len(cluster.pods)) == (state, state is State.RUNNING)
+    assert (project.find("pod").state, len(cluster.pods)) == (state, state is JobState.RUNNING)
 
 
 def test_a_silent_cluster_holds_up_no_trigger_of_another(cluster, pod_task):

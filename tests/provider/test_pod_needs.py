@@ -4,14 +4,14 @@ import pytest
 from airflow.sdk.exceptions import AirflowFailException
 from kubernetes.client import models as k8s
 
-from slackwater.cluster.eligibility import selector_conflict
-from slackwater.cluster.nodes import pool_states
-from slackwater.cluster.resources import pod_requests
+from slackwater.batch.jobs import RunOutcome
+from slackwater.cli.doctor.manifests.values import ManifestValue
+from slackwater.cli.doctor.manifests.workloads import requests_of
 from slackwater.config import Site
-from slackwater.doctor.manifests.values import Value
-from slackwater.doctor.manifests.workloads import requests_of
-from slackwater.jobs import Outcome
-from tests.support.projects import site
+from slackwater.kube.eligibility import selector_conflict
+from slackwater.kube.nodes import pool_states
+from slackwater.kube.resources import pod_requests
+from testkit.projects import site
 
 GPU, MIG = "nvidia.com/gpu", "nvidia.com/mig-2g.20gb"
 TYPE, CAPACITY = "node.kubernetes.io/instance-type", "karpenter.sh/capacity-type"
@@ -75,7 +75,7 @@ def test_the_operator_the_sweep_and_doctor_count_as_the_scheduler_does(manifest,
     running = {"metadata": {}, "spec": made | {"nodeName": "node"}}
     (seen,) = pool_states(Site(**site("texas")), [node], [running], ())["h100"].nodes
 
-    assert (job.gpus, seen.foreign, requests_of(Value(made, "file"))[GPU]) == (gpus, gpus, gpus)
+    assert (job.gpus, seen.foreign, requests_of(ManifestValue(made, "file"))[GPU]) == (gpus, gpus, gpus)
 
 
 def test_a_pods_own_request_replaces_its_containers_and_overhead_is_added():
@@ -140,7 +140,7 @@ def test_a_pool_that_came_to_conflict_while_the_job_waited_gets_no_pod(project, 
     task.finish()
 
     runs = [(run.placement.pool == booked, run.outcome) for run in project.find("pod").runs]
-    assert (runs, len(cluster.created)) == ([(True, Outcome.NOT_STARTED), (False, Outcome.SUCCEEDED)], 1)
+    assert (runs, len(cluster.created)) == ([(True, RunOutcome.NOT_STARTED), (False, RunOutcome.SUCCEEDED)], 1)
 
 
 RENTED = {"usd_per_gpu_hour": 1, "node_selector": {}}

@@ -2,8 +2,8 @@
 
 import pytest
 
-from slackwater.cluster.state import NodeState, PoolState
-from tests.support.projects import site
+from slackwater.kube.state import NodeState, PoolState
+from testkit.projects import site
 
 PREFERRED, REQUIRED = (f"{kind}DuringSchedulingIgnoredDuringExecution" for kind in ("preferred", "required"))
 ZONE = {"matchExpressions": [{"key": "zone", "operator": "In", "values": ["a"]}]}

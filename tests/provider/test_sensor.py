@@ -7,14 +7,15 @@ import pytest
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
+from slackwater.batch.jobs import JobState
+from slackwater.common.times import parse_instant, utcnow
 from slackwater.errors import InputError
-from slackwater.jobs import State
-from slackwater.planning.model import Fallback
-from slackwater.times import parse_instant, utcnow
-from slackwater_airflow import CheapWindowSensor, runtime
-from slackwater_airflow.sweep import sweep
-from tests.support.projects import HOUR, SECOND, site, store_down
-from tests.support.tasks import Crash
+from slackwater.planner.model import Fallback
+from slackwater_airflow import CheapWindowSensor
+from slackwater_airflow.execution import runtime
+from slackwater_airflow.execution.sweep import sweep
+from testkit.projects import HOUR, SECOND, site, store_down
+from testkit.tasks import Crash
 
 
 def sensor(**arguments):
@@ -75,7 +76,7 @@ def test_a_retry_is_the_same_job_with_the_same_deadline_and_a_clear_is_a_new_one
     assert task.start().ticket.request.job == first
     task.clear()
     assert task.start().job_id != first.id
-    assert project.find(first.id).state is State.CANCELLED
+    assert project.find(first.id).state is JobState.CANCELLED
 
 
 @pytest.mark.parametrize("step", [lambda ticket: True, lambda ticket: ticket["run"]], ids=["submitted", "claimed"])
@@ -102,7 +103,7 @@ def test_an_impossible_deadline_is_told_at_once_and_the_job_still_runs(project, 
 def test_an_impossible_deadline_can_fail_the_task_and_hold_nothing(project, airflow, soft, error):
     with pytest.raises(error, match="may miss its deadline"):
         airflow.task(lambda: sensor(deadline="10m", on_infeasible="fail", soft_fail=soft)).start()
-    assert (project.find("wait").state, project.find("wait").placement) == (State.FAILED, None)
+    assert (project.find("wait").state, project.find("wait").placement) == (JobState.FAILED, None)
 
 
 def test_a_waiting_job_is_told_when_it_can_no_longer_be_on_time(project, airflow):
@@ -138,7 +139,7 @@ def test_the_deadline_may_be_a_template(project, airflow):
 
 
 @pytest.mark.parametrize(
-    ("work", "state"), [("success", State.SUCCEEDED), ("failed", State.FAILED), ("skipped", State.CANCELLED)]
+    ("work", "state"), [("success", JobState.SUCCEEDED), ("failed", JobState.FAILED), ("skipped", JobState.CANCELLED)]
 )
 def test_the_teardown_frees_the_gpus_and_reports_the_real_end(project, airflow, work, state):
     job = airflow.task(gated()).run()["job"]
@@ -167,7 +168,7 @@ def test_a_teardown_that_never_ran_does_not_hold_the_gpus_for_ever(project, airf
     assert swept(project).closed == [job]
 
 
-@pytest.mark.parametrize(("state", "left"), [("failed", State.CANCELLED), ("deferred", State.WAITING)])
+@pytest.mark.parametrize(("state", "left"), [("failed", JobState.CANCELLED), ("deferred", JobState.WAITING)])
 def test_cancelling_frees_the_reservation_and_moving_to_another_triggerer_does_not(project, airflow, state, left):
     dear_now(project)
     airflow.task(sensor).start().kill_trigger(state)
@@ -188,7 +189,7 @@ def test_with_the_store_down_a_job_starts_on_its_last_reservation_and_the_sweep_
         assert parse_instant(task.finish()["start"]) == booked.start
 
     swept(project)
-    assert project.find("wait").state is State.RUNNING
+    assert project.find("wait").state is JobState.RUNNING
     assert Fallback.STORE_DOWN in project.fallbacks(task.job_id)
 
 
@@ -217,7 +218,7 @@ def test_a_teardown_that_finds_the_store_down_leaves_the_real_end_to_the_sweep(p
 
     swept(project, later=HOUR)
     receipt = project.ledger.receipt(job)
-    assert (receipt.state, receipt.verified, receipt.closed_at <= utcnow()) == (State.SUCCEEDED, True, True)
+    assert (receipt.state, receipt.verified, receipt.closed_at <= utcnow()) == (JobState.SUCCEEDED, True, True)
 
 
 def test_a_clear_frees_a_claim_that_the_task_never_heard_of(project, airflow):
@@ -225,11 +226,11 @@ def test_a_clear_frees_a_claim_that_the_task_never_heard_of(project, airflow):
     task = airflow.task(sensor).start()
     old, ledger = task.job_id, project.ledger
     ledger.clock = lambda: task.ticket.placement.start
-    assert ledger.claim(old).state is State.RUNNING
+    assert ledger.claim(old).state is JobState.RUNNING
 
     task.clear()
     task.start()
-    assert project.find(old).state is State.CANCELLED
+    assert project.find(old).state is JobState.CANCELLED
 
 
 def test_the_sweep_frees_a_job_that_was_cleared_while_the_store_was_down(project, airflow):

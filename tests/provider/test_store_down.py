@@ -9,14 +9,15 @@ from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import Variable
 from sqlalchemy import text
 
-from slackwater.cluster.state import NodeState, PoolState
-from slackwater.jobs import State
+from slackwater.batch.jobs import JobState
+from slackwater.common.times import utcnow
+from slackwater.kube.state import NodeState, PoolState
 from slackwater.signals.events import GridEvent
-from slackwater.store.events import replace_events
-from slackwater.times import utcnow
-from slackwater_airflow import CheapWindowSensor, outage
-from slackwater_airflow.sweep import sweep
-from tests.support.projects import HOUR, MINUTE, SECOND, site, store_down
+from slackwater.signals.store.events import replace_events
+from slackwater_airflow import CheapWindowSensor
+from slackwater_airflow.execution import outage
+from slackwater_airflow.execution.sweep import sweep
+from testkit.projects import HOUR, MINUTE, SECOND, site, store_down
 
 
 @pytest.fixture
@@ -38,8 +39,8 @@ def gate(airflow):
 def limit(project, kw, start=None):
     start = start or utcnow()
     event = GridEvent(id="event", site="texas", start=start, end=start + 6 * HOUR, limit_kw=kw)
-    with project.store.write() as connection:
-        replace_events(connection, "manual", [event], utcnow())
+    with project.store.write() as tx:
+        replace_events(tx, "manual", [event], utcnow())
 
 
 def look_again(task):
@@ -177,13 +178,13 @@ def test_a_late_write_of_an_old_snapshot_is_put_right(project, airflow, monkeypa
 
     monkeypatch.setattr(Variable, "set", overtaken)
     outage.publish(project.ledger)
-    assert outage.Snapshot.model_validate_json(airflow.variables[outage.SNAPSHOT]).power_limits[0].kw == 3
+    assert outage.CapacitySnapshot.model_validate_json(airflow.variables[outage.SNAPSHOT]).power_limits[0].kw == 3
 
 
 def test_a_store_that_returns_hears_of_what_has_started_before_it_starts_more(project, gate):
     with store_down(project):
         first, second = (gate(name).start() for name in ("first", "second"))
-    assert (second.resume().state, project.find(first.job_id).state) == ("deferred", State.RUNNING)
+    assert (second.resume().state, project.find(first.job_id).state) == ("deferred", JobState.RUNNING)
 
 
 def test_the_sweep_records_a_job_that_the_store_never_heard_of_and_deletes_its_claim(project, airflow, gate):
@@ -193,7 +194,7 @@ def test_the_sweep_records_a_job_that_the_store_never_heard_of_and_deletes_its_c
     assert len(claims(airflow)) == 1
 
     assert (sweep(project.ledger).problems, claims(airflow)) == ([], [])
-    assert project.ledger.receipt(job).state is State.SUCCEEDED
+    assert project.ledger.receipt(job).state is JobState.SUCCEEDED
 
 
 def test_an_interruptible_job_does_not_start_what_it_could_not_finish_before_a_limit(project, cluster, pod_task):
@@ -205,6 +206,6 @@ def test_an_interruptible_job_does_not_start_what_it_could_not_finish_before_a_l
 
 
 def test_a_store_that_a_later_release_has_upgraded_counts_as_down(project, gate):
-    with project.store.write() as connection:
-        connection.execute(text("UPDATE slackwater_version SET version_num = '9999'"))
+    with project.store.write() as tx:
+        tx.execute(text("UPDATE slackwater_version SET version_num = '9999'"))
     assert states(gate, 2) == ["success", "deferred"]

@@ -3,13 +3,15 @@ from types import SimpleNamespace
 import pytest
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
-from slackwater.controllers.intake.submitting import accept, backlog, take
+from slackwater.batch.intake.store import submissions
+from slackwater.batch.intake.submitting import accept, backlog, take
+from slackwater.batch.spec import Submission
 from slackwater.errors import InputError
-from slackwater.intake import Submission
-from slackwater.store import submissions
-from slackwater_airflow import ShiftedPodOperator, runtime, submission_tasks
+from slackwater_airflow import ShiftedPodOperator
+from slackwater_airflow.execution import runtime
 from slackwater_airflow.operators.submitted import SubmittedPodOperator
-from tests.support.projects import HOUR, MINUTE, T0, Project
+from slackwater_airflow.tasks import submissions as submission_tasks
+from testkit.projects import HOUR, MINUTE, T0, Project
 
 ALLOW = {"images": ["a"], "namespaces": ["b"], "service_accounts": ["c"], "sites": ["texas"], "max_gpu_hours": 8}
 
@@ -67,6 +69,6 @@ def test_the_sweep_starts_what_has_no_run_and_closes_what_has_lost_its_own(proje
 
     assert sorted(submission_tasks.sweep_submissions(project.ledger)) == sorted([died.id, lost.id])
     assert (stranded.own_run_id in runs, fresh.own_run_id in runs) == (True, False)
-    with project.ledger.reading() as book:
-        assert backlog(book) == len([stranded, queued, fresh])
-        assert submissions.find(book.connection, admitted.id).stage == "admitted"
+    with project.ledger.reading() as tx:
+        assert backlog(tx) == len([stranded, queued, fresh])
+        assert submissions.find(tx, admitted.id).stage == "admitted"

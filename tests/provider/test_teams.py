@@ -5,14 +5,15 @@ from types import SimpleNamespace
 import pytest
 from airflow.sdk.exceptions import AirflowFailException
 
-from slackwater.controllers.intake.bookings import reserve
-from slackwater.controllers.intake.submitting import accept, take
-from slackwater.controllers.queue.desk import Desk
+from slackwater.batch.intake.bookings import reserve
+from slackwater.batch.intake.queue.intake import QueueIntake
+from slackwater.batch.intake.submitting import accept, take
+from slackwater.batch.jobs import JobState, Owner
+from slackwater.batch.spec import SUBMIT_DAG, Needs, NotAllowedError, Submission
 from slackwater.errors import InputError
-from slackwater.intake import SUBMIT_DAG, Needs, NotAllowedError, Submission
-from slackwater.jobs import Owner, State
-from slackwater_airflow import CheapWindowSensor, submission_tasks
-from tests.support.projects import busiest, site
+from slackwater_airflow import CheapWindowSensor
+from slackwater_airflow.tasks import submissions
+from testkit.projects import busiest, site
 
 ALLOW = {"images": ["a"], "namespaces": ["b"], "service_accounts": ["c"], "sites": ["texas"], "max_gpu_hours": 8}
 TEAMS = {
@@ -53,7 +54,7 @@ def test_a_job_that_waited_before_there_were_quotas_goes_on(project, airflow):
     task = wait(airflow, not_before="2s")
     project.write_policy(teams=TEAMS)
     task.finish()
-    assert project.find(task.job_id).state is State.RUNNING
+    assert project.find(task.job_id).state is JobState.RUNNING
 
 
 def test_a_submission_that_was_accepted_before_there_were_quotas_goes_on(project):
@@ -90,8 +91,8 @@ def send(request, project, airflow, monkeypatch):
             "run_id": "run",
             "dag_run": SimpleNamespace(triggering_user_name=user),
         }
-        monkeypatch.setattr(submission_tasks, "get_current_context", lambda: context)
-        return submission_tasks.check_submission()["team"]
+        monkeypatch.setattr(submissions, "get_current_context", lambda: context)
+        return submissions.check_submission()["team"]
 
     way = {"api": by_api, "booking": by_booking, "form": by_form}[request.param]
     return lambda user, team: way(user, JOB | {"team": team})
@@ -124,7 +125,7 @@ def test_a_user_cannot_use_another_teams_quota(user, named, default, message, pr
 def test_a_queue_sends_only_for_the_teams_that_list_it(project):
     def receive(queue, team):
         body = Submission(image="a", team=team, **JOB).model_dump_json().encode()
-        refusal = Desk("conn", lambda: project.ledger).receive(queue, body, team or "blank")
+        refusal = QueueIntake("conn", lambda: project.ledger).receive(queue, body, team or "blank")
         return refusal and refusal.fault
 
     assert [receive("papers", team) for team in ("", "research", "product")] == [None, None, "not-allowed"]

@@ -8,12 +8,13 @@ import pytest
 from airflow.dag_processing.dagbag import DagBag
 from airflow.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
 
-from slackwater_airflow import drills, runtime, watch
 from slackwater_airflow.assets import UNSHED_LOAD
+from slackwater_airflow.execution import runtime
+from slackwater_airflow.tasks import drills, watch
 from slackwater_airflow.triggers import eviction
+from testkit.http import Response, serve
+from testkit.tools import CHECKOUT
 from tests.endpoints.watching import Watching, endpoint, three_sites
-from tests.support.http import Response, serve
-from tests.support.tools import CHECKOUT
 
 
 @pytest.fixture

@@ -12,32 +12,40 @@ from pathlib import Path
 import pandas as pd
 from sqlalchemy import Boolean, create_mock_engine
 
-from slackwater.cluster.state import NodeState, PoolState
+from slackwater.batch.forecasting import refresh_forecasts
+from slackwater.batch.intake.store import queues
+from slackwater.batch.intake.submitting import accept
+from slackwater.batch.jobs import JobState, PodRef, RunOutcome
+from slackwater.batch.ledger.store import jobs
+from slackwater.batch.receipts import store as receipts
+from slackwater.batch.spec import Submission
+from slackwater.common.files import shipped_root
 from slackwater.config.migration import MigrationPolicy
-from slackwater.controllers.intake.submitting import accept
-from slackwater.endpoints.messages import MoveOrder, UnshedLoad
-from slackwater.endpoints.migration import JournalLine, Migration, Terms
+from slackwater.endpoints.autoscaling import store as demand
+from slackwater.endpoints.autoscaling.records import ColdStart, ScalingState, TrafficMinute, Wake
+from slackwater.endpoints.bookings import book_in
+from slackwater.endpoints.migration import store as moves
+from slackwater.endpoints.migration.records import JournalLine, Migration, MigrationSettings
+from slackwater.endpoints.placement import store as watch
+from slackwater.endpoints.placement.messages import MoveOrder, UnshedLoad
 from slackwater.endpoints.records import EndpointDecision
-from slackwater.endpoints.scaling_records import ColdStart, Minute, ScalingState, Wake
+from slackwater.endpoints.store import replicas
+from slackwater.evaluation.review import store as reviews
 from slackwater.feeds.ingest import ingest
-from slackwater.intake import Submission
-from slackwater.jobs import Outcome, PodRef, State
-from slackwater.ledger.endpoints import book_in
-from slackwater.ledger.forecasting import refresh_forecasts
-from slackwater.project import shipped_root
+from slackwater.kube.state import NodeState, PoolState
 from slackwater.signals.events import GridEvent
 from slackwater.signals.kinds import PRICE, SeriesKey
-from slackwater.store import demand, endpoints, jobs, moves, queues, receipts, reviews, schema, watch
+from slackwater.signals.power.readings import PodName, Power, PowerReading
+from slackwater.signals.store.events import replace_events
+from slackwater.signals.store.forecasts import save_forecast
+from slackwater.signals.store.power import save_power
+from slackwater.store import schema
 from slackwater.store.backup import back_up
-from slackwater.store.events import replace_events
-from slackwater.store.forecasts import save_forecast
-from slackwater.store.power import save_power
-from slackwater.store.turns import Turns
-from slackwater.telemetry.readings import Pod, Power, Reading
-from slackwater_airflow.ticket import Report, Ticket
-from slackwater_airflow.triggers.pod import PodTrigger, Watch
+from slackwater.store.rate_limits import RateLimiter
+from slackwater_airflow.execution.task_state import PendingReport, TaskState
+from slackwater_airflow.triggers.pod import PodTrigger, WatchedPod
 from slackwater_airflow.triggers.reservation import ReservationTrigger, Waiting
-from tests.support.projects import HOUR, MINUTE, Project, site
+from testkit.projects import HOUR, MINUTE, Project, site
 
 START = datetime(2026, 1, 5, tzinfo=UTC)
 DAY = 24 * HOUR
@@ -50,13 +58,13 @@ def signals(project):
     project.prices("TEXAS", [300.5, 20.25])
     project.carbon("TEXAS", [400, 350.5, 380, 390])
     ingest(project.settings, "tariff", project.now)
-    Turns(project.store).take("retention", START.timestamp(), 3600, patience=0)
+    RateLimiter(project.store).take("retention", START.timestamp(), 3600, patience=0)
     hours = pd.date_range(START, periods=3, freq="h")
     terms = {"zone": "TEXAS", "stress": "high", "surcharge_usd_per_mwh": 40, "reason": 'It\'s 45 °C;\n100% "hot"'}
-    with project.store.write() as connection:
+    with project.store.write() as tx:
         vendor = pd.DataFrame({"start": hours, "end": hours + HOUR, "mean": 0.1 + 0.2})
-        save_forecast(connection, SeriesKey("TEXAS", PRICE), "vendor", START, vendor)
-        replace_events(connection, "operator", [GridEvent(id="heat", start=START, end=START + HOUR, **terms)], START)
+        save_forecast(tx, SeriesKey("TEXAS", PRICE), "vendor", START, vendor)
+        replace_events(tx, "operator", [GridEvent(id="heat", start=START, end=START + HOUR, **terms)], START)
     refresh_forecasts(project.store, project.ledger.config, project.now)
 
 
@@ -68,18 +76,20 @@ def start(project, name, **job):
 
 def closed_jobs(project):
     start(project, "shifted")
-    at, pod = project.now, Pod("batch", "shifted")
-    readings = [Reading(at + n * MINUTE, at + (n + 1) * MINUTE, card, 612.5, 1, pod) for n in (0, 1) for card in "ab"]
-    with project.store.write() as connection:
-        save_power(connection, "dcgm/power", Power("texas", "h100", "H100", readings, at + 2 * HOUR))
+    at, pod = project.now, PodName("batch", "shifted")
+    readings = [
+        PowerReading(at + n * MINUTE, at + (n + 1) * MINUTE, card, 612.5, 1, pod) for n in (0, 1) for card in "ab"
+    ]
+    with project.store.write() as tx:
+        save_power(tx, "dcgm/power", Power("texas", "h100", "H100", readings, at + 2 * HOUR))
     project.finish("shifted", HOUR)
     project.write_policy(slot="5m")
     start(project, "failed", sites=("virginia",), data_gb=50)
-    project.finish("failed", 10 * MINUTE, Outcome.PREEMPTED, retry=True)
+    project.finish("failed", 10 * MINUTE, RunOutcome.PREEMPTED, retry=True)
     project.start("failed")
-    project.finish("failed", 10 * MINUTE, Outcome.FAILED)
+    project.finish("failed", 10 * MINUTE, RunOutcome.FAILED)
     start(project, "vanished", home="ohio", sites=("ohio",))
-    project.finish("vanished", 10 * MINUTE, Outcome.VANISHED)
+    project.finish("vanished", 10 * MINUTE, RunOutcome.VANISHED)
     project.submit("cancelled")
     project.ledger.close("cancelled", "The task was cleared.")
     project.submit("unsettled", gpus=2, slack=5 * MINUTE)
@@ -103,23 +113,27 @@ def moving_endpoints(project):
     order = MoveOrder(**move, reason="Dear.", made_at=now)
     ledger.pause_shifting("operator", "A test.")
     ledger.resume_shifting("operator")
-    with ledger.locked() as book:
-        book_in(book, chat, "ohio", 1)
-    with project.store.write() as connection:
-        endpoints.save_found(connection, [chat.model_copy(update={"name": "found"})], now)
+    with ledger.locked() as tx:
+        book_in(tx, chat, "ohio", 1)
+    with project.store.write() as tx:
+        replicas.save_found(tx, [chat.model_copy(update={"name": "found"})], now)
         said = EndpointDecision(endpoint="chat", topic="watch", action="move", made_at=now, reason="Dear.")
-        endpoints.save_decision(connection, said)
+        replicas.save_decision(tx, said)
         journal = (JournalLine(step="warm", site="ohio", started_at=now, ended_at=now, ok=True),)
         moved = {"move_class": "safe", "reason": "Dear.", "steps": (10, 100), "state": "moved", "journal": journal}
-        moved |= {"started_at": now, "ended_at": now, "terms": Terms(endpoint=chat, policy=MigrationPolicy())}
-        moves.save_migration(connection, Migration(id="m1", run_id=order.run_id, **move, **moved))
-        watch.save_order(connection, order)
+        moved |= {
+            "started_at": now,
+            "ended_at": now,
+            "terms": MigrationSettings(endpoint=chat, policy=MigrationPolicy()),
+        }
+        moves.save_migration(tx, Migration(id="m1", run_id=order.run_id, **move, **moved))
+        watch.save_order(tx, order)
         load = {"site": "ohio", "cause": "stress", "reason": "Hot", "kw": 1, "endpoints": {"chat": 1}}
-        watch.save_load(connection, UnshedLoad(id="l1", start=now, end=now + HOUR, **load), now)
-        demand.save_minutes(connection, "chat", [Minute(now - MINUTE, 12, p95_ms=310.5)])
-        demand.add_cold_start(connection, ColdStart("chat", "ohio", "chat-0", now, 41.5))
-        demand.save_wake(connection, Wake("chat", now, now + HOUR))
-        demand.save_state(connection, "chat", ScalingState(site="ohio", replicas=1))
+        watch.save_load(tx, UnshedLoad(id="l1", start=now, end=now + HOUR, **load), now)
+        demand.save_minutes(tx, "chat", [TrafficMinute(now - MINUTE, 12, p95_ms=310.5)])
+        demand.add_cold_start(tx, ColdStart("chat", "ohio", "chat-0", now, 41.5))
+        demand.save_wake(tx, Wake("chat", now, now + HOUR))
+        demand.save_state(tx, "chat", ScalingState(site="ohio", replicas=1))
 
 
 def intake_and_rollout(project):
@@ -131,21 +145,21 @@ def intake_and_rollout(project):
     project.write_policy(slot="5m", allow=allow | {"sites": ["texas"], "max_gpu_hours": 8})
     body = Submission(image="example/embed:1", gpus=1, duration="1h", deadline="24h", home="texas")
     accept(project.ledger, body, key="first", source="api", sender="operator")
-    with project.store.write() as connection:
-        queues.save_state(connection, queues.QueueState("broker", project.now, 3, 0))
-        reviews.save_review(connection, reviews.StoredReview("r1", project.now, "keep", None), "Generated.")
+    with project.store.write() as tx:
+        queues.save_state(tx, queues.QueueState("broker", project.now, 3, 0))
+        reviews.save_review(tx, reviews.StoredReview("r1", project.now, "keep", None), "Generated.")
 
 
 def facts(project):
     """What this version's own code says of the store."""
     figures = ("saving_usd", "saving_kg", "estimated", "on_time")
-    with project.store.read() as connection:
-        entries, issued = jobs.entries(connection, *State), receipts.latest_receipts(connection, 100)
+    with project.store.read() as tx:
+        entries, issued = jobs.entries(tx, *JobState), receipts.latest_receipts(tx, 100)
         return {
             "now": project.now.isoformat(),
             "states": {entry.id: entry.state for entry in entries},
-            "reasons": {one.id: [made.reason for made in jobs.decisions_of(connection, one.id)] for one in entries},
-            "totals": asdict(receipts.totals(connection)),
+            "reasons": {one.id: [made.reason for made in jobs.decisions_of(tx, one.id)] for one in entries},
+            "totals": asdict(receipts.totals(tx)),
             "receipts": {
                 one.job_id: {name: getattr(one, name) for name in figures}
                 | {"cost_usd": one.actual.cost_usd, "carbon_kg": one.actual.carbon_kg}
@@ -157,18 +171,22 @@ def facts(project):
 def tasks(project):
     """What Airflow's own database holds of the waiting job and of the running one."""
     waits, runs = map(project.ledger.entry, ("waiting", "running"))
-    report = Report(request=runs.request, run=runs.open_run, again=replace(runs.remaining, not_before=project.now))
+    report = PendingReport(
+        request=runs.request, run=runs.open_run, again=replace(runs.remaining, not_before=project.now)
+    )
     waiting = Waiting(
         job_id=waits.id, owner=waits.request.owner, placement=waits.placement, booked=True, told_at_risk=False
     )
-    watch = Watch(job_id=runs.id, owner=runs.request.owner, pod=runs.open_run.pod, poll_seconds=2, wake_at=project.now)
+    watch = WatchedPod(
+        job_id=runs.id, owner=runs.request.owner, pod=runs.open_run.pod, poll_seconds=2, wake_at=project.now
+    )
     kept = {}
     for entry, trigger, more in (
         (waits, ReservationTrigger(waiting.model_dump(mode="json")), {}),
         (runs, PodTrigger(watch.model_dump(mode="json")), {"run": runs.open_run, "next_run": 2, "unsent": [report]}),
     ):
         more |= {"remaining": entry.remaining, "whole": HOUR, "placement": entry.placement, "booked": True}
-        ticket = Ticket(request=entry.request, max_tries=0, **more)
+        ticket = TaskState(request=entry.request, max_tries=0, **more)
         kept[entry.id] = {"ticket": ticket.model_dump(mode="json"), "trigger": trigger.serialize()}
     return kept
 

@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 from sqlalchemy import inspect
 
-from slackwater.store import open_store
+from slackwater.store import Database
 from slackwater.store.migrations import steps
 from slackwater.store.schema import REVISION
-from tests.support.projects import Project
+from testkit.projects import Project
 
 KEPT = Path(__file__).parent / "kept"
 OLDEST = next(iter(steps()))
@@ -26,7 +26,7 @@ def kept_json(revision, name):
 
 
 def load_kept(revision, url):
-    store, folder = open_store(url), KEPT / revision
+    store, folder = Database(url), KEPT / revision
     assert folder.is_dir(), f"Schema {revision} has no kept store. Run scripts/keep-store.sh."
     script = (folder / ("sqlite.sql" if store.is_sqlite else "postgresql.sql")).read_text()
     script = script.replace("-- rows.sql", f"BEGIN; {(folder / 'rows.sql').read_text('utf-8')} COMMIT;")

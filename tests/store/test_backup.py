@@ -5,15 +5,15 @@ import sys
 import pytest
 from sqlalchemy import text
 
+from slackwater.batch.jobs import JobState, RunOutcome
 from slackwater.cli import main
 from slackwater.errors import InputError, SlackwaterError
-from slackwater.jobs import Outcome, State
-from slackwater.store import backup_file, open_store
+from slackwater.store import Database, backup_file
 from slackwater.store.backup import back_up, restore, verify
 from slackwater.store.migrations import steps
 from slackwater.store.schema import REVISION
+from testkit.projects import HOUR, T0, Project
 from tests.store.support import OLDEST, kept_project, load_kept, needs_an_older_schema, rows_of
-from tests.support.projects import HOUR, T0, Project
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +44,7 @@ def edited(data, old, new, signed=False):
 
 
 def test_an_old_store_is_backed_up_as_it_is_and_restored_upgraded(tmp_path, store_url):
-    old, new = load_kept(OLDEST, store_url), open_store(f"sqlite:///{tmp_path}/new.db")
+    old, new = load_kept(OLDEST, store_url), Database(f"sqlite:///{tmp_path}/new.db")
     before = rows_of(old)
     contents = back_up(old, tmp_path / "b.gz", T0)
     assert (old.revision(), rows_of(old)) == (OLDEST, before)
@@ -68,7 +68,7 @@ def test_a_store_moves_from_sqlite_to_either_database_and_goes_on(tmp_path, stor
 
 
 def test_a_backup_is_of_one_moment_and_holds_up_no_writer(tmp_path, store_url, monkeypatch):
-    project, begin = Project(tmp_path, store_url), backup_file.Writer.begin
+    project, begin = Project(tmp_path, store_url), backup_file.BackupWriter.begin
     project.submit("before")
     before = rows_of(project.store)
 
@@ -77,7 +77,7 @@ def test_a_backup_is_of_one_moment_and_holds_up_no_writer(tmp_path, store_url, m
             project.submit(f"during-{what.table}")
         begin(writer, what)
 
-    monkeypatch.setattr(backup_file.Writer, "begin", meanwhile)
+    monkeypatch.setattr(backup_file.BackupWriter, "begin", meanwhile)
     back_up(project.store, tmp_path / "b.gz", T0)
     assert rows_of(project.store)["jobs"][1].total() == 3
     restore(project.store, tmp_path / "b.gz", replace=True)
@@ -91,19 +91,19 @@ def test_a_run_that_began_after_the_backup_is_recorded_when_it_ends(tmp_path):
     project.submit("unknown", gpus=4)
     running = [project.start(name) for name in ("known", "unknown")]
     restore(project.store, tmp_path / "b.gz", replace=True)
-    assert (project.ledger.entry("known").state, project.ledger.entry("unknown")) == (State.WAITING, None)
+    assert (project.ledger.entry("known").state, project.ledger.entry("unknown")) == (JobState.WAITING, None)
 
     project.now += HOUR
     for entry in running:
-        project.ledger.report(entry.request, entry.open_run.ended(Outcome.SUCCEEDED, project.now))
+        project.ledger.report(entry.request, entry.open_run.ended(RunOutcome.SUCCEEDED, project.now))
         assert project.ledger.receipt(entry.id).on_time
 
 
 def test_a_store_with_data_is_replaced_only_when_asked_and_whole_or_not_at_all(tmp_path, store_url, first):
     (path, kept), project = first, Project(tmp_path, store_url)
     project.submit("mine")
-    with project.store.write() as connection:
-        connection.execute(text("CREATE TABLE notes AS SELECT 1 AS note"))
+    with project.store.write() as tx:
+        tx.execute(text("CREATE TABLE notes AS SELECT 1 AS note"))
     before = rows_of(project.store)
     (tmp_path / "orphan.gz").write_bytes(edited(path.read_bytes(), b'["waiting","texas"', b'["nobody","texas"', True))
 
@@ -137,7 +137,7 @@ def test_a_store_with_data_is_replaced_only_when_asked_and_whole_or_not_at_all(t
 def test_a_damaged_or_newer_file_is_refused_before_the_store_is_touched(tmp_path, first, spoil, said):
     (tmp_path / "b.gz").write_bytes(spoil(first[0].read_bytes()))
     with pytest.raises(SlackwaterError, match=rf"b\.gz: .*{said}"):
-        restore(open_store(f"sqlite:///{tmp_path}/new.db"), tmp_path / "b.gz")
+        restore(Database(f"sqlite:///{tmp_path}/new.db"), tmp_path / "b.gz")
     assert [path.name for path in tmp_path.iterdir()] == ["b.gz"]
 
 
@@ -164,8 +164,8 @@ def test_upgrade_checks_says_what_it_did_and_can_be_repeated(slackwater, tmp_pat
 
 def test_a_schema_that_no_release_wrote_is_refused(slackwater, tmp_path):
     store = load_kept(OLDEST, f"sqlite:///{tmp_path}/slackwater.db")
-    with store.engine.begin() as connection:
-        connection.execute(text("UPDATE slackwater_version SET version_num = '0000'"))
+    with store.engine.begin() as tx:
+        tx.execute(text("UPDATE slackwater_version SET version_num = '0000'"))
     code, said = slackwater("upgrade")
     assert (code, "no release has written" in said, store.revision()) == (1, True, "0000")
 

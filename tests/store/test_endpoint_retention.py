@@ -5,15 +5,16 @@ from pathlib import Path
 
 import pytest
 
-from slackwater.controllers.survey import standing_of
-from slackwater.endpoints.migration import Migration
+from slackwater.endpoints.migration import store as moves
+from slackwater.endpoints.migration.records import Migration
+from slackwater.endpoints.placement.history import ORDERED
+from slackwater.endpoints.placement.survey import standing_of
 from slackwater.endpoints.records import EndpointDecision
-from slackwater.endpoints.standing import ORDERED
-from slackwater.store import endpoints, moves
-from slackwater.store.retention import prune
+from slackwater.endpoints.store import replicas
+from slackwater.retention.store import prune
 from slackwater.store.schema import REVISION, metadata
+from testkit.projects import HOUR, T0, Project, site
 from tests.store.support import kept_project, load_kept, rows_of
-from tests.support.projects import HOUR, T0, Project, site
 
 DAY = timedelta(days=1)
 SITES = ("texas", "virginia", "ohio")
@@ -35,18 +36,18 @@ def pruned(project):
 
 def standings(project):
     """All that decisions take from past migrations. A time that has passed holds nothing up."""
-    with project.ledger.reading() as book:
-        rules, found = book.config.policy.endpoints.watch, {}
-        for endpoint in book.config.fleet.endpoints:
-            one = standing_of(book, endpoint)
+    with project.ledger.reading() as tx:
+        rules, found = tx.config.policy.endpoints.watch, {}
+        for endpoint in tx.config.fleet.endpoints:
+            one = standing_of(tx, endpoint)
             times = [one.cools_until(rules), one.capped_until(rules), *(one.shunned_until(rules, to) for to in SITES)]
-            found[endpoint.name] = (one.site, one.base, one.moving, [max(at or book.now, book.now) for at in times])
-        return found, moves.unfinished(book.connection)
+            found[endpoint.name] = (one.site, one.base, one.moving, [max(at or tx.now, tx.now) for at in times])
+        return found, moves.unfinished(tx)
 
 
 def test_old_migrations_go_and_no_endpoint_s_standing_changes(project):
     draw = random.Random(1)
-    with project.store.write() as connection:
+    with project.store.write() as tx:
         for index, endpoint in enumerate(project.ledger.config.fleet.endpoints):
             for age in range(45 + 3 * index, 3 * index, -1):
                 at, ordered = T0 - (age - 1) * DAY - HOUR, draw.random() < 0.95
@@ -54,7 +55,7 @@ def test_old_migrations_go_and_no_endpoint_s_standing_changes(project):
                 terms |= {"state": draw.choice(["moved", "rolled_back"]), "leftover": draw.random() < 0.05}
                 terms |= {"run_id": ORDERED if ordered else "manual", "drill": draw.choice([None, None, "drill"])}
                 terms |= {"move_class": "safe", "reason": "", "steps": (100,), "endpoint": endpoint.name}
-                moves.save_migration(connection, Migration(id=f"{endpoint.name}-{age}", **terms))
+                moves.save_migration(tx, Migration(id=f"{endpoint.name}-{age}", **terms))
     before = standings(project)
     assert {base for _, base, *_ in before[0].values()} == set(SITES)
 
@@ -65,13 +66,13 @@ def test_old_migrations_go_and_no_endpoint_s_standing_changes(project):
 
 def test_an_endpoint_keeps_its_last_decision_on_each_topic(project):
     said = [("e0", "scaling", 9), ("e0", "scaling", 8), ("e0", "watch", 7), ("e0", "watch", 1), ("e0", "watch", 0)]
-    with project.store.write() as connection:
+    with project.store.write() as tx:
         for name, topic, age in (*said, ("gone", "watch", 5)):
             made = EndpointDecision(endpoint=name, topic=topic, action=str(age), made_at=T0 - age * DAY, reason="")
-            endpoints.save_decision(connection, made)
+            replicas.save_decision(tx, made)
     assert pruned(project) == {"endpoint_decisions": 3}
-    with project.store.read() as connection:
-        assert [one.action for one in endpoints.decisions_on(connection, "e0")] == ["0", "1", "8"]
+    with project.store.read() as tx:
+        assert [one.action for one in replicas.decisions_on(tx, "e0")] == ["0", "1", "8"]
 
 
 def test_years_later_only_what_is_open_or_present_is_left(tmp_path, store_url):

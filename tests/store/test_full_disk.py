@@ -11,15 +11,16 @@ from pathlib import Path
 import pytest
 from sqlalchemy import text
 
+from slackwater.batch.jobs import JobState
+from slackwater.batch.ledger.store import jobs
 from slackwater.errors import SlackwaterError, StoreUnavailableError
-from slackwater.jobs import State
-from slackwater.store import jobs, open_store
+from slackwater.store import Database
 from slackwater.store.backup import back_up, restore, verify
 from slackwater.store.schema import REVISION
+from testkit.postgres import PostgresServer
+from testkit.projects import T0, Project
+from testkit.tools import STATE_VARIABLE, run
 from tests.store.support import KEPT, OLDEST, load_kept, rows_of
-from tests.support.postgres import PostgresServer
-from tests.support.projects import T0, Project
-from tests.support.tools import STATE_VARIABLE, run
 
 KIB = 1024
 
@@ -70,19 +71,19 @@ def submit_until_refused(project, prefix):
 
 
 def waiting(project):
-    with open_store(project.settings.store_url).read() as connection:
-        entries = jobs.entries(connection, State.WAITING)
+    with Database(project.settings.store_url).read() as tx:
+        entries = jobs.entries(tx, JobState.WAITING)
     assert all(entry.placement for entry in entries)
     return sorted(entry.id for entry in entries)
 
 
 def check_recovery(project, acknowledged):
     assert waiting(project) == sorted(acknowledged)
-    assert project.start(acknowledged[0]).state is State.RUNNING
+    assert project.start(acknowledged[0]).state is JobState.RUNNING
     assert project.submit("after").placement
     if project.store.is_sqlite:
-        with project.store.read() as connection:
-            assert connection.scalar(text("PRAGMA integrity_check")) == "ok"
+        with project.store.read() as tx:
+            assert tx.scalar(text("PRAGMA integrity_check")) == "ok"
 
 
 def check_sqlite(project, nearly_full, quite_full):

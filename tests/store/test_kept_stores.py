@@ -8,23 +8,29 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import select
 
+from slackwater.batch.intake.store import submissions
+from slackwater.batch.jobs import JobState
+from slackwater.batch.ledger.configuration import stored_configuration
+from slackwater.batch.ledger.store import jobs
+from slackwater.batch.receipts import store as receipts
 from slackwater.cli.views import show_job, show_status
 from slackwater.config import load_fleet, load_policy
-from slackwater.controllers.survey import standing_of
-from slackwater.jobs import State
-from slackwater.ledger.configuration import stored_configuration
-from slackwater.store import demand, endpoints, jobs, receipts, schema, submissions, watch
+from slackwater.endpoints.autoscaling import store as demand
+from slackwater.endpoints.placement import store as watch
+from slackwater.endpoints.placement.survey import standing_of
+from slackwater.endpoints.store import replicas
+from slackwater.reporting.views.overview import overview
+from slackwater.reporting.views.savings import Selection, savings
+from slackwater.reporting.views.scope import Scope
+from slackwater.reporting.views.why import explain_job
+from slackwater.store import schema
 from slackwater.store.backup import restore
 from slackwater.store.migrations import steps
-from slackwater.views.overview import overview
-from slackwater.views.savings import Selection, savings
-from slackwater.views.scope import Scope
-from slackwater.views.why import explain_job
 from slackwater_airflow import CheapWindowSensor
-from slackwater_airflow.ticket import Ticket
+from slackwater_airflow.execution.task_state import TaskState
+from testkit.projects import HOUR
+from testkit.tasks import Airflow
 from tests.store.support import KEPT, kept_json, kept_project, load_kept, rows_of
-from tests.support.projects import HOUR
-from tests.support.tasks import Airflow
 
 each_version = pytest.mark.parametrize("revision", list(steps()))
 
@@ -40,69 +46,69 @@ def test_a_kept_store_is_whole_and_goes_on_working(revision, tmp_path, store_url
     assert all(rows for name, (_, rows) in before.items() if name in ("jobs", "signals", "forecasts", "pod_power"))
 
     assert store.upgrade() == revision
-    with store.read() as connection:
-        context = MigrationContext.configure(connection, opts={"version_table": "slackwater_version"})
+    with store.read() as tx:
+        context = MigrationContext.configure(tx, opts={"version_table": "slackwater_version"})
         assert compare_metadata(context, schema.metadata) == [], "If it is not released yet, run scripts/keep-store.sh."
     assert rows_of(store, like=before) == before
 
     project = kept_project(revision, tmp_path, store_url)
-    with project.ledger.reading() as book:
-        check_jobs(book, facts, capsys)
-        check_receipts(book, facts)
-        check_endpoints(book)
-        assert [one.body.image for one in submissions.untaken(book.connection)] == ["example/embed:1"]
+    with project.ledger.reading() as tx:
+        check_jobs(tx, facts, capsys)
+        check_receipts(tx, facts)
+        check_endpoints(tx)
+        assert [one.body.image for one in submissions.untaken(tx)] == ["example/embed:1"]
     check_that_it_goes_on(project)
 
 
-def check_jobs(book, facts, capsys):
-    entries = jobs.entries(book.connection, *State)
+def check_jobs(tx, facts, capsys):
+    entries = jobs.entries(tx, *JobState)
     assert {entry.id: entry.state for entry in entries} == facts["states"]
-    assert set(facts["states"].values()) == set(State)
-    assert book.config.problem is None
-    stored = stored_configuration(book.connection, book.connection.scalar(select(schema.ledger.c.config_id)))
-    assert stored.id == book.config.id
-    show_status(book, 20)
+    assert set(facts["states"].values()) == set(JobState)
+    assert tx.config.problem is None
+    stored = stored_configuration(tx, tx.scalar(select(schema.ledger.c.config_id)))
+    assert stored.id == tx.config.id
+    show_status(tx, 20)
     assert "1 running, 2 waiting, 1 at risk" in capsys.readouterr().out
     for job_id, reasons in facts["reasons"].items():
-        show_job(book, job_id)
+        show_job(tx, job_id)
         said = capsys.readouterr().out
         assert reasons
         assert all(reason in said for reason in reasons)
-        assert explain_job(book, Scope(), job_id)
+        assert explain_job(tx, Scope(), job_id)
 
 
-def check_receipts(book, facts):
+def check_receipts(tx, facts):
     totals, apart = facts["totals"], "unqueued" not in facts["totals"]
     if apart:  # Their baseline knew no queue, so they are summed by themselves.
         earlier = {"unqueued": totals["jobs"], "unqueued_saving_usd": totals["saving_usd"]}
         totals = totals | earlier | {"saving_usd": 0, "saving_kg": 0}
-    assert asdict(receipts.totals(book.connection)) == pytest.approx(totals)
-    rows = {row.job_id: row for row in book.connection.execute(select(schema.receipts))}
+    assert asdict(receipts.totals(tx)) == pytest.approx(totals)
+    rows = {row.job_id: row for row in tx.execute(select(schema.receipts))}
     assert rows.keys() == facts["receipts"].keys()
     for job_id, figures in facts["receipts"].items():
-        receipt = receipts.receipt_of(book.connection, job_id)
+        receipt = receipts.receipt_of(tx, job_id)
         assert (receipt.saving_usd, receipt.actual.cost_usd) == pytest.approx(
             (figures["saving_usd"], figures["cost_usd"])
         )
         assert {name: getattr(rows[job_id], name) for name in figures} == pytest.approx(figures)
         assert rows[job_id].dag_id == "dag"
     priced = [one for one in facts["receipts"].values() if one["saving_usd"] is not None and not apart]
-    saved = overview(book, Scope()).saved
+    saved = overview(tx, Scope()).saved
     assert (saved.jobs, saved.late) == (facts["totals"]["jobs"], 1)
     assert saved.saving_usd == (None if apart else pytest.approx(totals["saving_usd"]))
     assert saved.baseline_usd == pytest.approx(sum(one["saving_usd"] + one["cost_usd"] for one in priced))
-    assert [one.key for one in savings(book, Selection(Scope(), 30)).by_dag] == ["dag"]
+    assert [one.key for one in savings(tx, Selection(Scope(), 30)).by_dag] == ["dag"]
 
 
-def check_endpoints(book):
-    connection, known = book.connection, endpoints.known_endpoints(book.connection, book.config.fleet)
-    standing = standing_of(book, known["chat"])
+def check_endpoints(tx):
+    tx, known = tx, replicas.known_endpoints(tx, tx.config.fleet)
+    standing = standing_of(tx, known["chat"])
     assert (list(known), standing.site, standing.replicas) == (["chat", "found"], "ohio", 1)
     assert [one.settings.endpoint for one in standing.moves] == [known["chat"]]
-    assert [one.action for one in endpoints.decisions_on(connection, "chat")] == ["move"]
-    assert [one.target for one in watch.orders_since(connection, book.now)] == ["ohio"]
-    assert [load.kw for load, _ in watch.loads_since(connection, book.now)] == [1]
-    assert demand.state_of(connection, "chat").site == "ohio"
+    assert [one.action for one in replicas.decisions_on(tx, "chat")] == ["move"]
+    assert [one.target for one in watch.orders_since(tx, tx.now)] == ["ohio"]
+    assert [load.kw for load, _ in watch.loads_since(tx, tx.now)] == [1]
+    assert demand.state_of(tx, "chat").site == "ohio"
 
 
 def check_that_it_goes_on(project):
@@ -115,8 +121,8 @@ def check_that_it_goes_on(project):
     assert project.ledger.replan().waiting == 2
     assert project.finish("running", HOUR).on_time
     for name in sorted(("at-risk", "waiting"), key=lambda name: project.placement(name).start):
-        assert project.start(name).state is State.RUNNING
-        assert project.finish(name, HOUR).state is State.SUCCEEDED
+        assert project.start(name).state is JobState.RUNNING
+        assert project.finish(name, HOUR).state is JobState.SUCCEEDED
     assert project.submit("new").placement
 
 
@@ -147,7 +153,7 @@ def holds(new, old):
 @each_version
 def test_tickets_and_triggers_are_read_as_they_were_written(revision):
     for task in kept_json(revision, "tasks").values():
-        assert holds(Ticket.model_validate(task["ticket"]).model_dump(mode="json"), task["ticket"])
+        assert holds(TaskState.model_validate(task["ticket"]).model_dump(mode="json"), task["ticket"])
         path, arguments = task["trigger"]
         assert holds(locate(path)(**arguments).serialize(), [path, arguments])
 
@@ -165,5 +171,5 @@ def test_a_task_that_was_deferred_goes_on_as_the_same_job(revision, store_knows_
 
     assert task.resume().finish()["site"] == "texas"
     entry = project.ledger.entry("waiting")
-    assert entry.state is State.RUNNING
-    assert entry.request == Ticket.model_validate(kept["ticket"]).request
+    assert entry.state is JobState.RUNNING
+    assert entry.request == TaskState.model_validate(kept["ticket"]).request

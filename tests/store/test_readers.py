@@ -4,16 +4,16 @@ import pytest
 from typer.testing import CliRunner
 
 from slackwater.cli import app
-from slackwater.metrics.scrape import scrape
+from slackwater.reporting.metrics.scrape import scrape
+from slackwater.reporting.views.scope import Scope
 from slackwater.store.database import OlderSchemaError
 from slackwater.store.migrations import steps
 from slackwater.store.schema import REVISION
-from slackwater.views.scope import Scope
-from slackwater_airflow import tasks
+from slackwater_airflow.tasks import core
+from testkit.projects import site
+from testkit.tasks import Airflow
+from testkit.web import serve
 from tests.store.support import kept_project, load_kept, rows_of
-from tests.support.projects import site
-from tests.support.tasks import Airflow
-from tests.support.web import serve
 
 PREVIOUS = list(steps())[-2]
 SPOT_SITE = site("texas", pool={"purchase": "spot", "market": "m", "usd_per_gpu_hour": 1})
@@ -53,7 +53,7 @@ def test_a_scrape_or_a_read_does_not_upgrade_and_works_once_that_is_done(project
 
 def test_a_task_upgrades_even_if_it_begins_by_reading(project, monkeypatch):
     Airflow(monkeypatch, project)
-    assert (tasks.plan()["waiting"], project.store.revision()) == (2, REVISION)
+    assert (core.plan()["waiting"], project.store.revision()) == (2, REVISION)
 
 
 @pytest.mark.parametrize("path", ["/api/v1/jobs", "/data/overview"])

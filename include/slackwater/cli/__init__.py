@@ -11,8 +11,6 @@ from slackwater.cli import (
     backtest_moves,
     batch_infer,
     curtailment,
-    demo,
-    doctor,
     draft_site,
     drill,
     extender,
@@ -27,6 +25,8 @@ from slackwater.cli import (
     step,
     store,
 )
+from slackwater.cli.demo import command as demo
+from slackwater.cli.doctor import command as doctor
 from slackwater.errors import SlackwaterError
 
 app = typer.Typer(

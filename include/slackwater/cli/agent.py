@@ -31,7 +31,7 @@ def agent(
     """Serve this machine's GPU (NVML) and CPU (RAPL) energy to Prometheus. Either may be absent."""
     from prometheus_client import CollectorRegistry, start_http_server
 
-    from slackwater.telemetry.agent import Agent
+    from slackwater.clusters.agent import Agent
 
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     sensors, registry, stopping = Agent(node or socket.gethostname(), powercap), CollectorRegistry(), threading.Event()

@@ -10,8 +10,8 @@ from slackwater.cli.options import Home, scenario_folder
 from slackwater.errors import InputError
 
 if TYPE_CHECKING:
-    from slackwater.backtest.requests.settings import Options
-    from slackwater.backtest.scenario import Scenario
+    from slackwater.evaluation.backtest.requests.settings import ScalingOverrides
+    from slackwater.evaluation.backtest.scenario import Scenario
 
 
 def backtest(
@@ -73,11 +73,11 @@ def backtest(
     """Replay past jobs on past signals, or past requests, and report what Slackwater would have saved."""
     for_requests = (trace, endpoint, replicas, requests_per_second, cold_start, timezone)
     if folder.exists() and not folder.is_dir():
-        from slackwater.backtest.requests.settings import Options
+        from slackwater.evaluation.backtest.requests.settings import ScalingOverrides
 
         if jobs or sample_jobs or signals or store or bound or power_limits:
             raise InputError(f"{folder}: is a file, so it is read as requests. The options for jobs need a folder.")
-        _replay_requests(folder, out, Options(*for_requests), home)
+        _replay_requests(folder, out, ScalingOverrides(*for_requests), home)
         return
     if any(option is not None for option in for_requests):
         cause = "is a folder, and the options for requests need a file" if folder.exists() else "no such file"
@@ -88,9 +88,9 @@ def backtest(
     if (folder / "fleet.yaml").exists() and not (jobs or sample_jobs or any(folder.glob("jobs.csv*"))):
         raise InputError(f"{folder}: has no jobs.csv. Add one, give --jobs, or generate some with --sample-jobs 14.")
 
-    from slackwater.backtest.output import check_writable
-    from slackwater.backtest.sample_jobs import describe, sample_scenario
-    from slackwater.backtest.scenario import load_scenario
+    from slackwater.evaluation.backtest.output import check_writable
+    from slackwater.evaluation.backtest.sample_jobs import describe, sample_scenario
+    from slackwater.evaluation.backtest.scenario import load_scenario
 
     check_writable(out)
     if sample_jobs:
@@ -105,10 +105,10 @@ def _replay_jobs(scenario: "Scenario", out: Path, bound: bool, *notes: str) -> N
     from rich.progress import MofNCompleteColumn, Progress
     from threadpoolctl import threadpool_limits
 
-    from slackwater.backtest.output import write_results
-    from slackwater.backtest.report import amount, percent
-    from slackwater.backtest.results import run_backtest
-    from slackwater.wording import describe_statements
+    from slackwater.batch.receipts.wording import describe_statements
+    from slackwater.evaluation.backtest.output import write_results
+    from slackwater.evaluation.backtest.report import amount, percent
+    from slackwater.evaluation.backtest.results import run_backtest
 
     gc.freeze()  # The collector would otherwise walk the libraries again and again.
     console = Console(stderr=True)
@@ -140,14 +140,14 @@ def _replay_jobs(scenario: "Scenario", out: Path, bound: bool, *notes: str) -> N
     )
 
 
-def _replay_requests(file: Path, out: Path, options: "Options", home: Path | None) -> None:
+def _replay_requests(file: Path, out: Path, options: "ScalingOverrides", home: Path | None) -> None:
     from threadpoolctl import threadpool_limits
 
-    from slackwater.backtest.output import check_writable
-    from slackwater.backtest.requests.output import FILES, write_replays
-    from slackwater.backtest.requests.replay import TITLES
-    from slackwater.backtest.requests.settings import replay_file
-    from slackwater.settings import Settings
+    from slackwater.common.settings import Settings
+    from slackwater.evaluation.backtest.output import check_writable
+    from slackwater.evaluation.backtest.requests.output import FILES, write_replays
+    from slackwater.evaluation.backtest.requests.replay import TITLES
+    from slackwater.evaluation.backtest.requests.settings import replay_file
 
     check_writable(out, FILES)
     if any(file.resolve() == (out / name).resolve() for name in FILES):

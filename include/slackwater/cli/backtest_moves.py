@@ -27,9 +27,9 @@ def backtest_moves(
     from rich.progress import Progress
     from threadpoolctl import threadpool_limits
 
-    from slackwater.backtest import endpoint_moves_files as files
-    from slackwater.backtest.endpoint_moves import STEP, replay_moves
-    from slackwater.backtest.output import check_writable
+    from slackwater.evaluation.backtest import endpoint_moves_files as files
+    from slackwater.evaluation.backtest.endpoint_moves import STEP, replay_moves
+    from slackwater.evaluation.backtest.output import check_writable
 
     check_writable(out, files.FILES)
     scenario = files.load(scenario_folder(folder), signals)

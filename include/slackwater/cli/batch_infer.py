@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from slackwater import contract
+from slackwater.batch import contract
 from slackwater.cli.server_options import Concurrency, KeyVariable, Server, Timeout, Wait, note, seconds
 from slackwater.errors import InputError, SlackwaterError
 
@@ -51,20 +51,22 @@ def batch_infer(
     api_key_env: KeyVariable = None,
 ) -> None:
     """Run a batch against an OpenAI-compatible server. Run it again to resume."""
-    from slackwater.inference.stopping import Stop, Stopped
+    from slackwater.batch.inference.stopping import Stopped, StopSignal
 
-    stop = Stop.on_signals()  # Before the slow imports: a container's first process drops a signal with no handler.
+    stop = (
+        StopSignal.on_signals()
+    )  # Before the slow imports: a container's first process drops a signal with no handler.
 
-    from slackwater.inference.api import Address
-    from slackwater.inference.batch import Job, run_batch
-    from slackwater.inference.storage import Place
+    from slackwater.batch.inference.api import ServerAddress
+    from slackwater.batch.inference.batch import InferenceBatch, run_batch
+    from slackwater.batch.inference.storage import StorageLocation
 
     allowed = _share(max_failed)
-    job = Job(
-        source=Place.at(source),
-        out=Place.at(out),
-        checkpoint=Place.at(checkpoint or f"{out}.checkpoint"),
-        server=Address.of(server, api_key_env),
+    job = InferenceBatch(
+        source=StorageLocation.at(source),
+        out=StorageLocation.at(out),
+        checkpoint=StorageLocation.at(checkpoint or f"{out}.checkpoint"),
+        server=ServerAddress.of(server, api_key_env),
         model=model,
         concurrency=concurrency,
         timeout_seconds=seconds(timeout, "--timeout", at_least=1),

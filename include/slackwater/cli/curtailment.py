@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from slackwater.cli.options import Home
+from slackwater.common.times import format_instant, parse_duration, parse_instant
 from slackwater.errors import InputError
-from slackwater.times import format_instant, parse_duration, parse_instant
 
 if TYPE_CHECKING:
-    from slackwater.planning.compliance import Minute
+    from slackwater.planner.compliance import ComplianceMinute
 
 app = typer.Typer(help="Demand-response power limits.", no_args_is_help=True)
 
@@ -29,16 +29,16 @@ def report(
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV, with a row for every minute.")] = False,
 ) -> None:
     """Show each site's load against its power limit. Exits 3 if a limit was exceeded."""
-    from slackwater.ledger import Ledger, compliance
-    from slackwater.planning.compliance import as_csv, periods, verdict
-    from slackwater.settings import Settings
+    from slackwater.batch.ledger import Ledger, compliance
+    from slackwater.common.settings import Settings
+    from slackwater.planner.compliance import as_csv, periods, verdict
 
-    with Ledger.open(Settings.load(home)).reading() as book:
-        end = parse_instant(until, "--to") if until else book.now
+    with Ledger.open(Settings.load(home)).reading() as tx:
+        end = parse_instant(until, "--to") if until else tx.now
         start = parse_instant(since, "--from") if since else end - parse_duration("7d")
         if end <= start:
             raise InputError(f"--from must be before {format_instant(end)}, where the report ends.")
-        minutes = compliance.report(book, start, end, site)
+        minutes = compliance.report(tx, start, end, site)
     if csv:
         print(as_csv(minutes), end="")
     elif minutes:
@@ -48,12 +48,12 @@ def report(
     raise typer.Exit(3 if any(minute.shortfall_kw for minute in minutes) else 0)
 
 
-def _table(minutes: "list[Minute]") -> list[str]:
+def _table(minutes: "list[ComplianceMinute]") -> list[str]:
     """Minutes in a row that are alike share a line."""
     width = max(len("site"), *(len(minute.site) for minute in minutes))
     figures = "".join(f"{name:>15}" for name in ("limit, kW", "load, kW", "shortfall, kW"))
     lines = [f"{'site':{width}}  {'from':20}  {'to':20}{figures}  basis"]
-    stretches: list[Minute] = []
+    stretches: list[ComplianceMinute] = []
     for _, alike in groupby(minutes, key=lambda one: (one.site, one.limit_kw, one.load_kw, one.basis)):
         for index, one in enumerate(alike):
             follows = index > 0 and stretches[-1].end == one.start

@@ -14,7 +14,7 @@ def draft_site(
     """Print a site for fleet.yaml, drafted from a cluster's GPU nodes."""
     import yaml
 
-    from slackwater.cluster.draft import draft_fleet
+    from slackwater.clusters.draft import draft_fleet
 
     sites = yaml.safe_load(draft_fleet(kubeconfig, [context] if context else []))["sites"]
     print("  # Drafted from the cluster's nodes. Set name, zone, timezone and pue, check watts_per_gpu,")

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from slackwater.cli.options import Home
+from slackwater.common.times import format_duration, format_instant, parse_duration
 from slackwater.errors import InputError
-from slackwater.times import format_duration, format_instant, parse_duration
 
 if TYPE_CHECKING:
-    from slackwater.controllers.drills.plan import Wish
-    from slackwater.ledger.drills import Eviction
+    from slackwater.batch.ledger.drills import Eviction
+    from slackwater.endpoints.drills.plan import DrillRequest
 
 app = typer.Typer(help="Rehearse a grid or spot event.", no_args_is_help=True)
 
@@ -33,9 +33,9 @@ def grid_stress(
     home: Home = None, site: AtSite = None, lasts: Lasts = "1h", follow: Follow = "30m", dry_run: DryRun = False
 ) -> None:
     """Put a site's grid under high stress. Exits 1 if an endpoint that can move does not."""
-    from slackwater.controllers.drills.plan import Wish
+    from slackwater.endpoints.drills.plan import DrillRequest
 
-    _drill(home, Wish("grid-stress", site, lasts=parse_duration(lasts, "--for"), dry_run=dry_run), follow)
+    _drill(home, DrillRequest("grid-stress", site, lasts=parse_duration(lasts, "--for"), dry_run=dry_run), follow)
 
 
 @app.command("bad-canary")
@@ -47,9 +47,9 @@ def bad_canary(
     dry_run: DryRun = False,
 ) -> None:
     """Move an endpoint onto a canary that looks bad. Exits 1 unless the judge has it rolled back."""
-    from slackwater.controllers.drills.plan import Wish
+    from slackwater.endpoints.drills.plan import DrillRequest
 
-    _drill(home, Wish("bad-canary", endpoint=endpoint, fault=fault, dry_run=dry_run), follow)
+    _drill(home, DrillRequest("bad-canary", endpoint=endpoint, fault=fault, dry_run=dry_run), follow)
 
 
 @app.command()
@@ -62,17 +62,17 @@ def curtailment(
     dry_run: DryRun = False,
 ) -> None:
     """Give a site a power limit. Exits 1 if the limit is exceeded, or a job is put at risk."""
-    from slackwater.controllers.drills.plan import Wish
+    from slackwater.endpoints.drills.plan import DrillRequest
 
-    wish = Wish("curtailment", site, lasts=parse_duration(lasts, "--for"), limit_kw=limit_kw, dry_run=dry_run)
+    wish = DrillRequest("curtailment", site, lasts=parse_duration(lasts, "--for"), limit_kw=limit_kw, dry_run=dry_run)
     _drill(home, wish, follow)
 
 
-def _drill(home: Path | None, wish: "Wish", follow: str) -> None:
-    from slackwater.controllers.drills import live
-    from slackwater.controllers.drills.rehearsal import rehearse
-    from slackwater.ledger import Ledger
-    from slackwater.settings import Settings
+def _drill(home: Path | None, wish: "DrillRequest", follow: str) -> None:
+    from slackwater.batch.ledger import Ledger
+    from slackwater.common.settings import Settings
+    from slackwater.endpoints.drills import live
+    from slackwater.endpoints.drills.rehearsal import rehearse
 
     ledger = Ledger.open(Settings.load(home))
     if ledger.config.problem:
@@ -101,8 +101,8 @@ def spot_eviction(
     pool: Annotated[str | None, typer.Option(metavar="NAME", help="Only spot pools of this name.")] = None,
 ) -> None:
     """Report what would happen if spot nodes were taken now. Changes nothing; exits 1 if a job would suffer."""
-    from slackwater.ledger import Ledger, drills
-    from slackwater.settings import Settings
+    from slackwater.batch.ledger import Ledger, drills
+    from slackwater.common.settings import Settings
 
     drill = drills.spot_eviction(Ledger.open(Settings.load(home)), site, pool)
     print(f"Drill: every node of {', '.join('/'.join(where) for where in drill.pools)} is taken now.")

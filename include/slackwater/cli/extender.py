@@ -18,8 +18,8 @@ def extender(
     context: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the kubeconfig's current one.")] = None,
 ) -> None:
     """Serve /filter, /prioritize and /healthz to a kube-scheduler, from the cluster's EnergySignals and nodes."""
-    from slackwater.cluster.objects import Cluster
-    from slackwater.extender.server import serve
+    from slackwater.clusters.extender.server import serve
+    from slackwater.kube.objects import Cluster
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     logging.getLogger("urllib3").setLevel(logging.ERROR)  # The watches report an outage once.

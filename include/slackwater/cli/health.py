@@ -21,11 +21,11 @@ def health(
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")] = 8081,
 ) -> None:
     """Serve /health to a global load balancer: 503 while this site's grid is stressed and another can stand in."""
-    from slackwater.cluster.objects import Cluster
+    from slackwater.common.times import utcnow
     from slackwater.config import load_fleet
-    from slackwater.serving.health import examine
-    from slackwater.serving.health_server import HealthServer
-    from slackwater.times import utcnow
+    from slackwater.endpoints.routing.health import examine
+    from slackwater.endpoints.routing.health_server import HealthServer
+    from slackwater.kube.objects import Cluster
 
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     logging.getLogger("urllib3").setLevel(logging.ERROR)

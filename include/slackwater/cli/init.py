@@ -19,11 +19,11 @@ def init(
     ] = None,
 ) -> None:
     """Write a project of your own: DAGs, configuration, a compose file with its secrets, and Helm values."""
-    from slackwater.project import project_files, write_project
+    from slackwater.cli.project import project_files, write_project
 
     fleet = None
     if kubeconfig:
-        from slackwater.cluster.draft import draft_fleet
+        from slackwater.clusters.draft import draft_fleet
 
         fleet = draft_fleet(kubeconfig, contexts or ())
     elif contexts:

@@ -13,16 +13,16 @@ def status(
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="The most jobs and receipts to list.")] = 20,
 ) -> None:
     """Show what runs, waits and serves, what was saved, and how fresh the signals are."""
+    from slackwater.batch.ledger import Ledger
     from slackwater.cli.endpoint_views import show_endpoints
     from slackwater.cli.views import show_status
-    from slackwater.ledger import Ledger
-    from slackwater.settings import Settings
+    from slackwater.common.settings import Settings
 
     ledger = Ledger.open(Settings.load(home))
-    with ledger.reading() as book:
+    with ledger.reading() as tx:
         print(f"Store: {ledger.store.name}")
-        show_status(book, limit)
-        show_endpoints(book)
+        show_status(tx, limit)
+        show_endpoints(tx)
 
 
 def explain(
@@ -38,15 +38,15 @@ def explain(
 
     A job that has ended also has its receipt. Of the rounds that left a job as it was, only the latest is kept.
     """
+    from slackwater.batch.ledger import Ledger
     from slackwater.cli.endpoint_views import show_endpoint
     from slackwater.cli.views import show_job
-    from slackwater.ledger import Ledger
-    from slackwater.settings import Settings
+    from slackwater.common.settings import Settings
 
     if bool(job) == bool(endpoint):
         raise InputError("Give a JOB, or else --endpoint NAME. `slackwater status` lists both.")
-    with Ledger.open(Settings.load(home)).reading() as book:
+    with Ledger.open(Settings.load(home)).reading() as tx:
         if job:
-            show_job(book, job)
+            show_job(tx, job)
         elif endpoint:
-            show_endpoint(book, endpoint)
+            show_endpoint(tx, endpoint)

@@ -7,11 +7,11 @@ from urllib.parse import urlsplit
 import typer
 
 from slackwater.cli.server_options import Concurrency, KeyVariable, Server, Timeout, Wait, note, seconds
-from slackwater.times import format_duration
+from slackwater.common.times import format_duration
 
 if TYPE_CHECKING:
+    from slackwater.batch.inference.power import PowerMeter
     from slackwater.config.profiles import Performance
-    from slackwater.inference.power import Meter
 
 
 def profile(
@@ -54,16 +54,16 @@ def profile(
     """Measure an OpenAI-compatible endpoint's speed and power, and write them to a profile."""
     import asyncio
 
-    from slackwater.inference.api import Address
-    from slackwater.inference.batch_file import BatchFile
-    from slackwater.inference.measure import Load, measure
-    from slackwater.inference.profile_file import ProfileUpdate
-    from slackwater.inference.storage import Place
+    from slackwater.batch.inference.api import ServerAddress
+    from slackwater.batch.inference.batch_file import BatchFile
+    from slackwater.batch.inference.measure import LoadTest, measure
+    from slackwater.batch.inference.profile_file import ProfileUpdate
+    from slackwater.batch.inference.storage import StorageLocation
 
-    load = Load(
-        server=Address.of(server, api_key_env),
+    load = LoadTest(
+        server=ServerAddress.of(server, api_key_env),
         model=model,
-        sample=BatchFile(Place.at(requests)) if requests else None,
+        sample=BatchFile(StorageLocation.at(requests)) if requests else None,
         max_tokens=max_tokens,
         concurrency=concurrency,
         seconds=seconds(duration, "--duration", at_least=1),
@@ -80,8 +80,8 @@ def profile(
     typer.echo(f"Wrote {out}.")
 
 
-def _meter(server: str, metrics_url: str | None, gpu: str, gpus: int, devices: list[str]) -> "Meter | None":
-    from slackwater.inference.power import NoTelemetry, dcgm_meter, nvml_meter
+def _meter(server: str, metrics_url: str | None, gpu: str, gpus: int, devices: list[str]) -> "PowerMeter | None":
+    from slackwater.batch.inference.power import NoTelemetry, dcgm_meter, nvml_meter
 
     if metrics_url:
         return dcgm_meter(metrics_url, gpus, devices)

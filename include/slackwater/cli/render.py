@@ -11,7 +11,7 @@ from slackwater.cli.options import Home
 from slackwater.errors import InputError
 
 if TYPE_CHECKING:
-    from slackwater.manifests.base import Base
+    from slackwater.clusters.manifests.base import Base
 
 
 def render(
@@ -27,7 +27,7 @@ def render(
     home: Home = None,
 ) -> None:
     """Write each site's NodePools, endpoints and Slackwater's own objects, as a kustomize base."""
-    from slackwater.manifests.folder import base_texts, write_folder
+    from slackwater.clusters.manifests.folder import base_texts, write_folder
 
     bases = _bases(home, sites, job_namespaces or [])
     texts: dict[str, str] = {}
@@ -45,12 +45,12 @@ def render(
 
 
 def _bases(home: Path | None, names: list[str] | None, job_namespaces: list[str]) -> "dict[str, Base]":
+    from slackwater.clusters.manifests.base import site_base
+    from slackwater.common.settings import Settings
     from slackwater.config import load_policy
     from slackwater.config.document import Document
     from slackwater.config.fields import NestedError
     from slackwater.config.fleet_file import fleet_in
-    from slackwater.manifests.base import site_base
-    from slackwater.settings import Settings
 
     settings = Settings.load(home)
     document = Document(settings.fleet_path)
@@ -69,10 +69,10 @@ def _problems(site: str, base: "Base") -> list[str]:
     """What `slackwater doctor` would say of the base."""
     import json
 
-    from slackwater.doctor.manifests.checks import examine_files
-    from slackwater.doctor.manifests.files import Files
-    from slackwater.doctor.manifests.parsing import documents
-    from slackwater.doctor.manifests.values import Object
+    from slackwater.cli.doctor.manifests.checks import examine_files
+    from slackwater.cli.doctor.manifests.files import Files
+    from slackwater.cli.doctor.manifests.parsing import documents
+    from slackwater.cli.doctor.manifests.values import Object
 
     objects = [Object.of(root) for one in base.objects for root in documents(json.dumps(one), site)]
     found = [one for one in examine_files(Files(objects)) if one.level == "problem"]
@@ -86,7 +86,7 @@ def _require_namespaces(where: str, names: list[str]) -> None:
 
 
 def _report(folder: Path, base: "Base") -> None:
-    from slackwater.manifests.folder import FIRST_TIME
+    from slackwater.clusters.manifests.folder import FIRST_TIME
 
     print(f"{folder.name}: {len(base.objects)} objects. In its cluster, run")
     if base.first_time:

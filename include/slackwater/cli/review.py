@@ -11,7 +11,7 @@ from slackwater.cli.options import Home
 from slackwater.errors import SlackwaterError
 
 if TYPE_CHECKING:
-    from slackwater.review.proposal import Proposal
+    from slackwater.evaluation.review.proposal import Proposal
 
 REPORT, SUMMARY, DIFF = "report.html", "summary.json", "policy.diff"
 
@@ -32,13 +32,13 @@ def review(
     home: Home = None,
 ) -> None:
     """Replay the past weeks over a range of weights, and propose better ones. Exits 3 with too little history."""
-    from slackwater.backtest.output import check_writable, write_files
+    from slackwater.batch.ledger import Ledger
+    from slackwater.common.settings import Settings
     from slackwater.config.review import review_options
-    from slackwater.ledger import Ledger
-    from slackwater.review import weekly
-    from slackwater.review.history import TooLittleHistoryError
-    from slackwater.review.report import render_report
-    from slackwater.settings import Settings
+    from slackwater.evaluation.backtest.output import check_writable, write_files
+    from slackwater.evaluation.review import weekly
+    from slackwater.evaluation.review.history import TooLittleHistoryError
+    from slackwater.evaluation.review.report import render_report
 
     given = {"weeks": weeks, "carbon_shares": carbon_shares, "latency_shares": latency_shares}
     options = review_options(given | {"min_gain": min_gain, "max_jobs": max_jobs, "time_limit": time_limit})
@@ -58,11 +58,11 @@ def review(
 
 
 def _ask(proposal: "Proposal", path: Path) -> None:
-    from slackwater.review.proposal import Outcome, apply
+    from slackwater.evaluation.review.proposal import ProposalOutcome, apply
 
     if not typer.confirm(f"Write this to {path}?"):
         print("policy.yaml was left alone.")
-    elif (outcome := apply(proposal, path)) is Outcome.APPLIED:
+    elif (outcome := apply(proposal, path)) is ProposalOutcome.APPLIED:
         print(outcome)
     else:
         raise SlackwaterError(outcome)

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from slackwater.cli.options import Home
+from slackwater.common.times import format_instant, parse_instant
 from slackwater.errors import InputError
-from slackwater.times import format_instant, parse_instant
 
 if TYPE_CHECKING:
     from slackwater.config.tariffs import Currency
-    from slackwater.review.intervals import Estimate
-    from slackwater.review.rollout import GroupsReport, ShadowReport
+    from slackwater.evaluation.review.intervals import Estimate
+    from slackwater.evaluation.review.rollout import GroupsReport, ShadowReport
 
 _SPAN = timedelta(days=90)
 _ROWS = {
@@ -39,21 +39,21 @@ def rollout(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Compare the shifted jobs with the control, or show what shadow mode would have saved, and advise."""
+    from slackwater.batch.ledger import Ledger
+    from slackwater.common.settings import Settings
     from slackwater.config.rollout import parse_rollout
-    from slackwater.ledger import Ledger
-    from slackwater.review.rollout import ShadowReport, report
-    from slackwater.settings import Settings
+    from slackwater.evaluation.review.rollout import ShadowReport, report
 
     wanted = None if stage is None else parse_rollout(stage, "--stage")
     ledger = Ledger.open(Settings.load(home))
     if ledger.config.problem:
         raise InputError(ledger.config.problem)
-    with ledger.reading() as book:
-        end = min(parse_instant(until, "--to"), book.now) if until else book.now
+    with ledger.reading() as tx:
+        end = min(parse_instant(until, "--to"), tx.now) if until else tx.now
         start = parse_instant(since, "--from") if since else end - min(_SPAN, end - end.replace(1, 1, 1))
         if end <= start:
             raise InputError(f"--from must be before {format_instant(end)}, where the report ends.")
-        found = report(book, wanted, start, end)
+        found = report(tx, wanted, start, end)
     period = {"from": format_instant(start), "to": format_instant(end)}
     if as_json:
         print(json.dumps({"version": 1, **period, **asdict(found)}, indent=2, allow_nan=False))
@@ -83,7 +83,7 @@ def _groups(found: "GroupsReport", currency: "Currency") -> Iterator[str]:
 
 
 def _shadow(found: "ShadowReport", currency: "Currency") -> Iterator[str]:
-    from slackwater.wording import amount
+    from slackwater.batch.receipts.wording import amount
 
     yield f"\nJobs that came in shadow mode: {found.jobs:,}. Settled: {found.settled:,}."
     for name, unit, rate in (("cost_usd", currency.code, currency.usd_rate), ("carbon_kg", "kg", 1)):

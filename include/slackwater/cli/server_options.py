@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from slackwater.common.times import parse_duration
 from slackwater.errors import InputError
-from slackwater.times import parse_duration
 
 Server = Annotated[
     str,

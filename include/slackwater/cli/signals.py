@@ -83,14 +83,16 @@ def import_file(
     home: Home = None,
 ) -> None:
     """Store a signals file, or whatever `convert` reads. Importing a file twice changes nothing."""
-    from slackwater.settings import Settings
+    from slackwater.common.settings import Settings
+    from slackwater.common.times import format_instant
     from slackwater.signals.exports import Hints
-    from slackwater.store import open_store
-    from slackwater.times import format_instant
+    from slackwater.store import Database
 
     hints = Hints(zone, select or (), timezone, unit, usd_rate, date_order, day_ahead, gpus_per_instance)
     table = _read(file, hints)
-    changed = open_store(Settings.load(home).store_url).signals.add(table)
+    from slackwater.signals.store.series import SignalStore
+
+    changed = SignalStore(Database(Settings.load(home).store_url)).add(table)
     for (name, signal), rows in table.groupby(["zone", "signal"]):
         span = f"{format_instant(rows['start'].min())} to {format_instant(rows['end'].max())}"
         typer.echo(f"{name} {signal}: {len(rows):,} rows, {span}")

@@ -22,14 +22,14 @@ def step(
 
     from pydantic import ValidationError
 
-    from slackwater.cluster.objects import Cluster
-    from slackwater.serving.orders import KEY_VARIABLE, ORDER_VARIABLE, Order
-    from slackwater.serving.steps import perform
+    from slackwater.endpoints.migration.protocol import KEY_VARIABLE, ORDER_VARIABLE, StepOrder
+    from slackwater.endpoints.migration.steps import perform
+    from slackwater.kube.objects import Cluster
 
     if ORDER_VARIABLE not in os.environ:
         raise InputError(f"${ORDER_VARIABLE} is not set. To move an endpoint, trigger slackwater_migrate_endpoint.")
     try:
-        order = Order.model_validate_json(os.environ[ORDER_VARIABLE])
+        order = StepOrder.model_validate_json(os.environ[ORDER_VARIABLE])
     except ValidationError as error:
         cause = error.errors(include_input=False)[0]
         raise InputError(

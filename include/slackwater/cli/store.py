@@ -8,7 +8,7 @@ import typer
 from slackwater.cli.options import Home
 
 if TYPE_CHECKING:
-    from slackwater.store import Store
+    from slackwater.store import Database
     from slackwater.store.backup import Contents
 
 UPGRADE_NEEDED = 3
@@ -53,8 +53,8 @@ def backup(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace FILE, once the new one is whole.")] = False,
 ) -> None:
     """Write the whole store to one file. Slackwater may be running, and the store is not changed."""
+    from slackwater.common.times import utcnow
     from slackwater.store.backup import back_up
-    from slackwater.times import utcnow
 
     store = _open(home)
     contents = back_up(store, file, utcnow(), overwrite)
@@ -82,15 +82,15 @@ def restore(
         typer.echo(f"Upgraded it to schema {REVISION}.")
 
 
-def _open(home: Path | None) -> "Store":
-    from slackwater.settings import Settings
-    from slackwater.store import open_store
+def _open(home: Path | None) -> "Database":
+    from slackwater.common.settings import Settings
+    from slackwater.store import Database
 
-    return open_store(Settings.load(home).store_url)
+    return Database(Settings.load(home).store_url)
 
 
 def _describe(contents: "Contents") -> str:
-    from slackwater.times import format_instant
+    from slackwater.common.times import format_instant
 
     size = f"{sum(contents.rows.values()):,} rows in {len(contents.rows)} tables"
     return f"{size}, schema {contents.revision}, as of {format_instant(contents.made_at)}"

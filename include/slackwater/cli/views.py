@@ -7,20 +7,22 @@ from rich.console import Console
 from rich.table import Table
 from sqlalchemy import select
 
+from slackwater.batch.jobs import JobRecord, JobState
+from slackwater.batch.ledger.statements import billed_months, statements
+from slackwater.batch.ledger.store import jobs
+from slackwater.batch.ledger.transaction import LedgerTransaction
+from slackwater.batch.receipts import store as receipts
+from slackwater.batch.receipts.records import REPLAY, Receipt
+from slackwater.batch.receipts.wording import amount, describe_receipt, describe_statements, in_currency, money
 from slackwater.billing.rates import series_of
+from slackwater.common.times import format_duration, format_instant, to_epoch
 from slackwater.config.tariffs import Currency
 from slackwater.feeds.ingest import feed_health
-from slackwater.jobs import Entry, State
-from slackwater.ledger.book import Book
-from slackwater.ledger.statements import billed_months, statements
-from slackwater.planning.model import Option
-from slackwater.receipts import REPLAY, Receipt
+from slackwater.planner.model import Option
 from slackwater.signals.kinds import SeriesKey
-from slackwater.store import jobs, receipts, signals
-from slackwater.store.forecast_errors import errors_of
+from slackwater.signals.store import series
+from slackwater.signals.store.forecast_errors import errors_of
 from slackwater.store.schema import ledger
-from slackwater.times import format_duration, format_instant, to_epoch
-from slackwater.wording import amount, describe_receipt, describe_statements, in_currency, money
 
 
 def print_table(title: str, headers: Sequence[str], rows: Sequence[Sequence[str]], empty: str) -> None:
@@ -40,14 +42,14 @@ def minute(moment: datetime | None) -> str:
     return moment.strftime("%m-%d %H:%M") if moment else "never"
 
 
-def show_status(book: Book, limit: int) -> None:
-    connection = book.connection
-    entries = jobs.entries(connection, State.WAITING, State.RUNNING)
-    entries.sort(key=lambda entry: (not entry.at_risk, entry.placement.start if entry.placement else book.now))
-    running, at_risk = sum(e.state is State.RUNNING for e in entries), sum(e.at_risk for e in entries)
-    total, planned_at = receipts.totals(connection), connection.scalar(select(ledger.c.planned_at))
+def show_status(tx: LedgerTransaction, limit: int) -> None:
+    tx = tx
+    entries = jobs.entries(tx, JobState.WAITING, JobState.RUNNING)
+    entries.sort(key=lambda entry: (not entry.at_risk, entry.placement.start if entry.placement else tx.now))
+    running, at_risk = sum(e.state is JobState.RUNNING for e in entries), sum(e.at_risk for e in entries)
+    total, planned_at = receipts.totals(tx), tx.scalar(select(ledger.c.planned_at))
     print(f"{running} running, {len(entries) - running} waiting, {at_risk} at risk. Times are UTC.")
-    currency = book.config.fleet.currency
+    currency = tx.config.fleet.currency
     print(
         f"Saved {money(total.saving_usd, currency)} and {amount(total.saving_kg, 'kg CO2e')} over {total.jobs} ended "
         f"jobs, {total.late} late." + f" {total.generated} of them ran on GENERATED signals." * bool(total.generated)
@@ -55,69 +57,67 @@ def show_status(book: Book, limit: int) -> None:
     if total.unqueued:
         earlier = money(total.unqueued_saving_usd, currency)
         print(f"That leaves out {earlier} on {total.unqueued} earlier receipts, whose baseline knew no queue.")
-    for month in billed_months(book)[-1:]:
-        print(f"In {month} so far:", *describe_statements(statements(book, [month]), currency), sep="\n  ")
-    print(f"Last planning round: {minute(planned_at)}. Policy: {book.config.policy_hash}.")
-    if book.config.problem:
-        print(f"The last good configuration is in use, because:\n{book.config.problem}")
+    for month in billed_months(tx)[-1:]:
+        print(f"In {month} so far:", *describe_statements(statements(tx, [month]), currency), sep="\n  ")
+    print(f"Last planning round: {minute(planned_at)}. Policy: {tx.config.policy_hash}.")
+    if tx.config.problem:
+        print(f"The last good configuration is in use, because:\n{tx.config.problem}")
     headers = ("job", "task", "state", "GPUs", "where", "start", "deadline")
     print_table("Jobs", headers, [_job_row(entry) for entry in entries[:limit]], "none is waiting or running.")
     headers = ("job", "task", "ended", "state", "saving", "", "notes")
-    print_table(
-        "Receipts", headers, [_receipt_row(book, one) for one in receipts.latest_receipts(connection, limit)], "none."
-    )
-    rows = [_series_row(book, key) for key in series_of(book.config.fleet, book.config.policy)]
+    print_table("Receipts", headers, [_receipt_row(tx, one) for one in receipts.latest_receipts(tx, limit)], "none.")
+    rows = [_series_row(tx, key) for key in series_of(tx.config.fleet, tx.config.policy)]
     print_table("Signals", ("series", "now", "known until", "error a day ahead", "notes"), rows, "no site has a zone.")
-    health = feed_health(connection)
+    health = feed_health(tx)
     rows = [
         (feed.name, feed.type, minute(seen.succeeded_at if seen else None), (seen and seen.error) or "")
-        for feed in book.config.fleet.feeds
+        for feed in tx.config.fleet.feeds
         for seen in [health.get(feed.name)]
     ]
     print_table("Feeds", ("feed", "type", "last success", "error"), rows, "none. Add one to fleet.yaml.")
 
 
-def _job_row(entry: Entry) -> Sequence[str]:
+def _job_row(entry: JobRecord) -> Sequence[str]:
     job, at = entry.request.job, entry.placement
     where = (f"{at.site}/{at.pool}", minute(at.start)) if at else ("no room", "")
     state = f"{entry.state}{', AT RISK' * entry.at_risk}"
     return (job.id[:8], str(entry.request.owner), state, str(job.gpus), *where, minute(job.deadline))
 
 
-def _receipt_row(book: Book, receipt: Receipt) -> Sequence[str]:
-    entry = jobs.find(book.connection, receipt.job_id)
+def _receipt_row(tx: LedgerTransaction, receipt: Receipt) -> Sequence[str]:
+    entry = jobs.find(tx, receipt.job_id)
     flags = {"unverified": not receipt.verified, "estimated": receipt.estimated, "generated": receipt.generated}
     flags["unqueued baseline"] = receipt.baseline_kind != REPLAY
     state = f"{receipt.state}{', LATE' * (receipt.on_time is False)}"
-    savings = (money(receipt.saving_usd, book.config.fleet.currency), amount(receipt.saving_kg, "kg"))
+    savings = (money(receipt.saving_usd, tx.config.fleet.currency), amount(receipt.saving_kg, "kg"))
     notes = ", ".join(name for name, on in flags.items() if on)
     return (receipt.job_id[:8], str(entry.request.owner), minute(receipt.closed_at), state, *savings, notes)
 
 
-def _series_row(book: Book, key: SeriesKey) -> Sequence[str]:
-    connection, now, curve = book.connection, book.now, book.curves.get(key)
-    end = signals.last_end(connection, key, now)
-    error = next((one for one in errors_of(connection, key) if one.lead_hours == 24), None)
+def _series_row(tx: LedgerTransaction, key: SeriesKey) -> Sequence[str]:
+    tx, now, curve = tx, tx.now, tx.curves.get(key)
+    end = series.last_end(tx, key, now)
+    error = next((one for one in errors_of(tx, key) if one.lead_hours == 24), None)
     flags = {
         "no values": end is None,
         "STALE, not used": end is not None and curve is None,
         "forecast": end is not None and curve is not None and end <= now,
-        "generated": signals.is_generated(connection, key, now - book.config.policy.stale_after, now),
+        "generated": series.is_generated(tx, key, now - tx.config.policy.stale_after, now),
     }
     value = f"{float(curve.at(to_epoch(now))):,.2f}".replace("nan", "") if curve else ""
     notes = ", ".join(name for name, on in flags.items() if on)
     return (str(key), value, minute(end), f"{error.mean_absolute_error:,.2f}" if error else "", notes)
 
 
-def show_job(book: Book, name: str) -> None:
-    entry = jobs.find(book.connection, name)
-    job, owner, currency = entry.request.job, entry.request.owner, book.config.fleet.currency
+def show_job(tx: LedgerTransaction, name: str) -> None:
+    entry = jobs.find(tx, name)
+    job, owner, currency = entry.request.job, entry.request.owner, tx.config.fleet.currency
     print(f"Job {job.id} is {entry.state}{' and AT RISK' * entry.at_risk}. Task {owner}, run {owner.run_id}.")
     print(
         f"It asked for {job.gpus} GPUs for {format_duration(job.duration)}, by {format_instant(job.deadline)}. "
         f"Home is {job.home}; it may run at {', '.join(job.sites)}."
     )
-    for made in jobs.decisions_of(book.connection, job.id):
+    for made in jobs.decisions_of(tx, job.id):
         fallback = f", fallback {made.fallback}" if made.fallback else ""
         print(f"\n{format_instant(made.made_at)} {made.kind} (policy {made.policy_hash}{fallback})")
         print(f"  {in_currency(made.reason, currency)}")
@@ -129,7 +129,7 @@ def show_job(book: Book, name: str) -> None:
         ):
             if option:
                 print(f"    {label + ':':14}{_option(option, currency)}")
-    if receipt := receipts.receipt_of(book.connection, job.id):
+    if receipt := receipts.receipt_of(tx, job.id):
         print(f"\n{describe_receipt(receipt, currency)}")
 
 

@@ -12,9 +12,9 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from slackwater.common.text import to_text
 from slackwater.config.fields import Location, NestedError
 from slackwater.errors import InputError, suggest
-from slackwater.tables.source import to_text
 
 MAX_BYTES = 1_000_000
 MAX_NODES = 200_000

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from slackwater.config.fields import Name, NestedError, Section, Text
-from slackwater.config.models import Model
+from slackwater.config.models import ServedModel
 from slackwater.config.moving import Moving
 from slackwater.config.places import Users
 from slackwater.config.profiles import Positive, Profile
@@ -83,7 +83,7 @@ class Endpoint(Section):
     """Its speed on each GPU type: the path of a profile, from this file's folder, or the profile itself."""
     pools: dict[Name, Name] = Field(default_factory=dict)
     """A pool by site, where it is not to be chosen from the profile."""
-    model: Model | None = None
+    model: ServedModel | None = None
     probe: Probe = Probe()
     router: Routing | None = None
     """What splits its traffic between sites. Without one it is never moved."""

@@ -17,8 +17,8 @@ from pydantic import (
     model_validator,
 )
 
+from slackwater.common.times import format_duration, parse_duration, parse_instant
 from slackwater.errors import InputError, suggest
-from slackwater.times import format_duration, parse_duration, parse_instant
 
 Location = tuple[str | int, ...]
 

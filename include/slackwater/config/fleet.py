@@ -32,7 +32,7 @@ MAX_GPUS = 1_000_000
 Purchase = Literal["owned", "reserved", "on-demand", "spot"]
 
 
-class Window(Section):
+class TimeWindow(Section):
     """The half-open interval [start, end)."""
 
     start: Instant
@@ -87,7 +87,7 @@ class Pool(Section):
     """Of one GPU, or one share of a GPU. Without it, a job that states its need does not go here."""
     memory_gb_per_node: Positive | None = None
     """The host memory that jobs may share on one node. Without it, a job that states its need does not go here."""
-    maintenance: tuple[Window, ...] = ()
+    maintenance: tuple[TimeWindow, ...] = ()
     """Nothing is planned here during these windows."""
     node_selector: dict[str, str] = Field(default_factory=dict)
     """Node labels that pick out this pool in the site's cluster."""

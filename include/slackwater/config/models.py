@@ -38,7 +38,7 @@ Source = Annotated[
 AwsName = Annotated[Text, _shaped(r"[\w+=,.@-]+", "should be a plain name, not an ARN.")]
 
 
-class Model(Section):
+class ServedModel(Section):
     """What LLMKube downloads and runs."""
 
     source: Source

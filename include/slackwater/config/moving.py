@@ -26,7 +26,7 @@ class Moving(Section):
     """Its own threshold, in place of the policy's."""
 
 
-class Watch(Section):
+class WatchPolicy(Section):
     """When the grid makes endpoints move."""
 
     price_usd_per_mwh: Amount = 200

@@ -12,7 +12,7 @@ from slackwater.config.fields import Amount, Duration, Name, NestedError, Sectio
 from slackwater.config.fleet import Fleet
 from slackwater.config.intake import IntakePolicy
 from slackwater.config.migration import MigrationPolicy
-from slackwater.config.moving import Watch
+from slackwater.config.moving import WatchPolicy
 from slackwater.config.rollout import Rollout, RolloutField, Unit
 from slackwater.errors import InputError, suggest
 
@@ -69,7 +69,7 @@ class EndpointPolicy(Section):
     """`observe` records what would be done, and changes no running service."""
     weights: Weights = Weights(latency=0.5, cost=0.3, carbon=0.2)
     """Here latency is the share of the SLO that an endpoint uses."""
-    watch: Watch = Watch()
+    watch: WatchPolicy = WatchPolicy()
     migration: MigrationPolicy = MigrationPolicy()
 
     @property

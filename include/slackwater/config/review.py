@@ -7,10 +7,10 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
+from slackwater.common.times import format_duration
 from slackwater.config.document import findings
 from slackwater.config.fields import Duration, Section
 from slackwater.errors import InputError
-from slackwater.times import format_duration
 
 MAX_WEEKS, MAX_JOBS, MAX_TIME = 8, 20_000, timedelta(hours=4)
 

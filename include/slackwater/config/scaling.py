@@ -41,7 +41,7 @@ Share = Annotated[float, Field(gt=0, lt=0.5)]
 LabelName = Annotated[str, Field(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*$")]
 
 
-class Window(Section):
+class CalendarWindow(Section):
     """Times of the local clock. One that ends before it starts runs past midnight, and belongs to its first day."""
 
     replicas: Annotated[int, Field(ge=0, le=1000)]
@@ -80,7 +80,7 @@ class Gateway(Section):
 class Scaling(Section):
     """`scaling: {}` follows demand, between the endpoint's least and most replicas."""
 
-    calendar: Annotated[tuple[Window, ...], Field(max_length=50)] = ()
+    calendar: Annotated[tuple[CalendarWindow, ...], Field(max_length=50)] = ()
     """The first window that covers a moment counts."""
     timezone: TimeZone | None = None
     """Of the calendar, and of the users' day. Default: the home site's."""

@@ -1,128 +1,106 @@
-"""Endpoints that fleet.yaml does not list, read from the annotations of Deployments and InferenceServices."""
+"""Find the annotated endpoints in every cluster, and keep the store's list of them true."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 
-import yaml
-from pydantic import ValidationError
-
-from slackwater.config import Fleet
-from slackwater.config.document import findings
+from slackwater.batch.ledger import Ledger
+from slackwater.batch.ledger.transaction import LedgerTransaction
+from slackwater.config import Fleet, Site
 from slackwater.config.endpoints import Endpoint
-from slackwater.errors import InputError
+from slackwater.endpoints.annotations import annotations_of, describe, endpoint_from, replicas_of
+from slackwater.endpoints.bookings import book_in
+from slackwater.endpoints.migration import store as moves
+from slackwater.endpoints.store import replicas as endpoints
+from slackwater.errors import InputError, SlackwaterError
+from slackwater.kube.objects import DEPLOYMENT, INFERENCE_SERVICE, Cluster, Manifest
 
-Manifest = Mapping[str, Any]
-
-SLO = "llm.slo.latency_p95_ms"
-HOME, SITES, ROUTER = "slackwater/home", "slackwater/sites", "slackwater/router"
-_FIELDS: dict[str, tuple[str, ...]] = {
-    SLO: ("slo", "p95_ms"),
-    "llm.migration.tolerant": ("moving", "tolerant"),
-    "llm.data-gravity": ("moving", "data_gravity"),
-    "slackwater/stateful": ("moving", "stateful"),
-    "slackwater/local-data": ("moving", "local_data"),
-    "slackwater/data-gb": ("moving", "data_gb"),
-    "slackwater/port": ("port",),
-    HOME: ("home",),
-    SITES: ("sites",),
-    ROUTER: ("router",),
-}
-_LONGEST_ROUTER = 10_000
+MAX_FOUND = 500
+Copies = dict[str, Manifest]
+"""One object, by site."""
 
 
-def annotations_of(found: Manifest) -> dict[str, str]:
-    """Those that describe an endpoint, the object's own before its pods'. Empty unless it states an SLO."""
-    spec, metadata = found.get("spec", {}), found["metadata"]
-    if any(owner.get("controller") for owner in metadata.get("ownerReferences", [])) and found["kind"] == "Deployment":
-        return {}  # Its owner sets its replicas, and is the endpoint if anything is.
-    pods = spec.get("podAnnotations") or spec.get("template", {}).get("metadata", {}).get("annotations") or {}
-    said = {key: text.strip() for key, text in (pods | (metadata.get("annotations") or {})).items() if key in _FIELDS}
-    return said if SLO in said else {}
+@dataclass
+class Discovered:
+    found: list[str] = field(default_factory=list)
+    forgotten: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
 
 
-def endpoint_from(fleet: Fleet, copies: Mapping[str, Manifest], earlier: Endpoint | None = None) -> Endpoint:
-    """From its annotated object at each site. Raises `InputError`, which names the object and the annotation."""
-    first = next(iter(copies.values()))
-    try:
-        home = _home(copies, earlier)
-        endpoint = Endpoint.model_validate(_settings(fleet, copies, home))
-        for _, name in endpoint.named_sites():
-            fleet.site(name)
-    except ValidationError as error:
-        found = (found for detail in error.errors() for found in findings(detail))
-        causes = " ".join(f"{_annotation_at(at)}: {cause}" for at, cause in found)
-        raise InputError(f"{describe(first)} in {home}: {causes}") from None
-    except InputError as error:
-        raise InputError(f"{describe(first)} in {', '.join(copies)}: {error}") from None
-    return endpoint
+def discover(ledger: Ledger, clusters: Callable[[Site], Cluster]) -> Discovered:
+    """An endpoint is left as it was stored while it moves, and while one of its clusters does not answer."""
+    fleet, done = ledger.config.fleet, Discovered()
+    objects, silent = _annotated(fleet, clusters, done.problems)
+    listed = {endpoint.name for endpoint in fleet.endpoints}
+    if len(objects.keys() - listed) > MAX_FOUND:
+        raise InputError(f"{len(objects):,} objects have llm.* annotations, and at most {MAX_FOUND} can be followed.")
+    with ledger.locked() as tx:
+        stored, moving = endpoints.known_endpoints(tx, fleet), moves.open_migrations(tx)
+        for name in sorted((objects.keys() | stored.keys()) - listed - moving.keys()):
+            earlier = stored.get(name)
+            if earlier and not silent.isdisjoint(earlier.allowed_sites):
+                continue
+            try:
+                if name in objects:
+                    _keep(tx, _only(objects[name]), earlier)
+                    done.found.append(name)
+                    continue
+            except InputError as error:
+                done.problems.append(str(error))
+            if earlier:
+                _forget(tx, earlier)
+                done.forgotten.append(name)
+    return done
 
 
-def describe(found: Manifest) -> str:
-    return f"{found['kind']} {found['metadata']['namespace']}/{found['metadata']['name']}"
+def _annotated(
+    fleet: Fleet, clusters: Callable[[Site], Cluster], problems: list[str]
+) -> tuple[dict[str, dict[str, Copies]], set[str]]:
+    """The objects by name and then by kind and namespace, and the sites that did not answer."""
+    objects: dict[str, dict[str, Copies]] = defaultdict(lambda: defaultdict(dict))
+    looks, silent = {}, set()
+    with ThreadPoolExecutor(8) as pool:
+        for site in fleet.sites:
+            try:
+                if site.kubernetes_conn_id:
+                    looks[site.name] = pool.submit(_list, clusters(site))
+            except Exception as error:  # Whatever is wrong with one connection, the other sites are read.
+                problems.append(f"{site.name}: {error}")
+                silent.add(site.name)
+    for name, look in looks.items():
+        try:
+            for found in look.result():
+                objects[found["metadata"]["name"]][describe(found)][name] = found
+        except SlackwaterError as error:
+            problems.append(f"{name}: {error}")
+            silent.add(name)
+    return objects, silent
 
 
-def replicas_of(found: Manifest) -> int:
-    return 0 if found["spec"].get("suspend") else int(found["spec"].get("replicas", 1))
+def _list(cluster: Cluster) -> list[Manifest]:
+    """Annotations cannot be selected on, so each look lists every Deployment."""
+    return [found for kind in (DEPLOYMENT, INFERENCE_SERVICE) for found in cluster.list(kind) if annotations_of(found)]
 
 
-def _home(copies: Mapping[str, Manifest], earlier: Endpoint | None) -> str:
-    """A move changes where the replicas are, so they tell only the first time."""
-    stated = {home for found in copies.values() if (home := annotations_of(found).get(HOME))}
-    running = [site for site, found in copies.items() if replicas_of(found)] or list(copies)
-    known = [earlier.home] if earlier and earlier.home in copies else []
-    home, *others = sorted(stated) or known or running
-    if others:
-        raise InputError(f"its home could be {home} or {others[0]}. Give every copy the same {HOME}.")
-    if home not in copies:
-        raise InputError(f"{HOME}: it has no annotated copy in {home!r}.")
-    return home
+def _only(namesakes: Mapping[str, Copies]) -> Copies:
+    if len(namesakes) > 1:
+        raise InputError(f"{' and '.join(namesakes)} would be endpoints of the same name. Rename one.")
+    return next(iter(namesakes.values()))
 
 
-def _settings(fleet: Fleet, copies: Mapping[str, Manifest], home: str) -> dict[str, Any]:
-    found = copies[home]
-    settings: dict[str, Any] = {
-        "kind": found["kind"],
-        "name": found["metadata"]["name"],
-        "namespace": found["metadata"]["namespace"],
-        "home": home,
-        "sites": list(copies),
-        "replicas": {"min": 1, "max": max(1, *map(replicas_of, copies.values()))},
-        "slo": {},
-        "moving": {"tolerant": False},
-    } | _hardware(found, {pool.resource for pool in fleet.site(home).pools})
-    for key, text in annotations_of(found).items():
-        *section, name = _FIELDS[key]
-        (settings[section[0]] if section else settings)[name] = _value(key, text)
-    return settings
+def _keep(tx: LedgerTransaction, copies: Copies, earlier: Endpoint | None) -> None:
+    """After the first sight of it, the scaling DAG keeps count of its replicas."""
+    endpoint = endpoint_from(tx.config.fleet, copies, earlier)
+    endpoints.save_found(tx, [endpoint], tx.now)
+    for site in () if earlier else copies.keys() & endpoint.allowed_sites:
+        replicas, ready = replicas_of(copies[site]), copies[site].get("status", {}).get("readyReplicas", 0)
+        endpoints.save_seen(tx, endpoint.name, site, replicas, ready, tx.now)
+        book_in(tx, endpoint, site, replicas, seen=True)
 
 
-def _value(key: str, text: str) -> object:
-    if key == SITES:
-        return text.replace(",", " ").split()
-    if key != ROUTER:
-        return text if key == HOME else text.lower().removesuffix("ms").strip()
-    try:
-        if len(text) <= _LONGEST_ROUTER and not any(isinstance(one, yaml.AliasToken) for one in yaml.scan(text)):
-            return yaml.load(text, yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError):
-        pass
-    raise InputError(f"{ROUTER}: should be YAML or JSON of up to {_LONGEST_ROUTER:,} characters, with no aliases.")
-
-
-def _hardware(found: Manifest, resources: set[str]) -> dict[str, Any]:
-    spec = found["spec"]
-    if found["kind"] == "InferenceService":
-        port = spec.get("containerPort") or spec.get("endpoint", {}).get("port")
-        return {"gpus": spec.get("resources", {}).get("gpu", 1)} | ({"port": port} if port else {})
-    containers = spec["template"]["spec"]["containers"]
-    limits = [one.get("resources", {}).get("limits", {}) for one in containers]
-    gpus = sum(int(count) for each in limits for name, count in each.items() if name in resources and count.isdigit())
-    ports = [port["containerPort"] for one in containers for port in one.get("ports", [])]
-    return {"gpus": gpus} | ({"port": ports[0]} if ports else {})
-
-
-def _annotation_at(at: tuple[str | int, ...]) -> str:
-    for key, field in _FIELDS.items():
-        if at[: len(field)] == field:
-            return " ".join([key, *map(str, at[len(field) :])])
-    return ".".join(map(str, at))
+def _forget(tx: LedgerTransaction, endpoint: Endpoint) -> None:
+    """Pods that it still has count as anyone else's."""
+    for held in endpoints.presences(tx, endpoint.name):
+        book_in(tx, endpoint, held.site, 0, seen=True)
+    endpoints.forget_found(tx, [endpoint.name])

@@ -7,7 +7,7 @@ from datetime import datetime
 from slackwater.feeds.base import Fetch
 from slackwater.feeds.power import MINUTE, PowerFeed, one_model, ratio
 from slackwater.feeds.prometheus import SERVICE, STEP, Prometheus, PrometheusOptions
-from slackwater.telemetry.readings import CPU_ENERGY, GPU_ENERGY, GPU_UTILIZATION, SENSOR_STATE, Reading
+from slackwater.signals.power.readings import CPU_ENERGY, GPU_ENERGY, GPU_UTILIZATION, SENSOR_STATE, PowerReading
 
 
 class AgentOptions(PrometheusOptions):
@@ -20,7 +20,7 @@ class AgentFeed(PowerFeed[AgentOptions]):
     service = SERVICE
     nothing_found = "Otherwise check options.labels, and that Prometheus scrapes the agent."
 
-    def read(self, request: Fetch, start: datetime, end: datetime, notes: list[str]) -> Iterator[Reading]:
+    def read(self, request: Fetch, start: datetime, end: datetime, notes: list[str]) -> Iterator[PowerReading]:
         server = Prometheus(request, self.options)
         cards = list(server.series(f"max by (node, uuid, model) {server.per_second(GPU_ENERGY)}", start, end))
         one_model((card.labels.get("model", "") for card in cards), "labels, by node")
@@ -32,7 +32,7 @@ class AgentFeed(PowerFeed[AgentOptions]):
             node, uuid = labels["node"], labels["uuid"]
             for at, watts in values.items():
                 extra = cpu.get((node, at), 0) / on_node[node, at] if watts else 0
-                yield Reading(at - STEP, at, uuid, watts + extra, ratio(load.get((uuid, at)), 1))
+                yield PowerReading(at - STEP, at, uuid, watts + extra, ratio(load.get((uuid, at)), 1))
         notes += self._sensors(server, end)
 
     def _sensors(self, server: Prometheus, end: datetime) -> Iterator[str]:

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, field_validator
 
+from slackwater.common.times import to_epoch
 from slackwater.config.fields import Name, Section, Text
 from slackwater.errors import InputError
 from slackwater.feeds.aws_client import Aws
@@ -18,7 +19,6 @@ from slackwater.feeds.parsing import HOUR, number, spans, standing
 from slackwater.signals import kinds
 from slackwater.signals.curve import Curve
 from slackwater.signals.kinds import SeriesKey
-from slackwater.times import to_epoch
 
 _QUOTAS = {
     "g": {kinds.SPOT_QUOTA: "L-3819A6DF", kinds.ON_DEMAND_QUOTA: "L-DB2E81BA"},

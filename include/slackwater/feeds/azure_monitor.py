@@ -6,15 +6,15 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from slackwater.common.times import format_instant
 from slackwater.config.fields import Name, Text
 from slackwater.feeds.base import Fetch, Url
 from slackwater.feeds.http import FeedError, Service, Token
 from slackwater.feeds.parsing import instant, number
 from slackwater.feeds.power import MINUTE, PowerFeed, PowerOptions, ratio
-from slackwater.telemetry.readings import Reading
-from slackwater.times import format_instant
+from slackwater.signals.power.readings import PowerReading
 
-_MOST_CARDS = 2000
+_MAX_CARDS = 2000
 """Of one resource. Unless it is told, Azure gives only 10 series."""
 Resource = Annotated[str, Field(pattern=r"^/subscriptions(/[\w()-][\w.()-]*)+$")]
 
@@ -38,7 +38,7 @@ class AzureMonitorFeed(PowerFeed[AzureMonitorOptions]):
     needs = ("login", "password")
     nothing_found = "Otherwise check the metric's names. A virtual machine has no GPU metrics without an agent."
 
-    def read(self, request: Fetch, start: datetime, end: datetime, notes: list[str]) -> Iterator[Reading]:
+    def read(self, request: Fetch, start: datetime, end: datetime, notes: list[str]) -> Iterator[PowerReading]:
         options, token = self.options, Token(lambda: self._log_in(request), lasts_seconds=3000)
         query = {
             "api-version": "2024-02-01",
@@ -48,7 +48,7 @@ class AzureMonitorFeed(PowerFeed[AzureMonitorOptions]):
             "interval": "PT1M",
             "aggregation": "average",
             "$filter": f"{options.device_dimension} eq '*'",
-            "top": _MOST_CARDS,
+            "top": _MAX_CARDS,
         }
         for resource in options.resources:
             url = f"{options.base_url}{resource}/providers/Microsoft.Insights/metrics"
@@ -58,7 +58,7 @@ class AzureMonitorFeed(PowerFeed[AzureMonitorOptions]):
             metrics = {metric["name"]["value"].lower(): _values(metric) for metric in found["value"]}
             load = metrics.get(options.utilization_metric.lower(), {})
             for (card, at), watts in metrics.get(options.power_metric.lower(), {}).items():
-                yield Reading(at, at + MINUTE, f"{resource} {card}", watts, ratio(load.get((card, at)), 100))
+                yield PowerReading(at, at + MINUTE, f"{resource} {card}", watts, ratio(load.get((card, at)), 100))
 
     def _log_in(self, request: Fetch) -> str:
         options, given = self.options, request.credentials

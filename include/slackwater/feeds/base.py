@@ -12,17 +12,17 @@ from pydantic import AfterValidator
 
 from slackwater.config import Fleet
 from slackwater.config.fields import Duration, Section, Text
-from slackwater.config.regions import REGIONS, Grid
+from slackwater.config.regions import REGIONS, RegionGrid
 from slackwater.errors import InputError
 from slackwater.feeds.http import Http, Service
 from slackwater.feeds.secrets import Credentials
 from slackwater.signals.curve import Curve
 from slackwater.signals.events import GridEvent
 from slackwater.signals.kinds import SeriesKey
-from slackwater.store import Store
-from slackwater.store.freshness import last_reported
-from slackwater.store.signals import known_curve
-from slackwater.telemetry.readings import Power
+from slackwater.signals.power.readings import Power
+from slackwater.signals.store.freshness import last_reported
+from slackwater.signals.store.series import known_curve
+from slackwater.store import Database
 
 Options = TypeVar("Options", bound=Section)
 
@@ -94,7 +94,7 @@ class Fetch:
     holds_for: timedelta = timedelta(minutes=30)
     """How long a state that is read now, and has no end of its own, stays in force unless it is read again."""
     _http: Http | None = None
-    _store: Store | None = None
+    _store: Database | None = None
 
     @property
     def http(self) -> Http:
@@ -111,21 +111,21 @@ class Fetch:
         """What the store has of a series."""
         if self._store is None:
             return Curve.empty()
-        with self._store.read() as connection:
-            return known_curve(connection, key, since, self.now)
+        with self._store.read() as tx:
+            return known_curve(tx, key, since, self.now)
 
     def latest_reported(self, key: SeriesKey) -> Point | None:
         """The last value that was not known in advance, if it still holds."""
         if self._store is None:
             return None
-        with self._store.read() as connection:
-            found = last_reported(connection, key, self.now - self.holds_for, self.now)
+        with self._store.read() as tx:
+            found = last_reported(tx, key, self.now - self.holds_for, self.now)
         return Point(*found) if found else None
 
     def of_region(self, zone: str, part: str, option: str) -> str:
-        """A part of the `Grid` on which the cloud regions of the zone's sites agree, as the default of `option`."""
+        """A part of the grid on which the cloud regions of the zone's sites agree, as the default of `option`."""
         regions = [site.cloud_region for site in self.fleet.sites if site.zone == zone and site.cloud_region]
-        found = {getattr(REGIONS.get(region, Grid(zone)), part) for region in regions}
+        found = {getattr(REGIONS.get(region, RegionGrid(zone)), part) for region in regions}
         if len(found) != 1 or None in found:
             raise InputError(f"options.{option} is required, since no cloud_region of a site in {zone} settles it.")
         return str(found.pop())

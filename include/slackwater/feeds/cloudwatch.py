@@ -12,7 +12,7 @@ from slackwater.feeds.aws_client import Aws
 from slackwater.feeds.base import Fetch, Url
 from slackwater.feeds.http import FeedError, Service
 from slackwater.feeds.power import MINUTE, PowerFeed, PowerOptions, one_model, ratio
-from slackwater.telemetry.readings import Reading
+from slackwater.signals.power.readings import PowerReading
 
 _CARDS_PER_REQUEST = 250
 """A request takes 500 queries, and a card needs two."""
@@ -35,7 +35,7 @@ class CloudWatchFeed(PowerFeed[CloudWatchOptions]):
     service = Service("CloudWatch", gap_seconds=0.2)
     nothing_found = "Otherwise check the metric's names. EC2 has no GPU metrics without the CloudWatch agent."
 
-    def read(self, request: Fetch, start: datetime, end: datetime, notes: list[str]) -> Iterator[Reading]:
+    def read(self, request: Fetch, start: datetime, end: datetime, notes: list[str]) -> Iterator[PowerReading]:
         aws = Aws(request, self.options.region, self.options.base_url)
         cards = self._cards(aws)
         one_model((card.get("name", "") for card in cards), "dimensions, by name")
@@ -46,7 +46,7 @@ class CloudWatchFeed(PowerFeed[CloudWatchOptions]):
             found = _values(aws, MetricDataQueries=queries, StartTime=start, EndTime=end)
             for n in numbers:
                 for at, watts in found[f"power{n}"].items():
-                    yield Reading(at, at + MINUTE, str(n), watts, ratio(found[f"load{n}"].get(at), 100))
+                    yield PowerReading(at, at + MINUTE, str(n), watts, ratio(found[f"load{n}"].get(at), 100))
 
     def _cards(self, aws: Aws) -> list[dict[str, str]]:
         """The dimensions of each card that has reported in the last three hours."""

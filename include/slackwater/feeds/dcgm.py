@@ -7,7 +7,7 @@ from datetime import datetime
 from slackwater.feeds.base import Fetch
 from slackwater.feeds.power import PowerFeed, one_model, ratio
 from slackwater.feeds.prometheus import SERVICE, STEP, Prometheus, PrometheusOptions
-from slackwater.telemetry.readings import DCGM_POWER, DCGM_UTILIZATION, Pod, Reading
+from slackwater.signals.power.readings import DCGM_POWER, DCGM_UTILIZATION, PodName, PowerReading
 
 _LABELS = "UUID, modelName, GPU_I_ID, GPU_I_PROFILE, namespace, pod, exported_namespace, exported_pod"
 
@@ -17,21 +17,21 @@ class DcgmFeed(PowerFeed[PrometheusOptions]):
     service = SERVICE
     nothing_found = f"Otherwise check options.labels, and that Prometheus has {DCGM_POWER}."
 
-    def read(self, request: Fetch, start: datetime, end: datetime, notes: list[str]) -> Iterator[Reading]:
+    def read(self, request: Fetch, start: datetime, end: datetime, notes: list[str]) -> Iterator[PowerReading]:
         server, models = Prometheus(request, self.options), set()
         load = server.by("UUID", f"max by (UUID) {server.gauge(DCGM_UTILIZATION)}", start, end)
         for labels, values in server.series(f"max by ({_LABELS}) {server.gauge(DCGM_POWER)}", start, end):
             models.add(labels.get("modelName", ""))
             card, holder = labels["UUID"], (_pod(labels), labels.get("GPU_I_ID", ""), _fraction(labels))
             for at, watts in values.items():
-                yield Reading(at - STEP, at, card, watts, ratio(load.get((card, at)), 100), *holder)
+                yield PowerReading(at - STEP, at, card, watts, ratio(load.get((card, at)), 100), *holder)
         one_model(models, "labels, by modelName")
 
 
-def _pod(labels: Mapping[str, str]) -> Pod | None:
+def _pod(labels: Mapping[str, str]) -> PodName | None:
     """Unless the scrape honours labels, `pod` is the exporter's own, and the workload's has a prefix."""
     name = labels.get("exported_pod") or labels.get("pod")
-    return Pod(labels.get("exported_namespace") or labels.get("namespace", ""), name) if name else None
+    return PodName(labels.get("exported_namespace") or labels.get("namespace", ""), name) if name else None
 
 
 def _fraction(labels: Mapping[str, str]) -> float:

@@ -3,12 +3,12 @@
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
+from slackwater.common.times import format_instant
 from slackwater.config.fields import Text
 from slackwater.feeds.base import Feed, Fetch, Harvest, Point, SeriesOptions, Url
 from slackwater.feeds.http import FeedError, Service
 from slackwater.feeds.parsing import DAY, HOUR, instant, number, spans, within
 from slackwater.signals.kinds import CARBON, SeriesKey
-from slackwater.times import format_instant
 
 _GRANULARITIES = {"1h": "hourly", "15m": "15_minutes", "5m": "5_minutes"}
 _STEPS = {"hourly": HOUR, "15_minutes": HOUR / 4, "5_minutes": HOUR / 12}

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from slackwater.common.times import from_epoch, to_epoch
 from slackwater.feeds.base import Fetch, Harvest, Point, Url
 from slackwater.feeds.euro_prices import MARKET_CLOCK, EuroFeed, EuroOptions, in_dollars
 from slackwater.feeds.http import Service
 from slackwater.feeds.parsing import market_days, number, within
-from slackwater.tables.clock import lengths
-from slackwater.times import from_epoch, to_epoch
+from slackwater.signals.tables.clock import lengths
 
 
 class EnergyChartsOptions(EuroOptions):

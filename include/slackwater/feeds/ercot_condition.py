@@ -2,12 +2,12 @@
 
 from datetime import timedelta
 
+from slackwater.common.times import format_instant, from_epoch
 from slackwater.config.fields import Section, Text
 from slackwater.feeds.base import Feed, Fetch, Harvest, Url
 from slackwater.feeds.ercot import US_ONLY
 from slackwater.feeds.http import FeedError, Service
 from slackwater.signals.events import MAX_REASON, GridEvent, Stress
-from slackwater.times import format_instant, from_epoch
 
 
 class ErcotConditionOptions(Section):

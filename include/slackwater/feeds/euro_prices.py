@@ -6,13 +6,13 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field
 
+from slackwater.common.times import from_epoch
 from slackwater.config.fields import Text
 from slackwater.feeds.base import Feed, Fetch, Harvest, Point, SeriesOptions, Url
 from slackwater.feeds.ecb import RATE, SERVICE, URL, published_rates, rate_points
 from slackwater.feeds.http import FeedError
 from slackwater.feeds.parsing import DAY, HOUR, auction_result, midnight
 from slackwater.signals.kinds import PRICE, SeriesKey
-from slackwater.times import from_epoch
 
 MARKET_CLOCK = ZoneInfo("Europe/Brussels")
 _LAG = 2 * DAY

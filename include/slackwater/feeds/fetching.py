@@ -9,6 +9,7 @@ from typing import Any
 
 import pandas as pd
 
+from slackwater.common.times import format_duration, format_instant
 from slackwater.config.fleet import FeedEntry
 from slackwater.errors import InputError, SlackwaterError, StoreUnavailableError
 from slackwater.feeds.base import Feed, Fetch, Harvest
@@ -17,9 +18,8 @@ from slackwater.feeds.registry import FleetFeeds
 from slackwater.feeds.secrets import Credentials, Lookup, scrub
 from slackwater.signals import kinds
 from slackwater.signals.file import MAX_VALUE
-from slackwater.store import Store
-from slackwater.store.turns import Turns
-from slackwater.times import format_duration, format_instant
+from slackwater.store import Database
+from slackwater.store.rate_limits import RateLimiter
 
 log = logging.getLogger(__name__)
 _SIGNED = (kinds.PRICE, kinds.MARGINAL_CARBON)
@@ -30,7 +30,7 @@ _FURTHEST = timedelta(days=400)
 @dataclass(frozen=True)
 class Fetcher:
     feeds: FleetFeeds
-    store: Store
+    store: Database
     lookup: Lookup
     clock: Clock = field(default_factory=Clock)
 
@@ -41,7 +41,7 @@ class Fetcher:
         conn_id = connection_of(entry, feed)
         credentials = self._credentials(conn_id, feed) if conn_id else Credentials()
         deadline = self.clock.now() + entry.timeout.total_seconds()
-        http = Http(feed.service, deadline, Turns(self.store), self.clock, conn_id)
+        http = Http(feed.service, deadline, RateLimiter(self.store), self.clock, conn_id)
         holds_for = entry.stale_after or max(Fetch.holds_for, 2 * (entry.every or feed.every))
         fleet, folder = self.feeds.fleet, self.feeds.folder
         request = Fetch(now, last_success, fleet, folder, credentials, reached, holds_for, http, self.store)

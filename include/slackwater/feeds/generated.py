@@ -8,19 +8,19 @@ import numpy as np
 import pandas as pd
 from pydantic import field_validator
 
+from slackwater.common.times import from_epoch, to_epoch
 from slackwater.config import Fleet
 from slackwater.config.fields import Duration, Instant, Section, Text
-from slackwater.config.fleet import Window
+from slackwater.config.fleet import TimeWindow
 from slackwater.errors import InputError
 from slackwater.feeds.base import Feed, Fetch
 from slackwater.signals.curve import Floats, Ints
 from slackwater.signals.kinds import CARBON, COLUMNS, GENERATED, PRICE, SPOT_AVAILABLE, SPOT_PRICE, SeriesKey
-from slackwater.times import from_epoch, to_epoch
 
 _HOUR, _DAY = 3600, 86400
 
 
-class Spike(Window):
+class Spike(TimeWindow):
     """Sets the price of every hour that it touches."""
 
     zone: Text

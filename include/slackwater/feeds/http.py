@@ -15,10 +15,10 @@ from xml.etree.ElementTree import Element, ParseError
 import requests
 from defusedxml import ElementTree
 
+from slackwater.common.http_client import FAILURES, TIMEOUTS, ReplyTooLargeError, send
 from slackwater.errors import SlackwaterError
 from slackwater.feeds.secrets import guard_loggers, hide, scrub
-from slackwater.http_client import FAILURES, TIMEOUTS, ReplyTooLargeError, send
-from slackwater.store.turns import Turns
+from slackwater.store.rate_limits import RateLimiter
 
 MAX_REPLY_BYTES = 32_000_000
 """After decompression."""
@@ -128,7 +128,7 @@ class Http:
 
     service: Service
     deadline: float
-    turns: Turns
+    turns: RateLimiter
     clock: Clock = field(default_factory=Clock)
     account: str = ""
     sent: int = 0

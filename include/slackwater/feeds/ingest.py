@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import select
 
+from slackwater.common.settings import Settings
+from slackwater.common.times import parse_instant, to_epoch
 from slackwater.config import Policy, load_policy
 from slackwater.errors import InputError, SlackwaterError, StoreUnavailableError
 from slackwater.feeds.base import Feed, Harvest
@@ -16,15 +18,13 @@ from slackwater.feeds.http import Clock, FeedError
 from slackwater.feeds.registry import FleetFeeds
 from slackwater.feeds.saving import ends_of, save_harvest, save_table
 from slackwater.feeds.secrets import Lookup, from_environment
-from slackwater.settings import Settings
 from slackwater.signals.kinds import SIGNALS
-from slackwater.store import Store, open_store
+from slackwater.signals.power.readings import GPU_WATTS
+from slackwater.signals.store.freshness import save_series_ends, series_ends
+from slackwater.signals.store.merge import SeriesWriter
+from slackwater.store import Database, Transaction
 from slackwater.store.database import upsert
-from slackwater.store.freshness import save_series_ends, series_ends
-from slackwater.store.merge import Writer
 from slackwater.store.schema import feeds
-from slackwater.telemetry.readings import GPU_WATTS
-from slackwater.times import parse_instant, to_epoch
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +36,8 @@ class FeedHealth:
     error: str | None
 
 
-def feed_health(connection: Connection) -> dict[str, FeedHealth]:
-    rows = connection.execute(select(feeds.c.name, feeds.c.tried_at, feeds.c.succeeded_at, feeds.c.error))
+def feed_health(tx: Transaction) -> dict[str, FeedHealth]:
+    rows = tx.execute(select(feeds.c.name, feeds.c.tried_at, feeds.c.succeeded_at, feeds.c.error))
     return {name: FeedHealth(*rest) for name, *rest in rows}
 
 
@@ -48,7 +48,7 @@ def ingest(
 
     A failure is raised unless the feed's fallback made up for it. Either way it is kept in the feed's health.
     """
-    store, now = open_store(settings.store_url, upgrade=True), parse_instant(now, "now")
+    store, now = Database(settings.store_url, upgrade=True), parse_instant(now, "now")
     try:
         fetcher = Fetcher(FleetFeeds(settings.fleet_path), store, credentials, clock or Clock())
     except InputError as error:
@@ -80,23 +80,23 @@ def _poll(fetcher: Fetcher, name: str, now: datetime) -> tuple[int, bool]:
     try:
         feed = fetcher.feeds.open(name)
         setup = _setup(fetcher.feeds, entry.source, feed)
-        with store.read() as connection:
+        with store.read() as tx:
             state = select(feeds.c.succeeded_at, feeds.c.error).filter_by(name=name, setup=setup)
-            last_success, failure = connection.execute(state).first() or (None, None)
-            ends = series_ends(connection, name) if last_success else {}
+            last_success, failure = tx.execute(state).first() or (None, None)
+            ends = series_ends(tx, name) if last_success else {}
         if last_success and not failure and not _is_due(last_success, now, entry.every or feed.every):
             log.info("%s is not due yet.", name)
             return 0, not ends
         reached = min(last_success, max(ends.values())) if last_success and ends else None
         found = fetcher.fetch(name, now, last_success, reached)
-        writer = Writer(entry.source, fetcher.feeds.outranking(name), now)
+        writer = SeriesWriter(entry.source, fetcher.feeds.outranking(name), now)
         added = 0 if isinstance(found, Harvest) else save_table(store, found, writer)
-        with store.write() as connection:
+        with store.write() as tx:
             if isinstance(found, Harvest):
-                added = save_harvest(connection, found, writer, (lambda _: now) if ends else feed.known_at)
-            save_series_ends(connection, name, ends_of(found), afresh=last_success is None)
+                added = save_harvest(tx, found, writer, (lambda _: now) if ends else feed.known_at)
+            save_series_ends(tx, name, ends_of(found), afresh=last_success is None)
             health = {"tried_at": now, "succeeded_at": now, "error": None}
-            upsert(connection, feeds, [{"name": name, "setup": setup, **health}])
+            upsert(tx, feeds, [{"name": name, "setup": setup, **health}])
     except StoreUnavailableError:
         raise
     except Exception as error:
@@ -119,10 +119,10 @@ def _is_due(last_success: datetime, now: datetime, every: timedelta) -> bool:
     return not period or to_epoch(now) // period != to_epoch(last_success) // period
 
 
-def _lags(store: Store, name: str, now: datetime, stale_after: timedelta) -> bool:
+def _lags(store: Database, name: str, now: datetime, stale_after: timedelta) -> bool:
     """Half way to stale, so that the fallback's values are there before the planner gives up on a series."""
-    with store.read() as connection:
-        ends = [end for key, end in series_ends(connection, name).items() if key.signal in (*SIGNALS, GPU_WATTS)]
+    with store.read() as tx:
+        ends = [end for key, end in series_ends(tx, name).items() if key.signal in (*SIGNALS, GPU_WATTS)]
     return not ends or min(ends) < now - stale_after / 2
 
 
@@ -133,7 +133,7 @@ def _stale_after(settings: Settings) -> timedelta:
         return Policy(version=1).stale_after
 
 
-def _note_failure(store: Store, name: str, now: datetime, error: Exception) -> None:
+def _note_failure(store: Database, name: str, now: datetime, error: Exception) -> None:
     cause = str(error) if isinstance(error, SlackwaterError) else type(error).__name__
-    with store.write() as connection:
-        upsert(connection, feeds, [{"name": name, "tried_at": now, "error": cause}])
+    with store.write() as tx:
+        upsert(tx, feeds, [{"name": name, "tried_at": now, "error": cause}])

@@ -6,13 +6,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from slackwater.common.times import format_duration, format_instant
 from slackwater.config import Fleet
 from slackwater.config.document import findings
 from slackwater.errors import InputError, suggest
 from slackwater.signals.events import GridEvent
-from slackwater.store import Store
-from slackwater.store.events import events_between, replace_events
-from slackwater.times import format_duration, format_instant
+from slackwater.signals.store.events import events_between, replace_events
+from slackwater.store import Database
 
 MANUAL = "manual"
 """The `source` of these events."""
@@ -22,7 +22,7 @@ FURTHEST = timedelta(days=366)
 
 @dataclass(frozen=True)
 class ManualEvents:
-    store: Store
+    store: Database
     fleet: Fleet
     source: str = MANUAL
     """Holds no slash, which marks a feed's source."""
@@ -45,14 +45,14 @@ class ManualEvents:
         if event.end - event.start > LONGEST or not now < event.end < now + FURTHEST:
             limits = f"may last {format_duration(LONGEST)} at most, and must end within the next year"
             raise InputError(f"An event {limits}. This one ends at {format_instant(event.end)}.")
-        with self.store.write() as connection:
-            replace_events(connection, self.source, [event], now, only=event.id)
+        with self.store.write() as tx:
+            replace_events(tx, self.source, [event], now, only=event.id)
         return event
 
     def end(self, now: datetime, name: str) -> None:
         """End an event now, or drop it if it has not begun. One that is over stays as it is."""
-        with self.store.write() as connection:
-            events = events_between(connection, now - LONGEST, now + FURTHEST)
+        with self.store.write() as tx:
+            events = events_between(tx, now - LONGEST, now + FURTHEST)
             if name not in (names := {event.id for event in events if event.source == self.source}):
                 raise InputError(f"No event is called {name!r}. {suggest(name, names)}")
-            replace_events(connection, self.source, [], now, only=name)
+            replace_events(tx, self.source, [], now, only=name)

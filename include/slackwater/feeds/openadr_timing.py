@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from slackwater.common.times import from_epoch, to_epoch
 from slackwater.feeds.http import FeedError
 from slackwater.feeds.parsing import instant
-from slackwater.times import from_epoch, to_epoch
 
 _DAY = 86400
 _AHEAD = 31 * _DAY

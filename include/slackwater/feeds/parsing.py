@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import Any
 
+from slackwater.common.times import format_instant
 from slackwater.feeds.base import Point
 from slackwater.feeds.http import FeedError
 from slackwater.signals.exports.request import PUBLISHED_BY
-from slackwater.telemetry.readings import Reading
-from slackwater.times import format_instant
+from slackwater.signals.power.readings import PowerReading
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 
@@ -57,7 +57,7 @@ def within(points: Iterable[Point], start: datetime, end: datetime) -> list[Poin
     return [point for point in given if point.end > start and point.start < end]
 
 
-def refuse_other_time(given: Sequence[Point | Reading], start: datetime, end: datetime) -> None:
+def refuse_other_time(given: Sequence[Point | PowerReading], start: datetime, end: datetime) -> None:
     if given and not any(one.end >= start and one.start <= end for one in given):
         first, asked = min(one.start for one in given), f"{format_instant(start)} to {format_instant(end)}"
         raise FeedError(f"The reply starts at {format_instant(first)}, but {asked} was asked for.")

@@ -8,14 +8,14 @@ from typing import Annotated, ClassVar, TypeVar
 
 from pydantic import AfterValidator
 
+from slackwater.common.times import format_duration
 from slackwater.config import Pool
 from slackwater.config.fields import Duration, Name, Section
 from slackwater.errors import InputError, suggest
 from slackwater.feeds.base import Feed, Fetch, Harvest
 from slackwater.feeds.http import FeedError
 from slackwater.feeds.parsing import refuse_other_time
-from slackwater.telemetry.readings import LATE, LONGEST_HISTORY, Power, Reading, is_watts
-from slackwater.times import format_duration
+from slackwater.signals.power.readings import LATE, LONGEST_HISTORY, Power, PowerReading, is_watts
 
 MAX_READINGS = 1_000_000
 """In one fetch."""
@@ -46,7 +46,7 @@ class PowerFeed(Feed[Options]):
     """What to check when there is no reading."""
 
     @abstractmethod
-    def read(self, request: Fetch, start: datetime, end: datetime, notes: list[str]) -> Iterator[Reading]:
+    def read(self, request: Fetch, start: datetime, end: datetime, notes: list[str]) -> Iterator[PowerReading]:
         """The readings between two whole minutes."""
 
     def fetch(self, request: Fetch) -> Harvest:

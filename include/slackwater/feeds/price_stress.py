@@ -5,11 +5,11 @@ from typing import Self
 
 from pydantic import model_validator
 
+from slackwater.common.times import from_epoch, to_epoch
 from slackwater.config.fields import NestedError, Section, Text
 from slackwater.feeds.base import Feed, Fetch, Harvest
 from slackwater.signals.events import GridEvent, Stress
 from slackwater.signals.kinds import PRICE, SeriesKey
-from slackwater.times import from_epoch, to_epoch
 
 
 class PriceStressOptions(Section):

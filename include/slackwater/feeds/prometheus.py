@@ -9,12 +9,12 @@ from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator, Field
 
+from slackwater.common.times import from_epoch, to_epoch
 from slackwater.errors import InputError
 from slackwater.feeds.base import Fetch, safe_url
 from slackwater.feeds.http import FeedError, Service
 from slackwater.feeds.parsing import HOUR, number, spans
 from slackwater.feeds.power import PowerOptions
-from slackwater.times import from_epoch, to_epoch
 
 SERVICE = Service("Prometheus", gap_seconds=0.05, hints={404: "base_url is the address without /api/v1."})
 STEP = timedelta(seconds=30)
@@ -34,7 +34,7 @@ class PrometheusOptions(PowerOptions):
     """Regular expressions that pick out the pool's series."""
 
 
-class Series(NamedTuple):
+class RangeSeries(NamedTuple):
     labels: dict[str, str]
     values: dict[datetime, float]
 
@@ -66,7 +66,7 @@ class Prometheus:
         matchers = (f"{name}=~{json.dumps(text, ensure_ascii=False)}" for name, text in self._options.labels.items())
         return f"{metric}{{{','.join(matchers)}}}"
 
-    def series(self, query: str, start: datetime, end: datetime) -> Iterator[Series]:
+    def series(self, query: str, start: datetime, end: datetime) -> Iterator[RangeSeries]:
         """An hour at a time, to keep replies small, so one series may come in several parts."""
         for first, last in spans(start, end, HOUR):
             asked = {"query": query, "start": to_epoch(first + STEP), "end": to_epoch(last), "step": STEP.seconds}
@@ -79,7 +79,7 @@ class Prometheus:
                 raise FeedError(f"Prometheus warns that its reply may be partial: {str(warnings[0])[:240]}")
             for row in found["data"]["result"]:
                 values = ((from_epoch(round(at)), number(text)) for at, text in row["values"])
-                yield Series(row["metric"], {at: value for at, value in values if value is not None})
+                yield RangeSeries(row["metric"], {at: value for at, value in values if value is not None})
 
     def by(self, label: str, query: str, start: datetime, end: datetime) -> dict[tuple[str, datetime], float]:
         """The samples of a query that has one series for each value of `label`."""

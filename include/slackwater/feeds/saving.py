@@ -6,20 +6,20 @@ from itertools import pairwise
 
 import numpy as np
 import pandas as pd
-from sqlalchemy import Connection, select
+from sqlalchemy import select
 
+from slackwater.common.times import from_epoch, to_epoch
 from slackwater.feeds.base import Harvest, Point
 from slackwater.signals.curve import Curve, epoch_seconds
 from slackwater.signals.kinds import SIGNALS, SeriesKey
-from slackwater.store import Store
-from slackwater.store.events import replace_events
-from slackwater.store.forecasts import save_forecast
-from slackwater.store.merge import Writer, held_by, merge_values
-from slackwater.store.power import save_power
+from slackwater.signals.power.readings import GPU_WATTS
+from slackwater.signals.store.events import replace_events
+from slackwater.signals.store.forecasts import save_forecast
+from slackwater.signals.store.merge import SeriesWriter, held_by, merge_values
+from slackwater.signals.store.power import save_power
+from slackwater.signals.store.series import SignalStore, of_series
+from slackwater.store import Database, Transaction
 from slackwater.store.schema import forecasts
-from slackwater.store.signals import of_series
-from slackwater.telemetry.readings import GPU_WATTS
-from slackwater.times import from_epoch, to_epoch
 
 _CURRENT = timedelta(hours=1)
 """For this long, a vendor's forecast keeps out those of the feeds that rank below it."""
@@ -35,9 +35,7 @@ def ends_of(found: Harvest | pd.DataFrame) -> dict[SeriesKey, datetime]:
     return {SeriesKey(zone, signal): end.to_pydatetime() for zone, signal, end in ends.itertuples(index=False)}
 
 
-def save_harvest(
-    connection: Connection, harvest: Harvest, writer: Writer, known_at: Callable[[Point], datetime]
-) -> int:
+def save_harvest(tx: Transaction, harvest: Harvest, writer: SeriesWriter, known_at: Callable[[Point], datetime]) -> int:
     """Count the values and events that were new or changed."""
     added = 0
     for key, points in sorted(harvest.values.items()):
@@ -45,30 +43,30 @@ def save_harvest(
         steps = (Point(from_epoch(start), from_epoch(end), None) for start, end in pairwise(values.edges.tolist()))
         times = (min(known_at(step), writer.now) if key.signal in SIGNALS else writer.now for step in steps)
         known = np.array([to_epoch(time) for time in times], np.int64)
-        added += merge_values(connection, key, values, known, writer)
+        added += merge_values(tx, key, values, known, writer)
     for key, points in sorted(harvest.forecasts.items()):
         starts, ends, means = _curve([point for point in points if point.end > writer.now]).intervals()
-        if len(means) and not _outranked(connection, key, writer):
+        if len(means) and not _outranked(tx, key, writer):
             edges = {name: pd.to_datetime(at, unit="s", utc=True) for name, at in (("start", starts), ("end", ends))}
-            save_forecast(connection, key, writer.source, writer.now, pd.DataFrame(edges).assign(mean=means))
+            save_forecast(tx, key, writer.source, writer.now, pd.DataFrame(edges).assign(mean=means))
     if harvest.events is not None:
-        added += replace_events(connection, writer.source, harvest.events, writer.now)
+        added += replace_events(tx, writer.source, harvest.events, writer.now)
     if harvest.power is not None:
-        added += save_power(connection, writer.source, harvest.power)
+        added += save_power(tx, writer.source, harvest.power)
     return added
 
 
-def save_table(store: Store, table: pd.DataFrame, writer: Writer) -> int:
+def save_table(store: Database, table: pd.DataFrame, writer: SeriesWriter) -> int:
     """The rows keep their own source and `known_at`. Those that touch a better feed's values are left out."""
     if writer.outranked_by and len(table):
         starts, ends, free = epoch_seconds(table["start"]), epoch_seconds(table["end"]), np.ones(len(table), bool)
-        with store.read() as connection:
+        with store.read() as tx:
             for key in ends_of(table):
                 rows = ((table["zone"] == key.zone) & (table["signal"] == key.signal)).to_numpy()
-                first, last, _ = held_by(connection, key, writer.outranked_by, int(starts[rows].min())).intervals()
+                first, last, _ = held_by(tx, key, writer.outranked_by, int(starts[rows].min())).intervals()
                 free[rows] = np.searchsorted(first, ends[rows]) == np.searchsorted(last, starts[rows], side="right")
         table = table[free]
-    return store.signals.add(table)
+    return SignalStore(store).add(table)
 
 
 def _curve(points: Sequence[Point]) -> Curve:
@@ -76,7 +74,7 @@ def _curve(points: Sequence[Point]) -> Curve:
     return Curve.from_intervals(*rows.reshape(-1, 3).T)
 
 
-def _outranked(connection: Connection, key: SeriesKey, writer: Writer) -> bool:
+def _outranked(tx: Transaction, key: SeriesKey, writer: SeriesWriter) -> bool:
     c = forecasts.c
     current = (c.source.in_(writer.outranked_by), c.issued_at > to_epoch(writer.now - _CURRENT))
-    return connection.scalar(select(c.source).where(of_series(forecasts, key), *current).limit(1)) is not None
+    return tx.scalar(select(c.source).where(of_series(forecasts, key), *current).limit(1)) is not None

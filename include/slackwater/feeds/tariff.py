@@ -4,11 +4,11 @@ from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from slackwater.billing.tariffs import tariff_prices
+from slackwater.common.times import from_epoch, to_epoch
 from slackwater.config.tariffs import Tariff
 from slackwater.feeds.base import Feed, Fetch, Harvest, Point, SeriesOptions
 from slackwater.feeds.parsing import DAY, HOUR, midnight
 from slackwater.signals.kinds import PRICE, SeriesKey
-from slackwater.times import from_epoch, to_epoch
 
 AHEAD = 14 * DAY
 

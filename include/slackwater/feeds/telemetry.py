@@ -4,12 +4,12 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
+from slackwater.common.settings import Settings
 from slackwater.errors import SlackwaterError
 from slackwater.feeds.http import Clock, FeedError
 from slackwater.feeds.ingest import ingest
 from slackwater.feeds.registry import POWER_TYPES, FleetFeeds
 from slackwater.feeds.secrets import Credentials, Lookup
-from slackwater.settings import Settings
 
 _AT_ONCE = 16
 

@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import Field
 
 from slackwater.forecast.grid import Floats, Ints, hour_of_day
-from slackwater.forecast.stored import Row, Stored, row
-from slackwater.forecast.taming import Tamed
+from slackwater.forecast.stored import FittedParameters, Row, row
+from slackwater.forecast.transform import TransformedSeries
 
 # Errors are kept as the quantiles in the middle of these ranges of probability, finer in the tails.
 _EDGES = np.array([0, 0.005, 0.015, 0.035, 0.07, 0.13, 0.25, 0.4, 0.6, 0.75, 0.87, 0.93, 0.965, 0.985, 0.995, 1])
@@ -21,7 +21,7 @@ _MAX_GROWTH = 4.0
 _FLOOR = 1e-5
 
 
-class Bands(Stored):
+class Bands(FittedParameters):
     """Error = size for the lead x factor for the hour of day x recent turbulence x a draw from `shape`."""
 
     by_lead: Row = Field(min_length=1)
@@ -29,7 +29,7 @@ class Bands(Stored):
     shape: Row = Field(min_length=len(_LEVELS), max_length=len(_LEVELS))
 
     @classmethod
-    def fit(cls, errors: Floats, series: Tamed, origins: Ints) -> Self:
+    def fit(cls, errors: Floats, series: TransformedSeries, origins: Ints) -> Self:
         """From errors as origins by leads, NaN where the outcome is not known."""
         known = ~np.isnan(errors)
         scaled = errors / _turbulence(series, origins)[:, None]
@@ -43,7 +43,7 @@ class Bands(Stored):
         shape = np.quantile(relative / by_hour[hours], _LEVELS)
         return cls(by_lead=row(by_lead), by_hour=row(by_hour), shape=row(_WIDEN * (shape - shape[P50])))
 
-    def offsets(self, series: Tamed, steps: int) -> Floats:
+    def offsets(self, series: TransformedSeries, steps: int) -> Floats:
         """Steps by levels of probability: how far from the median each outcome lies."""
         origin, ahead, measured = len(series.grid.values), np.arange(steps), len(self.by_lead)
         growth = np.clip(((ahead + 1) / measured) ** _GROWTH, 1, _MAX_GROWTH)
@@ -52,7 +52,7 @@ class Bands(Stored):
         return np.outer(size * _turbulence(series, np.array([origin])), self.shape)
 
 
-def _turbulence(series: Tamed, origins: Ints) -> Floats:
+def _turbulence(series: TransformedSeries, origins: Ints) -> Floats:
     """The mean change from one cycle to the next before each origin: between that of the last few and of many."""
     values, period = series.padded, series.period
     sums = np.append(0.0, np.cumsum(np.abs(values[period:] - values[:-period])))

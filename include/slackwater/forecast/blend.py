@@ -5,11 +5,11 @@ import numpy as np
 from slackwater.forecast.bands import P10, P50, P90, SHARES, Bands
 from slackwater.forecast.classical import Filter, fit_arima, fit_ets
 from slackwater.forecast.direct import corrected
-from slackwater.forecast.grid import Floats, Grid, Ints
+from slackwater.forecast.grid import Floats, Ints, RegularSeries
 from slackwater.forecast.mixing import Mix
 from slackwater.forecast.ridge import Ridge, RidgeTrainer
-from slackwater.forecast.stored import Stored
-from slackwater.forecast.taming import MAX_LEADS, Tamed, Tamer
+from slackwater.forecast.stored import FittedParameters
+from slackwater.forecast.transform import MAX_LEADS, AsinhTransform, TransformedSeries
 
 _MIN_VALUES = 96
 _MIN_DAYS = 4
@@ -20,14 +20,14 @@ _RANGE_DAYS = 10
 _HEADROOM = 0.7  # tamed: about twice the largest spike
 
 
-class Members(Stored):
+class Members(FittedParameters):
     """The models, in the order of `mixing.MEMBERS`."""
 
     ets: Filter
     arima: Filter
     ridge: Ridge
 
-    def forecast(self, series: Tamed, origins: Ints, steps: int) -> Floats:
+    def forecast(self, series: TransformedSeries, origins: Ints, steps: int) -> Floats:
         """Origins by steps by members."""
         profile, deviations = series.profiles(origins)
         paths = [one.forecast(profile, deviations, steps) for one in (self.ets, self.arima)]
@@ -38,10 +38,10 @@ class Members(Stored):
         return bounded
 
 
-class Blend(Stored):
+class Blend(FittedParameters):
     """All that is needed to forecast a grid of one step size."""
 
-    tamer: Tamer
+    tamer: AsinhTransform
     members: Members
     mix: Mix
     bands: Bands
@@ -51,9 +51,9 @@ class Blend(Stored):
         """The steps in the daily cycle, or 1 where none is modelled."""
         return self.members.ridge.period
 
-    def forecast(self, grid: Grid, steps: int) -> Floats:
+    def forecast(self, grid: RegularSeries, steps: int) -> Floats:
         """Steps by (p10, p50, p90, mean), in the series' own unit."""
-        series = Tamed.of(grid, self.tamer, self.period)
+        series = TransformedSeries.of(grid, self.tamer, self.period)
         measured = len(self.bands.by_lead)
         reach = measured if steps <= measured else MAX_LEADS
         middle = self.mix.combine(self.members.forecast(series, np.array([len(series.grid.values)]), reach))[0]
@@ -72,20 +72,20 @@ class Blend(Stored):
         return np.column_stack([self.tamer.restore(band), self.tamer.restore(likely) @ SHARES])
 
 
-def can_fit(grid: Grid) -> bool:
+def can_fit(grid: RegularSeries) -> bool:
     """Whether there are values enough to fit the members and to try them."""
     return grid.known >= _MIN_VALUES
 
 
-def fit_blend(grid: Grid, leads: int) -> Blend:
+def fit_blend(grid: RegularSeries, leads: int) -> Blend:
     """Try the members at past origins, then fit them on everything.
 
     For the trials the autoregression is fitted on earlier values only. ETS and ARIMA, with three parameters each,
     have little to overfit and are fitted once.
     """
     period = grid.per_day if grid.known >= _MIN_DAYS * grid.per_day else 1
-    tamer = Tamer.fit(grid)
-    series = Tamed.of(grid, tamer, period)
+    tamer = AsinhTransform.fit(grid)
+    series = TransformedSeries.of(grid, tamer, period)
     trainer = RidgeTrainer(series)
     ets, arima = fit_ets(series), fit_arima(series)
 
@@ -101,7 +101,7 @@ def fit_blend(grid: Grid, leads: int) -> Blend:
     return Blend(tamer=tamer, members=members_at(len(grid.values)), mix=mix, bands=bands)
 
 
-def _trial_origins(series: Tamed) -> Ints:
+def _trial_origins(series: TransformedSeries) -> Ints:
     """Origins over the latest half of the values, or eight weeks, that fall on every time of day."""
     known = np.flatnonzero(~np.isnan(series.grid.values))
     count = min(len(known) // 2, _TRIAL_DAYS * max(series.period, 24))

@@ -13,8 +13,8 @@ import numpy as np
 from pydantic import Field
 
 from slackwater.forecast.grid import Floats
-from slackwater.forecast.stored import Row, Stored, row
-from slackwater.forecast.taming import MAX_LEADS, PLAIN_MEMORY, Tamed
+from slackwater.forecast.stored import FittedParameters, Row, row
+from slackwater.forecast.transform import MAX_LEADS, PLAIN_MEMORY, TransformedSeries
 
 _LAGS = PLAIN_MEMORY
 _ARIMA_STEPS = 1000
@@ -23,7 +23,7 @@ _MAX_MA = 0.9  # beyond this, the weights would reach past the lags that are kep
 _FAILURES = (ValueError, ArithmeticError)  # LinAlgError is a ValueError
 
 
-class Filter(Stored):
+class Filter(FittedParameters):
     """Forecasts the profile plus a deviation that is a weighted sum of earlier ones, oldest first."""
 
     weights: Row = Field(min_length=1, max_length=_LAGS)
@@ -43,23 +43,23 @@ class Filter(Stored):
         return path[lags:].T
 
     def forecast(self, profile: Floats, deviations: Floats, steps: int) -> Floats:
-        """Origins by steps, from what `Tamed.profiles` gives."""
+        """Origins by steps, from what `TransformedSeries.profiles` gives."""
         ahead = deviations[:, -len(self.weights) :] @ self._response[:, :steps]
         return ahead + profile.take(np.arange(steps), axis=1, mode="wrap")
 
 
-def fit_ets(series: Tamed) -> Filter:
+def fit_ets(series: TransformedSeries) -> Filter:
     """ETS(A,Ad,N): a moving level and a damped trend."""
     return _first_that_fits(_deviations(series)[-_ETS_STEPS:], [_damped_trend], Filter.fading(1.0))
 
 
-def fit_arima(series: Tamed) -> Filter:
+def fit_arima(series: TransformedSeries) -> Filter:
     """ARIMA(2,0,1), or ARIMA(2,0,0) where that is not stationary and invertible."""
     candidates = [partial(_arima, ma_order=order) for order in (1, 0)]
     return _first_that_fits(_deviations(series)[-_ARIMA_STEPS:], candidates, Filter.fading(0.0))
 
 
-def _deviations(series: Tamed) -> Floats:
+def _deviations(series: TransformedSeries) -> Floats:
     """The recent known values, less the profile."""
     values = series.grid.values
     profile, _ = series.profiles(np.array([len(values)]))

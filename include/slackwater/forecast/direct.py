@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from slackwater.forecast.grid import Floats, day_of_week
-from slackwater.forecast.taming import MEMORY_DAYS, Tamed
+from slackwater.forecast.transform import MEMORY_DAYS, TransformedSeries
 
 _MIN_DAYS = 35
 # The members know the first hours better, so the share grows with the lead.
@@ -21,7 +21,7 @@ _TREND_SIZE = 3.0
 _TREND_LIMIT = 4.0
 
 
-def corrected(series: Tamed, path: Floats) -> Floats:
+def corrected(series: TransformedSeries, path: Floats) -> Floats:
     """An hourly path moved part of the way to the direct forecast. After 24 hours the move fades."""
     if series.period != 24 or series.grid.known < _MIN_DAYS * 24:
         return path
@@ -30,7 +30,7 @@ def corrected(series: Tamed, path: Floats) -> Floats:
     return path + np.append(move, move[-1] * _KEPT_PER_HOUR ** np.arange(1, len(path) - 23))
 
 
-def _next_day(series: Tamed) -> Floats:
+def _next_day(series: TransformedSeries) -> Floats:
     count = len(series.grid.values) // 24 - series.warm_up // 24
     days = series.padded[-(count + MEMORY_DAYS) * 24 :].reshape(-1, 24)
     features, level = _features(series, days)
@@ -54,7 +54,7 @@ def _next_day(series: Tamed) -> Floats:
     return forecast
 
 
-def _features(series: Tamed, days: Floats) -> tuple[Floats, Floats]:
+def _features(series: TransformedSeries, days: Floats) -> tuple[Floats, Floats]:
     """For each day to explain, and last for the coming one: what preceded it, less the week's mean; and that mean."""
     before = sliding_window_view(days, MEMORY_DAYS, axis=0)
     means = sliding_window_view(days.mean(1), MEMORY_DAYS)

@@ -27,7 +27,7 @@ MAX_STEPS_PER_DAY = 288
 
 
 @dataclass(frozen=True)
-class Grid:
+class RegularSeries:
     """Values `step` apart, NaN where unknown. The last one's interval ends at `end`."""
 
     values: Floats
@@ -49,15 +49,15 @@ class Grid:
         """When the steps at these positions start. Positions past the last value lie in the future."""
         return self.end + (positions - len(self.values)) * self.step
 
-    def head(self, count: int) -> "Grid":
+    def head(self, count: int) -> "RegularSeries":
         """The first `count` steps."""
-        return Grid(self.values[:count], self.step, self.end - (len(self.values) - count) * self.step)
+        return RegularSeries(self.values[:count], self.step, self.end - (len(self.values) - count) * self.step)
 
-    def tail(self, count: int) -> "Grid":
+    def tail(self, count: int) -> "RegularSeries":
         """The last `count` steps."""
-        return Grid(self.values[-count:], self.step, self.end)
+        return RegularSeries(self.values[-count:], self.step, self.end)
 
-    def trimmed(self) -> "Grid":
+    def trimmed(self) -> "RegularSeries":
         """The grid up to its last known value."""
         return self.head(len(self.values) - int(np.isnan(self.values[::-1]).argmin()))
 
@@ -71,7 +71,7 @@ class Grid:
         return steps
 
 
-def to_grid(history: pd.Series, default_step: int = HOUR) -> Grid:
+def to_grid(history: pd.Series, default_step: int = HOUR) -> RegularSeries:
     """Lay the history on the grid of its latest rows. A single row takes `default_step`."""
     times, values = _rows(history)
     step = _recent_step(times) if len(times) > 1 else default_step
@@ -83,7 +83,7 @@ def to_grid(history: pd.Series, default_step: int = HOUR) -> Grid:
     times, values = times[first:], values[first:]
     if (np.diff(times) != step).any():
         values = _resample(times, values, step)
-    return Grid(values, step, int(times[-1]) + step)
+    return RegularSeries(values, step, int(times[-1]) + step)
 
 
 def _rows(history: pd.Series) -> tuple[Ints, Floats]:

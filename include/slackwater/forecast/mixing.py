@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import Field
 
 from slackwater.forecast.grid import Floats
-from slackwater.forecast.stored import Row, Stored, row
-from slackwater.forecast.taming import MAX_LEADS
+from slackwater.forecast.stored import FittedParameters, Row, row
+from slackwater.forecast.transform import MAX_LEADS
 
 MEMBERS = ("ets", "arima", "ridge")
 # Weights are chosen for the leads up to each of these, and interpolated between.
@@ -22,7 +22,7 @@ _SHAPE_FROM = 4
 Weights = Annotated[Row, Field(min_length=len(MEMBERS), max_length=len(MEMBERS))]
 
 
-class Mix(Stored):
+class Mix(FittedParameters):
     """Weights for the level, by lead, and for the shape around it.
 
     The shape decides which hours are cheapest. Errors of level are larger, and would otherwise choose for both.

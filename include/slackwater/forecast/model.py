@@ -13,12 +13,12 @@ from threadpoolctl import ThreadpoolController
 
 from slackwater.errors import InputError
 from slackwater.forecast.blend import Blend, can_fit, fit_blend
-from slackwater.forecast.grid import DAY, HOUR, Floats, Grid, to_grid
+from slackwater.forecast.grid import DAY, HOUR, Floats, RegularSeries, to_grid
 from slackwater.forecast.mixing import MEMBERS
 from slackwater.forecast.rule import by_rule
-from slackwater.forecast.stored import Stored
+from slackwater.forecast.stored import FittedParameters
 from slackwater.forecast.subhourly import hourly, near_steps, refine
-from slackwater.forecast.taming import MAX_LEADS, MEMORY_DAYS
+from slackwater.forecast.transform import MAX_LEADS, MEMORY_DAYS
 
 _VERSION = 1
 _MAX_JSON = 1_000_000
@@ -30,7 +30,7 @@ _COLUMNS = pd.Index(["p10", "p50", "p90", "mean"])
 _Fallback = Literal["constant", "short_history"]
 
 
-class _State(Stored):
+class _State(FittedParameters):
     """`far` forecasts hours or longer steps, and `near` the first steps under an hour. None means by rule."""
 
     version: int
@@ -145,20 +145,20 @@ def predict(history: pd.Series, horizon: timedelta) -> pd.DataFrame:
     return fit(history, horizon).predict(history, horizon).drop(columns="mean")
 
 
-def _leads(grid: Grid, horizon: timedelta) -> int:
+def _leads(grid: RegularSeries, horizon: timedelta) -> int:
     """How many steps ahead the errors are measured. Horizons up to the minimum all give the same model."""
     wanted = -(-grid.steps_in(horizon) * grid.step // max(grid.step, HOUR))
     return min(max(wanted, _MIN_LEADS), MAX_LEADS)
 
 
-def _fallback(grid: Grid) -> _Fallback | None:
+def _fallback(grid: RegularSeries) -> _Fallback | None:
     recent = grid.values[~np.isnan(grid.values)][-max(MEMORY_DAYS * DAY // grid.step, 2) :]
     if len(recent) > 1 and not np.ptp(recent):
         return "constant"
     return None if can_fit(hourly(grid)) else "short_history"
 
 
-def _forecast(grid: Grid, steps: int, far: Blend | None, near: Blend | None) -> Floats:
+def _forecast(grid: RegularSeries, steps: int, far: Blend | None, near: Blend | None) -> Floats:
     """Steps by (p10, p50, p90, mean)."""
     if grid.step >= HOUR:
         values = _by(far, grid, steps)
@@ -169,7 +169,7 @@ def _forecast(grid: Grid, steps: int, far: Blend | None, near: Blend | None) -> 
     return np.maximum(values, 0.0) if np.nanmin(grid.values) >= 0 else values
 
 
-def _by(blend: Blend | None, grid: Grid, steps: int) -> Floats:
+def _by(blend: Blend | None, grid: RegularSeries, steps: int) -> Floats:
     return blend.forecast(grid, steps) if blend else by_rule(grid, steps)
 
 

@@ -13,8 +13,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import Field, model_validator
 
 from slackwater.forecast.grid import DAY, MAX_STEPS_PER_DAY, Floats, Ints, day_of_week, hour_of_day
-from slackwater.forecast.stored import Row, Stored, row
-from slackwater.forecast.taming import MEMORY_DAYS, Tamed, memory
+from slackwater.forecast.stored import FittedParameters, Row, row
+from slackwater.forecast.transform import MEMORY_DAYS, TransformedSeries, memory
 
 _MAX_ROWS = 17_000
 _HALF_LIFE = 300 * DAY
@@ -25,7 +25,7 @@ _HOURLY_PENALTY = (40.0, 30.0, 10.0)
 _HUBER_MEDIANS = 1.5
 
 
-class Ridge(Stored):
+class Ridge(FittedParameters):
     """One row of coefficients for each hour of the day, or a single row where there is no daily cycle."""
 
     period: int = Field(ge=1, le=MAX_STEPS_PER_DAY)
@@ -46,7 +46,7 @@ class Ridge(Stored):
         weights[:, -1] += 1
         return weights, calendar[:, :1] + calendar[:, 1:]
 
-    def forecast(self, series: Tamed, origins: Ints, steps: int) -> Floats:
+    def forecast(self, series: TransformedSeries, origins: Ints, steps: int) -> Floats:
         """Origins by steps."""
         weights, constants = self._recursion
         lags = weights.shape[1]
@@ -66,7 +66,7 @@ class Ridge(Stored):
 class RidgeTrainer:
     """Builds the features once, to fit at several origins."""
 
-    def __init__(self, series: Tamed) -> None:
+    def __init__(self, series: TransformedSeries) -> None:
         self._series = series
         known = np.flatnonzero(~np.isnan(series.grid.values))
         rows = known[known >= series.warm_up][-_MAX_ROWS:]
@@ -130,7 +130,7 @@ def _groups(period: int) -> int:
     return 24 if period > 1 else 1
 
 
-def _features(series: Tamed, rows: Ints) -> Floats:
+def _features(series: TransformedSeries, rows: Ints) -> Floats:
     """Hours by features by occurrences. Lag features are taken from the mean of all that is remembered."""
     basis, values = _basis(series.period), series.padded
     first, stop = int(rows.min()), int(rows.max()) + 1

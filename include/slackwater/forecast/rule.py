@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from slackwater.forecast.grid import DAY, HOUR, Floats, Grid
-from slackwater.forecast.taming import Tamed, Tamer, memory
+from slackwater.forecast.grid import DAY, HOUR, Floats, RegularSeries
+from slackwater.forecast.transform import AsinhTransform, TransformedSeries, memory
 
 _KEPT_PER_HOUR = 0.92
 _Z90 = 1.2816
@@ -11,12 +11,12 @@ _Z90 = 1.2816
 _PRIOR_SPREAD = 0.3
 
 
-def by_rule(grid: Grid, steps: int) -> Floats:
+def by_rule(grid: RegularSeries, steps: int) -> Floats:
     """Steps by (p10, p50, p90, mean): the daily profile, or the level under a day, plus a fading last deviation."""
     grid = grid.tail(memory(grid.per_day))
     period = grid.per_day if grid.known >= 0.75 * grid.per_day else 1
-    tamer = Tamer.fit(grid)
-    series = Tamed.of(grid, tamer, period)
+    tamer = AsinhTransform.fit(grid)
+    series = TransformedSeries.of(grid, tamer, period)
     profiles, deviations = series.profiles(np.array([len(grid.values)]))
     kept = max(_KEPT_PER_HOUR ** (grid.step / HOUR), 0.5) ** np.arange(1, steps + 1)
     middle = np.resize(profiles[0], steps) + deviations[0, -1] * kept
@@ -26,7 +26,7 @@ def by_rule(grid: Grid, steps: int) -> Floats:
     return np.column_stack([middle - width, middle, middle + width, middle])
 
 
-def _spreads(grid: Grid, period: int) -> tuple[float, float]:
+def _spreads(grid: RegularSeries, period: int) -> tuple[float, float]:
     """The likely error just ahead, and once the last value no longer tells."""
     known = grid.values[~np.isnan(grid.values)]
     near = _typical(np.diff(known))

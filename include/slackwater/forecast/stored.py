@@ -8,7 +8,7 @@ from slackwater.forecast.grid import Floats
 Row = tuple[float, ...]
 
 
-class Stored(BaseModel):
+class FittedParameters(BaseModel):
     """Fitted parameters."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)

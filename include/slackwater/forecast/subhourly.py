@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from slackwater.forecast.grid import DAY, HOUR, Floats, Grid
-from slackwater.forecast.taming import MEMORY_DAYS
+from slackwater.forecast.grid import DAY, HOUR, Floats, RegularSeries
+from slackwater.forecast.transform import MEMORY_DAYS
 
 _NEAR = 3 * HOUR
 _MAX_NEAR_STEPS = 60
@@ -14,7 +14,7 @@ def near_steps(step: int) -> int:
     return min(-(-_NEAR // step), _MAX_NEAR_STEPS)
 
 
-def hourly(grid: Grid) -> Grid:
+def hourly(grid: RegularSeries) -> RegularSeries:
     """Means over the hours that end where the grid ends. A grid of an hour or coarser is returned as it is."""
     if grid.step >= HOUR:
         return grid
@@ -22,10 +22,10 @@ def hourly(grid: Grid) -> Grid:
     known = ~np.isnan(grid.values)
     counts = np.bincount(hours[known])
     means = np.bincount(hours[known], grid.values[known]) / np.where(counts, counts, np.nan)
-    return Grid(means[::-1], HOUR, grid.end)
+    return RegularSeries(means[::-1], HOUR, grid.end)
 
 
-def refine(grid: Grid, by_hour: Floats, near: Floats, steps: int) -> Floats:
+def refine(grid: RegularSeries, by_hour: Floats, near: Floats, steps: int) -> Floats:
     """One forecast from the hourly one and the near one, all as steps by (p10, p50, p90, mean)."""
     middles = (np.arange(steps) + 0.5) * grid.step / HOUR - 0.5
     far = np.column_stack([np.interp(middles, np.arange(len(by_hour)), column) for column in by_hour.T])
@@ -39,7 +39,7 @@ def refine(grid: Grid, by_hour: Floats, near: Floats, steps: int) -> Floats:
     return far
 
 
-def _within_the_hour(grid: Grid) -> tuple[Floats, float]:
+def _within_the_hour(grid: RegularSeries) -> tuple[Floats, float]:
     """What hourly means miss: a daily pattern, from the next step on, and the 80% range of what is left."""
     means = hourly(grid).values
     seen = np.flatnonzero(~np.isnan(means))

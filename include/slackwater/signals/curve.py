@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from slackwater.times import from_epoch, to_epoch
+from slackwater.common.times import from_epoch, to_epoch
 
 if TYPE_CHECKING:  # A triggerer needs the types here, and pandas would be most of its growth.
     import pandas as pd

@@ -6,19 +6,19 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from slackwater.common.times import to_epoch
 from slackwater.config import Site
 from slackwater.config.fields import Amount, Name, Text
-from slackwater.config.fleet import Window
+from slackwater.config.fleet import TimeWindow
 from slackwater.errors import InputError
 from slackwater.signals.curve import Curve
-from slackwater.times import to_epoch
 
 Stress = Literal["low", "medium", "high"]
 STRESS_LEVELS: tuple[Stress, ...] = ("low", "medium", "high")
 MAX_REASON = 300
 
 
-class GridEvent(Window):
+class GridEvent(TimeWindow):
     id: Text
     """Unique within its source, and the same in every poll."""
     zone: Text | None = None

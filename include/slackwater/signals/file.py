@@ -13,15 +13,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from slackwater.common.files import replacing
 from slackwater.errors import InputError, suggest
-from slackwater.files import replacing
 from slackwater.signals import kinds
 from slackwater.signals.curve import epoch_seconds
-from slackwater.tables.instants import ABSENT, instants
-from slackwater.tables.numbers import numbers
-from slackwater.tables.reader import header_with, read_table
-from slackwater.tables.source import Source
-from slackwater.tables.table import CellError, Column, Table, key, parse_name, show
+from slackwater.signals.tables.instants import ABSENT, instants
+from slackwater.signals.tables.numbers import numbers
+from slackwater.signals.tables.reader import header_with, read_table
+from slackwater.signals.tables.source import Source
+from slackwater.signals.tables.table import CellError, Column, Table, key, parse_name, show
 
 MAX_VALUE = 1e9
 

@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 
 import pandas as pd
 
+from slackwater.common.times import to_epoch
 from slackwater.forecast import Model, fit
 from slackwater.signals.curve import Curve
-from slackwater.times import to_epoch
 
 HORIZON = timedelta(hours=72)
 """How far past its last known value a series is forecast."""
@@ -18,7 +18,7 @@ LONGEST_GAP = timedelta(hours=3)
 
 
 @dataclass(frozen=True)
-class Outlook:
+class SeriesOutlook:
     model: Model
     frame: pd.DataFrame
     """start, end, p10, p50, p90 and mean of each step after the last known value."""
@@ -31,7 +31,7 @@ class Outlook:
         return Curve.from_intervals(start, end, self.frame["mean"].to_numpy())
 
 
-def refresh(known: Curve, model: Model | None, now: datetime, horizon: timedelta = HORIZON) -> Outlook:
+def refresh(known: Curve, model: Model | None, now: datetime, horizon: timedelta = HORIZON) -> SeriesOutlook:
     """Forecast a series that has at least one value, fitting again only if `model` is missing or stale."""
     history = known.history()
     first = int(known.intervals()[0].searchsorted(to_epoch(now - HISTORY)))
@@ -41,7 +41,7 @@ def refresh(known: Curve, model: Model | None, now: datetime, horizon: timedelta
     frame = model.predict(history, horizon)
     starts = pd.DatetimeIndex(frame.index)
     step = starts[-1] - starts[-2] if len(starts) > 1 else starts[0] - history.index[-1]
-    return Outlook(model, frame.assign(start=starts, end=starts + step), known.typical(now))
+    return SeriesOutlook(model, frame.assign(start=starts, end=starts + step), known.typical(now))
 
 
 def expected(known: Curve, forecast: Curve, now: datetime, stale_after: timedelta) -> Curve | None:

@@ -9,10 +9,10 @@ from sqlalchemy import Connection, MetaData, Table, delete, exc, func, insert, l
 
 from slackwater.errors import InputError
 from slackwater.store import backup_file
-from slackwater.store.backup_file import DamagedBackupError, Header, Heading
-from slackwater.store.database import VERSION_TABLE, Database, NewerSchemaError, cause_of
+from slackwater.store.backup_file import BackupHeader, DamagedBackupError, Heading
+from slackwater.store.database import Database, NewerSchemaError, cause_of
 from slackwater.store.migrations import migrate, steps, table_names
-from slackwater.store.schema import REVISION, ledger
+from slackwater.store.schema import REVISION, VERSION_TABLE, ledger
 
 _BATCH = 500
 
@@ -32,7 +32,7 @@ def back_up(store: Database, path: Path, now: datetime, overwrite: bool = False)
         raise InputError(f"There is no store at {store.name}. Name it with --home or $SLACKWATER_STORE_URL.")
     with store.read_as_is() as connection:
         revision, rows = str(store.revision_in(connection)), {}
-        with backup_file.writing(path, Header(revision=revision, made_at=now)) as file:
+        with backup_file.writing(path, BackupHeader(revision=revision, made_at=now)) as file:
             for table in _tables(store, connection, revision):
                 file.begin(Heading(table=table.name, columns=table.columns.keys()))
                 rows[table.name] = 0

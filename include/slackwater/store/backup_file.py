@@ -1,6 +1,6 @@
 """A backup's file: gzip around lines of JSON.
 
-The first line is a `Header`. Each table is a `Heading`, then an array for each row. The last line holds the SHA-256
+The first line is the header. Each table is a `Heading`, then an array for each row. The last line holds the SHA-256
 of all the lines before it.
 """
 
@@ -15,8 +15,8 @@ from typing import IO, Any
 
 from pydantic import AwareDatetime, BaseModel, ValidationError
 
+from slackwater.common.files import replacing
 from slackwater.errors import InputError, SlackwaterError
-from slackwater.files import replacing
 
 FORMAT = 1
 LONGEST_LINE = 64 << 20
@@ -25,7 +25,7 @@ _OPENING = b'{"slackwater_backup":'
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
-class Header(BaseModel, frozen=True):
+class BackupHeader(BaseModel, frozen=True):
     slackwater_backup: int = FORMAT
     revision: str
     """The version of the schema."""
@@ -42,11 +42,11 @@ class DamagedBackupError(InputError):
         super().__init__(f"{path}: is damaged: {cause}. Nothing was restored.")
 
 
-class Writer:
+class BackupWriter:
     def __init__(self, file: gzip.GzipFile) -> None:
         self._file, self._digest = file, hashlib.sha256()
 
-    def begin(self, what: Header | Heading) -> None:
+    def begin(self, what: BackupHeader | Heading) -> None:
         self._write([what.model_dump_json()])
 
     def add(self, rows: Iterable[Sequence[Any]]) -> None:
@@ -64,11 +64,11 @@ class Writer:
 
 
 @contextmanager
-def writing(path: Path, header: Header) -> Iterator[Writer]:
+def writing(path: Path, header: BackupHeader) -> Iterator[BackupWriter]:
     """The file gets its name only once all of it is on the disk. Only its owner can read it."""
     try:
         with replacing(path, 0o600) as raw, gzip.GzipFile("", "wb", compresslevel=4, fileobj=raw, mtime=0) as file:
-            writer = Writer(file)
+            writer = BackupWriter(file)
             writer.begin(header)
             yield writer
             writer.end()
@@ -76,7 +76,7 @@ def writing(path: Path, header: Header) -> Iterator[Writer]:
         raise SlackwaterError(f"{path}: cannot be written: {error.strerror}. No backup was written.") from None
 
 
-def read_header(path: Path) -> Header:
+def read_header(path: Path) -> BackupHeader:
     with _opened(path) as file:
         line = file.readline(4096)
     if not line.startswith(_OPENING):
@@ -84,7 +84,7 @@ def read_header(path: Path) -> Header:
     try:
         if (found := json.loads(line)["slackwater_backup"]) != FORMAT:
             raise InputError(f"{path}: has format {found}, and this release reads {FORMAT}. Upgrade Slackwater.")
-        return Header.model_validate_json(line)
+        return BackupHeader.model_validate_json(line)
     except (json.JSONDecodeError, UnicodeError, ValidationError):
         raise DamagedBackupError(path, "its first line cannot be read") from None
 

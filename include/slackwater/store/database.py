@@ -15,11 +15,10 @@ from sqlalchemy import URL, Connection, Engine, NullPool, Table, create_engine, 
 from sqlalchemy.dialects import postgresql, sqlite
 
 from slackwater.errors import InputError, StoreUnavailableError
-from slackwater.store.schema import REVISION
+from slackwater.store.schema import REVISION, VERSION_TABLE
 
 WAIT_SECONDS = 60
 """The longest that a statement waits for a lock, or for a free connection."""
-VERSION_TABLE = "slackwater_version"
 _FULL = re.compile("too many (clients|connections)|remaining connection slots")
 _MIGRATION_LOCK = 0x534C4B57
 _NO_ROOM_FOR_INDEX = (sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE)
@@ -33,6 +32,27 @@ class NewerSchemaError(StoreUnavailableError):
 
 class OlderSchemaError(StoreUnavailableError):
     """The store must be upgraded before this release can read it."""
+
+
+class Transaction:
+    """An open transaction. Modules named `store` run SQL on it, and all others only pass it to them."""
+
+    def __init__(self, connection: "Connection | Transaction") -> None:
+        self._connection: Connection = connection._connection if isinstance(connection, Transaction) else connection
+        self.execute, self.exec_driver_sql = self._connection.execute, self._connection.exec_driver_sql
+        self.scalar, self.scalars = self._connection.scalar, self._connection.scalars
+        self.is_sqlite = self._connection.dialect.name == "sqlite"
+
+    @contextmanager
+    def savepoint(self, keep: bool = True) -> Iterator[None]:
+        """The changes inside are rolled back if an exception leaves it, and without `keep` in any case."""
+        with self._connection.begin_nested() as nested:
+            yield
+            if not keep:
+                nested.rollback()
+
+    def rollback(self) -> None:
+        self._connection.rollback()
 
 
 class Database:
@@ -50,18 +70,18 @@ class Database:
         self._checked = False
 
     @contextmanager
-    def read(self) -> Iterator[Connection]:
+    def read(self) -> Iterator[Transaction]:
         """A transaction that sees one state of the store throughout."""
         self.check_schema(self._upgrade_on_read)
         with self._transaction(write=False) as connection:
-            yield connection
+            yield Transaction(connection)
 
     @contextmanager
-    def write(self) -> Iterator[Connection]:
+    def write(self) -> Iterator[Transaction]:
         """A transaction that commits whole or not at all."""
         self.check_schema(upgrade=True)
         with self._transaction(write=True) as connection:
-            yield connection
+            yield Transaction(connection)
 
     @contextmanager
     def read_as_is(self) -> Iterator[Connection]:
@@ -222,14 +242,14 @@ def _parse(url: str) -> URL:
     return parsed.set(drivername="sqlite", database=str(Path(str(parsed.database)).absolute()))
 
 
-def insert_into(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
+def insert_into(tx: Transaction, table: Table) -> postgresql.Insert | sqlite.Insert:
     """An INSERT that can say what to do on a conflict."""
-    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
+    return sqlite.insert(table) if tx.is_sqlite else postgresql.insert(table)
 
 
-def upsert(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+def upsert(tx: Transaction, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
     """Insert rows, or overwrite the given columns of those whose primary key is taken."""
     if rows:
-        insert, keys = insert_into(connection, table), table.primary_key.columns.keys()
+        insert, keys = insert_into(tx, table), table.primary_key.columns.keys()
         changes = {name: insert.excluded[name] for name in rows[0] if name not in keys}
-        connection.execute(insert.on_conflict_do_update(index_elements=keys, set_=changes), list(rows))
+        tx.execute(insert.on_conflict_do_update(index_elements=keys, set_=changes), list(rows))

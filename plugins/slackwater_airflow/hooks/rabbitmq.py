@@ -8,7 +8,7 @@ from airflow.sdk.exceptions import AirflowNotFoundException
 if TYPE_CHECKING:
     from airflow.sdk import Connection
 
-    from slackwater.controllers.queue.address import Address
+    from slackwater.batch.intake.queue.address import QueueAddress
 
 
 class RabbitMQHook(BaseHook):
@@ -19,18 +19,18 @@ class RabbitMQHook(BaseHook):
         super().__init__()
         self.conn_id = conn_id or self.default_conn_name
 
-    def get_conn(self) -> "Address":
+    def get_conn(self) -> "QueueAddress":
         return self._address(self.get_connection(self.conn_id))
 
-    async def find(self) -> "Address | None":
+    async def find(self) -> "QueueAddress | None":
         """For a trigger. None if there is no such connection."""
         try:
             return self._address(await self.aget_connection(self.conn_id))
         except AirflowNotFoundException:
             return None
 
-    def _address(self, found: "Connection") -> "Address":
-        from slackwater.controllers.queue.address import Address
+    def _address(self, found: "Connection") -> "QueueAddress":
+        from slackwater.batch.intake.queue.address import QueueAddress
 
         parts = {"host": found.host, "port": found.port, "login": found.login, "password": found.password}
-        return Address.read(self.conn_id, {"vhost": found.schema, **found.extra_dejson, **parts})
+        return QueueAddress.read(self.conn_id, {"vhost": found.schema, **found.extra_dejson, **parts})

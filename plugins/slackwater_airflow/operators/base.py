@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from airflow.sdk import BaseOperator, Context
 
+from slackwater.common.times import parse_duration, parse_instant
 from slackwater.errors import InputError
-from slackwater.times import parse_duration, parse_instant
-from slackwater_airflow import runtime
+from slackwater_airflow.execution import runtime
 from slackwater_airflow.links import WhyLink
 
 if TYPE_CHECKING:
     from slackwater.config import Fleet
-    from slackwater.planning.model import Job
+    from slackwater.planner.model import Job
 
 
 class JobOperator(BaseOperator):
@@ -104,7 +104,7 @@ class JobOperator(BaseOperator):
         return home, tuple(dict.fromkeys(fleet.site(name).name for name in sites or [home]))
 
     def _as_job(self, job_id: str, now: datetime, fleet: "Fleet", default_gpus: int) -> "Job":
-        from slackwater.planning.model import Job
+        from slackwater.planner.model import Job
 
         home, sites = self._sites_in(fleet)
         return Job(

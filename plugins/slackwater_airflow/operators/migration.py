@@ -8,15 +8,15 @@ from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperato
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
-from slackwater_airflow import runtime
+from slackwater_airflow.execution import runtime
 
 if TYPE_CHECKING:
     from kubernetes.client import V1Pod
 
-    from slackwater.cluster.objects import Cluster
-    from slackwater.controllers.migration.driver import Driver, Errand
-    from slackwater.ledger import Ledger
-    from slackwater.serving.orders import Answer
+    from slackwater.batch.ledger import Ledger
+    from slackwater.endpoints.migration.driver import MigrationDriver, StepAttempt
+    from slackwater.endpoints.migration.protocol import StepResult
+    from slackwater.kube.objects import Cluster
 
 POD_START_SECONDS = 300
 
@@ -38,30 +38,32 @@ class StepPodOperator(KubernetesPodOperator):
             "log_events_on_startup": False,
         }
         super().__init__(**settings | kwargs)
-        self._current: tuple[Cluster, Errand] | None = None
+        self._current: tuple[Cluster, StepAttempt] | None = None
 
-    def driver(self, context: Context) -> "Driver":
+    def driver(self, context: Context) -> "MigrationDriver":
         """For the migration of this DAG run."""
-        from slackwater.controllers.migration.driver import Driver
-        from slackwater.controllers.migration.opening import migration_id
+        from slackwater.endpoints.migration.driver import MigrationDriver
+        from slackwater.endpoints.migration.opening import migration_id
 
         ledger = runtime.open_ledger()
         own = migration_id(self.dag_id, str(context["run_id"]))
-        return Driver(ledger, own, lambda errand: self.run_errand(ledger, errand, context), runtime.cluster_of)
+        return MigrationDriver(
+            ledger, own, lambda attempt: self.run_errand(ledger, attempt, context), runtime.cluster_of
+        )
 
-    def run_errand(self, ledger: "Ledger", errand: "Errand", context: Context) -> "Answer":
-        from slackwater.cluster import step_pods
+    def run_errand(self, ledger: "Ledger", attempt: "StepAttempt", context: Context) -> "StepResult":
+        from slackwater.endpoints.migration import step_pods
+        from slackwater.endpoints.migration.protocol import StepResult
         from slackwater.errors import SlackwaterError
-        from slackwater.serving.orders import Answer
 
         if self._killed:
             raise AirflowFailException("The task was stopped.")
         namespace = ledger.config.fleet.own_pods.namespace
         try:
-            cluster = self._aim(ledger, errand)
-            step_pods.fence(cluster, namespace, errand.migration_id)
+            cluster = self._aim(ledger, attempt)
+            step_pods.fence(cluster, namespace, attempt.migration_id)
         except SlackwaterError as error:
-            return Answer(status="error", detail=f"{errand.step.site}: {error}")
+            return StepResult(status="error", detail=f"{attempt.step.site}: {error}")
         failure = "Its pod ended without an answer."
         try:
             self.execute_sync(context)
@@ -70,33 +72,35 @@ class StepPodOperator(KubernetesPodOperator):
         answer = None
         with suppress(SlackwaterError):
             answer = self._answer(cluster, namespace)
-            if errand.is_wanted():
-                step_pods.fence(cluster, namespace, errand.migration_id)
+            if attempt.is_wanted():
+                step_pods.fence(cluster, namespace, attempt.migration_id)
         if self._killed:
             raise AirflowFailException("The task was stopped.")
-        return answer or Answer(status="error", detail=failure)
+        return answer or StepResult(status="error", detail=failure)
 
-    def _aim(self, ledger: "Ledger", errand: "Errand") -> "Cluster":
-        from slackwater.cluster.step_pods import step_pod
+    def _aim(self, ledger: "Ledger", attempt: "StepAttempt") -> "Cluster":
+        from slackwater.endpoints.migration.step_pods import step_pod
 
-        site, own = ledger.config.fleet.site(errand.step.site), ledger.config.fleet.own_pods
+        site, own = ledger.config.fleet.site(attempt.step.site), ledger.config.fleet.own_pods
         cluster = runtime.cluster_of(site)
         self.kubernetes_conn_id, self.cluster_context = site.kubernetes_conn_id, site.cluster_context
         for cached in ("hook", "client", "pod_manager"):
             self.__dict__.pop(cached, None)
         self.pod = self.pod_request_obj = self.remote_pod = None
-        seconds = int(errand.time_allowed.total_seconds()) + POD_START_SECONDS
-        self.pod_template_dict = step_pod(own, errand.migration_id, errand.step.name, seconds, errand.order.variables())
-        self._current = cluster, errand
+        seconds = int(attempt.time_allowed.total_seconds()) + POD_START_SECONDS
+        self.pod_template_dict = step_pod(
+            own, attempt.migration_id, attempt.step.name, seconds, attempt.order.variables()
+        )
+        self._current = cluster, attempt
         return cluster
 
     def get_or_create_pod(self, pod_request_obj: "V1Pod", context: Context) -> "V1Pod":
-        from slackwater.cluster.step_pods import open_gate
+        from slackwater.endpoints.migration.step_pods import open_gate
 
         assert self._current is not None
-        cluster, errand = self._current
+        cluster, attempt = self._current
         self.pod = pod = super().get_or_create_pod(pod_request_obj, context)
-        if not errand.is_wanted():
+        if not attempt.is_wanted():
             self.pod_manager.delete_pod(pod)
             raise AirflowFailException("Another process has taken the migration over.")
         assert pod.metadata is not None
@@ -107,17 +111,17 @@ class StepPodOperator(KubernetesPodOperator):
         """Several pods carry this task's labels, so the present one is read by name."""
         return self.pod and self.pod_manager.read_pod(self.pod)
 
-    def _answer(self, cluster: "Cluster", namespace: str) -> "Answer | None":
+    def _answer(self, cluster: "Cluster", namespace: str) -> "StepResult | None":
         from pydantic import ValidationError
 
-        from slackwater.cluster.objects import POD
-        from slackwater.cluster.step_pods import ending
-        from slackwater.serving.orders import Answer
+        from slackwater.endpoints.migration.protocol import StepResult
+        from slackwater.endpoints.migration.step_pods import ending
+        from slackwater.kube.objects import POD
 
         name = self.pod and self.pod.metadata and self.pod.metadata.name
         ended = ending(cluster.get(POD, name, namespace)) if name else None
         try:
-            return Answer.model_validate_json(ended.get("message", "")) if ended else None
+            return StepResult.model_validate_json(ended.get("message", "")) if ended else None
         except ValidationError:
             return None
 
@@ -126,7 +130,7 @@ class MigrationStageOperator(StepPodOperator):
     """Takes the run's migration through the stage that its task id names."""
 
     def execute(self, context: Context) -> None:
-        from slackwater.controllers.migration.driver import has_turned_back
+        from slackwater.endpoints.migration.driver import has_turned_back
 
         if has_turned_back(migration := self.driver(context).advance(self.task_id)):
             raise AirflowFailException(f"The migration is being rolled back. {migration.outcome}")
@@ -136,7 +140,7 @@ class SettleMigrationOperator(StepPodOperator):
     """Leaves the run's migration fully moved or fully rolled back, whatever became of the tasks before it."""
 
     def execute(self, context: Context) -> str:
-        from slackwater.controllers.migration.driver import has_turned_back, summary_of
+        from slackwater.endpoints.migration.driver import has_turned_back, summary_of
 
         driver = self.driver(context)
         if not driver.exists():

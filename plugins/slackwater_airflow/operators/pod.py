@@ -8,7 +8,7 @@ from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperato
 from airflow.sdk import Context
 
 from slackwater.errors import InputError, suggest
-from slackwater_airflow.credentials import mask_in_logs
+from slackwater_airflow.execution.credentials import mask_in_logs
 from slackwater_airflow.operators.base import JobOperator
 
 OVERRIDABLE = (
@@ -104,7 +104,7 @@ class ShiftedPodOperator(JobOperator, KubernetesPodOperator):
         return self.resume(context, None)
 
     def resume(self, context: Context, event: dict[str, Any] | None) -> Any:
-        from slackwater_airflow.pods.runner import PodRunner
+        from slackwater_airflow.execution.pods.runner import PodRunner
 
         return PodRunner(self, context).advance(event)
 

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseOperator, Context
 
+from slackwater.common.times import utcnow
 from slackwater.errors import StoreUnavailableError
-from slackwater.times import utcnow
 
 if TYPE_CHECKING:
-    from slackwater_airflow.ticket import Report
+    from slackwater_airflow.execution.task_state import PendingReport
 
 
 class ReleaseWindowOperator(BaseOperator):
@@ -24,9 +24,9 @@ class ReleaseWindowOperator(BaseOperator):
         self.sensor_task_id = sensor_task_id
 
     def execute(self, context: Context) -> None:
-        from slackwater.wording import describe_receipt
-        from slackwater_airflow import outage, runtime
-        from slackwater_airflow.ticket import REPORTS_XCOM
+        from slackwater.batch.receipts.wording import describe_receipt
+        from slackwater_airflow.execution import outage, runtime
+        from slackwater_airflow.execution.task_state import REPORTS_XCOM
 
         ti: Any = context["ti"]
         reports, ledger = self._reports(ti), runtime.open_ledger()
@@ -43,24 +43,24 @@ class ReleaseWindowOperator(BaseOperator):
         else:
             outage.publish(ledger)
 
-    def _reports(self, ti: Any) -> list["Report"]:
+    def _reports(self, ti: Any) -> list["PendingReport"]:
         """What the sensor reported, with its run now ended."""
-        from slackwater.jobs import Outcome
-        from slackwater_airflow.ticket import Report
+        from slackwater.batch.jobs import RunOutcome
+        from slackwater_airflow.execution.task_state import PendingReport
 
         index = ti.map_index if ti.map_index is not None and ti.map_index >= 0 else None
         work = {key: str(state).lower() for key, state in self._states(ti, self._work(), index).items()}
-        outcome, detail = Outcome.SUCCEEDED, ""
+        outcome, detail = RunOutcome.SUCCEEDED, ""
         if failed := [key for key, state in work.items() if "failed" in state]:
-            outcome, detail = Outcome.FAILED, f"These tasks failed: {', '.join(failed)}."
+            outcome, detail = RunOutcome.FAILED, f"These tasks failed: {', '.join(failed)}."
         elif work and all("skipped" in state for state in work.values()):
-            outcome, detail = Outcome.CANCELLED, "The work was skipped."
+            outcome, detail = RunOutcome.CANCELLED, "The work was skipped."
         sensors = self._states(ti, [self.sensor_task_id], index)
         indexes = [-1 if key == self.sensor_task_id else int(key.rpartition("_")[2]) for key in sensors]
         return [
             one if one.run.outcome else one.model_copy(update={"run": one.run.ended(outcome, utcnow(), detail)})
             for at in indexes
-            for one in Report.left_by(ti.dag_id, ti.run_id, self.sensor_task_id, at)
+            for one in PendingReport.left_by(ti.dag_id, ti.run_id, self.sensor_task_id, at)
         ]
 
     def _work(self) -> list[str]:

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Context
 
+from slackwater.common.times import parse_instant
 from slackwater.errors import StoreUnavailableError
-from slackwater.times import parse_instant
-from slackwater_airflow import credentials, runtime
+from slackwater_airflow.execution import credentials, runtime
 from slackwater_airflow.operators.pod import ShiftedPodOperator
 
 if TYPE_CHECKING:
     from slackwater.config import Fleet
-    from slackwater.planning.model import Job
+    from slackwater.planner.model import Job
 
 
 class SubmittedPodOperator(ShiftedPodOperator):
@@ -31,7 +31,7 @@ class SubmittedPodOperator(ShiftedPodOperator):
         self._is_first_try = False
 
     def resume(self, context: Context, event: dict[str, Any] | None) -> Any:
-        from slackwater.intake import OPTIONAL_ARGUMENTS
+        from slackwater.batch.spec import OPTIONAL_ARGUMENTS
 
         for name in self.checked.keys() & OPTIONAL_ARGUMENTS:
             setattr(self, name, self.checked[name])
@@ -41,7 +41,7 @@ class SubmittedPodOperator(ShiftedPodOperator):
         return super().resume(context, event)
 
     def _as_job(self, job_id: str, now: datetime, fleet: "Fleet", default_gpus: int) -> "Job":
-        from slackwater.controllers.intake.submitting import check_first_job
+        from slackwater.batch.intake.submitting import check_first_job
 
         if submission_id := self.checked.get("submission"):
             # A first try has had no job, so it need not be late for a store that is down.

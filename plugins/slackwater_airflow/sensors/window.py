@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk import BaseSensorOperator, Context
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
-from slackwater.times import utcnow
+from slackwater.common.times import utcnow
 from slackwater_airflow.operators.base import JobOperator
 from slackwater_airflow.operators.release import ReleaseWindowOperator
 
 if TYPE_CHECKING:
-    from slackwater_airflow.task_job import TaskJob
+    from slackwater_airflow.execution.task_job import TaskJob
 
 
 class CheapWindowSensor(JobOperator, BaseSensorOperator):
@@ -37,7 +37,7 @@ class CheapWindowSensor(JobOperator, BaseSensorOperator):
         return self.resume(context, None)
 
     def resume(self, context: Context, event: dict[str, Any] | None) -> dict[str, Any]:
-        from slackwater_airflow.task_job import TaskJob
+        from slackwater_airflow.execution.task_job import TaskJob
 
         job = TaskJob(self, context)
         try:
@@ -52,14 +52,14 @@ class CheapWindowSensor(JobOperator, BaseSensorOperator):
         return job.placement_xcom(run)
 
     def _open(self, job: "TaskJob") -> None:
-        from slackwater.jobs import Outcome
+        from slackwater.batch.jobs import RunOutcome
 
         known = job.load()
         if known and (run := job.ticket.run):
             if job.was_cleared:
-                job.report(run.ended(Outcome.CANCELLED, utcnow(), "The task was cleared.", verified=False))
+                job.report(run.ended(RunOutcome.CANCELLED, utcnow(), "The task was cleared.", verified=False))
             else:  # An earlier try claimed the GPUs and died before it let anything start.
-                unused = run.model_copy(update={"started_at": None}).ended(Outcome.NOT_STARTED, utcnow())
+                unused = run.model_copy(update={"started_at": None}).ended(RunOutcome.NOT_STARTED, utcnow())
                 job.report(unused, again=job.ticket.remaining)
         if not known or job.was_cleared:
             job.begin(

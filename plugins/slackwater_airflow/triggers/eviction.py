@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
-from slackwater_airflow import runtime
-from slackwater_airflow.cluster_tasks import fleet_may_have
+from slackwater_airflow.execution import runtime
+from slackwater_airflow.tasks.clusters import fleet_may_have
 
 if TYPE_CHECKING:
-    from slackwater.cluster.objects import Cluster
-    from slackwater.controllers.eviction import Post
+    from slackwater.endpoints.placement.eviction import SpotDeployment
+    from slackwater.kube.objects import Cluster
 
 LOOK_SECONDS = 2.0
 REFRESH_SECONDS = 15.0
@@ -29,7 +29,7 @@ class EvictionTrigger(BaseEventTrigger):
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._posts: dict[str, list[Post]] = {}
+        self._posts: dict[str, list[SpotDeployment]] = {}
         self._told: dict[str, float] = {}
         self._complaints: dict[str, str] = {}
 
@@ -90,19 +90,19 @@ class EvictionTrigger(BaseEventTrigger):
         self._complaints[about] = problem
 
 
-def _read_posts() -> "dict[str, list[Post]]":
+def _read_posts() -> "dict[str, list[SpotDeployment]]":
     from slackwater.endpoints.hardware import has_spot
 
     if not fleet_may_have(lambda fleet: any(map(has_spot, fleet.sites))):
         return {}
-    from slackwater.controllers.eviction import posts
+    from slackwater.endpoints.placement.eviction import posts
 
     return posts(runtime.open_ledger())
 
 
-def _look(cluster: "Cluster", posts: "list[Post]") -> tuple[dict[str, dict[str, str]], list[str]]:
+def _look(cluster: "Cluster", posts: "list[SpotDeployment]") -> tuple[dict[str, dict[str, str]], list[str]]:
     """Each doomed pod, under a key that changes when something else should be done about it."""
-    from slackwater.controllers.eviction import look
+    from slackwater.endpoints.placement.eviction import look
 
     problems: list[str] = []
     notices = {

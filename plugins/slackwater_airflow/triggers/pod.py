@@ -15,14 +15,14 @@ from airflow.triggers.base import BaseTrigger, TriggerEvent
 from kubernetes.client import CoreV1Api
 from pydantic import Field, TypeAdapter
 
-from slackwater.cluster.pods import Progress, Stage, log_tail, progress, read_pod
-from slackwater.contract import last_progress
-from slackwater.jobs import Outcome, Owner, PodRef, Record
-from slackwater.times import utcnow
-from slackwater_airflow.runtime import Access, outlast_worker
+from slackwater.batch.contract import last_progress
+from slackwater.batch.jobs import Owner, PodRef, Record, RunOutcome
+from slackwater.batch.workloads.pods import PodProgress, PodStage, log_tail, progress, read_pod
+from slackwater.common.times import utcnow
+from slackwater_airflow.execution.runtime import Access, outlast_worker
 from slackwater_airflow.triggers import poll
 
-PROGRESS = TypeAdapter(Progress)
+PROGRESS = TypeAdapter(PodProgress)
 _PROGRESS_SECONDS = 30
 _THREADS_PER_CLUSTER = 8
 
@@ -33,12 +33,12 @@ def _threads_for(cluster: Access) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_THREADS_PER_CLUSTER, "slackwater-cluster")
 
 
-class Watch(Record):
+class WatchedPod(Record):
     job_id: str
     owner: Owner
     pod: PodRef
     poll_seconds: float
-    patience: dict[Stage, timedelta] = Field(default_factory=dict)
+    patience: dict[PodStage, timedelta] = Field(default_factory=dict)
     """How long the pod may stay in a stage before the task is woken. An end always wakes it."""
     wake_at: datetime | None = None
     until_reachable: bool = False
@@ -50,7 +50,7 @@ class Watch(Record):
     until_stop: bool = False
     """Wake when the ledger asks the job to pause."""
 
-    def is_overdue(self, seen: Progress, now: datetime) -> bool:
+    def is_overdue(self, seen: PodProgress, now: datetime) -> bool:
         if seen.stage not in self.patience:
             return False
         return seen.stuck or (seen.since is not None and now - seen.since >= self.patience[seen.stage])
@@ -61,7 +61,7 @@ class PodTrigger(BaseTrigger):
 
     def __init__(self, watch: dict[str, Any]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.watch = Watch.model_validate(watch)
+        self.watch = WatchedPod.model_validate(watch)
         self._core: CoreV1Api | None = None
         self._saved: float | None = None
         self._ever_there = False
@@ -72,7 +72,7 @@ class PodTrigger(BaseTrigger):
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         watch, said, began = self.watch, "", time.monotonic()
-        seen: Progress | None = None
+        seen: PodProgress | None = None
         threads, was_cut_off = _threads_for(Access.to(watch.pod)), watch.until_reachable
         worker_gone = asyncio.ensure_future(outlast_worker())
         while True:
@@ -85,18 +85,18 @@ class PodTrigger(BaseTrigger):
                 news, self._core, was_cut_off = f"Pod {watch.pod.name} cannot be seen. {error}", None, True
             if news != said:
                 self.log.info("%s", (said := news))
-            ended = reached and seen and seen.outcome and not (watch.may_appear and seen.stage is Stage.GONE)
+            ended = reached and seen and seen.outcome and not (watch.may_appear and seen.stage is PodStage.GONE)
             if ended or (worker_gone.done() and await self._needs_task(seen if reached else None, began)):
                 break
             await asyncio.sleep(watch.poll_seconds)
         await worker_gone
-        if seen and seen.outcome in (Outcome.PREEMPTED, Outcome.VANISHED) and self._tail:
+        if seen and seen.outcome in (RunOutcome.PREEMPTED, RunOutcome.VANISHED) and self._tail:
             self.log.info("The end of the pod's log:\n%s", self._tail)
         absent = was_cut_off and reached and not self._ever_there
         found = seen and PROGRESS.dump_python(seen, mode="json")
         yield TriggerEvent({"progress": found, "saved": self._saved, "absent_after_cut": absent})
 
-    def _look(self, before: Progress | None) -> Progress:
+    def _look(self, before: PodProgress | None) -> PodProgress:
         """The pod now. If it is gone, what was seen of it before still counts."""
         ref, self._core = self.watch.pod, self._core or Access.to(self.watch.pod).connect()
         pod: Any = read_pod(self._core, ref)
@@ -110,17 +110,17 @@ class PodTrigger(BaseTrigger):
             seen = replace(seen, started_at=before.started_at, disruption=before.disruption)
         return seen
 
-    async def _needs_task(self, seen: Progress | None, began: float) -> bool:
+    async def _needs_task(self, seen: PodProgress | None, began: float) -> bool:
         watch, now = self.watch, utcnow()
         if watch.wake_at and now >= watch.wake_at:
             return True
         if seen and (watch.until_reachable or watch.is_overdue(seen, now)):
             return True
         found = await poll.plan(began) if seen and watch.until_stop else None
-        standing = found.standings.get(self.watch.job_id) if isinstance(found, poll.Plan) else None
+        standing = found.standings.get(self.watch.job_id) if isinstance(found, poll.OpenJobs) else None
         return bool(standing and standing.stop_reason)
 
     async def on_kill(self) -> None:
-        from slackwater_airflow.sweep import abandon
+        from slackwater_airflow.execution.sweep import abandon
 
         await asyncio.to_thread(abandon, self.watch.job_id, self.watch.owner)

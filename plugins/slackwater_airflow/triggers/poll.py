@@ -8,41 +8,42 @@ from datetime import datetime
 from functools import lru_cache
 from weakref import WeakKeyDictionary
 
-from slackwater.jobs import State
-from slackwater.store import jobs, open_store
-from slackwater.times import utcnow
-from slackwater_airflow import runtime
+from slackwater.batch.jobs import JobState
+from slackwater.batch.ledger.store import jobs
+from slackwater.common.times import utcnow
+from slackwater.store import Database
+from slackwater_airflow.execution import runtime
 
 AHEAD = 24
 """So many due jobs are woken before their turns: enough to keep Airflow busy, and few for an urgent one to follow."""
 
 
 @dataclass(frozen=True)
-class Plan:
-    standings: dict[str, jobs.Standing]
+class OpenJobs:
+    standings: dict[str, jobs.JobStatus]
     called: frozenset[str]
     """The first in the queue of those whose reservations have begun. It is the same in every triggerer."""
 
     @classmethod
-    def of(cls, standings: dict[str, jobs.Standing], now: datetime) -> "Plan":
+    def of(cls, standings: dict[str, jobs.JobStatus], now: datetime) -> "OpenJobs":
         due = (
             (at.start.timestamp() + one.stagger_seconds, job)
             for job, one in standings.items()
-            if one.state is State.WAITING and (at := one.placement) and at.start <= now
+            if one.state is JobState.WAITING and (at := one.placement) and at.start <= now
         )
         return cls(standings, frozenset(job for _, job in heapq.nsmallest(AHEAD, due)))
 
 
 class _Poll:
     began = interval = 0.0
-    read: "asyncio.Future[Plan | str] | None" = None
+    read: "asyncio.Future[OpenJobs | str] | None" = None
 
 
 _POLLS: WeakKeyDictionary[asyncio.AbstractEventLoop, _Poll] = WeakKeyDictionary()
-_store = lru_cache(maxsize=1)(open_store)  # A store that is opened anew checks its schema, with a dozen queries.
+_store = lru_cache(maxsize=1)(Database)  # A store that is opened anew checks its schema, with a dozen queries.
 
 
-async def plan(since: float) -> Plan | str | None:
+async def plan(since: float) -> OpenJobs | str | None:
     """The open jobs, or why they cannot be read. None if no read that began after `since` ends within its interval.
 
     `since` is on the clock of `time.monotonic`.
@@ -63,9 +64,9 @@ def until_next() -> float:
     return poll.interval - (time.monotonic() - poll.began) % poll.interval
 
 
-def _read() -> Plan | str:
+def _read() -> OpenJobs | str:
     try:
-        with _store(runtime.settings().store_url).read() as connection:
-            return Plan.of(jobs.standings(connection), utcnow())
+        with _store(runtime.settings().store_url).read() as tx:
+            return OpenJobs.of(jobs.standings(tx), utcnow())
     except Exception as error:  # Nothing may keep a job from starting at its last reservation.
         return str(error)

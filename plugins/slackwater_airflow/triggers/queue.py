@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
 from slackwater.errors import SlackwaterError
-from slackwater_airflow import runtime
+from slackwater_airflow.execution import runtime
 from slackwater_airflow.hooks.rabbitmq import RabbitMQHook
 
 if TYPE_CHECKING:
-    from slackwater.controllers.queue.address import Address
-    from slackwater.controllers.queue.consumer import Consumer
-    from slackwater.controllers.queue.desk import Desk
+    from slackwater.batch.intake.queue.address import QueueAddress
+    from slackwater.batch.intake.queue.consumer import Consumer
+    from slackwater.batch.intake.queue.intake import QueueIntake
 
 _REST_SECONDS = 60
 """How long the connection's settings are kept, and the least time between two warnings of one cause."""
@@ -68,8 +68,8 @@ class _Intake:
 
     def __init__(self, conn_id: str) -> None:
         self._hook, self._read_at = RabbitMQHook(conn_id), -float("inf")
-        self._address: Address | None = None
-        self._parts: tuple[Desk, Consumer] | None = None
+        self._address: QueueAddress | None = None
+        self._parts: tuple[QueueIntake, Consumer] | None = None
 
     async def take(self) -> float:
         """One batch. Answers the seconds until the next."""
@@ -91,13 +91,13 @@ class _Intake:
         if parts:
             await parts[1].close()
 
-    def _load(self) -> "tuple[Desk, Consumer]":
+    def _load(self) -> "tuple[QueueIntake, Consumer]":
         try:
             importlib.import_module("aio_pika")
         except ImportError:
             raise SlackwaterError("A queue needs its client: install slackwater[rabbitmq] on the triggerer.") from None
-        from slackwater.controllers.queue.consumer import Consumer
-        from slackwater.controllers.queue.desk import Desk
+        from slackwater.batch.intake.queue.consumer import Consumer
+        from slackwater.batch.intake.queue.intake import QueueIntake
 
-        desk = Desk(self._hook.conn_id, runtime.open_ledger)
-        return desk, Consumer(desk)
+        intake = QueueIntake(self._hook.conn_id, runtime.open_ledger)
+        return intake, Consumer(intake)

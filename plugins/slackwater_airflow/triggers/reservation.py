@@ -8,10 +8,10 @@ from typing import Any
 
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
-from slackwater.jobs import Owner, Record, State
-from slackwater.planning.model import Placement
-from slackwater.times import format_instant, utcnow
-from slackwater_airflow import runtime
+from slackwater.batch.jobs import JobState, Owner, Record
+from slackwater.common.times import format_instant, utcnow
+from slackwater.planner.model import Placement
+from slackwater_airflow.execution import runtime
 from slackwater_airflow.triggers import poll
 
 ASK_AGAIN = timedelta(minutes=5)
@@ -64,7 +64,7 @@ class ReservationTrigger(BaseTrigger):
         woken_at = min(utcnow(), max(self.waiting.turn or utcnow(), self._turn_known_at))
         yield TriggerEvent({"waiting": self.waiting.model_copy(update={"woken_at": woken_at}).model_dump(mode="json")})
 
-    def _needs_task(self, plan: poll.Plan | str, waited: float) -> bool:
+    def _needs_task(self, plan: poll.OpenJobs | str, waited: float) -> bool:
         waiting = self.waiting
         if isinstance(plan, str):
             if not self._outage:
@@ -74,7 +74,7 @@ class ReservationTrigger(BaseTrigger):
         self._outage, standing = None, plan.standings.get(waiting.job_id)
         if waiting.retry_at or not waiting.booked:
             return True
-        if standing is None or standing.state is not State.WAITING:
+        if standing is None or standing.state is not JobState.WAITING:
             return waited >= _MISSING_FOR.total_seconds()
         if (new := standing.placement) != waiting.placement:
             where = f"{new.site}/{new.pool} at {format_instant(new.start)}" if new else "no room for now"
@@ -87,6 +87,6 @@ class ReservationTrigger(BaseTrigger):
         return standing.at_risk and not waiting.told_at_risk
 
     async def on_kill(self) -> None:
-        from slackwater_airflow.sweep import abandon
+        from slackwater_airflow.execution.sweep import abandon
 
         await asyncio.to_thread(abandon, self.waiting.job_id, self.waiting.owner)

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
-from slackwater_airflow import runtime, scaling
-from slackwater_airflow.cluster_tasks import once_a_site
+from slackwater_airflow.execution import runtime
+from slackwater_airflow.tasks import scaling
+from slackwater_airflow.tasks.clusters import once_a_site
 
 if TYPE_CHECKING:
-    from slackwater.controllers.scaling.metering import MetricsOf
-    from slackwater.ledger import Ledger
+    from slackwater.batch.ledger import Ledger
+    from slackwater.endpoints.autoscaling.metering import MetricsOf
 
 _REST_SECONDS = 60
 """How long the configuration and the connections are kept, and the least time between two events for one endpoint."""
@@ -28,7 +29,7 @@ class WakeTrigger(BaseEventTrigger):
         return f"{type(self).__module__}.{type(self).__name__}", {}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        watch = Watch()
+        watch = WakeWatcher()
         while True:
             try:
                 names, pause = await asyncio.to_thread(watch.look)
@@ -40,7 +41,7 @@ class WakeTrigger(BaseEventTrigger):
             await asyncio.sleep(pause)
 
 
-class Watch:
+class WakeWatcher:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock, self._fired = clock, dict[str, float]()
         self._opened: tuple[float, Ledger, MetricsOf] | None = None
@@ -52,7 +53,7 @@ class Watch:
             if not scaling.has_work():
                 return [], _REST_SECONDS
             self._opened = now, runtime.open_ledger(), once_a_site(scaling.metrics_of)
-        from slackwater.controllers.scaling.metering import wanted_awake
+        from slackwater.endpoints.autoscaling.metering import wanted_awake
 
         wanted = wanted_awake(*self._opened[1:])
         self._fired = {name: at for name, at in self._fired.items() if wanted.get(name) and now - at < _REST_SECONDS}

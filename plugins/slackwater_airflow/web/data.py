@@ -6,24 +6,24 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Body, Depends, HTTPException, Query, Response
 
+from slackwater.batch.jobs import Owner
+from slackwater.batch.ledger.statements import billed_months, statements
+from slackwater.batch.ledger.store.controls import Pause, paused
+from slackwater.billing.export import statement_csv
 from slackwater.config.tariffs import Currency
-from slackwater.csv_text import statement_csv
-from slackwater.jobs import Owner
-from slackwater.ledger.statements import billed_months, statements
-from slackwater.store.controls import Pause, paused
-from slackwater.store.reviews import latest_reviews
-from slackwater.views.endpoints import Endpoints, endpoints
-from slackwater.views.export import savings_csv
-from slackwater.views.feeds import Feeds, feeds
-from slackwater.views.job_list import JobList, Shown, list_jobs
-from slackwater.views.notices import Notice, notices, rollout_notice
-from slackwater.views.overview import Overview, overview
-from slackwater.views.savings import Grouping, Savings, Selection, savings
-from slackwater.views.scope import Scope
-from slackwater.views.sites import SiteNow, sites_now
-from slackwater.views.statements import Statements, month_statements
-from slackwater.views.timeline import Timeline, timeline
-from slackwater.views.why import Why, explain_job, job_of_task
+from slackwater.evaluation.review.store import latest_reviews
+from slackwater.reporting.views.endpoints import Endpoints, endpoints
+from slackwater.reporting.views.export import savings_csv
+from slackwater.reporting.views.feeds import Feeds, feeds
+from slackwater.reporting.views.job_list import JobList, Shown, list_jobs
+from slackwater.reporting.views.notices import Notice, notices, rollout_notice
+from slackwater.reporting.views.overview import Overview, overview
+from slackwater.reporting.views.savings import Grouping, Savings, Selection, savings
+from slackwater.reporting.views.scope import Scope
+from slackwater.reporting.views.sites import SiteNow, sites_now
+from slackwater.reporting.views.statements import Statements, month_statements
+from slackwater.reporting.views.timeline import Timeline, timeline
+from slackwater.reporting.views.why import Why, explain_job, job_of_task
 from slackwater_airflow.web import reviews
 from slackwater_airflow.web.guards import Operator, Reader, Writer
 from slackwater_airflow.web.ledgers import OpenLedger
@@ -50,30 +50,30 @@ class JobPage:
 
 @router.get("/status")
 def read_status(caller: Reader, ledger: OpenLedger) -> Status:
-    with ledger.reading() as book:
-        found = notices(book, caller.scope)
-        pause, currency = paused(book.connection), book.config.fleet.currency
-        return Status(book.now, pause, caller.may_operate(), found, rollout_notice(book), currency)
+    with ledger.reading() as tx:
+        found = notices(tx, caller.scope)
+        pause, currency = paused(tx), tx.config.fleet.currency
+        return Status(tx.now, pause, caller.may_operate(), found, rollout_notice(tx), currency)
 
 
 @router.get("/overview")
 def read_overview(caller: Reader, ledger: OpenLedger) -> Overview:
-    with ledger.reading() as book:
-        return overview(book, caller.scope)
+    with ledger.reading() as tx:
+        return overview(tx, caller.scope)
 
 
 @router.get("/sites")
 def read_sites(ledger: OpenLedger) -> list[SiteNow]:
-    with ledger.reading() as book:
-        return sites_now(book)
+    with ledger.reading() as tx:
+        return sites_now(tx)
 
 
 @router.get("/timeline")
 def read_timeline(
     caller: Reader, ledger: OpenLedger, site: str, hours: Annotated[int, Query(ge=1, le=31 * 24)] = 48
 ) -> Timeline:
-    with ledger.reading() as book:
-        return timeline(book, caller.scope, book.config.fleet.site(site), timedelta(hours=hours))
+    with ledger.reading() as tx:
+        return timeline(tx, caller.scope, tx.config.fleet.site(site), timedelta(hours=hours))
 
 
 @router.get("/jobs")
@@ -85,14 +85,14 @@ def read_jobs(
     offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
     limit: Annotated[int, Query(ge=1, le=100)] = 25,
 ) -> JobList:
-    with ledger.reading() as book:
-        return list_jobs(book, caller.scope, shown, search, offset, limit)
+    with ledger.reading() as tx:
+        return list_jobs(tx, caller.scope, shown, search, offset, limit)
 
 
 @router.get("/job")
 def read_job(caller: Reader, ledger: OpenLedger, id: str) -> JobPage:
-    with ledger.reading() as book:
-        why = explain_job(book, caller.scope, id)
+    with ledger.reading() as tx:
+        why = explain_job(tx, caller.scope, id)
     if why is None:
         raise HTTPException(404, _NO_JOB)
     return JobPage(why, caller.may_change(why.job.owner.dag_id))
@@ -100,8 +100,8 @@ def read_job(caller: Reader, ledger: OpenLedger, id: str) -> JobPage:
 
 @router.get("/task")
 def read_task(caller: Reader, ledger: OpenLedger, task: Annotated[Owner, Query()]) -> JobPage:
-    with ledger.reading() as book:
-        job_id = job_of_task(book, task) if task.dag_id in caller.scope else None
+    with ledger.reading() as tx:
+        job_id = job_of_task(tx, task) if task.dag_id in caller.scope else None
     if job_id is None:
         raise HTTPException(404, "This task has no job. It gets one when it starts, and its log says if that failed.")
     return read_job(caller, ledger, job_id)
@@ -115,8 +115,8 @@ def _selection(
 
 @router.get("/savings")
 def read_savings(ledger: OpenLedger, selection: Annotated[Selection, Depends(_selection)]) -> Savings:
-    with ledger.reading() as book:
-        return savings(book, selection)
+    with ledger.reading() as tx:
+        return savings(tx, selection)
 
 
 @router.get("/statements")
@@ -124,31 +124,31 @@ def read_statements(
     caller: Reader, ledger: OpenLedger, month: str | None = None, site: str | None = None
 ) -> Statements | None:
     """A bill has every DAG's jobs in it, so it is only for those who may read them all."""
-    with ledger.reading() as book:
-        return month_statements(book, month, site) if caller.scope == Scope() else None
+    with ledger.reading() as tx:
+        return month_statements(tx, month, site) if caller.scope == Scope() else None
 
 
 @router.get("/statements.csv")
 def export_statements(caller: Reader, ledger: OpenLedger, month: str | None = None) -> Response:
     caller.require(caller.scope == Scope(), "read every DAG, and a statement has them all")
-    with ledger.reading() as book:
-        months = [one for one in billed_months(book) if month in (None, one)]
-        text = statement_csv(statements(book, months), book.config.fleet.currency)
-    return _download(text, f"slackwater-statements-{book.now.date()}.csv")
+    with ledger.reading() as tx:
+        months = [one for one in billed_months(tx) if month in (None, one)]
+        text = statement_csv(statements(tx, months), tx.config.fleet.currency)
+    return _download(text, f"slackwater-statements-{tx.now.date()}.csv")
 
 
 @router.get("/has-review")
 def has_review(caller: Reader, ledger: OpenLedger) -> bool:
-    with ledger.reading() as book:
-        return reviews.DAG_ID in caller.scope and bool(latest_reviews(book.connection, 1))
+    with ledger.reading() as tx:
+        return reviews.DAG_ID in caller.scope and bool(latest_reviews(tx, 1))
 
 
 @router.get("/savings.csv")
 def export_savings(
     ledger: OpenLedger, selection: Annotated[Selection, Depends(_selection)], by: Grouping | Literal["job"] = "day"
 ) -> Response:
-    with ledger.reading() as book:
-        text, name = savings_csv(book, selection, by), f"slackwater-savings-by-{by}-{book.now.date()}.csv"
+    with ledger.reading() as tx:
+        text, name = savings_csv(tx, selection, by), f"slackwater-savings-by-{by}-{tx.now.date()}.csv"
     return _download(text, name)
 
 
@@ -158,14 +158,14 @@ def _download(text: str, name: str) -> Response:
 
 @router.get("/endpoints")
 def read_endpoints(ledger: OpenLedger) -> Endpoints:
-    with ledger.reading() as book:
-        return endpoints(book)
+    with ledger.reading() as tx:
+        return endpoints(tx)
 
 
 @router.get("/feeds")
 def read_feeds(ledger: OpenLedger) -> Feeds:
-    with ledger.reading() as book:
-        return feeds(book)
+    with ledger.reading() as tx:
+        return feeds(tx)
 
 
 @router.post("/run-now", status_code=204)

@@ -9,7 +9,7 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from slackwater.errors import InputError, SlackwaterError
 from slackwater_airflow.links import NAME, airflow_path
 
-_MOST_CAUSES = 5
+_MAX_CAUSES = 5
 
 
 def add_error_handlers(app: FastAPI) -> None:
@@ -20,7 +20,7 @@ def add_error_handlers(app: FastAPI) -> None:
     @app.exception_handler(RequestValidationError)
     def malformed(request: Request, error: RequestValidationError) -> Response:
         causes = [f"{'.'.join(map(str, one['loc']))}: {one['msg'].rstrip('.')}." for one in error.errors()]
-        text = " ".join(causes[:_MOST_CAUSES])
+        text = " ".join(causes[:_MAX_CAUSES])
         return JSONResponse({"detail": text.encode(errors="replace").decode()}, 422)
 
     @app.exception_handler(SlackwaterError)

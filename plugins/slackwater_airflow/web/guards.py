@@ -13,7 +13,7 @@ from airflow.utils.session import create_session
 from fastapi import Depends, HTTPException, Request
 from sqlalchemy import select
 
-from slackwater.views.scope import Scope
+from slackwater.reporting.views.scope import Scope
 
 INTENT_HEADER = "X-Requested-With"
 """No form can send it, and no other site's script can without the server's leave."""

@@ -8,10 +8,10 @@ from typing import Annotated
 from airflow.sdk.exceptions import AirflowNotFoundException
 from fastapi import Depends, HTTPException
 
+from slackwater.batch.ledger import Ledger
+from slackwater.common.settings import Settings
 from slackwater.errors import InputError
-from slackwater.ledger import Ledger
-from slackwater.settings import Settings
-from slackwater_airflow import runtime
+from slackwater_airflow.execution import runtime
 
 _KEPT_SECONDS = 60
 """An edit to a file that the fleet only names, such as a profile, shows after this long."""

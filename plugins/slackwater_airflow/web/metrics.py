@@ -11,9 +11,9 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPAuthorizationCredentials
 
-from slackwater.metrics.gauges import CONTENT_TYPE
-from slackwater.metrics.scrape import scrape
-from slackwater.views.scope import Scope
+from slackwater.reporting.metrics.gauges import CONTENT_TYPE
+from slackwater.reporting.metrics.scrape import scrape
+from slackwater.reporting.views.scope import Scope
 from slackwater_airflow.web import guards
 from slackwater_airflow.web.ledgers import OpenLedger
 

@@ -7,8 +7,8 @@ from datetime import datetime
 from fastapi import APIRouter, Depends, HTTPException, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
 
-from slackwater.ledger import Ledger
-from slackwater.store.reviews import StoredReview, find_review, latest_reviews, report_of
+from slackwater.batch.ledger import Ledger
+from slackwater.evaluation.review.store import StoredReview, find_review, latest_reviews, report_of
 from slackwater_airflow.web.guards import Reader
 from slackwater_airflow.web.ledgers import OpenLedger
 
@@ -34,16 +34,16 @@ class Listed:
 
 @router.get("")
 def list_reviews(ledger: OpenLedger) -> list[Listed]:
-    with ledger.store.read() as connection:
-        found = latest_reviews(connection)
+    with ledger.store.read() as tx:
+        found = latest_reviews(tx)
     return [Listed(one.id, one.made_at, one.verdict, one.proposal is not None, one.outcome) for one in found]
 
 
 @router.get("/{review_id}")
 def read_report(ledger: OpenLedger, review_id: str) -> Response:
     found = _find(ledger, review_id)
-    with ledger.store.read() as connection:
-        return HTMLResponse(report_of(connection, found.id), headers={"Content-Security-Policy": _NO_SCRIPTS})
+    with ledger.store.read() as tx:
+        return HTMLResponse(report_of(tx, found.id), headers={"Content-Security-Policy": _NO_SCRIPTS})
 
 
 @router.get("/{review_id}/policy.diff")
@@ -54,8 +54,8 @@ def read_diff(ledger: OpenLedger, review_id: str) -> Response:
 
 
 def _find(ledger: Ledger, review_id: str) -> StoredReview:
-    with ledger.store.read() as connection:
-        found = latest_reviews(connection, 1) if review_id == "latest" else [find_review(connection, review_id)]
+    with ledger.store.read() as tx:
+        found = latest_reviews(tx, 1) if review_id == "latest" else [find_review(tx, review_id)]
     if not (found and found[0]):
         raise HTTPException(404, f"There is no such review. The DAG {DAG_ID} makes one each Monday.")
     return found[0]

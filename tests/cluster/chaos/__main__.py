@@ -10,25 +10,25 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
-from slackwater.demo.airflow import AirflowError
+from slackwater.cli.demo.airflow import AirflowError
+from testkit.tools import STATE_VARIABLE, FixtureError
 from tests.cluster.chaos.invariants import breaches, figures
 from tests.cluster.chaos.run import Run
 from tests.cluster.chaos.scenario import draw
 from tests.cluster.chaos.stage import set_up
-from tests.support.tools import STATE_VARIABLE, FixtureError
 
-MOST_JOBS, MOST_FAULTS = 500, 100
+MAX_JOBS, MAX_FAULTS = 500, 100
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(usage=__doc__, description="Runs jobs through faults. See docs/chaos.md.")
     parser.add_argument("--seed", type=int, default=1, help="draws the jobs and the faults (default: 1)")
-    parser.add_argument("--jobs", type=int, default=200, help=f"1 to {MOST_JOBS} (default: 200)")
-    parser.add_argument("--faults", type=int, default=20, help=f"0 to {MOST_FAULTS} (default: 20)")
+    parser.add_argument("--jobs", type=int, default=200, help=f"1 to {MAX_JOBS} (default: 200)")
+    parser.add_argument("--faults", type=int, default=20, help=f"0 to {MAX_FAULTS} (default: 20)")
     parser.add_argument("--keep", action="store_true", help="keep the logs and the evidence of a run that passes")
     arguments = parser.parse_args()
-    if not (1 <= arguments.jobs <= MOST_JOBS and 0 <= arguments.faults <= MOST_FAULTS):
-        parser.error(f"--jobs must be from 1 to {MOST_JOBS}, and --faults from 0 to {MOST_FAULTS}.")
+    if not (1 <= arguments.jobs <= MAX_JOBS and 0 <= arguments.faults <= MAX_FAULTS):
+        parser.error(f"--jobs must be from 1 to {MAX_JOBS}, and --faults from 0 to {MAX_FAULTS}.")
     if not os.environ.get(STATE_VARIABLE):
         parser.error("this starts clusters of its own, so it must run inside tests.cluster.harness.")
     return arguments

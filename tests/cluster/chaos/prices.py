@@ -4,8 +4,8 @@ import time
 from contextlib import contextmanager
 from itertools import cycle
 
+from testkit.http import Response, drip, hang
 from tests.cluster.chaos.scenario import SITES
-from tests.support.http import Response, drip, hang
 
 _STEP = 60
 _TURN = 180

@@ -9,13 +9,13 @@ from datetime import UTC, datetime
 
 from sqlalchemy import select
 
-from slackwater.demo.airflow import AirflowError
-from slackwater.jobs import State
-from slackwater.store import open_store, schema
+from slackwater.batch.jobs import JobState
+from slackwater.cli.demo.airflow import AirflowError
+from slackwater.store import Database, schema
+from testkit.tools import FixtureError
 from tests.cluster.chaos.invariants import Evidence
 from tests.cluster.chaos.scenario import WAVE_SECONDS
 from tests.cluster.chaos.stage import SHIPPED, dag_of
-from tests.support.tools import FixtureError
 
 RUN_ID = "chaos"
 OVERTIME_SECONDS = 120
@@ -27,7 +27,7 @@ TIDY_SECONDS = 300
 class Run:
     def __init__(self, scenario, stage):
         self._scenario, self._stage, self._airflow = scenario, stage, stage.airflow
-        self._store = open_store(stage.airflow.store_url)
+        self._store = Database(stage.airflow.store_url)
         self._submitted, self._happened, self._began = {}, [], time.time()
         self._database_is_down = False
         self._asks = []
@@ -50,8 +50,8 @@ class Run:
 
     def _learn_prices(self):
         def zones():
-            with self._store.read() as connection:
-                return len(connection.execute(select(schema.feeds.c.name).filter_by(error=None)).all())
+            with self._store.read() as tx:
+                return len(tx.execute(select(schema.feeds.c.name).filter_by(error=None)).all())
 
         self._stage.prices.cheapest_at = time.time() + self._scenario.cheapest_at + 30
         for dag_id in SHIPPED:
@@ -146,9 +146,9 @@ class Run:
 
     def _reservations(self):
         jobs = schema.jobs.c
-        held = jobs.id.in_(select(schema.reservations.c.job_id)) | jobs.state.in_([State.WAITING, State.RUNNING])
-        with self._store.read() as connection:
-            return list(connection.scalars(select(jobs.task_id).where(held)))
+        held = jobs.id.in_(select(schema.reservations.c.job_id)) | jobs.state.in_([JobState.WAITING, JobState.RUNNING])
+        with self._store.read() as tx:
+            return list(tx.scalars(select(jobs.task_id).where(held)))
 
     def _evidence(self):
         states, xcoms, entries = {}, {}, defaultdict(list)
@@ -160,8 +160,8 @@ class Run:
             with suppress(AirflowError):
                 path = f"dags/{dag_of(job.wave)}/dagRuns/{RUN_ID}/taskInstances/{job.name}/xcomEntries/return_value"
                 xcoms[job.name] = self._airflow.api("GET", path)["value"]
-        with self._store.read() as connection:
-            for task_id, state in connection.execute(select(schema.jobs.c.task_id, schema.jobs.c.state)):
+        with self._store.read() as tx:
+            for task_id, state in tx.execute(select(schema.jobs.c.task_id, schema.jobs.c.state)):
                 entries[task_id.removesuffix("-wait")].append(state)
         scenario, (copies, holds) = self._scenario, self._stage.witness.seen()
         return Evidence(

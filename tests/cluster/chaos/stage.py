@@ -10,9 +10,11 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from slackwater.demo.airflow import free_port
-from slackwater.project import project_files, write_project
-from slackwater.settings import Settings
+from slackwater.cli.demo.airflow import free_port
+from slackwater.cli.project import project_files, write_project
+from slackwater.common.settings import Settings
+from testkit.http import serve
+from testkit.projects import site
 from tests.cluster.chaos.prices import Prices
 from tests.cluster.chaos.relay import Relay
 from tests.cluster.chaos.scenario import RESOURCES, SITES, STEP_SECONDS, WATTS
@@ -21,8 +23,6 @@ from tests.cluster.harness.clusters import start_clusters
 from tests.cluster.harness.region import GPUS_PER_NODE, REGION_LABEL
 from tests.cluster.pod_jobs import connections
 from tests.cluster.production.topology import Topology
-from tests.support.http import serve
-from tests.support.projects import site
 
 SHIPPED = [f"slackwater_{name}" for name in ("ingest", "forecast", "plan", "sweep")]
 

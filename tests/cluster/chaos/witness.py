@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from kubernetes.client import ApiException
 
-from slackwater.cluster.objects import POD
+from slackwater.kube.objects import POD
+from testkit.http import Response
 from tests.cluster.chaos.invariants import Copy, Hold
 from tests.cluster.chaos.scenario import RESOURCES
-from tests.support.http import Response
 
 NAME_LABEL = "chaos/job"
 _DISRUPT_AT_STEP = 3

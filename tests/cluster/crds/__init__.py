@@ -5,8 +5,8 @@ from pathlib import Path
 
 import yaml
 
-from slackwater.cluster.objects import Kind
-from tests.support.tools import wait_for
+from slackwater.kube.objects import Kind
+from testkit.tools import wait_for
 
 CRD = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
 REAL_CRDS_VARIABLE = "SLACKWATER_TEST_CRDS"

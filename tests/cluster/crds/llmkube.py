@@ -5,9 +5,9 @@ import json
 import threading
 from contextlib import contextmanager, suppress
 
-from slackwater.cluster.api import ClusterError
-from slackwater.cluster.objects import DEPLOYMENT, INFERENCE_SERVICE
-from slackwater.serving.workload import SERVICE_LABEL
+from slackwater.endpoints.workload import SERVICE_LABEL
+from slackwater.kube.api import ClusterError
+from slackwater.kube.objects import DEPLOYMENT, INFERENCE_SERVICE
 from tests.cluster.crds import install_crds
 
 _MADE_FROM = "stand-in/template"

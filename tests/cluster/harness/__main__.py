@@ -15,8 +15,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from testkit.tools import STATE_VARIABLE, TOOLS, FixtureError, run, tool
 from tests.cluster.harness import cgroups
-from tests.support.tools import STATE_VARIABLE, TOOLS, FixtureError, run, tool
 
 # Not TMPDIR: containerd's socket goes below this, and a socket's path is limited to 107 bytes.
 RUNS = Path("/tmp")

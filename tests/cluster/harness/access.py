@@ -3,12 +3,12 @@
 import json
 from contextlib import ExitStack, contextmanager
 
-from slackwater.cluster.objects import DEPLOYMENT, INFERENCE_SERVICE, SERVICE, SERVICE_ACCOUNT, Kind
+from slackwater.clusters.manifests import rights
+from slackwater.clusters.manifests.objects import NAMESPACE
 from slackwater.config import Policy
-from slackwater.manifests import rights
-from slackwater.manifests.objects import NAMESPACE
+from slackwater.kube.objects import DEPLOYMENT, INFERENCE_SERVICE, SERVICE, SERVICE_ACCOUNT, Kind
+from testkit.tools import wait_for
 from tests.cluster.harness.control_plane import write_kubeconfig
-from tests.support.tools import wait_for
 
 ACCOUNT = "airflow"
 TOKEN_SECONDS = 24 * 3600

@@ -5,7 +5,7 @@ import os
 import signal
 from pathlib import Path
 
-from tests.support.tools import wait_for
+from testkit.tools import wait_for
 
 ROOT = Path("/sys/fs/cgroup")
 

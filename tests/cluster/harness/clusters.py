@@ -7,12 +7,12 @@ import secrets
 import tempfile
 from pathlib import Path
 
+from testkit.tools import STATE_VARIABLE, FixtureError
 from tests.cluster.harness import images
 from tests.cluster.harness.control_plane import ControlPlane, add_address, start_etcd
 from tests.cluster.harness.node import Node
 from tests.cluster.harness.processes import Processes
 from tests.cluster.harness.region import REGIONS, Region
-from tests.support.tools import STATE_VARIABLE, FixtureError
 
 KUBECONFIGS_VARIABLE = "SLACKWATER_TEST_KUBECONFIGS"
 HOST_ADDRESS = "10.200.0.100"

@@ -6,7 +6,7 @@ import secrets
 import ssl
 import urllib.request
 
-from tests.support.tools import run, tool
+from testkit.tools import run, tool
 
 ETCD_CLIENTS, ETCD_PEERS = "http://127.0.0.1:2379", "http://127.0.0.1:2380"
 

@@ -11,7 +11,7 @@ import sysconfig
 import tarfile
 from pathlib import Path
 
-from tests.support.tools import CHECKOUT, TOOLS, run, tool
+from testkit.tools import CHECKOUT, TOOLS, run, tool
 
 PAUSE = "localhost/pause:test"
 SHELL = "localhost/shell:test"

@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
+from testkit.tools import TOOLS, run, tool
 from tests.cluster.harness import images
 from tests.cluster.harness.control_plane import add_address
-from tests.support.tools import TOOLS, run, tool
 
 CONTAINERD = """
 version = 2

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import urllib3
 from kubernetes import client
 
-from tests.support.tools import wait_for
+from testkit.tools import wait_for
 
 LEASES = "kube-node-lease"
 HEARTBEAT_SECONDS = 5

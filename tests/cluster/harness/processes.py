@@ -2,7 +2,7 @@
 
 import subprocess
 
-from tests.support.tools import FixtureError, wait_for
+from testkit.tools import FixtureError, wait_for
 
 
 class Processes:

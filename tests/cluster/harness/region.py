@@ -8,10 +8,10 @@ from pathlib import Path
 
 from kubernetes import client, config
 
-from slackwater.cluster.objects import Cluster
+from slackwater.kube.objects import Cluster
+from testkit.tools import TOOLS, FixtureError, run, tool
 from tests.cluster.harness.access import grant_airflow
 from tests.cluster.harness.pretend_nodes import PretendNode, is_ready
-from tests.support.tools import TOOLS, FixtureError, run, tool
 
 REGIONS = ("texas", "virginia")
 GPU = "nvidia.com/gpu"

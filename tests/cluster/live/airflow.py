@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from slackwater.demo.airflow import LocalAirflow, free_port
+from slackwater.cli.demo.airflow import LocalAirflow, free_port
+from slackwater.cli.project import project_files, write_project
 from slackwater.errors import InputError
-from slackwater.project import project_files, write_project
+from testkit.projects import Project
 from tests.cluster.pod_jobs import connections, fleet_sites, remove_pods
-from tests.support.projects import Project
 
 # So that a new scheduler soon takes over the tasks of one that was killed.
 QUICK_RECOVERY = {

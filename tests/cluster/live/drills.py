@@ -11,13 +11,13 @@ from collections import Counter
 from functools import partial
 from pathlib import Path
 
+from testkit.postgres import running_postgres
 from tests.cluster.harness.clusters import open_clusters
 from tests.cluster.live import watch_drills
 from tests.cluster.live.airflow import live_airflow
 from tests.cluster.live.rig import SWEEP, Rig
 from tests.cluster.moves import RISKY, whole_at
 from tests.cluster.serving.gateway import traefik
-from tests.support.postgres import running_postgres
 
 STEPS = ("survey", "provision", "warm", "shift-20", "judge-20", "shift-100", "bake", "drain")
 STEPS += ("verify", "confirm", "scale-down")

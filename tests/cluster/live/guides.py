@@ -12,7 +12,7 @@ from pathlib import Path
 
 import yaml
 
-from slackwater.demo.airflow import LocalAirflow, free_port
+from slackwater.cli.demo.airflow import LocalAirflow, free_port
 from tests.cluster.harness.clusters import open_clusters
 from tests.cluster.live.rig import MIGRATE, PATIENCE
 from tests.cluster.moves import whole_at

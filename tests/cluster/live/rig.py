@@ -4,13 +4,13 @@ import threading
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
-from slackwater.cluster.api import ClusterError
-from slackwater.cluster.objects import POD
-from slackwater.times import utcnow
+from slackwater.common.times import utcnow
+from slackwater.kube.api import ClusterError
+from slackwater.kube.objects import POD
+from testkit.projects import HOUR, MINUTE
 from tests.cluster.live.airflow import Live
 from tests.cluster.moves import migrations_of, movable, step_pods
 from tests.cluster.serving.fixtures import serving
-from tests.support.projects import HOUR, MINUTE
 
 MIGRATE, WATCH, SWEEP = (f"slackwater_{name}" for name in ("migrate_endpoint", "watch_grid", "sweep"))
 PATIENCE = 900

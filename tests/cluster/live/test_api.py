@@ -5,13 +5,13 @@ import json
 import pytest
 import requests
 
-from slackwater.controllers.intake.submitting import accept
-from slackwater.demo.airflow import USER, VIEWER
-from slackwater.intake import SUBMIT_DAG, Submission
-from slackwater.ledger import Ledger
-from slackwater.times import utcnow
+from slackwater.batch.intake.submitting import accept
+from slackwater.batch.ledger import Ledger
+from slackwater.batch.spec import SUBMIT_DAG, Submission
+from slackwater.cli.demo.airflow import USER, VIEWER
+from slackwater.common.times import utcnow
+from testkit.projects import MINUTE
 from tests.cluster.pod_jobs import fleet_sites, job_pods
-from tests.support.projects import MINUTE
 
 
 @pytest.fixture

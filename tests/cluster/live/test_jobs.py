@@ -2,12 +2,12 @@
 
 import pytest
 
-from slackwater.jobs import State
+from slackwater.batch.jobs import JobState
+from slackwater.common.times import format_instant, from_epoch, to_epoch, utcnow
 from slackwater.signals.kinds import GENERATED
 from slackwater.store.schema import pool_states
-from slackwater.times import format_instant, from_epoch, to_epoch, utcnow
+from testkit.projects import HOUR, MINUTE, SECOND
 from tests.cluster.pod_jobs import fleet_sites, job_pods
-from tests.support.projects import HOUR, MINUTE, SECOND
 
 SHIPPED = [f"slackwater_{name}" for name in ("ingest", "forecast", "plan", "sweep", "submit_job")]
 OURS = ["spike", "cancel", "gate"]
@@ -88,7 +88,7 @@ def test_a_triggerer_restart_keeps_jobs_and_cancelling_ends_them(live, clusters)
     for name in names:
         airflow.api("PATCH", f"dags/cancel/dagRuns/{run}/taskInstances/{name}", {"new_state": "failed"})
     for name in names:
-        assert live.job(name, lambda entry: not entry.state.is_open).state is State.CANCELLED
+        assert live.job(name, lambda entry: not entry.state.is_open).state is JobState.CANCELLED
     airflow.wait_for(lambda: not job_pods(clusters), "the pods to be removed")
     assert set(live.tasks("cancel", run).values()) == {"failed"}
 
@@ -117,5 +117,5 @@ def test_a_clear_starts_a_new_job_and_the_sweep_closes_what_nobody_reports(live)
     assert live.finish("slackwater_sweep", airflow.trigger("slackwater_sweep")) == "success"
     assert not live.project.find(first).state.is_open
     assert live.project.ledger.receipt(second).verified is False
-    with live.project.store.read() as connection:
-        assert {row.site for row in connection.execute(pool_states.select())} == {"texas", "virginia"}
+    with live.project.store.read() as tx:
+        assert {row.site for row in tx.execute(pool_states.select())} == {"texas", "virginia"}

@@ -1,8 +1,8 @@
 from slackwater.config import load_policy
 from slackwater.config.policy import Weights
-from slackwater.review.proposal import propose
-from slackwater.store.reviews import StoredReview, save_review
-from slackwater_airflow.reviews import review_id
+from slackwater.evaluation.review.proposal import propose
+from slackwater.evaluation.review.store import StoredReview, save_review
+from slackwater_airflow.tasks.reviews import review_id
 
 DAG = "slackwater_weekly_review"
 
@@ -11,9 +11,9 @@ def test_the_policy_changes_once_a_person_approves(live):
     path, run, new = live.project.settings.policy_path, "to_approve", Weights(cost=0.9, carbon=0.1)
     before = path.read_bytes()
     proposal = propose(before, load_policy(path), new)
-    with live.project.store.write() as connection:
+    with live.project.store.write() as tx:
         stored = StoredReview(review_id(DAG, run), live.project.clock(), "A test.", proposal.model_dump_json())
-        save_review(connection, stored, "")
+        save_review(tx, stored, "")
     live.airflow.unpause(DAG)
     try:
         live.airflow.api("POST", f"dags/{DAG}/dagRuns", {"dag_run_id": run, "logical_date": None})

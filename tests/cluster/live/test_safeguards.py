@@ -4,10 +4,10 @@ import json
 
 from sqlalchemy import text
 
-from slackwater.demo.airflow import USER
-from slackwater.intake import SUBMIT_DAG
+from slackwater.batch.spec import SUBMIT_DAG
+from slackwater.cli.demo.airflow import USER
 from slackwater.store.schema import REVISION
-from slackwater_airflow import outage
+from slackwater_airflow.execution import outage
 from tests.cluster.pod_jobs import fleet_sites
 
 
@@ -46,8 +46,8 @@ def test_a_form_job_gets_its_users_team_and_its_credentials_are_not_shown(live, 
 
 def test_with_the_store_unusable_a_crowd_starts_only_what_the_pool_holds(live, clusters):
     def set_schema(revision):
-        with live.project.store.write() as connection:
-            connection.execute(text("UPDATE slackwater_version SET version_num = :it"), {"it": revision})
+        with live.project.store.write() as tx:
+            tx.execute(text("UPDATE slackwater_version SET version_num = :it"), {"it": revision})
 
     def settled():
         states = sorted(map(str, live.tasks("crowd", run).values()))

@@ -9,16 +9,16 @@ from pathlib import Path
 import urllib3
 import yaml
 
-from slackwater.cluster.objects import HTTP_ROUTE
-from slackwater.store.demand import state_of
-from slackwater.store.endpoints import decisions_on
-from slackwater.times import utcnow
+from slackwater.common.times import utcnow
+from slackwater.endpoints.autoscaling.store import state_of
+from slackwater.endpoints.store.replicas import decisions_on
+from slackwater.kube.objects import HTTP_ROUTE
+from testkit.projects import MINUTE
 from tests.cluster.live.rig import WATCH
 from tests.cluster.moves import whole_at
 from tests.cluster.serving.test_eviction import NOTICE, SPOT, tainted
-from tests.scaling.worlds import has_had
-from tests.support.projects import MINUTE
-from tests.telemetry.test_prometheus import serving as prometheus
+from tests.endpoints.autoscaling.worlds import has_had
+from tests.signals.power.test_prometheus import serving as prometheus
 
 EVICTION, DRILL, SCALE = (f"slackwater_{name}" for name in ("spot_eviction", "drill", "scale_endpoints"))
 
@@ -75,8 +75,8 @@ def spot_eviction(rig):
                 virginia.core.delete_namespaced_pod(doomed.name, chat.namespace, grace_period_seconds=0)
             ended = rig.ended(chat, 0)
         at = whole_at(chat)
-        with rig.live.project.store.read() as connection:
-            answered = decisions_on(connection, chat.name, "eviction")[-1]
+        with rig.live.project.store.read() as tx:
+            answered = decisions_on(tx, chat.name, "eviction")[-1]
     shifted = next(line for line in ended.journal if line.step == "shift-100")
     figures = {"requests": load.requests, "failed": len(load.failures), "state": ended.state}
     times = {"answer": answered.made_at, "migration": ended.started_at, "shifted": shifted.ended_at}
@@ -116,8 +116,8 @@ def wake(rig):
     entry = {"replicas": {"min": 0, "max": 2}, "scaling": {"gateway": {"type": "traefik"}}}
 
     def stored(read, *more):
-        with project.store.read() as connection:
-            return read(connection, chat.name, *more)
+        with project.store.read() as tx:
+            return read(tx, chat.name, *more)
 
     with (
         rig.endpoint(entry, replicas={}) as chat,

@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from tests.support.tools import run, tool
+from testkit.tools import run, tool
 
 
 def resolve(project, **variables):

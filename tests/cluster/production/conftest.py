@@ -1,10 +1,10 @@
 import pytest
 
-from slackwater.project import project_files, write_project
+from slackwater.cli.project import project_files, write_project
+from testkit.projects import Project
 from tests.cluster.live.airflow import Live
 from tests.cluster.pod_jobs import connections, remove_pods
 from tests.cluster.production.topology import running_topology
-from tests.support.projects import Project
 
 DAGS = ("slackwater_submit_job", "slackwater_queue_intake", "slackwater_plan")
 

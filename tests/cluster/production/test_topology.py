@@ -9,8 +9,8 @@ import pytest
 import requests
 from aio_pika.exceptions import AMQPError
 
-from slackwater.intake import SUBMIT_DAG
-from slackwater.jobs import State
+from slackwater.batch.jobs import JobState
+from slackwater.batch.spec import SUBMIT_DAG
 from tests.cluster.pod_jobs import fleet_sites, job_pods
 
 INTAKE_DAG, PLAN_DAG, QUEUE = "slackwater_queue_intake", "slackwater_plan", "slackwater.jobs"
@@ -43,7 +43,7 @@ def test_a_message_becomes_a_pod_through_a_celery_worker_and_ends_with_a_receipt
     (run_id,) = airflow.wait_for(started, "the message to start a run")
     assert live.finish(SUBMIT_DAG, run_id) == "success"
     entry = live.project.find(run_id.removeprefix("submission__"))
-    assert (entry.state, live.project.ledger.receipt(entry.id).on_time) == (State.SUCCEEDED, True)
+    assert (entry.state, live.project.ledger.receipt(entry.id).on_time) == (JobState.SUCCEEDED, True)
     assert "[base] from the queue" in live.log(SUBMIT_DAG, "run")
     assert run_id in (airflow.home / "worker.log").read_text()
     airflow.wait_for(lambda: not job_pods(clusters), "the pod to be removed")

@@ -5,11 +5,11 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
-from slackwater.demo.airflow import LocalAirflow, free_port
+from slackwater.cli.demo.airflow import LocalAirflow, free_port
+from testkit.postgres import running_postgres
+from testkit.rabbitmq import RabbitMQ
+from testkit.tools import tool
 from tests.cluster.production.compose import Service, dotenv, resolve
-from tests.support.postgres import running_postgres
-from tests.support.rabbitmq import RabbitMQ
-from tests.support.tools import tool
 
 ONCE = ("migrate", "upgrade-store")
 # Their log servers would listen on every interface.

@@ -6,11 +6,11 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 
 import urllib3
 
-from slackwater.cluster.api import ClusterError
-from slackwater.cluster.objects import HTTP_ROUTE, SERVICE, VIRTUAL_SERVICE, Kind
+from slackwater.kube.api import ClusterError
+from slackwater.kube.objects import HTTP_ROUTE, SERVICE, VIRTUAL_SERVICE, Kind
+from testkit.tools import tool, wait_for
 from tests.cluster.harness.processes import Processes
 from tests.cluster.serving.served import HOME, PORT
-from tests.support.tools import tool, wait_for
 
 GROUP = "gateway.networking.k8s.io"
 DEFINITION = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")

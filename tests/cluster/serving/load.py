@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import urllib3
 
+from testkit.tools import wait_for
 from tests.cluster.serving.server import MODEL
-from tests.support.tools import wait_for
 
 
 class Outcome(NamedTuple):

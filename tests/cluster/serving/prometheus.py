@@ -5,9 +5,9 @@ from contextlib import closing, contextmanager, suppress
 
 import urllib3
 
+from testkit.tools import tool
 from tests.cluster.harness.processes import Processes
 from tests.cluster.serving.gateway import free_port
-from tests.support.tools import tool
 
 
 @contextmanager

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import urllib3
 
-from slackwater.cluster.objects import DEPLOYMENT, HTTP_ROUTE, POD, SERVICE
 from slackwater.config.endpoints import Endpoint
-from slackwater.serving.workload import Workload
+from slackwater.endpoints.workload import EndpointWorkload
+from slackwater.kube.objects import DEPLOYMENT, HTTP_ROUTE, POD, SERVICE
+from testkit import llama
+from testkit.tools import TOOLS, wait_for
 from tests.cluster.serving import server
 from tests.cluster.serving.load import Load
-from tests.support import llama
-from tests.support.tools import TOOLS, wait_for
 
 PORT = 8080
 HOME = "texas"
@@ -69,7 +69,7 @@ class Served:
         return Endpoint.model_validate(self.entry(**changes))
 
     def workload(self, site):
-        return Workload(self.api[site], self.endpoint())
+        return EndpointWorkload(self.api[site], self.endpoint())
 
     def ready(self, site):
         return [replica for replica in self.workload(site).pods() if replica.ready]

@@ -8,12 +8,12 @@ from types import SimpleNamespace
 import pytest
 
 from slackwater.config.routing import Canary
-from slackwater.serving.traffic import Traffic
+from slackwater.endpoints.canary.traffic import LiveTraffic
+from testkit.tools import wait_for
 from tests.cluster.serving.load import Load
 from tests.cluster.serving.prometheus import prometheus
 from tests.cluster.serving.server import DEFAULTS, running
-from tests.serving.support import endpoint, watch
-from tests.support.tools import wait_for
+from tests.endpoints.support import endpoint, watch
 
 FEW_PROBES = {"probes_per_second": 0.5}
 """Probes see a fault too, and at full rate they may prove it before the next scrape does."""
@@ -45,7 +45,7 @@ def record(server, count, seconds=0.01):
 
 def caught_up(url):
     """A reader that has seen two fresh scrapes, so that it misses nothing from now on."""
-    traffic = Traffic(url, endpoint(), Canary(), None)
+    traffic = LiveTraffic(url, endpoint(), Canary(), None)
     wait_for(lambda: traffic.read(["pod-0"], []) or traffic.evidence().edges_ms, "two scrapes")
     return traffic
 

@@ -8,22 +8,22 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from slackwater.cluster.objects import DEPLOYMENT, EVENT, NODE, POD, Cluster
 from slackwater.config import Site
-from slackwater.controllers.discovery import discover
-from slackwater.controllers.eviction import respond
-from slackwater.controllers.migration.driver import Driver
-from slackwater.controllers.migration.opening import MoveRequest, open_migration
 from slackwater.endpoints import STAGES
-from slackwater.serving.notices import EVICTED, exposure
-from slackwater.serving.steps import perform
-from slackwater.store import endpoints
-from slackwater_airflow import runtime
+from slackwater.endpoints.discovery import discover
+from slackwater.endpoints.migration.driver import MigrationDriver
+from slackwater.endpoints.migration.opening import MoveRequest, open_migration
+from slackwater.endpoints.migration.steps import perform
+from slackwater.endpoints.placement.eviction import respond
+from slackwater.endpoints.spot_notices import EVICTED, exposure
+from slackwater.endpoints.store import replicas
+from slackwater.kube.objects import DEPLOYMENT, EVENT, NODE, POD, Cluster
+from slackwater_airflow.execution import runtime
 from slackwater_airflow.triggers.eviction import EvictionTrigger
+from testkit.tools import wait_for
 from tests.cluster.moves import whole_at
 from tests.cluster.pod_jobs import fleet_sites
 from tests.cluster.serving.gateway import SERVICE_NAME, SLICE
-from tests.support.tools import wait_for
 
 SPOT = {"name": "spot", "gpu": "H100", "gpus": 8, "watts_per_gpu": 700, "purchase": "spot", "market": "texas"}
 SPOT["node_selector"] = {"karpenter.sh/capacity-type": "spot"}
@@ -131,10 +131,10 @@ def test_with_no_pod_left_the_traffic_goes_to_another_site(project, clusters, de
         began = time.monotonic()
         (order,) = respond(ledger, as_airflow).orders
         opening = open_migration(ledger, MoveRequest.from_form(order.conf()), "dag", order.run_id, as_airflow)
-        driver = Driver(
+        driver = MigrationDriver(
             ledger,
             opening.migration.id,
-            lambda errand: perform(chat.api[errand.step.site], errand.order),
+            lambda attempt: perform(chat.api[attempt.step.site], attempt.order),
             lambda at: chat.api[at.name],
         )
         driver.advance(STAGES[-1])
@@ -188,8 +188,8 @@ def test_annotated_endpoints_are_found_kept_through_an_outage_and_forgotten(proj
             api.patch(DEPLOYMENT, served.name, {"metadata": {"annotations": notes}}, served.namespace)
 
     def known():
-        with project.store.read() as connection:
-            return endpoints.known_endpoints(connection, ledger.config.fleet)
+        with project.store.read() as tx:
+            return replicas.known_endpoints(tx, ledger.config.fleet)
 
     annotate(chat, "800")
     annotate(broken, "fast")

@@ -8,17 +8,17 @@ from pathlib import Path
 import urllib3
 import yaml
 
-from slackwater.cluster.energy_signals import EnergySignal
-from slackwater.cluster.objects import ENERGY_SIGNAL
+from slackwater.clusters.manifests.energy_signal import energy_signal_crd
+from slackwater.clusters.manifests.rights import HEALTH_ACCOUNT
+from slackwater.common.times import utcnow
 from slackwater.config import load_fleet
-from slackwater.manifests.energy_signal import energy_signal_crd
-from slackwater.manifests.rights import HEALTH_ACCOUNT
-from slackwater.times import utcnow
+from slackwater.kube.energy_signals import EnergySignal
+from slackwater.kube.objects import ENERGY_SIGNAL
+from testkit.projects import site
+from testkit.tools import wait_for
 from tests.cluster.harness.access import shipped_accounts
 from tests.cluster.harness.processes import Processes
 from tests.cluster.serving.gateway import free_port
-from tests.support.projects import site
-from tests.support.tools import wait_for
 
 
 def test_a_stressed_site_is_degraded_only_while_the_other_serves(clusters, deploy, tmp_path):

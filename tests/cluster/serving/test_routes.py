@@ -6,10 +6,10 @@ from contextlib import ExitStack
 
 import pytest
 
-from slackwater.cluster.objects import HTTP_ROUTE, VIRTUAL_SERVICE
-from slackwater.serving.routers import RouterError, open_router
+from slackwater.endpoints.routing import RouterError, open_router
+from slackwater.kube.objects import HTTP_ROUTE, VIRTUAL_SERVICE
 from tests.cluster.serving.gateway import define_routes
-from tests.serving.support import endpoint
+from tests.endpoints.support import endpoint
 
 ALL_TO_VIRGINIA = {"virginia": 100}
 

@@ -9,24 +9,25 @@ import numpy as np
 import pytest
 import urllib3
 
-from slackwater.cluster import DO_NOT_DISRUPT
-from slackwater.cluster.objects import AUTOSCALER, DEPLOYMENT, INFERENCE_SERVICE, POD
+from slackwater.common.times import from_epoch, to_epoch, utcnow
 from slackwater.config.endpoints import Endpoint
 from slackwater.config.routing import Probe
-from slackwater.controllers.scaling import wake
-from slackwater.serving.demand import read_demand
-from slackwater.serving.probe import complete
-from slackwater.serving.prometheus import MetricsError
-from slackwater.serving.samples import Metrics
-from slackwater.store import demand
-from slackwater.times import from_epoch, to_epoch, utcnow
-from slackwater_airflow import runtime, scaling
-from slackwater_airflow.triggers.wake import Watch
+from slackwater.endpoints.autoscaling import store as demand
+from slackwater.endpoints.autoscaling import wake
+from slackwater.endpoints.autoscaling.request_metrics import read_demand
+from slackwater.endpoints.autoscaling.samples import Metrics
+from slackwater.endpoints.probe import complete
+from slackwater.endpoints.prometheus import MetricsError
+from slackwater.kube import DO_NOT_DISRUPT
+from slackwater.kube.objects import AUTOSCALER, DEPLOYMENT, INFERENCE_SERVICE, POD
+from slackwater_airflow.execution import runtime
+from slackwater_airflow.tasks import scaling
+from slackwater_airflow.triggers.wake import WakeWatcher
+from testkit.projects import MINUTE
+from testkit.tools import run, tool, wait_for
 from tests.cluster.crds.llmkube import llmkube
-from tests.scaling.worlds import Scaled, office_days
-from tests.support.projects import MINUTE
-from tests.support.tools import run, tool, wait_for
-from tests.telemetry.test_prometheus import serving
+from tests.endpoints.autoscaling.worlds import Scaled, office_days
+from tests.signals.power.test_prometheus import serving
 
 TO_ZERO = {"replicas": {"min": 0, "max": 3}, "scaling": {"idle_after": "10m"}}
 ENTRY = {"name": "chat", "home": "texas", "slo": {"p95_ms": 1000}, "gpus": 0, **TO_ZERO}
@@ -193,7 +194,7 @@ def test_one_request_at_zero_gets_503_and_wakes_it(deploy, scaled, clusters, gat
         return urllib3.request("POST", f"{gateway.url}/v1/chat/completions", json=body, headers=host, timeout=30).status
 
     project.has_had([0] * 120)
-    watch = Watch()
+    watch = WakeWatcher()
     assert (scaling.scale(), watch.look()[0]) == ({chat.name: "hold"}, [])
     assert wait_for(lambda: (status := ask()) != 404 and status, "the route") == 503
     assert wait_for(lambda: watch.look()[0], "the watcher", timeout=30) == [chat.name]

@@ -1,8 +1,8 @@
 """Real requests through a real Traefik, to pods in two clusters."""
 
-from slackwater.serving.probe import complete, in_flight
-from slackwater.serving.routers import open_router
-from tests.support.tools import wait_for
+from slackwater.endpoints.probe import complete, in_flight
+from slackwater.endpoints.routing import open_router
+from testkit.tools import wait_for
 
 
 def test_traffic_follows_the_weights_and_no_request_fails(deploy):

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 import requests
 
-from slackwater.ledger import Ledger
-from slackwater.settings import Settings
-from tests.support.tools import FixtureError, wait_for
+from slackwater.batch.ledger import Ledger
+from slackwater.common.settings import Settings
+from testkit.tools import FixtureError, wait_for
 
 
 @dataclass

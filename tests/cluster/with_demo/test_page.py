@@ -5,13 +5,13 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from slackwater.jobs import State
+from slackwater.batch.jobs import JobState
+from slackwater.common.times import utcnow
 from slackwater.signals.events import GridEvent
-from slackwater.store.events import replace_events
-from slackwater.times import utcnow
-from tests.support.browser import chromium, tab
-from tests.support.projects import MINUTE
-from tests.support.tools import wait_for
+from slackwater.signals.store.events import replace_events
+from testkit.browser import chromium, tab
+from testkit.projects import MINUTE
+from testkit.tools import wait_for
 
 
 @pytest.fixture(scope="module")
@@ -65,8 +65,8 @@ def job_of(page, demo):
     ledger, now = demo.ledger, utcnow()
     # The demo's own spike may end before a slow machine gets here. This gives `pinned` as long a wait as it can bear.
     spike = GridEvent(id="test", zone="US-TEX-ERCO", surcharge_usd_per_mwh=5000, start=now, end=now + 7 * MINUTE)
-    with ledger.store.write() as connection:
-        replace_events(connection, "manual", [spike], now)
+    with ledger.store.write() as tx:
+        replace_events(tx, "manual", [spike], now)
     run_id, session = trigger_by_form(page, "slackwater_demo", gpus="2"), demo.session("admin")
 
     def look_up(task_id):
@@ -87,7 +87,7 @@ def test_run_now_starts_a_job_that_was_waiting_for_the_price_spike_to_end(page, 
     frame.get_by_role("dialog").get_by_role("button", name="Run now").click()
 
     expect(frame.locator(".reason")).to_contain_text("admin asked")
-    wait_for(lambda: demo.ledger.entry(job_id).state is not State.WAITING, "the task to start")
+    wait_for(lambda: demo.ledger.entry(job_id).state is not JobState.WAITING, "the task to start")
     assert demo.ledger.entry(job_id).runs[0].placement.start < planned
 
 

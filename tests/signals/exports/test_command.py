@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from slackwater.cli import main
-from slackwater.settings import STORE_VARIABLE
+from slackwater.common.settings import STORE_VARIABLE
 
 PLAIN = "time,€/MWh\n2026-07-14 02:00,10\n2026-07-14 03:00,20\n"
 HINTS = ("--zone", "DE", "--timezone", "Europe/Berlin", "--usd-rate", "1.1")

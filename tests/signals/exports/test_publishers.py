@@ -86,14 +86,14 @@ def test_ercot_real_time_takes_a_load_zone_as_settled(steps):
 
 
 def test_an_ercot_workbook_has_a_sheet_for_each_month(tmp_path):
-    book = openpyxl.Workbook()
+    tx = openpyxl.Workbook()
     for month, hour in {1: "01:00", 2: time(2), 3: timedelta(hours=24)}.items():
-        sheet = book.create_sheet()
+        sheet = tx.create_sheet()
         sheet.append(
             ["Delivery Date", "Hour Ending", "Repeated Hour Flag", "Settlement Point", "Settlement Point Price"]
         )
         sheet.append([datetime(2026, month, 2), hour, "N", "HB_WEST", 1.125])  # noqa: DTZ001
-    book.save(tmp_path / "prices.xlsx")
+    tx.save(tmp_path / "prices.xlsx")
     rows = convert(tmp_path / "prices.xlsx", Hints("Z")).table
     assert [f"{start:%m-%d %H}" for start in rows["start"]] == ["01-02 06", "02-02 07", "03-03 05"]
     assert set(rows["value"]) == {1.125}

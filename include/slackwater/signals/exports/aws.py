@@ -5,11 +5,11 @@ from datetime import UTC
 
 import numpy as np
 
-from slackwater.signals.exports.request import Request, Series
+from slackwater.signals.exports.request import ConvertRequest, PublishedSeries
 from slackwater.signals.exports.units import USD_PER_GPU_HOUR
-from slackwater.tables.clock import HOUR
-from slackwater.tables.instants import Seconds, candidates
-from slackwater.tables.table import Table, key, show
+from slackwater.signals.tables.clock import HOUR
+from slackwater.signals.tables.instants import Seconds, candidates
+from slackwater.signals.tables.table import Table, key, show
 
 NAME = "aws"
 
@@ -26,7 +26,7 @@ def recognises(names: Sequence[str]) -> bool:
     return {"timestamp", "spotprice", "instancetype"} <= set(map(key, names))
 
 
-def read(table: Table, request: Request) -> Series:
+def read(table: Table, request: ConvertRequest) -> PublishedSeries:
     newest = _times(table, request).max()
     table = request.narrow(table, "instance types", "InstanceType")
     table = request.narrow(table, "availability zones", "AvailabilityZone", default=request.hints.zone)
@@ -41,8 +41,8 @@ def read(table: Table, request: Request) -> Series:
     changes, index = np.unique(start, return_inverse=True)
     # The file does not say when it was made, so its last price holds for an hour, or until its newest record.
     end = np.append(changes[1:], max(changes[-1] + HOUR, newest))[index]
-    return Series(table.column("SpotPrice"), start, end, USD_PER_GPU_HOUR, start, decimal=".", divisor=gpus)
+    return PublishedSeries(table.column("SpotPrice"), start, end, USD_PER_GPU_HOUR, start, decimal=".", divisor=gpus)
 
 
-def _times(table: Table, request: Request) -> Seconds:
+def _times(table: Table, request: ConvertRequest) -> Seconds:
     return candidates(request.read_times(table.column("Timestamp")), UTC)[0]

@@ -26,13 +26,13 @@ from slackwater.signals.exports import (
     spp,
     watttime,
 )
-from slackwater.signals.exports.request import Hints, Publisher, Request, Series
+from slackwater.signals.exports.request import ConvertRequest, Hints, PublishedSeries, Publisher
 from slackwater.signals.exports.units import ALL_UNITS, CARBON_UNITS, CENTS, DOLLARS, SHARED_SIGNS, Unit, parse_unit
-from slackwater.tables.numbers import numbers
-from slackwater.tables.reader import Header, read_table
-from slackwater.tables.records import read_records
-from slackwater.tables.source import Source
-from slackwater.tables.table import CellError, Table, clean, key, parse_name, show
+from slackwater.signals.tables.numbers import numbers
+from slackwater.signals.tables.reader import TableHeader, read_table
+from slackwater.signals.tables.records import read_records
+from slackwater.signals.tables.source import Source
+from slackwater.signals.tables.table import CellError, Table, clean, key, parse_name, show
 
 PUBLISHERS: Sequence[Publisher] = (aemo, aws, caiso, electricity_maps, entsoe, ercot, nyiso, pjm, smard, spp, watttime)
 
@@ -49,7 +49,7 @@ class Converted(NamedTuple):
 
 def convert(path: Path | str, hints: Hints) -> Converted:
     """The file as a signals table. A file that already is one passes through, cut down to `hints.zone` if given."""
-    request = Request(hints, _timezone(hints.timezone))
+    request = ConvertRequest(hints, _timezone(hints.timezone))
     _check(hints)
     table = _read(Source.read(path))
     if not len(table):
@@ -94,10 +94,10 @@ def _is_signals_file(names: Sequence[str]) -> bool:
     return "signal" in keys and len(keys & set(map(key, kinds.COLUMNS[:-1]))) >= 5
 
 
-def _find_header(rows: Sequence[list[str]]) -> Header | None:
+def _find_header(rows: Sequence[list[str]]) -> TableHeader | None:
     for index, names in enumerate(rows):
         if _is_signals_file(names) or any(publisher.recognises(names) for publisher in PUBLISHERS):
-            return Header(names, index + 1)
+            return TableHeader(names, index + 1)
     return None
 
 
@@ -110,7 +110,7 @@ def _read(source: Source) -> Table:
     return table
 
 
-def _ready(table: Table, request: Request) -> pd.DataFrame:
+def _ready(table: Table, request: ConvertRequest) -> pd.DataFrame:
     hints = request.hints
     if hints.select or hints.unit or hints.day_ahead:
         raise InputError(f"{table.file}: is a signals file already. Leave out --select, --unit and --day-ahead.")
@@ -123,7 +123,7 @@ def _ready(table: Table, request: Request) -> pd.DataFrame:
     return rows[wanted].reset_index(drop=True)
 
 
-def _export(table: Table, request: Request) -> pd.DataFrame:
+def _export(table: Table, request: ConvertRequest) -> pd.DataFrame:
     if not (zone := clean(request.hints.zone or "")):
         raise InputError(f"{table.file}: give --zone, the zone in fleet.yaml that these values are for.")
     publisher = next((publisher for publisher in PUBLISHERS if publisher.recognises(table.names)), None)
@@ -148,7 +148,7 @@ def _export(table: Table, request: Request) -> pd.DataFrame:
     return rows.sort_values(["start", "known_at"], kind="stable", ignore_index=True)
 
 
-def _unit(series: Series, hints: Hints) -> Unit:
+def _unit(series: PublishedSeries, hints: Hints) -> Unit:
     table, stated = series.values.table, series.unit
     given = parse_unit(hints.unit) if hints.unit else None
     if stated and given and not _agree(stated, given):
@@ -174,7 +174,7 @@ def _agree(stated: Unit, given: Unit) -> bool:
     return alike and same_money and math.isclose(stated.factor, given.factor)
 
 
-def _usd_per(currency: str | None, table: Table, request: Request) -> float:
+def _usd_per(currency: str | None, table: Table, request: ConvertRequest) -> float:
     rate = request.hints.usd_rate
     if currency is None:
         return 1

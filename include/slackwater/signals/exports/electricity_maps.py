@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from datetime import UTC
 
-from slackwater.signals.exports.request import Request, Series, spaced_lengths
+from slackwater.signals.exports.request import ConvertRequest, PublishedSeries, spaced_lengths
 from slackwater.signals.exports.units import G_PER_KWH
-from slackwater.tables.clock import HOUR
-from slackwater.tables.table import Table, key
+from slackwater.signals.tables.clock import HOUR
+from slackwater.signals.tables.table import Table, key
 
 NAME = "electricity-maps"
 _LIFE_CYCLE = "life-cycle"
@@ -19,7 +19,7 @@ def recognises(names: Sequence[str]) -> bool:
     return portal or {"datetime", "carbonintensity", "emissionfactortype"} <= keys
 
 
-def read(table: Table, request: Request) -> Series:
+def read(table: Table, request: ConvertRequest) -> PublishedSeries:
     table = request.narrow(table, "zones", "Zone Id", "zone", default=request.hints.zone)
     table = request.narrow(table, "emission factors", "emissionFactorType", default="lifecycle")
     columns = {
@@ -32,4 +32,4 @@ def read(table: Table, request: Request) -> Series:
     time = table.column("Datetime")
     start = request.instants(time, request.read_times(time), UTC, carbon)
     lengths = spaced_lengths(time, start, HOUR if len(table) < 3 else None)
-    return Series(carbon, start, start + lengths, G_PER_KWH, signal=G_PER_KWH.signal, decimal=".")
+    return PublishedSeries(carbon, start, start + lengths, G_PER_KWH, signal=G_PER_KWH.signal, decimal=".")

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from datetime import UTC, tzinfo
 from zoneinfo import ZoneInfo
 
-from slackwater.signals.exports.request import CENTRAL_EUROPE, Request, Series, day_ahead_known_at
+from slackwater.signals.exports.request import CENTRAL_EUROPE, ConvertRequest, PublishedSeries, day_ahead_known_at
 from slackwater.signals.exports.units import parse_unit
-from slackwater.tables.clock import stated_ends
-from slackwater.tables.table import CellError, Table, key, show
+from slackwater.signals.tables.clock import stated_ends
+from slackwater.signals.tables.table import CellError, Table, key, show
 
 NAME = "entsoe"
 _CLOCKS: dict[str, tzinfo] = {
@@ -25,7 +25,7 @@ def recognises(names: Sequence[str]) -> bool:
     return any(name.startswith("mtu") for name in keys) and any(name.startswith("dayaheadprice") for name in keys)
 
 
-def read(table: Table, request: Request) -> Series:
+def read(table: Table, request: ConvertRequest) -> PublishedSeries:
     table = request.narrow(table, "areas", "Area", default=f"BZN|{request.hints.zone}")
     # Germany and Austria list a second, smaller auction.
     main = next((name for name in table.optional("Sequence").distinct() if name.endswith("1")), None)
@@ -39,7 +39,7 @@ def read(table: Table, request: Request) -> Series:
     currency = table.optional("Currency").sole()
     unit = parse_unit(f"{currency}/MWh") or parse_unit(price.name)
     end = stated_ends(start, starts, ends, zone)
-    return Series(price, start, end, unit, day_ahead_known_at(start, CENTRAL_EUROPE), decimal=".")
+    return PublishedSeries(price, start, end, unit, day_ahead_known_at(start, CENTRAL_EUROPE), decimal=".")
 
 
 def _halves(text: str) -> list[str]:

@@ -5,12 +5,12 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from slackwater.signals.exports.request import Request, Series, day_ahead_known_at
+from slackwater.signals.exports.request import ConvertRequest, PublishedSeries, day_ahead_known_at
 from slackwater.signals.exports.units import USD_PER_MWH
-from slackwater.tables.clock import HOUR, parse_time_of_day
-from slackwater.tables.instants import ABSENT, Readings, candidates
-from slackwater.tables.numbers import is_missing, numbers
-from slackwater.tables.table import Table, key
+from slackwater.signals.tables.clock import HOUR, parse_time_of_day
+from slackwater.signals.tables.instants import ABSENT, Readings, candidates
+from slackwater.signals.tables.numbers import is_missing, numbers
+from slackwater.signals.tables.table import Table, key
 
 NAME = "ercot"
 _CLOCK = ZoneInfo("America/Chicago")
@@ -20,7 +20,7 @@ def recognises(names: Sequence[str]) -> bool:
     return {"deliverydate", "settlementpointprice"} <= set(map(key, names))
 
 
-def read(table: Table, request: Request) -> Series:
+def read(table: Table, request: ConvertRequest) -> PublishedSeries:
     table = request.narrow(table, "settlement points", "SettlementPoint", "SettlementPointName")
     # A load zone comes twice in real time: as it is settled, and weighted by energy (LZEW).
     kind = table.optional("SettlementPointType")
@@ -42,4 +42,4 @@ def read(table: Table, request: Request) -> Series:
     # Either flag marks the second pass of the hour that autumn repeats, not summer time.
     start = np.where((table.find("RepeatedHourFlag") or table.optional("DSTFlag")).flags(), second, first)
     known_at = day_ahead_known_at(start, _CLOCK) if length == HOUR else None
-    return Series(price, start, start + length, USD_PER_MWH, known_at, decimal=".")
+    return PublishedSeries(price, start, start + length, USD_PER_MWH, known_at, decimal=".")

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from datetime import UTC
 from zoneinfo import ZoneInfo
 
-from slackwater.signals.exports.request import Request, Series, day_ahead_known_at, spaced_lengths
+from slackwater.signals.exports.request import ConvertRequest, PublishedSeries, day_ahead_known_at, spaced_lengths
 from slackwater.signals.exports.units import USD_PER_MWH
-from slackwater.tables.clock import HOUR
-from slackwater.tables.instants import says_utc
-from slackwater.tables.table import Table, key
+from slackwater.signals.tables.clock import HOUR
+from slackwater.signals.tables.instants import says_utc
+from slackwater.signals.tables.table import Table, key
 
 NAME = "pjm"
 _CLOCK = ZoneInfo("America/New_York")
@@ -21,7 +21,7 @@ def recognises(names: Sequence[str]) -> bool:
     return all(keys.intersection(map(key, wanted)) for wanted in (_TIMES, _PRICES))
 
 
-def read(table: Table, request: Request) -> Series:
+def read(table: Table, request: ConvertRequest) -> PublishedSeries:
     if current := table.find("row_is_current"):
         table = table.where(current.flags() | current.is_one_of([""]))
     ids = dict(zip(table.optional("pnode_id").parse(str), table.optional("pnode_name").parse(str), strict=True))
@@ -31,4 +31,4 @@ def read(table: Table, request: Request) -> Series:
     price, time = table.column(name), table.column(*_TIMES)
     start = request.instants(time, request.read_times(time, "mdy"), UTC if says_utc(time) else _CLOCK, price)
     known_at = day_ahead_known_at(start, _CLOCK) if name == "total_lmp_da" else None
-    return Series(price, start, start + spaced_lengths(time, start, HOUR), USD_PER_MWH, known_at, decimal=".")
+    return PublishedSeries(price, start, start + spaced_lengths(time, start, HOUR), USD_PER_MWH, known_at, decimal=".")

@@ -9,13 +9,19 @@ import numpy as np
 import pandas as pd
 
 from slackwater.errors import InputError
-from slackwater.signals.exports.request import Request, Series, day_ahead_known_at, ending_at, spaced_lengths
+from slackwater.signals.exports.request import (
+    ConvertRequest,
+    PublishedSeries,
+    day_ahead_known_at,
+    ending_at,
+    spaced_lengths,
+)
 from slackwater.signals.exports.units import Unit, parse_unit
-from slackwater.tables.clock import DAY, HOUR, looks_like_time_of_day, parse_time_of_day, stated_ends
-from slackwater.tables.instants import ABSENT, Readings, Seconds, instants, looks_like_date, says_utc
-from slackwater.tables.numbers import MISSING, looks_like_number
-from slackwater.tables.reader import Header
-from slackwater.tables.table import Column, Table, key, show
+from slackwater.signals.tables.clock import DAY, HOUR, looks_like_time_of_day, parse_time_of_day, stated_ends
+from slackwater.signals.tables.instants import ABSENT, Readings, Seconds, instants, looks_like_date, says_utc
+from slackwater.signals.tables.numbers import MISSING, looks_like_number
+from slackwater.signals.tables.reader import TableHeader
+from slackwater.signals.tables.table import Column, Table, key, show
 
 NAME = "file"
 
@@ -31,7 +37,7 @@ _LABEL = re.compile(
 _NOT_A_VALUE = re.compile(r"index|id|unnamed\d*|year|month|day")
 
 
-def find_header(rows: Sequence[list[str]]) -> Header | None:
+def find_header(rows: Sequence[list[str]]) -> TableHeader | None:
     """The row of words above the first row with a time and a number. A table may also have no header."""
     dated = [index for index, cells in enumerate(rows) if any(map(looks_like_date, cells))]
     first = next((index for index in dated if any(map(_is_value, rows[index]))), None)
@@ -45,12 +51,14 @@ def find_header(rows: Sequence[list[str]]) -> Header | None:
     ]
     if not above:
         top = next(index for index, cells in enumerate(rows) if len(cells) > 1 and any(cells))
-        return Header([f"column {number + 1}" for number in range(width)], top)
+        return TableHeader([f"column {number + 1}" for number in range(width)], top)
     names = rows[above[-1]] + [""] * (width - len(rows[above[-1]]))
     if len(above) > 1 and above[-2] == above[-1] - 1 and _is_units_row(names, rows[above[-2]]):
         names = [f"{name} {unit}".strip() for name, unit in zip(rows[above[-2]] + [""] * width, names, strict=False)]
     used = [any(cells[at : at + 1] != [""] and at < len(cells) for cells in rows[first:]) for at in range(len(names))]
-    return Header([name or (f"column {at + 1}" if used[at] else "") for at, name in enumerate(names)], above[-1] + 1)
+    return TableHeader(
+        [name or (f"column {at + 1}" if used[at] else "") for at, name in enumerate(names)], above[-1] + 1
+    )
 
 
 def _is_value(text: str) -> bool:
@@ -65,7 +73,7 @@ def _is_units_row(cells: list[str], above: list[str]) -> bool:
     )
 
 
-def read(table: Table, request: Request) -> Series:
+def read(table: Table, request: ConvertRequest) -> PublishedSeries:
     table = _one_series(table, request)
     known = table.find("known_at")
     dates = [
@@ -84,7 +92,7 @@ def read(table: Table, request: Request) -> Series:
     elif known:
         stated = instants(known, required=False, zone=request.timezone)
         known_at = np.where(stated == ABSENT, end, stated)
-    return Series(values, start, end, _unit(values), known_at)
+    return PublishedSeries(values, start, end, _unit(values), known_at)
 
 
 def _mostly(column: Column, test: Callable[[str], bool]) -> bool:
@@ -98,7 +106,7 @@ def _is_hour(column: Column) -> bool:
     )
 
 
-def _one_series(table: Table, request: Request) -> Table:
+def _one_series(table: Table, request: ConvertRequest) -> Table:
     """Narrow by each column that names a place, and by any other text that tells rows of the same time apart."""
     times = [column.index for column in table.columns if _mostly(column, looks_like_date) or _is_hour(column)]
 
@@ -116,7 +124,7 @@ def _one_series(table: Table, request: Request) -> Table:
     return table
 
 
-def _value_column(table: Table, request: Request, taken: set[int]) -> Column:
+def _value_column(table: Table, request: ConvertRequest, taken: set[int]) -> Column:
     def may_be(column: Column) -> bool:
         name = key(column.name)
         numbered = name == "column1" and column.text(0) in ("0", "1")
@@ -150,7 +158,9 @@ def _is_end(column: Column) -> bool:
     return _END.search(_words(column)) is not None
 
 
-def _intervals(dates: list[Column], hours: list[Column], values: Column, request: Request) -> tuple[Seconds, Seconds]:
+def _intervals(
+    dates: list[Column], hours: list[Column], values: Column, request: ConvertRequest
+) -> tuple[Seconds, Seconds]:
     starts, ends = [c for c in dates if not _is_end(c)], [c for c in dates if _is_end(c)]
     column = _time_column(starts or ends, request)
     read = request.read_times(column)
@@ -167,7 +177,7 @@ def _intervals(dates: list[Column], hours: list[Column], values: Column, request
     return start, stated_ends(start, read, read_ends, request.clock_of(until, read_ends))
 
 
-def _time_column(columns: list[Column], request: Request) -> Column:
+def _time_column(columns: list[Column], request: ConvertRequest) -> Column:
     """Of a UTC time and a local one, the first. Otherwise the user says which counts."""
     named = {column.name: column for column in columns}
     if len(named) == 1:
@@ -177,7 +187,7 @@ def _time_column(columns: list[Column], request: Request) -> Column:
 
 
 def _starting_at(
-    column: Column, read: Readings, zone: tzinfo, values: Column, request: Request
+    column: Column, read: Readings, zone: tzinfo, values: Column, request: ConvertRequest
 ) -> tuple[Seconds, Seconds]:
     """A row's only time is its start, unless the days run as those of ends do: from 00:05, or from 01:00 to 24:00."""
     start = request.instants(column, read, zone, values)
@@ -195,7 +205,7 @@ def _starting_at(
 
 
 def _by_date_and_hour(
-    date: Column, days: Readings, hours: list[Column], values: Column, request: Request
+    date: Column, days: Readings, hours: list[Column], values: Column, request: ConvertRequest
 ) -> tuple[Seconds, Seconds]:
     hour = next((column for column in hours if not _is_end(column)), hours[0])
     seconds = hour.parse(parse_time_of_day, np.int64)

@@ -11,16 +11,16 @@ import pandas as pd
 
 from slackwater.errors import InputError, suggest
 from slackwater.signals.exports.units import Unit
-from slackwater.tables import clock
-from slackwater.tables.instants import ABSENT, DateOrder, Readings, Seconds, candidates, readings, says_utc
-from slackwater.tables.numbers import is_missing
-from slackwater.tables.table import Column, Table, key, show
+from slackwater.signals.tables import clock
+from slackwater.signals.tables.instants import ABSENT, DateOrder, Readings, Seconds, candidates, readings, says_utc
+from slackwater.signals.tables.numbers import is_missing
+from slackwater.signals.tables.table import Column, Table, key, show
 
 CENTRAL_EUROPE = ZoneInfo("Europe/Berlin")
 PUBLISHED_BY = time(14)
 """Day-ahead markets in the US and Europe have published tomorrow's prices by this local time."""
 
-_MOST_LISTED = 40
+_MAX_LISTED = 40
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Hints:
 
 
 @dataclass(frozen=True)
-class Series:
+class PublishedSeries:
     """One series as its publisher gives it. The arrays follow the rows of `values`."""
 
     values: Column
@@ -58,7 +58,7 @@ class Series:
 
 
 @dataclass
-class Request:
+class ConvertRequest:
     """The hints, with a record of which were used and of what the user should be told."""
 
     hints: Hints
@@ -150,7 +150,7 @@ class Publisher(Protocol):
     def recognises(self, names: Sequence[str]) -> bool:
         """Whether these column names are its header."""
 
-    def read(self, table: Table, request: Request) -> Series: ...
+    def read(self, table: Table, request: ConvertRequest) -> PublishedSeries: ...
 
 
 def spaced_lengths(column: Column, times: Seconds, longest: int | None = None) -> Seconds:
@@ -164,7 +164,7 @@ def spaced_lengths(column: Column, times: Seconds, longest: int | None = None) -
 
 
 def ending_at(
-    column: Column, read: Readings, zone: tzinfo, values: Column, request: Request
+    column: Column, read: Readings, zone: tzinfo, values: Column, request: ConvertRequest
 ) -> tuple[Seconds, Seconds]:
     """An end is either the instant's own reading, or the start's plus the length. They differ at a clock change."""
     if not read.naive.any():
@@ -196,5 +196,5 @@ def _not_found(name: str, choices: Sequence[str]) -> str:
 def _listed(choices: Sequence[str]) -> str:
     # A market's few hubs and load zones come before its hundreds of generator nodes.
     first = sorted(choices, key=lambda name: not (name.startswith(("HB_", "LZ_", "TH_")) or name.endswith("HUB")))
-    more = f" and {len(choices) - _MOST_LISTED:,} more" if len(choices) > _MOST_LISTED else ""
-    return ", ".join(map(show, first[:_MOST_LISTED])) + more
+    more = f" and {len(choices) - _MAX_LISTED:,} more" if len(choices) > _MAX_LISTED else ""
+    return ", ".join(map(show, first[:_MAX_LISTED])) + more

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from slackwater.signals.exports.request import CENTRAL_EUROPE, Request, Series, day_ahead_known_at
+from slackwater.signals.exports.request import CENTRAL_EUROPE, ConvertRequest, PublishedSeries, day_ahead_known_at
 from slackwater.signals.exports.units import EUR_PER_MWH, parse_unit
-from slackwater.tables.clock import DAY, HOUR, stated_ends
-from slackwater.tables.instants import Readings
-from slackwater.tables.numbers import is_missing
-from slackwater.tables.table import Table, key
+from slackwater.signals.tables.clock import DAY, HOUR, stated_ends
+from slackwater.signals.tables.instants import Readings
+from slackwater.signals.tables.numbers import is_missing
+from slackwater.signals.tables.table import Table, key
 
 NAME = "smard"
 _SAME_ZONE = (
@@ -38,7 +38,7 @@ def recognises(names: Sequence[str]) -> bool:
     return english or {"datumvon", "datumbis"} <= keys
 
 
-def read(table: Table, request: Request) -> Series:
+def read(table: Table, request: ConvertRequest) -> PublishedSeries:
     prices = {column.name.split("[")[0].strip(): column for column in table.columns if _is_price(column.name)}
     if not prices:
         raise table.header_error("no column is a price in €/MWh. Download the wholesale prices (Großhandelspreise).")
@@ -56,7 +56,7 @@ def read(table: Table, request: Request) -> Series:
     hourly = np.isin(day, day[inside]) & ~np.isin(day, day[inside & ~is_missing(price)])
     end = np.where(hourly & ~inside, start + HOUR, end)
     decimal = "," if table.find("Datum von") else "."
-    return Series(price, start, end, EUR_PER_MWH, day_ahead_known_at(start, CENTRAL_EUROPE), decimal=decimal)
+    return PublishedSeries(price, start, end, EUR_PER_MWH, day_ahead_known_at(start, CENTRAL_EUROPE), decimal=decimal)
 
 
 def _is_price(name: str) -> bool:

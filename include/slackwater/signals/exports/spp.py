@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from datetime import UTC
 from zoneinfo import ZoneInfo
 
-from slackwater.signals.exports.request import Request, Series, day_ahead_known_at, ending_at
+from slackwater.signals.exports.request import ConvertRequest, PublishedSeries, day_ahead_known_at, ending_at
 from slackwater.signals.exports.units import USD_PER_MWH
-from slackwater.tables.table import Table, key
+from slackwater.signals.tables.table import Table, key
 
 NAME = "spp"
 _CLOCK = ZoneInfo("America/Chicago")
@@ -16,11 +16,11 @@ def recognises(names: Sequence[str]) -> bool:
     return {"gmtintervalend", "lmp"} <= set(map(key, names))
 
 
-def read(table: Table, request: Request) -> Series:
+def read(table: Table, request: ConvertRequest) -> PublishedSeries:
     table = request.narrow(
         table, "locations", "Settlement Location", "Settlement Location Name", "Pnode", default=request.hints.zone
     )
     price, time = table.column(request.choose(table, "prices", ["LMP"])), table.column("GMTIntervalEnd")
     start, end = ending_at(time, request.read_times(time, "mdy"), UTC, price, request)
     known_at = day_ahead_known_at(start, _CLOCK) if request.hints.day_ahead else None
-    return Series(price, start, end, USD_PER_MWH, known_at, decimal=".", shows_market=False)
+    return PublishedSeries(price, start, end, USD_PER_MWH, known_at, decimal=".", shows_market=False)

@@ -6,10 +6,10 @@ from datetime import UTC
 import numpy as np
 
 from slackwater.signals import kinds
-from slackwater.signals.exports.request import Request, Series, spaced_lengths
+from slackwater.signals.exports.request import ConvertRequest, PublishedSeries, spaced_lengths
 from slackwater.signals.exports.units import parse_unit
-from slackwater.tables.numbers import numbers
-from slackwater.tables.table import Table, key, show
+from slackwater.signals.tables.numbers import numbers
+from slackwater.signals.tables.table import Table, key, show
 
 NAME = "watttime"
 _SIGNALS = {"co2_moer": kinds.MARGINAL_CARBON, "co2_aoer": kinds.CARBON}
@@ -20,7 +20,7 @@ def recognises(names: Sequence[str]) -> bool:
     return bool("pointtime" in keys and keys & {"moer", "value"}) or {"timestamp", "moer"} <= keys
 
 
-def read(table: Table, request: Request) -> Series:
+def read(table: Table, request: ConvertRequest) -> PublishedSeries:
     table = request.narrow(table, "regions", "region", "ba", default=request.hints.zone)
     table = request.narrow(table, "signal types", "signal_type", "datatype")
     table = request.narrow(table, "model versions", "version", "MOER version")
@@ -38,4 +38,4 @@ def read(table: Table, request: Request) -> Series:
     else:
         lengths = spaced_lengths(time, start, 300 if len(table) < 3 else None)
     signal = _SIGNALS.get(kind.sole().lower(), kinds.MARGINAL_CARBON)
-    return Series(rate, start, start + lengths, unit, signal=signal, decimal=".")
+    return PublishedSeries(rate, start, start + lengths, unit, signal=signal, decimal=".")

@@ -10,7 +10,7 @@ from alembic.util import CommandError
 from sqlalchemy import Connection, NullPool, create_engine, inspect
 
 from slackwater.errors import InputError
-from slackwater.store.database import VERSION_TABLE
+from slackwater.store.schema import VERSION_TABLE
 
 
 def migrate(connection: Connection, revision: str) -> None:

@@ -17,6 +17,7 @@ from slackwater.store.schema.power import pod_power, pool_power, power_sources
 
 __all__ = [
     "REVISION",
+    "VERSION_TABLE",
     "Instant",
     "billing",
     "configs",
@@ -49,3 +50,4 @@ __all__ = [
 ]
 
 REVISION = "0003"
+VERSION_TABLE = "slackwater_version"

@@ -9,7 +9,7 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-from slackwater.times import from_epoch, to_epoch
+from slackwater.common.times import from_epoch, to_epoch
 
 
 class Instant(TypeDecorator[datetime]):

@@ -8,16 +8,16 @@ from fastapi import APIRouter, Depends, Header, HTTPException, Query, Request, R
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 
-from slackwater.controllers.intake.advice import Answer
-from slackwater.controllers.intake.submitting import BacklogFullError, ConflictError
-from slackwater.intake import NotAllowedError, describe_errors
-from slackwater.times import parse_instant
-from slackwater.views.paging import Search
+from slackwater.batch.intake.advice import ApiModel
+from slackwater.batch.intake.submitting import BacklogFullError, ConflictError
+from slackwater.batch.spec import NotAllowedError, describe_errors
+from slackwater.common.times import parse_instant
+from slackwater.reporting.views.paging import Search
 from slackwater_airflow.web.guards import Reader
 from slackwater_airflow.web.limits import MAX_BODY_BYTES
 
 RETRY_AFTER_SECONDS = 60
-MOST_ROWS = 500
+MAX_ROWS = 500
 _Item = TypeVar("_Item")
 _MEANINGS = {
     401: "Not logged in.",
@@ -31,19 +31,19 @@ _MEANINGS = {
 }
 
 
-class Problem(Answer):
+class ErrorResponse(ApiModel):
     detail: str
     """The cause, in plain words."""
 
 
-class Page(Answer, Generic[_Item]):
+class Page(ApiModel, Generic[_Item]):
     items: list[_Item]
     next_cursor: str | None = None
     """Pass it as `cursor`, with the same filters, for the next page. Null on the last."""
 
 
 def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    return {status: {"model": Problem, "description": _MEANINGS[status]} for status in statuses}
+    return {status: {"model": ErrorResponse, "description": _MEANINGS[status]} for status in statuses}
 
 
 class _Route(APIRoute):
@@ -104,7 +104,7 @@ def _search(
     since: Annotated[str | None, Query(description="A time with its zone. It counts.")] = None,
     until: Annotated[str | None, Query(description="A time with its zone. It does not count.")] = None,
     cursor: Annotated[str | None, Query(max_length=1000)] = None,
-    limit: Annotated[int, Query(ge=1, le=MOST_ROWS)] = 100,
+    limit: Annotated[int, Query(ge=1, le=MAX_ROWS)] = 100,
 ) -> Search:
     times = {name: parse_instant(text, name) for name, text in {"since": since, "until": until}.items() if text}
     return Search(caller.scope, limit, cursor, times.get("since"), times.get("until"), dag_id, task_id, site)

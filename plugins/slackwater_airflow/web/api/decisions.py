@@ -4,11 +4,11 @@ from datetime import datetime
 
 from fastapi import Response
 
-from slackwater.controllers.intake.advice import Advice, Answer, advise
-from slackwater.controllers.intake.bookings import reserve
-from slackwater.intake import Needs, teams_of
-from slackwater.planning.model import Fallback, Option
-from slackwater.store.jobs import decisions_of
+from slackwater.batch.intake.advice import ApiModel, JobAdvice, advise
+from slackwater.batch.intake.bookings import reserve
+from slackwater.batch.ledger.store.jobs import decisions_of
+from slackwater.batch.spec import Needs, teams_of
+from slackwater.planner.model import Fallback, Option
 from slackwater_airflow.links import page_path
 from slackwater_airflow.web.api.conventions import IdempotencyKey, Page, mark_repeat, problems, routes
 from slackwater_airflow.web.api.jobs import require_submitter, visible_job
@@ -25,7 +25,7 @@ class Question(Needs):
     """Reserve the GPUs too. You then run the work yourself, at the time and place of the answer."""
 
 
-class Step(Answer):
+class DecisionResponse(ApiModel):
     """Something that was decided for a job, or that happened to it."""
 
     made_at: datetime
@@ -38,8 +38,8 @@ class Step(Answer):
     runner_up: Option | None
 
 
-@router.post("/decisions", responses={201: {"model": Advice, "description": "Booked."}, **problems(409, 413, 429)})
-def decide(caller: Reader, ledger: OpenLedger, body: Question, key: IdempotencyKey, response: Response) -> Advice:
+@router.post("/decisions", responses={201: {"model": JobAdvice, "description": "Booked."}, **problems(409, 413, 429)})
+def decide(caller: Reader, ledger: OpenLedger, body: Question, key: IdempotencyKey, response: Response) -> JobAdvice:
     """Where and when a job should run, and on what. Without `book`, nothing is stored and any user may ask."""
     if not body.book:
         own = teams_of(caller.name, ledger.config.policy)
@@ -52,8 +52,8 @@ def decide(caller: Reader, ledger: OpenLedger, body: Question, key: IdempotencyK
 
 
 @router.get("/decisions", responses=problems(404))
-def list_decisions(caller: Reader, ledger: OpenLedger, job_id: str) -> Page[Step]:
+def list_decisions(caller: Reader, ledger: OpenLedger, job_id: str) -> Page[DecisionResponse]:
     """All that is stored for one job, the oldest first."""
-    with ledger.reading() as book:
-        made = decisions_of(book.connection, visible_job(book, caller, job_id).id)
-    return Page(items=[Step.model_validate(vars(one) | dict(one.options)) for one in made])
+    with ledger.reading() as tx:
+        made = decisions_of(tx, visible_job(tx, caller, job_id).id)
+    return Page(items=[DecisionResponse.model_validate(vars(one) | dict(one.options)) for one in made])

@@ -6,23 +6,24 @@ from typing import Literal
 
 from pydantic import ConfigDict
 
-from slackwater.controllers.intake.advice import Answer, Instance, Saving
-from slackwater.intake import RUN_TASK, SUBMIT_DAG
-from slackwater.jobs import Entry, Outcome, Run
-from slackwater.ledger.book import Book
-from slackwater.store import jobs, submissions
+from slackwater.batch.intake.advice import ApiModel, Instance, Saving
+from slackwater.batch.intake.store import submissions
+from slackwater.batch.intake.store.submissions import StoredSubmission, SubmissionStage
+from slackwater.batch.jobs import JobRecord, Run, RunOutcome
+from slackwater.batch.ledger.store import jobs
+from slackwater.batch.ledger.transaction import LedgerTransaction
+from slackwater.batch.spec import RUN_TASK, SUBMIT_DAG
+from slackwater.common.times import parse_instant
+from slackwater.reporting.views.job_list import PLACING
+from slackwater.reporting.views.paging import JobState
 from slackwater.store.schema import intake
-from slackwater.store.submissions import Stage, Stored
-from slackwater.times import parse_instant
-from slackwater.views.job_list import PLACING
-from slackwater.views.paging import JobState
 
-_STATES: dict[Stage, JobState] = {Stage.CANCELLED: "cancelled", Stage.FAILED: "failed"}
+_STATES: dict[SubmissionStage, JobState] = {SubmissionStage.CANCELLED: "cancelled", SubmissionStage.FAILED: "failed"}
 _STORED = "It is stored, and gets its reservation when its DAG run begins."
 _TOO_LATE = "It is stored, but its deadline is too near for its duration. It will run as soon as it can, and be late."
 
 
-class Task(Answer):
+class Task(ApiModel):
     """A task instance in Airflow."""
 
     dag_id: str
@@ -31,7 +32,7 @@ class Task(Answer):
     map_index: int = -1
 
 
-class JobRun(Answer):
+class JobRun(ApiModel):
     """One hold on GPUs."""
 
     number: int
@@ -39,11 +40,11 @@ class JobRun(Answer):
     pool: str
     started_at: datetime | None
     ended_at: datetime | None
-    outcome: Outcome | None
+    outcome: RunOutcome | None
     detail: str
 
 
-class Job(Answer):
+class JobResponse(ApiModel):
     model_config = ConfigDict(
         json_schema_extra={
             "examples": [
@@ -106,25 +107,25 @@ class Job(Answer):
         return self.task.dag_id if self.task else SUBMIT_DAG
 
 
-def read_jobs(book: Book, ids: Sequence[str]) -> list[Job]:
+def read_jobs(tx: LedgerTransaction, ids: Sequence[str]) -> list[JobResponse]:
     """Those that exist, in the order of `ids`."""
-    stored = {one.id: one for one in submissions.matching(book.connection, intake.submissions.c.id.in_(ids))}
+    stored = {one.id: one for one in submissions.matching(tx, intake.submissions.c.id.in_(ids))}
     found = {name: of_submission(one) for name, one in stored.items()}
-    entries = jobs.entries_with(book.connection, ids)
-    placing = jobs.latest_decisions(book.connection, ids, (*PLACING, "cancelling"))
-    ending = jobs.latest_decisions(book.connection, ids, ("closed", "ended"))
+    entries = jobs.entries_with(tx, ids)
+    placing = jobs.latest_decisions(tx, ids, (*PLACING, "cancelling"))
+    ending = jobs.latest_decisions(tx, ids, ("closed", "ended"))
     for entry in entries:
         made = (placing if entry.state.is_open else ending).get(entry.id)
-        found[entry.id] = _of_entry(book, entry, stored.get(entry.id), made)
+        found[entry.id] = _of_entry(tx, entry, stored.get(entry.id), made)
     return [found[name] for name in ids if name in found]
 
 
-def of_submission(stored: Stored) -> Job:
+def of_submission(stored: StoredSubmission) -> JobResponse:
     body = stored.body
     deadline = parse_instant(body.deadline)
     earliest = max(parse_instant(body.not_before), stored.accepted_at) if body.not_before else stored.accepted_at
     too_late = stored.stage.is_open and earliest + body.duration / max(body.speeds.values(), default=1) > deadline
-    return Job(
+    return JobResponse(
         id=stored.id,
         origin=stored.source,
         sender=stored.sender,
@@ -142,10 +143,12 @@ def of_submission(stored: Stored) -> Job:
     )
 
 
-def _of_entry(book: Book, entry: Entry, stored: Stored | None, made: jobs.StoredDecision | None) -> Job:
+def _of_entry(
+    tx: LedgerTransaction, entry: JobRecord, stored: StoredSubmission | None, made: jobs.StoredDecision | None
+) -> JobResponse:
     job, owner = entry.request.job, entry.request.owner
     booked, weighed = jobs.is_booking(owner), made.options if made and entry.state.is_open else None
-    return Job(
+    return JobResponse(
         id=entry.id,
         origin=stored.source if stored else "booking" if booked else "dag",
         sender=stored.sender if stored else None,
@@ -159,7 +162,7 @@ def _of_entry(book: Book, entry: Entry, stored: Stored | None, made: jobs.Stored
         home=job.home,
         sites=list(job.sites),
         team=job.team,
-        instance=entry.placement and Instance.at(entry.placement, job, book.config.fleet, booked),
+        instance=entry.placement and Instance.at(entry.placement, job, tx.config.fleet, booked),
         reason=made.reason if made else "",
         expected_saving=weighed and Saving.between(weighed.baseline, weighed.chosen),
         runs=[_run(run) for run in entry.runs],

@@ -5,12 +5,12 @@ from typing import Self
 
 from fastapi import HTTPException
 
-from slackwater import receipts
-from slackwater.controllers.intake.advice import Answer
-from slackwater.jobs import State
-from slackwater.store import jobs
-from slackwater.store.receipts import receipt_of
-from slackwater.views.paging import receipt_page
+from slackwater.batch.intake.advice import ApiModel
+from slackwater.batch.jobs import JobState
+from slackwater.batch.ledger.store import jobs
+from slackwater.batch.receipts import records
+from slackwater.batch.receipts.store import receipt_of
+from slackwater.reporting.views.paging import receipt_page
 from slackwater_airflow.web.api.conventions import Page, Searching, problems, routes
 from slackwater_airflow.web.api.jobs import visible_job
 from slackwater_airflow.web.guards import Reader
@@ -19,7 +19,7 @@ from slackwater_airflow.web.ledgers import OpenLedger
 router = routes("receipts")
 
 
-class Bill(Answer):
+class BillResponse(ApiModel):
     """A figure is null where a signal is unknown."""
 
     cost_usd: float | None
@@ -30,11 +30,11 @@ class Bill(Answer):
     """The demand charges on what it added to the month's peak. They are part of `cost_usd`."""
 
 
-class Receipt(Answer):
+class ReceiptResponse(ApiModel):
     job_id: str
     dag_id: str
     task_id: str
-    state: State
+    state: JobState
     closed_at: datetime
     deadline: datetime
     on_time: bool | None
@@ -42,8 +42,8 @@ class Receipt(Answer):
     gpus: int
     site: str | None
     """Where it last ran."""
-    actual: Bill
-    baseline: Bill
+    actual: BillResponse
+    baseline: BillResponse
     """Its run had all jobs started at once at home, without the interruptions that Slackwater added."""
     baseline_kind: str
     """`replay`, or `unqueued` for a baseline that knew no queue. Do not add the savings of the two kinds."""
@@ -61,32 +61,32 @@ class Receipt(Answer):
     """Some signal was made up."""
 
     @classmethod
-    def of(cls, receipt: receipts.Receipt, dag_id: str, task_id: str, **more: object) -> Self:
+    def of(cls, receipt: records.Receipt, dag_id: str, task_id: str, **more: object) -> Self:
         site = receipt.actual.lines[-1].site if receipt.actual.lines else None
         given = {"dag_id": dag_id, "task_id": task_id, "site": site, **more}
         own = {name: getattr(receipt, name) for name in cls.model_fields if name not in given}
         return cls.model_validate(own | given, from_attributes=True)
 
 
-class ItemisedReceipt(Receipt):
-    actual_lines: list[receipts.Line]
-    baseline_lines: list[receipts.Line]
+class ItemisedReceipt(ReceiptResponse):
+    actual_lines: list[records.Line]
+    baseline_lines: list[records.Line]
 
 
 @router.get("/receipts")
-def list_receipts(ledger: OpenLedger, search: Searching) -> Page[Receipt]:
+def list_receipts(ledger: OpenLedger, search: Searching) -> Page[ReceiptResponse]:
     """The latest first. `since` and `until` go by when the job closed."""
-    with ledger.reading() as book:
-        found, cursor = receipt_page(book.connection, search)
-    return Page(items=[Receipt.of(*one) for one in found], next_cursor=cursor)
+    with ledger.reading() as tx:
+        found, cursor = receipt_page(tx, search)
+    return Page(items=[ReceiptResponse.of(*one) for one in found], next_cursor=cursor)
 
 
 @router.get("/receipts/{job_id}", responses=problems(404))
 def get_receipt(caller: Reader, ledger: OpenLedger, job_id: str) -> ItemisedReceipt:
     """With a line for each stretch in which no signal changed."""
-    with ledger.reading() as book:
-        job = visible_job(book, caller, job_id)
-        receipt, entry = receipt_of(book.connection, job_id), jobs.entry(book.connection, job_id)
+    with ledger.reading() as tx:
+        job = visible_job(tx, caller, job_id)
+        receipt, entry = receipt_of(tx, job_id), jobs.entry(tx, job_id)
     if receipt is None or entry is None:
         raise HTTPException(404, f"The job has no receipt. Its state is {job.state}.")
     owner, lines = entry.request.owner, {"actual_lines": receipt.actual.lines, "baseline_lines": receipt.baseline.lines}

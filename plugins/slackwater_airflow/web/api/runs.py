@@ -12,9 +12,9 @@ from airflow.utils.types import DagRunTriggeredByType
 from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 
-from slackwater.intake import SUBMIT_DAG
-from slackwater.jobs import Owner
-from slackwater.store.submissions import Stored
+from slackwater.batch.intake.store.submissions import StoredSubmission
+from slackwater.batch.jobs import Owner
+from slackwater.batch.spec import SUBMIT_DAG
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def hitch() -> str:
         return f"The DAG {SUBMIT_DAG}, which runs submitted jobs, is paused. Unpause it." if dag.is_paused else ""
 
 
-def start(stored: Stored) -> None:
+def start(stored: StoredSubmission) -> None:
     """As its sender. It is stored by now, so if this fails the sweep starts it."""
     by = DagRunTriggeredByType.REST_API
     try:

@@ -8,33 +8,33 @@ from typing import Annotated, TypeVar
 from fastapi import Depends, Query
 from sqlalchemy import func, select
 
+from slackwater.batch.intake.advice import ApiModel
+from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.billing.rates import series_of
-from slackwater.controllers.intake.advice import Answer
+from slackwater.common.times import format_duration, from_epoch, parse_instant, to_epoch
 from slackwater.errors import InputError, suggest
-from slackwater.ledger.book import Book
 from slackwater.signals.kinds import SIGNALS, SUPPORTING, SeriesKey
-from slackwater.store.forecasts import OWN
-from slackwater.store.freshness import Freshness
+from slackwater.signals.store.forecasts import OWN
+from slackwater.signals.store.freshness import Freshness
+from slackwater.signals.store.series import is_generated, known_curve, last_end, of_series
 from slackwater.store.schema import forecast_models, forecasts
-from slackwater.store.signals import is_generated, known_curve, last_end, of_series
-from slackwater.times import format_duration, from_epoch, parse_instant, to_epoch
 from slackwater_airflow.web.api.conventions import Page, routes
 from slackwater_airflow.web.ledgers import OpenLedger
 
 router = routes("signals")
 LONGEST_WINDOW = timedelta(days=92)
-MOST_VALUES = 50_000
+MAX_VALUES = 50_000
 _BACK, _AHEAD = timedelta(days=1), timedelta(days=7)
 _Series = TypeVar("_Series", "Signal", "Forecast")
 
 
-class Value(Answer):
+class SignalValue(ApiModel):
     start: datetime
     end: datetime
     value: float
 
 
-class Signal(Answer):
+class Signal(ApiModel):
     zone: str
     signal: str
     """Its name holds its unit."""
@@ -43,11 +43,11 @@ class Signal(Answer):
     """It is missing, or ended too long ago for the planner to trust it."""
     generated: bool
     """Some of these values are made up."""
-    values: list[Value]
+    values: list[SignalValue]
     """The latest revision of each. What is missing is left out."""
 
 
-class Expected(Answer):
+class Expected(ApiModel):
     start: datetime
     end: datetime
     mean: float
@@ -56,7 +56,7 @@ class Expected(Answer):
     p90: float | None
 
 
-class Forecast(Answer):
+class Forecast(ApiModel):
     zone: str
     signal: str
     source: str
@@ -76,15 +76,15 @@ class Wanted:
     since: Annotated[str | None, Query(description="Default: a day ago, or a day before `until`.")] = None
     until: Annotated[str | None, Query(description="Default: 8 days after `since`.")] = None
 
-    def keys(self, book: Book) -> list[SeriesKey]:
-        fleet, names = book.config.fleet, (*SIGNALS, *SUPPORTING)
+    def keys(self, tx: LedgerTransaction) -> list[SeriesKey]:
+        fleet, names = tx.config.fleet, (*SIGNALS, *SUPPORTING)
         if self.signal is not None and self.signal not in names:
             raise InputError(f"signal: {self.signal!r} is not a signal. {suggest(self.signal, names)}")
         if self.zone and self.signal and not self.site:
             return [SeriesKey(self.zone, self.signal)]
         if self.site:
             fleet = fleet.model_copy(update={"sites": (fleet.site(self.site),)})
-        keys = series_of(fleet, book.config.policy)
+        keys = series_of(fleet, tx.config.policy)
         if self.zone and self.zone not in (zones := [key.zone for key in keys]):
             raise InputError(f"zone: no job here is planned on {self.zone!r}. {suggest(self.zone, zones)}")
         return [key for key in keys if self.zone in (None, key.zone) and self.signal in (None, key.signal)]
@@ -104,56 +104,58 @@ class Wanted:
 @router.get("/signals")
 def list_signals(ledger: OpenLedger, wanted: Annotated[Wanted, Depends()]) -> Page[Signal]:
     """The values that overlap a window, as published. By default, of every series that jobs are planned on."""
-    with ledger.reading() as book:
-        return Page(items=_collect(book, wanted, _signal))
+    with ledger.reading() as tx:
+        return Page(items=_collect(tx, wanted, _signal))
 
 
 @router.get("/forecasts")
 def list_forecasts(ledger: OpenLedger, wanted: Annotated[Wanted, Depends()]) -> Page[Forecast]:
     """The latest forecast from each source, for the same series as `signals`."""
-    with ledger.reading() as book:
-        return Page(items=_collect(book, wanted, _forecasts))
+    with ledger.reading() as tx:
+        return Page(items=_collect(tx, wanted, _forecasts))
 
 
 def _collect(
-    book: Book, wanted: Wanted, read: Callable[[Book, SeriesKey, datetime, datetime], Iterable[_Series]]
+    tx: LedgerTransaction,
+    wanted: Wanted,
+    read: Callable[[LedgerTransaction, SeriesKey, datetime, datetime], Iterable[_Series]],
 ) -> list[_Series]:
     found: list[_Series] = []
-    window = wanted.window(book.now)
-    for key in wanted.keys(book):
-        found += read(book, key, *window)
-        if sum(len(one.values) for one in found) > MOST_VALUES:
-            raise InputError(f"That is over {MOST_VALUES:,} values. Ask for a shorter window, or for one series.")
+    window = wanted.window(tx.now)
+    for key in wanted.keys(tx):
+        found += read(tx, key, *window)
+        if sum(len(one.values) for one in found) > MAX_VALUES:
+            raise InputError(f"That is over {MAX_VALUES:,} values. Ask for a shorter window, or for one series.")
     return found
 
 
-def _signal(book: Book, key: SeriesKey, since: datetime, until: datetime) -> Iterable[Signal]:
-    connection, now = book.connection, book.now
-    steps = zip(*(part.tolist() for part in known_curve(connection, key, since, now, until).intervals()), strict=True)
-    end, trusted = last_end(connection, key, now), Freshness(connection, book.config.fleet, book.config.policy)
+def _signal(tx: LedgerTransaction, key: SeriesKey, since: datetime, until: datetime) -> Iterable[Signal]:
+    tx, now = tx, tx.now
+    steps = zip(*(part.tolist() for part in known_curve(tx, key, since, now, until).intervals()), strict=True)
+    end, trusted = last_end(tx, key, now), Freshness(tx, tx.config.fleet, tx.config.policy)
     yield Signal(
         **key._asdict(),
         known_until=end,
         stale=end is None or end < now - trusted.stale_after(key),
-        generated=is_generated(connection, key, since, now, until),
-        values=[Value(start=from_epoch(low), end=from_epoch(high), value=value) for low, high, value in steps],
+        generated=is_generated(tx, key, since, now, until),
+        values=[SignalValue(start=from_epoch(low), end=from_epoch(high), value=value) for low, high, value in steps],
     )
 
 
-def _forecasts(book: Book, key: SeriesKey, since: datetime, until: datetime) -> Iterable[Forecast]:
-    connection, c, series = book.connection, forecasts.c, of_series(forecasts, key)
-    issues = select(c.source, func.max(c.issued_at)).where(series, c.issued_at <= to_epoch(book.now))
+def _forecasts(tx: LedgerTransaction, key: SeriesKey, since: datetime, until: datetime) -> Iterable[Forecast]:
+    tx, c, series = tx, forecasts.c, of_series(forecasts, key)
+    issues = select(c.source, func.max(c.issued_at)).where(series, c.issued_at <= to_epoch(tx.now))
     steps = select(c.starts_at, c.ends_at, c.mean, c.p10, c.p50, c.p90).order_by(c.starts_at)
     steps = steps.where(series, c.ends_at > to_epoch(since), c.starts_at < to_epoch(until))
-    method = connection.scalar(select(forecast_models.c.method).where(of_series(forecast_models, key)))
-    for source, issued in connection.execute(issues.group_by(c.source).order_by(c.source)).all():
-        rows = connection.execute(steps.where(c.source == source, c.issued_at == issued))
+    method = tx.scalar(select(forecast_models.c.method).where(of_series(forecast_models, key)))
+    for source, issued in tx.execute(issues.group_by(c.source).order_by(c.source)).all():
+        rows = tx.execute(steps.where(c.source == source, c.issued_at == issued))
         yield Forecast(
             **key._asdict(),
             source=source,
             method=method if source == OWN else None,
             issued_at=from_epoch(issued),
-            generated=source == OWN and is_generated(connection, key, from_epoch(issued) - _BACK, book.now),
+            generated=source == OWN and is_generated(tx, key, from_epoch(issued) - _BACK, tx.now),
             values=[
                 Expected(start=from_epoch(low), end=from_epoch(high), mean=mean, p10=p10, p50=p50, p90=p90)
                 for low, high, mean, p10, p50, p90 in rows

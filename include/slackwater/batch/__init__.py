@@ -1,0 +1,1 @@
+"""Batch jobs: their description, ledger, receipts, intake and workloads."""

@@ -1,0 +1,1 @@
+"""Queries on submissions and on the state of message queues."""

@@ -1,0 +1,200 @@
+"""The changes that a job goes through, each inside a transaction that holds the lock."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from sqlalchemy import select, update
+
+from slackwater.batch.estimates import experience_of, work_left
+from slackwater.batch.jobs import JobRecord, JobRequest, JobState, Run, RunOutcome
+from slackwater.batch.ledger import rollout, settlement
+from slackwater.batch.ledger.packing import Packing
+from slackwater.batch.ledger.store import jobs, shadow
+from slackwater.batch.ledger.transaction import LedgerTransaction
+from slackwater.batch.receipts import store as receipts
+from slackwater.common.times import format_instant
+from slackwater.planner.model import Booking, Fallback, Job, Placement, Plan, PlanningSnapshot, Stop
+from slackwater.planner.planner import fits, hold_time, review
+from slackwater.planner.spot.fallback import time_to_stop
+from slackwater.planner.wakeups import unqueued
+from slackwater.store.schema import ledger
+
+PLAN_OVERDUE = timedelta(minutes=30)
+"""With no round for this long, the planner counts as down."""
+
+
+@dataclass(frozen=True)
+class RoundSummary:
+    waiting: int
+    moved: int
+    at_risk: int
+    pausing: int
+
+
+def entry_of(tx: LedgerTransaction, job_id: str) -> JobRecord:
+    entry = jobs.entry(tx, job_id)
+    if entry is None:
+        raise LookupError(f"job {job_id} is not in the ledger")
+    return entry
+
+
+def reason_for(tx: LedgerTransaction, job_id: str) -> str:
+    made = jobs.decisions_of(tx, job_id)
+    return next((one.reason for one in reversed(made) if one.kind in ("admitted", "moved")), "")
+
+
+def admit(tx: LedgerTransaction, request: JobRequest, job: Job) -> None:
+    """A job that the ledger has not seen before."""
+    enqueue(tx, request, rollout.in_group(tx.config.policy, request.owner, job), "admitted")
+    rollout.enrol(tx, request, job)
+
+
+def enqueue(tx: LedgerTransaction, request: JobRequest, remaining: Job, kind: str) -> None:
+    jobs.save_job(tx, request, remaining, JobState.WAITING)
+    receipts.drop_receipt(tx, remaining.id)
+    tx.place(remaining, kind)
+
+
+def is_due(tx: LedgerTransaction, entry: JobRecord) -> bool:
+    return entry.placement is None or entry.placement.start <= tx.now
+
+
+def start(tx: LedgerTransaction, entry: JobRecord, first_number: int, woken_at: datetime | None = None) -> bool:
+    """Start the job, or let it give way to a larger one. False if its reservation is not due or no longer holds."""
+    job, planned, room = unqueued(entry.remaining), entry.placement, tx.room()
+    if planned is None or not is_due(tx, entry) or not tx.config.fleet.find(planned.site, planned.pool):
+        return False
+    # The reservation allows for the task's wake-up. Only a later one pushes the end out.
+    needed = hold_time(room, job, planned.site, planned.pool) - tx.config.policy.batch.margins.resume
+    allowed = timedelta(seconds=entry.remaining.queue_seconds)
+    placement = replace(planned, end=max(planned.end - allowed, tx.now + needed))
+    whole = fits(room, [Booking(job, placement)])
+    if not (whole or _is_first_leg(room, job, planned)):
+        return False
+    packing = Packing(tx, room, job, placement if whole else planned)
+    if packing.give_way():
+        return True
+    run = Run(
+        number=max([first_number, *(run.number + 1 for run in entry.runs)]),
+        placement=placement if whole else planned,
+        pause_by=None if whole else planned.end,
+        ready_at=_ready_at(tx, job),
+        reason=reason_for(tx, job.id),
+        fallback=Fallback.LAST_RESERVATION if _planner_is_down(tx, job) else None,
+        woken_at=woken_at,
+        claimed_at=tx.now,
+        node=packing.node(),
+    )
+    _begin(tx, entry.request, job, run)
+    return True
+
+
+def _is_first_leg(room: PlanningSnapshot, job: Job, planned: Placement) -> bool:
+    """Whether this is the part of a job that runs before a power limit, and it still has the time and the room."""
+    short = planned.end - planned.start < hold_time(room, job, planned.site, planned.pool)
+    if not (room.power_limits and job.interruptible and short and room.now + 2 * time_to_stop(room) < planned.end):
+        return False
+    return fits(room, [Booking(job, replace(planned, start=room.now))])
+
+
+def _ready_at(tx: LedgerTransaction, job: Job) -> datetime:
+    """The seconds between a task's start and its admission are not a wait that the planner chose."""
+    admitted = (one.made_at for one in jobs.decisions_of(tx, job.id) if one.kind == "admitted")
+    return max([job.earliest, *admitted])
+
+
+def _planner_is_down(tx: LedgerTransaction, job: Job) -> bool:
+    planned_at: datetime | None = tx.scalar(select(ledger.c.planned_at))
+    return tx.now - max(planned_at or job.submitted, job.submitted) > PLAN_OVERDUE
+
+
+def _begin(tx: LedgerTransaction, request: JobRequest, remaining: Job, run: Run) -> None:
+    where: Placement = run.placement
+    jobs.save_job(tx, request, remaining, JobState.RUNNING, at_risk=where.end > remaining.deadline)
+    receipts.drop_receipt(tx, remaining.id)
+    jobs.save_reservations(tx, [Booking(remaining, where)], claimed=True)
+    jobs.save_run(tx, remaining.id, run, tx.config.id)
+    reason = f"Took {remaining.gpus} GPUs at {where.site}/{where.pool}, reserved from {format_instant(where.start)}."
+    tx.note(remaining.id, "started", reason, run.fallback)
+
+
+def record(tx: LedgerTransaction, request: JobRequest, run: Run, again: Job | None) -> None:
+    job_id = request.job.id
+    entry = jobs.entry(tx, job_id)
+    runs = {stored.number: stored for stored in entry.runs} if entry else {}
+    if run.number in runs and runs[run.number].outcome is not None:
+        return
+    if run.number not in runs:
+        if entry and (unused := entry.open_run):  # Claimed, but the answer never reached the task.
+            jobs.save_run(tx, job_id, unused.ended(RunOutcome.NOT_STARTED, tx.now), tx.config.id)
+        job = unqueued(entry.remaining) if entry else rollout.in_group(tx.config.policy, request.owner, request.job)
+        _begin(tx, request, job, run)
+        if entry is None:
+            rollout.enrol(tx, request, job, seen_late=True)
+    jobs.save_run(tx, job_id, run, tx.config.id)
+    tx.join_baseline(entry.remaining if entry else request.job)
+    if run.outcome is not None:
+        conclude(tx, request, run, again)
+
+
+def conclude(tx: LedgerTransaction, request: JobRequest, run: Run, again: Job | None) -> None:
+    """After a run has ended: plan what is left, or close the job."""
+    job_id = request.job.id
+    assert run.outcome is not None
+    tx.note(job_id, "ended", f"Run {run.number}: {run.outcome.replace('_', ' ')}. {run.detail}".strip())
+    if again is None:
+        close(tx, entry_of(tx, job_id), run.outcome.final_state, run.ended_at or tx.now)
+    else:
+        enqueue(tx, request, with_orders(again, entry_of(tx, job_id)), "admitted")
+
+
+def with_orders(job: Job, entry: JobRecord | None) -> Job:
+    """A task's own copy of its job does not know that it is to run now, by order or by its rollout group."""
+    return replace(job, at_once=entry.remaining.at_once) if entry and entry.remaining.at_once else job
+
+
+def close(tx: LedgerTransaction, entry: JobRecord, state: JobState, at: datetime) -> None:
+    jobs.save_job(tx, entry.request, entry.remaining, state)
+    jobs.save_reservations(tx, [Booking(entry.remaining, None)])
+    if went := experience_of(entry, tx.config.fleet):
+        jobs.save_experience(tx, entry.id, at, went)
+    settlement.close(tx, entry, at)
+    shadow.settle_at(tx, entry.id, tx.now)
+
+
+def with_plan(waiting: list[Booking], plan: Plan) -> list[Booking]:
+    placed = {one.job_id: one.placement for one in plan.decisions}
+    return [Booking(booking.job, placed.get(booking.job.id, booking.placement)) for booking in waiting]
+
+
+def commit(tx: LedgerTransaction, waiting: list[Booking], plan: Plan) -> RoundSummary:
+    before = {booking.job.id: booking.placement for booking in waiting}
+    moved = [one for one in plan.decisions if one.placement != before[one.job_id]]
+    tx.apply("moved", moved, {booking.job.id: booking.job for booking in waiting})
+    tx.record("kept", [one for one in plan.decisions if one.placement == before[one.job_id]])
+    tx.execute(update(ledger).values(planned_at=tx.now, memory=plan.memory))
+    pausing = ask_to_stop(tx, _gainful_stops(tx))
+    return RoundSummary(len(waiting), len(moved), sum(not one.on_time for one in plan.decisions), pausing)
+
+
+def _gainful_stops(tx: LedgerTransaction) -> list[Stop]:
+    """The interruptible jobs that would gain by pausing."""
+    running = [
+        Booking(work_left(entry.remaining, entry.open_run, tx.config.fleet, tx.now), entry.placement)
+        for entry in jobs.entries(tx, JobState.RUNNING)
+        if entry.remaining.interruptible
+        and entry.open_run
+        and entry.open_run.started_at
+        and not entry.stop_reason
+        and tx.now < entry.open_run.placement.end  # How much an overrunning job has left is only a guess.
+    ]
+    return review(tx.snapshot(), running, jobs.WaitingJobs(tx)) if running else []
+
+
+def ask_to_stop(tx: LedgerTransaction, stops: Sequence[Stop]) -> int:
+    """Mark these jobs, and count them. Each one's task sees the mark, and stops the pod."""
+    for stop in stops:
+        jobs.ask_to_stop(tx, stop.job_id, stop.reason)
+        tx.note(stop.job_id, "pausing", stop.reason)
+    return len(stops)

@@ -1,0 +1,1 @@
+"""The ledger's queries. Each runs in its caller's transaction."""

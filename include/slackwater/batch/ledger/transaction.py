@@ -1,0 +1,249 @@
+"""One transaction on the ledger: the situation it sees, and the steps that every change is made of."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from datetime import datetime, timedelta
+from functools import cached_property
+
+from sqlalchemy import select
+from sqlalchemy.exc import DBAPIError
+
+from slackwater.batch.estimates import pace_of, work_left
+from slackwater.batch.jobs import JobRecord, JobState
+from slackwater.batch.ledger import baseline, capacity
+from slackwater.batch.ledger.configuration import Configuration
+from slackwater.batch.ledger.store import billing, controls, jobs
+from slackwater.billing.meter import Usage
+from slackwater.billing.rates import series_of
+from slackwater.common import tracing
+from slackwater.common.times import format_instant, to_epoch
+from slackwater.planner import wakeups
+from slackwater.planner.model import (
+    Booking,
+    Decision,
+    EndpointHold,
+    Fallback,
+    Hold,
+    Job,
+    PlanningSnapshot,
+    PowerLimit,
+    Risk,
+)
+from slackwater.planner.planner import admit
+from slackwater.planner.risk import REMEMBERED_JOBS, learn
+from slackwater.signals.curve import Curve
+from slackwater.signals.events import surcharged
+from slackwater.signals.kinds import PRICE, SeriesKey
+from slackwater.signals.outlook import expected
+from slackwater.signals.store.events import surcharges_since
+from slackwater.signals.store.forecasts import forecast_curve, load_spells, typical_values
+from slackwater.signals.store.freshness import Freshness
+from slackwater.signals.store.power import measured_watts, with_watts
+from slackwater.signals.store.series import known_curve
+from slackwater.store import Transaction
+from slackwater.store.schema import ledger
+
+log = logging.getLogger(__name__)
+_RESUMES_SINCE, _MAX_RESUMES = timedelta(days=7), 1000
+
+
+class LedgerTransaction(Transaction):
+    def __init__(
+        self, tx: Transaction, config: Configuration, now: datetime, assumed: EndpointHold | None = None
+    ) -> None:
+        super().__init__(tx)
+        self.config, self.now, self._assumed = config, now, assumed
+
+    def assuming(self, tenant: EndpointHold) -> "LedgerTransaction":
+        """The same transaction, seen as if that were the endpoint's booking at its site."""
+        return LedgerTransaction(self, self.config, self.now, tenant)
+
+    def room(self) -> PlanningSnapshot:
+        """The situation without its signals: enough to tell what fits."""
+        fleet, policy = self.config.fleet, self.config.policy
+        running = list(jobs.entries(self, JobState.RUNNING))
+        holds = self.holds(running)
+        tenants, kept = capacity.endpoint_room(self, self._assumed)
+        states = capacity.observed_states(self, self.now)
+        limits, foreign = capacity.limits(fleet, states, holds, self.now, tenants), capacity.foreign_gpus(states)
+        lost = jobs.preemptions(self, self.now - timedelta(days=7))
+        room = PlanningSnapshot(
+            self.now, fleet, policy, {}, running=list(holds.values()), limits=limits, preemptions=lost
+        )
+        if self.power_limits:
+            room = replace(room, power_limits=self.power_limits, rated_watts=self.rated_watts)
+        on_spot = [booking for entry in running if (booking := self._on_spot(entry))]
+        return replace(room, tenants=tenants, kept=kept, on_spot=on_spot, foreign_gpus=foreign, risk=self.risk)
+
+    def holds(self, running: Sequence[JobRecord]) -> dict[str, Hold]:
+        """What these running jobs and the bookings hold, by job id."""
+        fleet, policy = self.config.fleet, self.config.policy
+        of_tasks = (entry for entry in running if not jobs.is_booking(entry.request.owner))
+        holds = capacity.running_holds(of_tasks, fleet, self.now, self.risk) | jobs.booked_holds(self, self.now)
+        # What a job gives up is booked at once, so that it cannot take it back.
+        return capacity.cut_short(holds, running, self.now + max(policy.batch.margins.resume, timedelta(seconds=1)))
+
+    @cached_property
+    def risk(self) -> Risk:
+        return learn(jobs.latest_experience(self, REMEMBERED_JOBS))
+
+    @cached_property
+    def power_limits(self) -> list[PowerLimit]:
+        return capacity.power_limits(self, self.config.fleet, self.now)
+
+    @cached_property
+    def rated_watts(self) -> dict[tuple[str, str], float]:
+        """Under a power limit, a GPU counts for its stated or its measured watts, whichever is more."""
+        fleet = self.config.fleet
+        rated = {(site.name, pool.name): pool.watts_per_gpu for site in fleet.sites for pool in site.pools}
+        measured = measured_watts(self, fleet, self.config.policy, self.now)
+        return rated | {where: max(rated[where], one.watts) for where, one in measured.items()}
+
+    def at_once(self) -> str | None:
+        """Why no job waits for a saving, if that is so."""
+        pause = controls.paused(self)
+        if pause is None:
+            return None
+        why = f": {pause.reason.rstrip('.')}" if pause.reason else ""
+        return f"All shifting was paused by {pause.by} at {format_instant(pause.since)}{why}."
+
+    def _on_spot(self, entry: JobRecord) -> Booking | None:
+        """A job that runs in a spot pool, with the work that a preemption would leave."""
+        job, run, at = entry.remaining, entry.open_run, entry.placement
+        found = self.config.fleet.find(at.site, at.pool) if at else None
+        if found is None or found[1].purchase != "spot":
+            return None
+        left = work_left(job, run, self.config.fleet, self.now) if run else job
+        return Booking(replace(job, duration=left.duration), at)
+
+    def snapshot(self) -> PlanningSnapshot:
+        memory = self.scalar(select(ledger.c.memory))
+        fleet = with_watts(self.config.fleet, measured_watts(self, self.config.fleet, self.config.policy, self.now))
+        typical, spells = typical_values(self), load_spells(self, self.now)
+        room = replace(self.room(), fleet=fleet, at_once=self.at_once())
+        if any(site.demand_charges for site in fleet.sites):
+            running = jobs.entries(self, JobState.RUNNING)
+            room = replace(room, peaks_kw=baseline.peaks_reached(self, fleet, running, self.now))
+        return replace(room, curves=self.curves, typical=typical, memory=memory, spells=spells)
+
+    @cached_property
+    def curves(self) -> dict[SeriesKey, Curve]:
+        tx, now, found = self, self.now, {}
+        surcharges = surcharges_since(tx, now)
+        for key in series_of(self.config.fleet, self.config.policy):
+            stale_after = self._freshness.stale_after(key)
+            known = known_curve(tx, key, now - stale_after, now)
+            if curve := expected(known, forecast_curve(tx, key, now, stale_after), now, stale_after):
+                found[key] = surcharged(curve, surcharges, key.zone) if key.signal == PRICE else curve
+        return found
+
+    @cached_property
+    def _freshness(self) -> Freshness:
+        return Freshness(self, self.config.fleet, self.config.policy)
+
+    @cached_property
+    def stale(self) -> list[str]:
+        """Why each series that a feed has let go stale is left out of `curves`."""
+        return self._freshness.stale(series_of(self.config.fleet, self.config.policy), self.now)
+
+    @cached_property
+    def pace(self) -> wakeups.WakeupRate | None:
+        """None where the policy keeps no margin for waking tasks."""
+        policy = self.config.policy
+        if not policy.batch.margins.resume:
+            return None
+        return pace_of(jobs.resumes(self, self.now - _RESUMES_SINCE, _MAX_RESUMES), policy)
+
+    @tracing.traced("admission")
+    def place(self, job: Job, kind: str, has_task: bool = True) -> Decision:
+        """Reserve room and a turn for a waiting job, moving others if it cannot be on time otherwise."""
+        if self.join_baseline(job):
+            job, usages = self._with_baseline(job)
+            billing.save_usages(self, job.id, "baseline", usages)
+            billing.mark_priced(self, job.id, final=False)
+            jobs.save_remaining(self, [job])
+        queue = jobs.WaitingJobs(self, without=job.id)
+        changed, (own, *others) = self._admit(job, queue, has_task)
+        jobs.save_remaining(self, changed)
+        where = asdict(own.placement) if own.placement else {}
+        tracing.annotate(job=job.id, kind=kind, reason=own.reason, on_time=own.on_time, fallback=own.fallback, **where)
+        self.apply(kind, [own], {job.id: job})
+        if others:
+            moved = jobs.entries_with(self, [one.job_id for one in others])
+            self.apply("moved", others, {entry.id: entry.remaining for entry in moved})
+        return self._on_config(self._on_signals(own))
+
+    def advise(self, job: Job) -> Decision:
+        """What `place` would decide for a new job. It changes nothing, and needs no lock."""
+        _, (own, *_) = self._admit(self._with_baseline(job)[0], jobs.WaitingJobs(self))
+        return self._on_config(self._on_signals(own))
+
+    def join_baseline(self, job: Job) -> bool:
+        """Whether the job is new to the baseline's queue. If not, it is marked to be priced again."""
+        return billing.enqueue(self, job, shifted=not (job.at_once or self.at_once()))
+
+    def _with_baseline(self, job: Job) -> tuple[Job, list[Usage]]:
+        try:
+            option, usages = baseline.expected_baseline(self, self.config, job, self.curves, self.now)
+        except DBAPIError:
+            raise
+        except Exception:
+            log.exception("The job's baseline could not be estimated.")
+            return job, []
+        return replace(job, baseline=option), usages
+
+    def _admit(self, job: Job, queue: jobs.WaitingJobs, has_task: bool = True) -> tuple[list[Job], list[Decision]]:
+        try:
+            return self._admit_in(self.snapshot(), job, queue, has_task)
+        except DBAPIError:
+            raise
+        except Exception:
+            log.exception("Planning on the signals failed. Taking the earliest room instead.")
+            changed, (own, *others) = self._admit_in(self.room(), job, queue, has_task)
+            return changed, [replace(own, fallback=Fallback.PLANNER_ERROR), *others]
+
+    def _admit_in(
+        self, snapshot: PlanningSnapshot, job: Job, queue: jobs.WaitingJobs, has_task: bool
+    ) -> tuple[list[Job], list[Decision]]:
+        """The jobs whose turns have changed, and the decisions."""
+        seated, yielded = wakeups.unqueued(job), []
+        made = admit(snapshot, seated, queue)
+        if has_task and (at := made[0].placement) and at.start > self.now and (pace := self.pace):
+            taken = wakeups.WakeupSchedule(pace, to_epoch(self.now), queue.turns())
+
+            def push_in(first: int, last: int) -> int | None:
+                found = wakeups.yielding(snapshot, queue.bookings(), pace, taken, first, last)
+                yielded.extend([found[1]] if found else [])
+                return found and found[0]
+
+            seated, made = wakeups.seat(
+                snapshot, seated, made, pace, taken, lambda again: admit(snapshot, again, queue), push_in
+            )
+        return [*yielded, *([seated] if seated != job else [])], made
+
+    def _on_signals(self, made: Decision) -> Decision:
+        """With a word on the signals that it was made without."""
+        return replace(made, reason=" ".join([made.reason, *self.stale[:3]])) if self.stale else made
+
+    def _on_config(self, made: Decision) -> Decision:
+        """Marked, if it was made on the stored configuration."""
+        return replace(made, fallback=made.fallback or Fallback.LAST_GOOD_CONFIG) if self.config.problem else made
+
+    def apply(self, kind: str, made: Sequence[Decision], by_id: dict[str, Job]) -> None:
+        jobs.save_reservations(self, [Booking(by_id[one.job_id], one.placement) for one in made])
+        self.record(kind, made)
+
+    def record(self, kind: str, made: Sequence[Decision]) -> None:
+        jobs.set_at_risk(self, {one.job_id: not one.on_time for one in made})
+        self._save(kind, [self._on_signals(one) for one in made])
+
+    def note(self, job_id: str, kind: str, reason: str, fallback: Fallback | None = None) -> None:
+        """Record a step that weighed no options."""
+        self._save(kind, [Decision(job_id, None, True, reason, fallback=fallback)])
+
+    def _save(self, kind: str, made: Sequence[Decision]) -> None:
+        made = [self._on_config(one) for one in made]
+        if kind == "kept":
+            jobs.drop_decisions(self, kind, made)
+        jobs.save_decisions(self, jobs.Stamp(self.now, self.config.policy_hash, self.config.id), kind, made)

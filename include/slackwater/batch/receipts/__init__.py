@@ -1,0 +1,1 @@
+"""What each job cost and emitted, beside its baseline."""

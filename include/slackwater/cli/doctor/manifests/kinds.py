@@ -1,0 +1,28 @@
+"""The API group of each kind that is read, since other projects use the same names."""
+
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+
+from slackwater.cli.doctor.findings import Finding
+from slackwater.cli.doctor.manifests import llmkube
+from slackwater.cli.doctor.manifests.pods import TEMPLATES
+from slackwater.cli.doctor.manifests.values import Object
+
+_GROUPS = {kind: group for group, kind in TEMPLATES}
+_GROUPS |= {"NodePool": "karpenter.sh", "NodeClaim": "karpenter.sh", "Node": "", "Event": ""}
+_GROUPS |= {"Model": llmkube.GROUP, "InferenceService": llmkube.GROUP}
+_ALIKE = 0.75
+
+
+def is_namesake(found: Object) -> bool:
+    """Whether it has the name of a kind that is read, in another group: KServe's InferenceService, for one."""
+    return _GROUPS.get(found.kind, found.group) != found.group
+
+
+def check_namesake(found: Object) -> Iterator[Finding]:
+    """A group that is left out, or is nearly the known one, is more likely a slip than another project's."""
+    known = _GROUPS[found.kind]
+    if known and (not found.group or SequenceMatcher(None, found.group.lower(), known).ratio() >= _ALIKE):
+        at = found.at("apiVersion")
+        cause = f"Its apiVersion is {at.text()}, which is not of the group {known}, so it was not checked."
+        yield at.finding("not-checked", cause, f"If that is a slip, begin apiVersion with {known}/.", "note")

@@ -1,0 +1,136 @@
+"""Where pods can run: Karpenter's NodePools, and nodes that exist."""
+
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+
+from slackwater.cli.doctor.manifests.selectors import Taint, exactly, expressions, taints_in
+from slackwater.cli.doctor.manifests.values import ManifestValue, Object, ShapeError
+from slackwater.kube import DO_NOT_DISRUPT
+from slackwater.kube.labels import (
+    ANY,
+    CAPACITY_TYPE,
+    INSTANCE_TYPE,
+    NODE_NAME,
+    POOL_LABEL,
+    AllowedValues,
+    Requirements,
+    combined,
+)
+from slackwater.kube.machines import INSTANCE_TYPES, Machine, aws_machines, described_machine, names_aws_hardware
+from slackwater.kube.resources import is_gpu
+
+_SET_BY_KARPENTER = (
+    CAPACITY_TYPE,
+    INSTANCE_TYPE,
+    "kubernetes.io/arch",
+    "kubernetes.io/os",
+    "nvidia.com/gpu.present",
+    "topology.kubernetes.io/",
+    "topology.k8s.aws/",
+    "karpenter.k8s.",
+    "karpenter.azure.com/",
+    "kubernetes.azure.com/",
+    "eks.amazonaws.com/compute-type",
+)
+_PASSING_TAINTS = ("node.kubernetes.io/", "karpenter.sh/", "ToBeDeletedByClusterAutoscaler")
+_AWS_CLASSES = ("EC2NodeClass", "NodeClass")
+
+
+@dataclass(frozen=True)
+class Disruption:
+    """A NodePool's rules for removing nodes, with Karpenter's defaults."""
+
+    only_empty: bool
+    after: timedelta | None
+    """None for never."""
+    budgets: list[ManifestValue]
+
+    @classmethod
+    def of(cls, pool: Object) -> "Disruption":
+        block = pool.at("spec.disruption")
+        after = block["consolidateAfter"]
+        if after and after.text() != "Never" and after.duration() is None:
+            raise ShapeError(after, "should be Never, or a duration in s, m or h such as 10m. Karpenter has no days.")
+        only_empty = block["consolidationPolicy"].text() == "WhenEmpty"
+        return cls(only_empty, after.duration() if after else timedelta(0), block["budgets"].each())
+
+    def closed_budgets(self, reason: str) -> list[ManifestValue]:
+        """Those that allow no node to be removed for that reason, at least while their schedule holds."""
+        return [
+            budget
+            for budget in self.budgets
+            if budget["nodes"].text() in ("0", "0%")
+            and reason in ([one.text() for one in budget["reasons"].each()] or [reason])
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class NodeSource:
+    """A NodePool, one node, or with no object whatever node a selector asks for."""
+
+    object: Object | None = None
+    labels: Requirements = field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    weight: int = 0
+    on_aws: bool = False
+    node: Machine | None = None
+    disruption: Disruption | None = None
+    _machines: dict[frozenset[tuple[str, AllowedValues]], list[Machine]] = field(default_factory=dict, init=False)
+
+    def __str__(self) -> str:
+        return str(self.object or "the nodes that it selects")
+
+    @property
+    def name(self) -> str:
+        return self.object.name if self.object else ""
+
+    def clash(self, wanted: Requirements) -> str | None:
+        """The first label that its nodes cannot have as wanted."""
+        for key, allowed in wanted.items():
+            if key in self.labels or not self.object or (not self.node and key.startswith(_SET_BY_KARPENTER)):
+                if not (self.labels.get(key, ANY) & allowed).possible:
+                    return key
+            elif not allowed.absent:
+                return key
+        return None
+
+    def machines(self, wanted: Requirements) -> list[Machine]:
+        if self.node:
+            return [self.node]
+        if (key := frozenset(wanted.items())) not in self._machines:
+            self._machines[key] = self._meeting(combined(self.labels, wanted))
+        return self._machines[key]
+
+    def _meeting(self, both: Requirements) -> list[Machine]:
+        if not (self.on_aws or names_aws_hardware(both)):
+            return [described_machine(both)]
+        machines = aws_machines(both)
+        card = described_machine(both).gpu_memory
+        return [one if one.gpu_memory or one.gpus == {} else replace(one, gpu_memory=card) for one in machines]
+
+
+def node_pool(found: Object) -> NodeSource:
+    template = found.at("spec.template")
+    own = {POOL_LABEL: AllowedValues.of(found.name)}
+    labels = combined(expressions(template.at("spec.requirements")), exactly(template.at("metadata.labels")), own)
+    disruption = Disruption.of(found)
+    if found.at("spec.replicas") or template.at("metadata.annotations")[DO_NOT_DISRUPT].text() == "true":
+        disruption = replace(disruption, after=None)
+    on_aws = template.at("spec.nodeClassRef.kind").text() in _AWS_CLASSES
+    taints = taints_in(template.at("spec.taints"))
+    return NodeSource(found, labels, taints, found.at("spec.weight").count(), on_aws, disruption=disruption)
+
+
+def one_node(found: Object, node_pools: list[NodeSource]) -> NodeSource:
+    labels = exactly(found.at("metadata.labels")) | {NODE_NAME: AllowedValues.of(found.name)}
+    room = found.at("status.allocatable") or found.at("status.capacity")
+    machine = INSTANCE_TYPES.get(str(labels.get(INSTANCE_TYPE))) or described_machine(labels)
+    if room:
+        memory = room["memory"].quantity() or None
+        gpus = {name: amount.quantity() for name, amount in room.entries().items() if "/" in name or is_gpu(name)}
+        gpu_memory = described_machine(labels).gpu_memory or machine.gpu_memory
+        total = found.at("status.capacity.memory").quantity() or memory
+        machine = Machine(found.name, {}, gpus, gpu_memory, total, memory, room["cpu"].quantity() or None)
+    taints = tuple(one for one in taints_in(found.at("spec.taints")) if not one.key.startswith(_PASSING_TAINTS))
+    owner = next((pool for pool in node_pools if pool.name == str(labels.get(POOL_LABEL))), NodeSource())
+    return NodeSource(found, labels, taints, owner.weight, node=machine, disruption=owner.disruption)

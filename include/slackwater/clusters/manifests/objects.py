@@ -1,0 +1,66 @@
+"""What all rendered objects share."""
+
+import hashlib
+from typing import Any
+
+from slackwater.kube.objects import DEPLOYMENT, Kind, Manifest
+
+PART_OF = {"app.kubernetes.io/part-of": "slackwater"}
+"""On everything that is rendered, so that what has left the fleet can be found."""
+
+NAMESPACE = Kind("v1", "Namespace", "namespaces")
+CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
+
+
+def manifest(kind: Kind, name: str, namespace: str | None = None, **body: Any) -> Manifest:
+    metadata = {"name": name, **({"namespace": namespace} if namespace else {}), "labels": dict(PART_OF)}
+    return {"apiVersion": kind.api_version, "kind": kind.kind, "metadata": metadata, **body}
+
+
+def stated(**values: Any) -> Manifest:
+    """Without those that are None or empty. 0 and False stay."""
+    return {key: value for key, value in values.items() if value not in (None, [], {}, ())}
+
+
+def restricted_pod(account: str, **spec: Any) -> Manifest:
+    """With `restricted_container`, it meets the "restricted" Pod Security Standard."""
+    user = {"runAsNonRoot": True, "runAsUser": 50000, "runAsGroup": 0, "seccompProfile": {"type": "RuntimeDefault"}}
+    return {"serviceAccountName": account, "enableServiceLinks": False, "securityContext": user, **spec}
+
+
+def restricted_container(name: str, image: str, pull_policy: str, **more: Any) -> Manifest:
+    return {
+        "name": name,
+        "image": image,
+        "imagePullPolicy": pull_policy,
+        "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+        **more,
+    }
+
+
+def pod_labels(name: str) -> dict[str, str]:
+    """Of the pods of one of our own Deployments."""
+    return {"app.kubernetes.io/name": name}
+
+
+def configured_deployment(
+    name: str, namespace: str, file: str, text: str, containers: list[Manifest]
+) -> list[Manifest]:
+    """A ConfigMap with one file, and two pods that have it as the volume `config` and run as the account `name`."""
+    spread = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"}
+    pod = restricted_pod(
+        name,
+        topologySpreadConstraints=[spread | {"labelSelector": {"matchLabels": pod_labels(name)}}],
+        containers=containers,
+        volumes=[{"name": "config", "configMap": {"name": name}}],
+    )
+    # The file is read only once, so a change to it has to replace the pods.
+    digest = {"slackwater/config": hashlib.sha256(text.encode()).hexdigest()[:12]}
+    template = {"metadata": {"labels": pod_labels(name) | PART_OF, "annotations": digest}, "spec": pod}
+    spec = {"replicas": 2, "selector": {"matchLabels": pod_labels(name)}, "template": template}
+    return [manifest(CONFIG_MAP, name, namespace, data={file: text}), manifest(DEPLOYMENT, name, namespace, spec=spec)]

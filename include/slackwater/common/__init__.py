@@ -1,0 +1,1 @@
+"""Time, files, text, HTTP, settings and tracing. Nothing here is particular to Slackwater."""

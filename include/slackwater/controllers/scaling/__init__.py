@@ -1,5 +1,0 @@
-"""What slackwater_scale_endpoints does: see each endpoint's replicas and requests, and size it."""
-
-from slackwater.controllers.scaling.wakes import wake
-
-__all__ = ["wake"]

@@ -1,0 +1,68 @@
+"""Whether requests are about to come, which decides between no replica and one."""
+
+import numpy as np
+
+from slackwater.endpoints.autoscaling.demand import (
+    HOUR,
+    MINUTE,
+    Flags,
+    Floats,
+    RequestSeries,
+    fading_mean,
+    known_mean,
+    recent,
+    shifted,
+)
+
+_HALF_LIVES = (MINUTE, 3 * MINUTE, 15 * MINUTE, HOUR)
+_TODAY = 4 * HOUR
+"""The half-life over which today is compared with the usual day."""
+_MAX_ABOVE_USUAL = 3
+_PRIOR_STEPS = 10
+"""How much evidence the first weights, which are equal, count for."""
+_ROUNDS = 20
+_EARLY, _LATE = 5 * MINUTE, 10 * MINUTE
+"""How far from its usual time traffic may begin, and still be waited for."""
+
+
+def activity(demand: RequestSeries) -> Floats:
+    """1 for a step with a request, 0 for one without, and NaN for an unknown one."""
+    return np.sign(demand.requests)
+
+
+def request_chance(demand: RequestSeries, learnt_to: int, lead: int) -> Floats:
+    """The chance of a request in a step, `lead` - 1 steps after each.
+
+    Requests come in sessions, so each raises the chance of more, and that fades at several speeds. The usual day adds
+    to it, scaled by how busy today has been. The weights are fitted on the steps before `learnt_to`.
+    """
+    active, hour = activity(demand), demand.steps(HOUR)
+    around = shifted(recent(active, hour, "mean"), -(hour // 2 + 1))
+    usual = np.nan_to_num(known_mean(demand.earlier_days(around)))
+    today, expected = (fading_mean(values, _TODAY / demand.step) + 0.01 for values in (active, usual))
+    coming = np.nan_to_num(known_mean(demand.earlier_days(shifted(around, 1 - lead)))) if lead > 1 else usual
+    causes = [fading_mean(active, half_life / demand.step) for half_life in _HALF_LIVES]
+    causes += [coming * np.minimum(today / expected, _MAX_ABOVE_USUAL), np.full(len(demand), 0.01)]
+    table = np.nan_to_num(np.column_stack(causes))
+    return table @ _weights(table[:learnt_to], active[:learnt_to])
+
+
+def _weights(causes: Floats, active: Floats) -> Floats:
+    """Expectation-maximisation: share each active step among its causes, and weigh each cause by its share."""
+    exposure, hits = causes[~np.isnan(active)].sum(axis=0), causes[active > 0]
+    weights = prior = np.full(causes.shape[1], 1 / causes.shape[1])
+    for _ in range(_ROUNDS):
+        shares = weights * (hits.T @ (1 / (hits @ weights)))
+        weights = (shares + prior * _PRIOR_STEPS) / (exposure + _PRIOR_STEPS)
+    return weights
+
+
+def usual_start(demand: RequestSeries, lead: int, quiet_seconds: float) -> Flags:
+    """Whether traffic began about now after a quiet spell: on most days of the last week, or in both weeks."""
+    active = np.nan_to_num(activity(demand))
+    begins = active * (recent(active, demand.steps(quiet_seconds), "max") == 0)
+    ahead, behind = lead + _EARLY // demand.step, _LATE // demand.step
+    near = shifted(recent(begins, ahead + behind, "max"), -ahead)
+    days = demand.earlier_days(near)
+    hits, seen = (days[:7] > 0).sum(axis=0), (~np.isnan(days[:7])).sum(axis=0)
+    return np.asarray(((hits >= 2) & (3 * hits > 2 * seen)) | ((days[6] > 0) & (days[13] > 0)))

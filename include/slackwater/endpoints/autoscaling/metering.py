@@ -1,0 +1,61 @@
+"""Reading an endpoint's demand into the store, and listening for requests to those at zero."""
+
+import logging
+from collections.abc import Callable
+from datetime import timedelta
+
+from slackwater.batch.ledger import Ledger
+from slackwater.common.times import to_epoch
+from slackwater.config import Site
+from slackwater.config.endpoints import Endpoint
+from slackwater.endpoints.autoscaling import store as demand
+from slackwater.endpoints.autoscaling.request_metrics import TrafficReading, read_demand, was_called
+from slackwater.endpoints.autoscaling.samples import Metrics
+from slackwater.endpoints.store.replicas import known_endpoints
+from slackwater.errors import SlackwaterError
+
+log = logging.getLogger(__name__)
+MetricsOf = Callable[[Site], Metrics | None]
+"""None for a site that has no Prometheus."""
+_READ_AGAIN = timedelta(minutes=2)
+"""The last scrape of a minute may come after that minute was first read."""
+_CATCH_UP = timedelta(hours=1)
+
+
+def meter(ledger: Ledger, endpoint: Endpoint, site: str, metrics_of: MetricsOf) -> TrafficReading:
+    """Store the minutes since the last round, as seen at the serving `site` and at the gateway."""
+    fleet, now = ledger.config.fleet, ledger.clock()
+    runtime, gateway = metrics_of(fleet.site(site)), metrics_of(fleet.site(_gateway_site(endpoint, site)))
+    with ledger.store.read() as tx:
+        last = demand.last_minute(tx, endpoint.name)
+    since = max(min(last.start, now) - _READ_AGAIN, now - _CATCH_UP) if last else now - _CATCH_UP
+    reading = read_demand(endpoint, runtime, gateway, to_epoch(since), to_epoch(now))
+    if reading.minutes:
+        with ledger.store.write() as tx:
+            demand.save_minutes(tx, endpoint.name, reading.minutes)
+    return reading
+
+
+def _gateway_site(endpoint: Endpoint, serving: str) -> str:
+    gateway, router = endpoint.scaling.gateway if endpoint.scaling else None, endpoint.router
+    if gateway is None:
+        return serving
+    return gateway.site or (router.site if router and router.type != "route53" else serving)
+
+
+def wanted_awake(ledger: Ledger, metrics_of: MetricsOf) -> dict[str, bool]:
+    """For each endpoint that has `scaling`, whether a new wake or a request at zero calls for a round now."""
+    fleet, now = ledger.config.fleet, ledger.clock()
+    with ledger.store.read() as tx:
+        scaled = [one for one in known_endpoints(tx, fleet).values() if one.scaling]
+        found = [(one, demand.state_of(tx, one.name), demand.wake_of(tx, one.name)) for one in scaled]
+    wanted = {}
+    for endpoint, state, wake in found:
+        wanted[endpoint.name] = wake is not None and wake != state.heeded and now < wake.until
+        if state.listening and state.site and endpoint.scaling and (gateway := endpoint.scaling.gateway):
+            try:
+                if metrics := metrics_of(fleet.site(_gateway_site(endpoint, state.site))):
+                    wanted[endpoint.name] |= was_called(endpoint, gateway, metrics, to_epoch(now))
+            except SlackwaterError as error:  # The rounds report it, and wake an endpoint that stays unseen.
+                log.debug("The gateway of %s cannot be heard: %s", endpoint.name, error)
+    return wanted

@@ -1,0 +1,1 @@
+"""Queries on endpoints, their replicas and their decisions."""

@@ -1,0 +1,1 @@
+"""Backtests on past signals and jobs, and reviews of the live policy."""

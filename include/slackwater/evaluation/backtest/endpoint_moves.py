@@ -1,0 +1,186 @@
+"""Replay the grid watch for a fleet's endpoints on past prices, with no look ahead."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+import numpy as np
+
+from slackwater.billing.rates import carbon_series, price_series
+from slackwater.common.times import format_instant, from_epoch, to_epoch
+from slackwater.config import Site
+from slackwater.config.endpoints import Endpoint
+from slackwater.endpoints.hardware import USUAL_USD_PER_MWH, Fit, choose_pool
+from slackwater.endpoints.migration.records import Migration, MigrationState
+from slackwater.endpoints.placement.choices import CapacityClaim, MoveChoice, WatchSnapshot
+from slackwater.endpoints.placement.classes import classify
+from slackwater.endpoints.placement.grid_stress import SiteGrid
+from slackwater.endpoints.placement.history import ORDERED, MoveHistory
+from slackwater.endpoints.placement.moves import decide
+from slackwater.endpoints.placement.penalty import Transit, transit
+from slackwater.errors import InputError
+from slackwater.evaluation.backtest.scenario import MAX_SPAN, Scenario
+from slackwater.evaluation.backtest.signals import ReplayedSeries
+from slackwater.signals.curve import Curve, Floats, epoch_seconds
+from slackwater.signals.kinds import SeriesKey
+
+STEP = timedelta(minutes=5)
+_HOURS = STEP / timedelta(hours=1)
+
+
+class ReplayStep(NamedTuple):
+    start: datetime
+    site: str
+    """Where it draws power. During a move that is the source, until the source has been scaled down."""
+    moving_to: str | None
+
+
+class Move(NamedTuple):
+    start: datetime
+    end: datetime
+    choice: MoveChoice
+    way: Transit
+
+
+@dataclass
+class EndpointReplay:
+    """Where one endpoint was, and what that cost at the actual prices. Steps without a price count for neither side."""
+
+    standing: MoveHistory
+    steps: list[ReplayStep] = field(default_factory=list)
+    moves: list[Move] = field(default_factory=list)
+    home_price: Floats = field(default_factory=lambda: np.zeros(0))
+    staying_usd: float = 0
+    running_usd: float = 0
+    penalty_usd: float = 0
+    unpriced_hours: float = 0
+
+    @property
+    def away(self) -> "np.typing.NDArray[np.bool_]":
+        return np.array([step.site != self.standing.endpoint.home for step in self.steps])
+
+    def hours_above(self, usd_per_mwh: float) -> tuple[float, float]:
+        """The hours in which the price at home was above this, and how many of them it drew no power there."""
+        above = self.home_price > usd_per_mwh
+        return float(above.sum() * _HOURS), float((above & self.away).sum() * _HOURS)
+
+    @property
+    def hours_away(self) -> float:
+        return float(self.away.sum() * _HOURS)
+
+    @property
+    def most_moves_in_a_day(self) -> int:
+        """In any 24 hours."""
+        starts = [move.start for move in self.moves]
+        return max((sum(at <= other < at + timedelta(days=1) for other in starts) for at in starts), default=0)
+
+
+class _Source:
+    """One site's signals as they became known."""
+
+    def __init__(self, scenario: Scenario, site: Site, with_carbon: bool) -> None:
+        self.site, stale_after = site, scenario.policy.stale_after
+        rows = scenario.rows(price_series(site) or SeriesKey("", "")).sort_values("known_at", kind="stable")
+        if site.energy == "metered" and rows.empty:
+            raise InputError(f"{scenario.origin}: has no price for {site.zone}, the zone of {site.name}.")
+        self.actual = Curve.from_table(rows)
+        self._price = ReplayedSeries(rows, stale_after)
+        self._known_at, self._ends = epoch_seconds(rows["known_at"]), np.maximum.accumulate(epoch_seconds(rows["end"]))
+        key = carbon_series(site, scenario.policy)
+        self._carbon = ReplayedSeries(scenario.rows(key), stale_after) if key and with_carbon else None
+
+    def at(self, now: datetime) -> SiteGrid:
+        count = int(self._known_at.searchsorted(to_epoch(now), side="right"))
+        until = from_epoch(int(self._ends[count - 1])) if count else None
+        return SiteGrid(self.site, self._price.at(now), until, self._carbon.at(now) if self._carbon else None)
+
+
+def replay_moves(
+    scenario: Scenario, start: datetime, end: datetime, advance: Callable[[], object] = lambda: None
+) -> list[EndpointReplay]:
+    """Each endpoint keeps `replicas.min` replicas, at least one, and every move succeeds in its modelled time."""
+    fleet, policy = scenario.fleet, scenario.policy
+    if not start + STEP <= end <= start + MAX_SPAN:
+        span = f"{format_instant(start)} to {format_instant(end)}"
+        raise InputError(f"A replay must last between 5 minutes and {MAX_SPAN.days} days, not from {span}.")
+    names = {name for endpoint in fleet.endpoints for name in endpoint.allowed_sites}
+    ranks = any(len(endpoint.allowed_sites) > 2 for endpoint in fleet.endpoints)  # Carbon only ranks targets.
+    sources = {name: _Source(scenario, fleet.site(name), ranks) for name in names}
+    trails = [EndpointReplay(MoveHistory(one, one.home, max(one.replicas.min, 1))) for one in fleet.endpoints]
+    room = _Room(scenario, trails)
+    for now in (start + STEP * count for count in range((end - start) // STEP)):
+        for trail in trails:
+            _arrive(trail, now)
+        grids = {name: source.at(now) for name, source in sources.items()}
+        choices, _ = decide(WatchSnapshot(fleet, policy, now, grids, [trail.standing for trail in trails], room.lack))
+        for trail, choice in zip(trails, choices, strict=True):
+            if choice.target:
+                _depart(scenario, trail, choice, choice.target, now)
+            trail.steps.append(ReplayStep(now, trail.standing.site, trail.standing.moving and trail.standing.moving[1]))
+        advance()
+    for trail in trails:
+        _bill(scenario, trail, sources)
+    return trails
+
+
+def _fit(scenario: Scenario, endpoint: Endpoint, site: str) -> Fit:
+    return choose_pool(scenario.fleet, endpoint, scenario.fleet.site(site), USUAL_USD_PER_MWH)
+
+
+class _Room:
+    """Endpoints alone take GPUs, since batch work would give way."""
+
+    def __init__(self, scenario: Scenario, trails: Sequence[EndpointReplay]) -> None:
+        self._scenario, self._trails = scenario, trails
+
+    def lack(self, claim: CapacityClaim, _until: datetime, earlier: Sequence[CapacityClaim]) -> str | None:
+        held = [(trail.standing, trail.standing.site) for trail in self._trails]
+        gpus: Counter[str] = Counter()
+        for standing, site in [*held, *((one.standing, one.site) for one in (*earlier, claim))]:
+            if site == claim.site:
+                fit = _fit(self._scenario, standing.endpoint, site)
+                gpus[fit.pool.name] += fit.gpus * standing.replicas
+        pool = _fit(self._scenario, claim.standing.endpoint, claim.site).pool
+        return f"{claim.site} has no room." if gpus[pool.name] > pool.gpus else None
+
+
+def _depart(scenario: Scenario, trail: EndpointReplay, choice: MoveChoice, target: str, now: datetime) -> None:
+    standing, fleet = trail.standing, scenario.fleet
+    move_class = classify(fleet, standing.endpoint).move_class
+    way = transit(fleet, scenario.policy, standing, move_class, target, _fit(scenario, standing.endpoint, target))
+    trail.moves.append(Move(now, now + way.duration, choice, way))
+    trail.standing = replace(standing, moving=(standing.site, target))
+
+
+def _arrive(trail: EndpointReplay, now: datetime) -> None:
+    standing = trail.standing
+    if standing.moving is None or (move := trail.moves[-1]).end > now:
+        return
+    source, target = standing.moving
+    places = {"endpoint": standing.endpoint.name, "source": source, "target": target, "reason": move.choice.reason}
+    times = {"started_at": move.start, "ended_at": move.end, "state": MigrationState.MOVED}
+    done = Migration.model_validate(
+        {"id": "", "run_id": ORDERED, "move_class": move.choice.figures["class"], "steps": ()} | places | times
+    )
+    trail.standing = replace(standing, site=target, moving=None, history=[done, *standing.history])
+
+
+def _bill(scenario: Scenario, trail: EndpointReplay, sources: dict[str, _Source]) -> None:
+    endpoint, replicas = trail.standing.endpoint, trail.standing.replicas
+    edges = to_epoch(trail.steps[0].start) + np.arange(len(trail.steps) + 1) * STEP.total_seconds()
+    usd: dict[str | None, Floats] = defaultdict(lambda: np.zeros(len(trail.steps)))
+    for name in {endpoint.home, *(move.choice.target for move in trail.moves if move.choice.target)}:
+        fit, source = _fit(scenario, endpoint, name), sources[name]
+        price = source.actual.means(edges) if source.site.energy == "metered" else usd[None]
+        usd[name] = (fit.instance_usd_per_hour + fit.kw * price / 1000) * replicas * _HOURS
+    running = np.array([usd[step.site][index] for index, step in enumerate(trail.steps)])
+    twice = np.array([usd[step.moving_to][index] for index, step in enumerate(trail.steps)])
+    priced = ~np.isnan(running + twice + usd[endpoint.home])
+    trail.home_price = sources[endpoint.home].actual.means(edges)
+    trail.staying_usd, trail.running_usd = float(usd[endpoint.home][priced].sum()), float(running[priced].sum())
+    trail.penalty_usd = float(twice[priced].sum()) + sum(
+        move.way.egress_usd + move.way.tail_usd for move in trail.moves
+    )
+    trail.unpriced_hours = float((~priced).sum() * _HOURS)

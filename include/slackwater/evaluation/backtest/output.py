@@ -1,0 +1,87 @@
+"""Write a backtest's files, all of them or none."""
+
+import csv
+import io
+import json
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from slackwater.billing.export import statement_csv
+from slackwater.common.times import format_instant
+from slackwater.errors import InputError
+from slackwater.evaluation.backtest.report import render_report
+from slackwater.evaluation.backtest.results import Results
+from slackwater.planner.compliance import as_csv
+
+FILES = ("schedule.csv", "summary.json", "report.html", "statement.csv")
+COMPLIANCE = "compliance.csv"
+"""Written only where there are power limits."""
+
+_FORMULA = re.compile(r"'*[-=+@](?!\d+$)|'*[=@]")
+
+
+def check_writable(folder: Path, names: Iterable[str] = (*FILES, COMPLIANCE)) -> None:
+    """Refuse a bad output folder before the work is done, and leave no trace."""
+    with _staging(folder, names):
+        pass
+
+
+def write_results(results: Results, folder: Path) -> None:
+    summary = json.dumps(results.summary(), indent=2, allow_nan=False) + "\n"
+    statement = statement_csv(results.statements, results.scenario.fleet.currency)
+    texts = dict(zip(FILES, (_schedule(results), summary, render_report(results), statement), strict=True))
+    if results.compliance:
+        texts[COMPLIANCE] = as_csv(results.compliance)
+    write_files(folder, texts)
+    if not results.compliance and _is_our_report(folder / COMPLIANCE):
+        (folder / COMPLIANCE).unlink()
+
+
+def write_files(folder: Path, texts: Mapping[str, str]) -> None:
+    with _staging(folder, texts) as staging:
+        for name, text in texts.items():
+            (staging / name).write_text(text, encoding="utf-8", newline="")
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in texts:
+            (staging / name).replace(folder / name)
+
+
+def _is_our_report(path: Path) -> bool:
+    """One that an earlier run left would pass for this run's."""
+    header = as_csv([]).encode()
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(header)) == header
+
+
+@contextmanager
+def _staging(folder: Path, names: Iterable[str]) -> Iterator[Path]:
+    """A scratch folder on the same file system, from which files can be renamed into place."""
+    try:
+        for name in names:
+            if (folder / name).is_dir():
+                raise InputError(f"{folder / name}: is a folder, so it cannot be written. Choose another --out.")
+        nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        with tempfile.TemporaryDirectory(prefix=".slackwater-", dir=nearest) as staging:
+            yield Path(staging)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be written: {error.strerror}.") from None
+
+
+def _schedule(results: Results) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(("job", "site", "pool", "start", "end"))
+    runs = ((name, run) for name, own in results.ours.runs.items() for run in own)
+    for name, run in sorted(runs, key=lambda item: (item[1].start, item[0])):
+        writer.writerow((*map(as_text, (name, run.site, run.pool)), format_instant(run.start), format_instant(run.end)))
+    return text.getvalue()
+
+
+def as_text(cell: str) -> str:
+    """With an apostrophe before anything that a spreadsheet would run as a formula."""
+    return f"'{cell}" if _FORMULA.match(cell.lstrip()) else cell

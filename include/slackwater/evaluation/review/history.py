@@ -1,0 +1,97 @@
+"""The past weeks as a scenario: the store's jobs, signals and power limits."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from sqlalchemy import func, select
+
+from slackwater.batch.estimates import experience_of
+from slackwater.batch.jobs import JobRecord, JobState, check_feasible
+from slackwater.batch.ledger import Ledger
+from slackwater.batch.ledger.configuration import Configuration
+from slackwater.billing.rates import series_of
+from slackwater.config.review import ReviewOptions
+from slackwater.errors import InputError, SlackwaterError
+from slackwater.evaluation.backtest.limits_file import MAX_LIMITS, Announced
+from slackwater.evaluation.backtest.scenario import Scenario
+from slackwater.evaluation.review.store import succeeded_since
+from slackwater.planner.model import Job, PowerLimit
+from slackwater.signals.outlook import HISTORY
+from slackwater.signals.store.series import SignalStore
+from slackwater.store import Transaction, schema
+
+MIN_JOBS, MIN_DAYS = 30, 7
+
+
+class TooLittleHistoryError(SlackwaterError):
+    """There is nothing to review yet. The message says what is lacking."""
+
+
+@dataclass(frozen=True)
+class History:
+    scenario: Scenario
+    entries: list[JobRecord]
+    """The jobs that succeeded, replayed or not."""
+    notes: list[str]
+
+
+def load_history(ledger: Ledger, options: ReviewOptions) -> History:
+    config = ledger.config
+    with ledger.reading() as tx:
+        now, since = tx.now, tx.now - timedelta(weeks=options.weeks)
+        entries = succeeded_since(tx, since, options.max_jobs)
+        c = schema.jobs.c
+        submitted = tx.scalar(select(func.count()).where(c.submitted_at >= since)) or 0
+        limits = _power_limits(tx, config, since, now)
+    # A job whose deadline is still ahead could be replayed into hours that have no signal yet.
+    jobs = [_as_admitted(one) for one in entries if one.request.job.deadline <= now and _still_fits(one, config)]
+    _require_enough(jobs, options, len(entries) == options.max_jobs)
+    first = min(job.submitted for job in jobs)
+    signals = SignalStore(ledger.store).table(series_of(config.fleet, config.policy), first - HISTORY, now)
+    went = ((one.id, experience_of(one, config.fleet)) for one in entries)
+    actual = {name: timedelta(seconds=max(round(one.real_seconds), 1)) for name, one in went if one}
+    scenario = Scenario(
+        config.fleet, config.policy, jobs, signals[signals["known_at"] <= now], "the store", limits, actual
+    )
+    notes = []
+    if len(entries) == options.max_jobs:
+        notes.append(f"Only the latest {options.max_jobs:,} jobs that succeeded were read, which is max_jobs.")
+    if submitted > len(jobs):
+        notes.append(
+            f"Of {submitted:,} jobs submitted, {len(jobs):,} were replayed: those that succeeded, whose deadline has "
+            "passed, and which today's fleet can hold."
+        )
+    return History(scenario, entries, notes)
+
+
+def _require_enough(jobs: list[Job], options: ReviewOptions, capped: bool) -> None:
+    days = len({job.submitted.date() for job in jobs})
+    if len(jobs) < MIN_JOBS or days < MIN_DAYS:
+        raise TooLittleHistoryError(
+            f"A review needs {MIN_JOBS} jobs that succeeded and whose deadline has passed, from {MIN_DAYS} "
+            f"different days. The last {7 * options.weeks} days have {len(jobs):,}, from {days}."
+            + f" Only the latest {options.max_jobs:,} were read: raise max_jobs."
+            * capped
+        )
+
+
+def _still_fits(entry: JobRecord, config: Configuration) -> bool:
+    try:
+        check_feasible(entry.request, config.fleet, config.policy)
+    except InputError:
+        return False
+    return entry.state is JobState.SUCCEEDED
+
+
+def _as_admitted(entry: JobRecord) -> Job:
+    """With the duration that was expected of it then, since how long it really took was not known."""
+    job = entry.remaining if len(entry.runs) == 1 else entry.request.job
+    return replace(job, at_once=None, avoid=frozenset(), baseline=None)
+
+
+def _power_limits(tx: Transaction, config: Configuration, since: datetime, now: datetime) -> list[Announced]:
+    c = schema.grid_events.c
+    query = select(c.known_at, c.site, c.starts_at, c.ends_at, c.limit_kw).order_by(c.starts_at.desc())
+    query = query.where(c.limit_kw.is_not(None), c.site.in_([site.name for site in config.fleet.sites]))
+    rows = tx.execute(query.where(c.ends_at > since, c.starts_at < now).limit(MAX_LIMITS))
+    return [Announced(known_at, PowerLimit(*limit)) for known_at, *limit in rows]

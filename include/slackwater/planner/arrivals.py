@@ -1,0 +1,88 @@
+"""The jobs to come, in proportion to the evidence for them in those that came."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.ndimage import maximum_filter1d, uniform_filter1d
+
+from slackwater.planner.model import Job
+from slackwater.signals.curve import Floats, Ints
+
+HOUR, DAY, WEEK = 3600, 86400, 7 * 86400
+AHEAD = 2 * DAY
+"""How far ahead arrivals are foreseen."""
+LOOKBACK = 15 * DAY
+"""Long enough to have seen a weekly batch twice."""
+_SHORTEST_PATTERN = 3 * HOUR
+_BURST = 4
+"""An hour of a stream may bring this many times the work of one of its busier hours."""
+_PUNCTUAL = 5
+"""Batches within a span of this many hours of the day or week are taken for the same."""
+
+
+class Arrivals(NamedTuple):
+    """Jobs as columns. Times are in seconds, and instants from the epoch."""
+
+    jobs: Sequence[Job]
+    submitted: Floats
+    deadline: Floats
+    duration: Floats
+    gpus: Floats
+    sites: Floats
+    """How many each may use."""
+
+    @classmethod
+    def of(cls, jobs: Sequence[Job]) -> "Arrivals":
+        rows = [
+            (
+                job.submitted.timestamp(),
+                job.deadline.timestamp(),
+                job.duration.total_seconds(),
+                job.gpus,
+                len(job.sites),
+            )
+            for job in jobs
+        ]
+        return cls(jobs, *np.array(rows, np.float64).reshape(-1, 5).T)
+
+
+def repeats(past: Arrivals, now: int) -> tuple[Ints, Floats, Floats]:
+    """Which jobs are expected again within `AHEAD`, how many seconds after their submission, and at what share.
+
+    Work that comes hour after hour is a stream, and each of its last week's jobs is expected at the same time of day.
+    What an hour has beyond that is a batch. A batch is expected only once it has come twice, a day or a week apart.
+    """
+    if not len(past.jobs):
+        return np.zeros(0, np.int64), np.zeros(0), np.zeros(0)
+    age = np.maximum(now - past.submitted, 0)
+    hour = (now // HOUR - np.minimum(past.submitted, now) // HOUR).astype(np.int64)
+    work = np.bincount(hour, past.gpus * past.duration)
+    recent = np.sort(work[: WEEK // HOUR])[::-1]
+    rank = 2 + len(recent) // 12  # Daily batches fill half as many hours as that.
+    batch = np.maximum(work - (_BURST * recent[rank] if rank < len(recent) else 0), 0)
+    daily, weekly = _recurring(batch)
+    daily_share, weekly_share = (part[hour] / np.maximum(work[hour], 1) for part in (work - batch + daily, weekly))
+
+    oldest = min(age.max(), WEEK - 1)
+    period = min(max(oldest, _SHORTEST_PATTERN), DAY)
+    times_seen = np.maximum((oldest - age % period) // period + 1, 1)
+    rounds = np.arange(np.ceil(AHEAD / period))[:, None]
+    shifts = np.vstack([(age // period + 1 + rounds) * period, (age // WEEK + 1) * WEEK])
+    weeks_seen = (age.max() - age % WEEK) // WEEK + 1
+    shares = np.vstack([np.tile(daily_share * (age < WEEK) / times_seen, (len(rounds), 1)), weekly_share / weeks_seen])
+    expected = (shares > 1e-9) & (shifts - age <= AHEAD)
+    return np.nonzero(expected)[1], shifts[expected], shares[expected]
+
+
+def _recurring(batch: Floats) -> tuple[Floats, Floats]:
+    """Of each hour's batch: the part that another day had at that time too, and else the part that another week had."""
+    around = uniform_filter1d(batch, _PUNCTUAL, mode="constant") * _PUNCTUAL
+    days = LOOKBACK // DAY
+    padded = np.pad(maximum_filter1d(around, 3), 24 * days)
+    lags = np.delete(np.arange(-days, days + 1), days)
+    others = np.array([padded[24 * (days + lag) :][: len(batch)] for lag in lags])
+    on_a_day, in_a_week = (
+        np.minimum(others[each].max(axis=0) / np.maximum(around, 1), 1) for each in (lags % 7 > 0, lags % 7 == 0)
+    )
+    return batch * on_a_day, batch * np.maximum(in_a_week - on_a_day, 0)

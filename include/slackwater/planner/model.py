@@ -1,0 +1,325 @@
+"""What the planner is given and what it answers. Instants are aware, intervals half-open."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from enum import StrEnum
+from typing import Protocol, runtime_checkable
+
+from slackwater.billing.meter import Usage
+from slackwater.billing.rates import kw_per_gpu
+from slackwater.config import Fleet, Policy, Pool, Site
+from slackwater.signals.curve import Curve, Ints
+from slackwater.signals.kinds import SeriesKey
+
+MAX_HORIZON = timedelta(days=31)
+"""No deadline, and so no plan, reaches further ahead."""
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    """A place and time that was weighed. A figure is None where its signal is unknown."""
+
+    site: str
+    pool: str
+    start: datetime
+    cost_usd: float | None
+    carbon_kg: float | None
+    score: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Risk:
+    """How jobs overrun and fail."""
+
+    overrun_chance: float
+    overrun: float
+    """The mean overrun of a job that does, as a share of its duration."""
+    failure_chance: float
+    usual_seconds: float = 0
+    """The mean duration of the jobs that this was learned from."""
+
+
+CAUTIOUS = Risk(overrun_chance=0.4, overrun=0.5, failure_chance=0.1)
+"""What is believed of a fleet with no history."""
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    id: str
+    submitted: datetime
+    deadline: datetime
+    """Finish-by, margins included."""
+    duration: timedelta
+    gpus: int
+    """0 is allowed: such a job takes no capacity and costs nothing, but is scored as one GPU."""
+    home: str
+    sites: tuple[str, ...]
+    """Where it may run. Home need not be among them."""
+    data_gb: float = 0
+    not_before: datetime | None = None
+    startup: timedelta = timedelta(0)
+    """Billed time at the start of a run that does no work."""
+    priority: int = 0
+    """Higher wins when not all can be on time."""
+    team: str | None = None
+    interruptible: bool = False
+    retry_after: timedelta | None = None
+    """If set, room is held for one more whole run, this long after the first."""
+    starts_pod: bool = True
+    """False for a gated task, which needs no margin for pod or node start-up."""
+    avoid: frozenset[tuple[str, str]] = frozenset()
+    """(site, pool) pairs that are ruled out for now."""
+    allow_spot: bool = False
+    """Lets a job that is not interruptible use spot, where it has the slack to run again."""
+    data_at: str | None = None
+    """Where its data is after an earlier run, if that is not home. `duration` is then the work that is left."""
+    loss_on_preemption: timedelta = timedelta(0)
+    """The work that an interruptible job expects to lose when it is preempted."""
+    gpu_memory_gb: float = 0
+    """What each of its GPUs must have."""
+    memory_gb: float = 0
+    """Host memory."""
+    speeds: tuple[tuple[str, float], ...] = ()
+    """(GPU type, speed). There it takes `duration / speed`. If any is given, it runs on no other type."""
+    watts: tuple[tuple[str, float], ...] = ()
+    """(GPU type, watts per GPU), where it draws other than the pool's figure."""
+    memory_from_pod: bool = False
+    """`memory_gb` is only what its pod requests, so a pool that does not state its memory is left to Kubernetes."""
+    at_once: str | None = None
+    """If set, it takes the earliest room, and never waits, pauses or moves for a saving. The text says why."""
+    stagger_seconds: int = 0
+    """How long after its reservation's start its turn to be woken is, because others are due then too."""
+    queue_seconds: int = 0
+    """What its hold allows for that wait and for a slow Airflow, beyond the policy's margin."""
+    retry_delay: timedelta | None = None
+    """Set if a failed run would be tried again, that much later."""
+    risk: Risk | None = None
+    """What its task's earlier jobs have shown. Without it, the fleet's counts."""
+    baseline: Option | None = field(default=None, compare=False)
+    """Its expected run had every job started at once at home. Without it, the queue at home is taken to be empty."""
+
+    @property
+    def earliest(self) -> datetime:
+        return max(self.submitted, self.not_before or self.submitted)
+
+    def speed_on(self, gpu: str) -> float | None:
+        """None if it cannot run on that type."""
+        return by_gpu(self.speeds, gpu) if self.speeds else 1.0
+
+    def watts_on(self, gpu: str) -> float | None:
+        return by_gpu(self.watts, gpu)
+
+    def usage(self, site: Site, pool: Pool, start: int, end: int) -> Usage:
+        """A run of it, as the bill sees it."""
+        kw, width = self.gpus * kw_per_gpu(site, pool, self.watts_on(pool.gpu)), pool.width(self.gpus, self.memory_gb)
+        return Usage(site.name, pool.name, start, end, self.gpus, width, kw, self.team)
+
+
+def by_gpu(figures: tuple[tuple[str, float], ...], gpu: str) -> float | None:
+    return next((figure for name, figure in figures if name.casefold() == gpu.casefold()), None)
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    """GPUs are held from `start` to `end`, which covers the run and its margins.
+
+    That of an interruptible job may instead end where it must pause for a power limit.
+    """
+
+    site: str
+    pool: str
+    start: datetime
+    end: datetime
+
+
+@dataclass(frozen=True, slots=True)
+class Booking:
+    """A waiting job and its reservation, if it has one."""
+
+    job: Job
+    placement: Placement | None
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    """`count` jobs of `gpus` each that the planner must work around."""
+
+    site: str
+    pool: str
+    start: datetime
+    end: datetime
+    gpus: int
+    team: str | None = None
+    count: int = 1
+    memory_gb: float = 0
+    """The host memory of each."""
+    watts: tuple[tuple[str, float], ...] = ()
+    """As `Job.watts`."""
+    node: str | None = field(default=None, compare=False)
+    """As `Run.node`."""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Holds:
+    """Many waiting jobs that differ only in their times, which are epoch seconds."""
+
+    site: str
+    pool: str
+    gpus: int
+    team: str | None
+    memory_gb: float
+    starts: Ints
+    ends: Ints
+
+
+@dataclass(frozen=True, slots=True)
+class EndpointHold:
+    """An endpoint's `count` replicas of `gpus` each, which stay until further notice."""
+
+    name: str
+    site: str
+    pool: str
+    gpus: int
+    count: int
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    """What a cluster really offers a pool, from now until `end` (None: until further notice)."""
+
+    site: str
+    pool: str
+    gpus: int
+    """GPUs for Slackwater's jobs, the running ones included."""
+    largest: int
+    """The largest job that one node can still take."""
+    end: datetime | None = None
+    places: tuple[tuple[int, int], ...] = ()
+    """(size, count): how many jobs of `size` GPUs the nodes can hold, from the end of the pool's previous limit.
+
+    A job takes `gpus // size` places, and running ones are included. Only sizes that are short of places are listed.
+    """
+
+
+@dataclass(frozen=True, slots=True)
+class PowerLimit:
+    """The most that a site may draw at its meter. Of several at once, the lowest counts."""
+
+    site: str
+    start: datetime
+    end: datetime
+    kw: float
+    standing: bool = False
+    """It is the site's `max_kw`, and so never ends."""
+
+
+@dataclass(frozen=True, slots=True)
+class Preemption:
+    """One of our runs that lost its node."""
+
+    site: str
+    pool: str
+    at: datetime
+    ran_for: timedelta
+
+
+@dataclass(frozen=True, slots=True)
+class Stop:
+    """A running job should save its work, end its run, and be admitted again."""
+
+    job_id: str
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class PlanningSnapshot:
+    """Everything known at `now`, apart from the waiting jobs."""
+
+    now: datetime
+    fleet: Fleet
+    policy: Policy
+    curves: Mapping[SeriesKey, Curve]
+    """Known values, then the forecast. A series that is missing or stale is left out."""
+    typical: Mapping[SeriesKey, float] = field(default_factory=dict)
+    """`Curve.typical` of each series, where there is history."""
+    running: Sequence[Hold] = ()
+    limits: Sequence[Limit] = ()
+    memory: str | None = None
+    """What the last round left for the next one and for admissions. Unreadable memory is ignored."""
+    risk: Risk = CAUTIOUS
+    """What the fleet's earlier jobs have shown."""
+    preemptions: Sequence[Preemption] = ()
+    """Those of the last week."""
+    on_spot: Sequence[Booking] = ()
+    """The jobs that run in spot pools, each with the work that a preemption would leave. Steady room is held for it."""
+    spells: Mapping[str, Curve] = field(default_factory=dict)
+    """By spot market, when it was up and down in the last weeks. Its present state is in `curves`."""
+    at_once: str | None = None
+    """If set, it stands for the `at_once` of every job that has none."""
+    power_limits: Sequence[PowerLimit] = ()
+    """Those that have not ended."""
+    rated_watts: Mapping[tuple[str, str], float] = field(default_factory=dict)
+    """By site and pool, what a GPU counts for under a power limit, where that is not its `watts_per_gpu`."""
+    tenants: Sequence[EndpointHold] = ()
+    kept: Sequence[EndpointHold] = ()
+    """Room for sleeping endpoints to wake in. It takes GPUs, and draws no power."""
+    foreign_gpus: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    """By site and pool, the GPUs of other people's pods. They draw power; `limits` leave them out already."""
+    peaks_kw: Mapping[tuple[str, str], Sequence[float]] = field(default_factory=dict)
+    """By site and month, the peak that each of its demand charges has reached."""
+
+
+class Fallback(StrEnum):
+    """Each way of going on when something optional is missing. The names are stored."""
+
+    NO_SIGNAL = "no_signal"
+    NO_PRICE = "no_price"
+    NO_CARBON = "no_carbon"
+    LAST_RESERVATION = "last_reservation"
+    PLANNER_ERROR = "planner_error"
+    STORE_DOWN = "store_down"
+    LAST_GOOD_CONFIG = "last_good_config"
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    job_id: str
+    placement: Placement | None
+    """None if there is no room at any time."""
+    on_time: bool
+    reason: str
+    """Plain words: what was chosen, why, and the expected saving."""
+    chosen: Option | None = None
+    baseline: Option | None = None
+    """Its run had every job started at once at home."""
+    runner_up: Option | None = None
+    fallback: Fallback | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    decisions: Sequence[Decision]
+    """One for each job that was planned, whether or not its placement changed."""
+    memory: str | None = None
+
+
+class Queue(Protocol):
+    """The waiting jobs. Most admissions need only `holds`, which is far cheaper to read than `bookings`."""
+
+    def holds(self) -> Sequence[Hold]: ...
+
+    def bookings(self) -> Sequence[Booking]: ...
+
+
+@runtime_checkable
+class StoredQueue(Protocol):
+    """Waiting jobs that are slow to read one by one."""
+
+    def in_bulk(self, but: Collection[tuple[str, str]], watts: bool) -> tuple[Sequence[Holds], Sequence[Booking]]:
+        """What they hold and, apart from that, the jobs in those pools and, with `watts`, those that state any."""
+        ...
+
+    def overlapping(self, where: Placement) -> Sequence[Booking]: ...
+
+    def bookings(self) -> Sequence[Booking]: ...

@@ -1,0 +1,200 @@
+"""A job in the planner's terms: whole seconds, and the pools that it may use."""
+
+import math
+from dataclasses import dataclass
+from datetime import timedelta
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from slackwater.billing.rates import move_usd
+from slackwater.common.times import from_epoch, to_epoch
+from slackwater.config import Pool, Site
+from slackwater.planner.hardware import cost_order, may_use, usual_pools
+from slackwater.planner.model import Job, Placement, PlanningSnapshot
+from slackwater.planner.risk import Exposure
+from slackwater.signals.curve import Floats, Ints
+
+REAL_RISK = 0.2
+"""A risk of being late is real once it costs this share of the job's usual score."""
+
+
+class Candidate(NamedTuple):
+    """A pool, by its number in the fleet, and a start in epoch seconds."""
+
+    pool: int
+    start: int
+
+
+class Timeliness(IntEnum):
+    """How well a spot serves a job's deadline."""
+
+    NO_ROOM = 0
+    LATE = 1
+    TIGHT = 2
+    """The run ends by the deadline, but its margin does not."""
+    ON_TIME = 3
+
+
+@dataclass(slots=True, eq=False)
+class PlannedJob:
+    job: Job
+    first: int
+    """The earliest start from now on."""
+    earliest: int
+    deadline: int
+    run: int
+    """The seconds that are priced, start-up and duration, in the fastest of its pools."""
+    pools: Ints
+    """The pools that it may use, those at home first, and then the cheapest."""
+    away: Floats
+    """A column with 1 for each of them that is away from home, and 0 for the others."""
+    holds: dict[int, int]
+    """The seconds that it would hold each of them for."""
+    move_usd: float
+    exposure: Exposure
+    margin: int
+    """The seconds to spare below which being late is a real risk."""
+    runs: dict[int, int] | None = None
+    """The run in each pool that it may use, for a job that states its speeds."""
+    at_once: str | None = None
+    """Why it takes the earliest room whatever that costs, if it does."""
+
+    def run_in(self, pool: int) -> int:
+        return self.runs.get(pool, self.run) if self.runs else self.run
+
+    def run_column(self) -> Ints:
+        """The run in each of its pools."""
+        return np.array([self.run_in(pool) for pool in self.holds], np.int64)[:, None]
+
+    @property
+    def is_pressed(self) -> bool:
+        """Whether it is short of its margin even if it starts at once."""
+        return self.first + self.run + self.margin > self.deadline
+
+    def is_exposed(self, spot: Candidate) -> bool:
+        return max(spot.start, self.first) + self.holds[spot.pool] + self.margin > self.deadline
+
+    def standing(self, spot: Candidate | None) -> Timeliness:
+        if spot is None:
+            return Timeliness.NO_ROOM
+        if max(spot.start, self.first) + self.run_in(spot.pool) > self.deadline:
+            return Timeliness.LATE
+        return Timeliness.ON_TIME if spot.start + self.holds[spot.pool] <= self.deadline else Timeliness.TIGHT
+
+
+def seconds(span: timedelta) -> int:
+    return math.ceil(span.total_seconds())
+
+
+def run_time(job: Job, gpu: str | None = None) -> timedelta:
+    """Start-up and duration, on a type of GPU if one is given."""
+    speed = job.speed_on(gpu) if job.speeds and gpu else None
+    return job.startup + (job.duration / speed if speed else job.duration)
+
+
+def held_seconds(snapshot: PlanningSnapshot, job: Job, away: bool, grows: bool, gpu: str | None = None) -> int:
+    held = run = run_time(job, gpu)
+    margins = snapshot.policy.batch.margins
+    held += margins.resume + timedelta(seconds=job.queue_seconds)
+    if job.starts_pod:
+        held += margins.pod_startup + (margins.node_startup if grows else timedelta(0))
+    if away:
+        held += snapshot.fleet.transfer_time(job.data_gb)
+    if job.retry_after is not None:
+        held += job.retry_after + run
+    return seconds(held) or 1
+
+
+class AllowedPools(NamedTuple):
+    """The pools that one kind of job may use."""
+
+    pools: Ints
+    kinds: list[tuple[int, tuple[bool, bool]]]
+    """Each pool, with whether it is away from home and whether it grows."""
+    away: Floats
+    """For every pool of the fleet: 0 at home, 1 away, NaN if it is not allowed."""
+    away_column: Floats
+    """The same for the allowed pools alone."""
+    gpus: int
+    """In all of them."""
+
+
+class Pools:
+    """The fleet's pools, numbered in the order of the file."""
+
+    def __init__(self, snapshot: PlanningSnapshot) -> None:
+        self.snapshot = snapshot
+        self.now = to_epoch(snapshot.now)
+        self.all: list[tuple[Site, Pool]] = [(site, pool) for site in snapshot.fleet.sites for pool in site.pools]
+        self.number = {(site.name, pool.name): index for index, (site, pool) in enumerate(self.all)}
+        self._allowed: dict[object, AllowedPools] = {}
+
+    def move_usd(self, job: Job) -> float:
+        return move_usd(self.snapshot.fleet, self.snapshot.policy, job.data_gb)
+
+    def request(self, job: Job) -> PlannedJob:
+        pools, kinds, _, away, gpus_in_all = self.allowed(job)
+        held = {kind: held_seconds(self.snapshot, job, *kind) for kind in {kind for _, kind in kinds}}
+        earliest, run = to_epoch(job.earliest), max(seconds(job.startup + job.duration), 1)
+        exposure = Exposure.of(job, self.snapshot.risk, run, min(job.gpus / max(gpus_in_all, 1), 1))
+        penalty = self.snapshot.policy.batch.late_penalty
+        request = PlannedJob(
+            job=job,
+            first=max(self.now, earliest),
+            earliest=earliest,
+            deadline=to_epoch(job.deadline),
+            run=run,
+            pools=pools,
+            away=away,
+            holds={pool: held[kind] for pool, kind in kinds},
+            move_usd=self.move_usd(job),
+            exposure=exposure,
+            margin=exposure.margin(REAL_RISK / penalty) if penalty else 0,
+            at_once=job.at_once or self.snapshot.at_once,
+        )
+        if job.speeds and kinds:
+            gpus = {pool: self.all[pool][1].gpu for pool, _ in kinds}
+            request.holds = {pool: held_seconds(self.snapshot, job, *kind, gpus[pool]) for pool, kind in kinds}
+            request.runs = {pool: max(seconds(run_time(job, gpu)), 1) for pool, gpu in gpus.items()}
+            request.run = min(request.runs.values())
+        return request
+
+    def spot(self, request: PlannedJob, placement: Placement | None) -> Candidate | None:
+        """A placement as a spot, or None if the job may no longer be there or then."""
+        if placement is None:
+            return None
+        pool, start = self.number.get((placement.site, placement.pool), -1), to_epoch(placement.start)
+        return Candidate(pool, start) if pool in request.holds and start >= request.earliest else None
+
+    def placement(self, request: PlannedJob, spot: Candidate) -> Placement:
+        site, pool = self.all[spot.pool]
+        return Placement(
+            site.name, pool.name, from_epoch(spot.start), from_epoch(spot.start + request.holds[spot.pool])
+        )
+
+    def usual(self, job: Job) -> int | None:
+        """Where the job would run without Slackwater, if its home is still in the fleet and has the hardware."""
+        found = usual_pools(job, self.snapshot.fleet)
+        return self.number[job.home, found[0][1].name] if found and found[0][0].name == job.home else None
+
+    def allowed(self, job: Job) -> AllowedPools:
+        origin = job.data_at or job.home
+        needs = (job.gpu_memory_gb, job.memory_gb, job.memory_from_pod, job.speeds and (job.speeds, job.duration))
+        key = (origin, job.sites, job.gpus, job.avoid, job.watts, needs)
+        if key not in self._allowed:
+            found = [
+                (index, site, pool)
+                for index, (site, pool) in enumerate(self.all)
+                if site.name in job.sites and may_use(job, site, pool)
+            ]
+            found = [entry for entry in found if entry[2].purchase != "spot"] or found
+            found.sort(key=lambda entry: (entry[1].name != origin, cost_order(job, entry[2])))
+            kinds = [(index, (site.name != origin, pool.grows)) for index, site, pool in found]
+            numbers, away = np.array([index for index, _ in kinds], np.int64), np.full(len(self.all), np.nan)
+            away[numbers] = [is_away for _, (is_away, _) in kinds]
+            self._allowed[key] = AllowedPools(
+                numbers, kinds, away, away[numbers, None], sum(pool.gpus for *_, pool in found)
+            )
+        return self._allowed[key]

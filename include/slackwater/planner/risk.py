@@ -1,0 +1,82 @@
+"""How likely a job is to be late with so much time to spare, learned from how earlier jobs went."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from slackwater.planner.model import CAUTIOUS, Job, Risk
+from slackwater.signals.curve import Floats, Ints
+
+PRIOR_JOBS = 5
+"""What is believed beforehand counts for this many jobs at first, and for ever fewer as real ones are seen."""
+MAX_OVERRUN = 3
+"""A job that took longer, in its planned durations, had a wrong duration. It counts as this."""
+REMEMBERED_JOBS = 500
+JOBS_AHEAD = 2
+"""A job that needs all its GPUs allows for the overruns of this many before it."""
+
+
+class Experience(NamedTuple):
+    """How one job went."""
+
+    planned_seconds: float
+    real_seconds: float
+    failures: int = 0
+    """The tries that failed before it succeeded."""
+
+
+def learn(earlier: Sequence[Experience], prior: Risk = CAUTIOUS) -> Risk:
+    """Fit an exponential tail to the overruns by their first two moments, so that many small ones hide no large one."""
+    if not earlier:
+        return prior
+    planned, real, failures = np.array(earlier, np.float64).T
+    excess, count = np.clip(real / np.maximum(planned, 1) - 1, 0, MAX_OVERRUN), len(earlier) + PRIOR_JOBS
+    weight = PRIOR_JOBS**2 / count
+    first = excess.sum() + weight * prior.overrun_chance * prior.overrun
+    second = excess @ excess + weight * 2 * prior.overrun_chance * prior.overrun**2
+    overrun = second / (2 * first) if first else prior.overrun
+    return Risk(
+        overrun_chance=float(min(first / overrun / count, 1)),
+        overrun=float(overrun),
+        failure_chance=float(((failures > 0).sum() + weight * prior.failure_chance) / count),
+        usual_seconds=float(planned.mean()),
+    )
+
+
+def time_to_go(risk: Risk, planned_seconds: float, overdue_seconds: float) -> float:
+    """How long a job that has overrun is expected to run on. The further it has, the less its duration is believed."""
+    return max(risk.overrun * planned_seconds, overdue_seconds / 2, 1)
+
+
+class Exposure(NamedTuple):
+    """What may delay one job. Times are in seconds."""
+
+    overrun_chance: float
+    overrun: float
+    """The mean delay, if there is one: its own overrun, and that of the jobs ahead of it."""
+    failure_chance: float
+    retry: float
+    """A whole run, and the wait before the next."""
+    share: float
+    """Of all the GPUs that it may use. The more it needs, the more it depends on others ending."""
+
+    @classmethod
+    def of(cls, job: Job, fleet: Risk, run: int, share: float) -> "Exposure":
+        own, others = job.risk or fleet, fleet.overrun * (fleet.usual_seconds or run)
+        chance = min(own.overrun_chance + share * fleet.overrun_chance, 1)
+        retry = (0.0, 1.0) if job.retry_delay is None else (own.failure_chance, run + job.retry_delay.total_seconds())
+        return cls(chance, own.overrun * run + JOBS_AHEAD * share * others, *retry, share)
+
+    def chance(self, spare: Floats | Ints) -> Floats:
+        """Of being late, if its hold ends that long before its deadline."""
+        chance = self.overrun_chance * np.exp(spare / -self.overrun)
+        if self.failure_chance:  # A run may fail at any point, and the next may overrun.
+            chance += self.failure_chance * np.clip((self.retry + self.overrun - spare) / self.retry, 0, 1)
+        return np.asarray(chance, np.float64)
+
+    def margin(self, chance: float) -> int:
+        """The time to spare with which neither an overrun nor a failure has more than that chance of making it late."""
+        for_overrun = self.overrun * math.log(max(self.overrun_chance / chance, 1))
+        return round(max(for_overrun, self.retry * (self.failure_chance > chance)))

@@ -1,0 +1,197 @@
+"""What a run costs, emits and scores. The lowest score wins, and an unknown signal gives an unknown score."""
+
+from collections.abc import Iterable, Mapping
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from slackwater.billing import rates as pricing
+from slackwater.billing.rates import known
+from slackwater.billing.tariffs import mean_fee
+from slackwater.common.times import from_epoch
+from slackwater.planner.capacity import CapacityTimeline
+from slackwater.planner.model import Fallback, Job, Option
+from slackwater.planner.request import Candidate, PlannedJob, run_time, seconds
+from slackwater.signals.curve import Floats, Ints
+from slackwater.signals.kinds import CARBON, MARGINAL_CARBON, PRICE, SPOT_PRICE, SeriesKey
+
+_YARDSTICKS = {PRICE: 50.0, CARBON: 400.0, MARGINAL_CARBON: 400.0, SPOT_PRICE: 1.0}
+"""The scale of a signal of which the fleet has no value but zero. It is never reported as a value."""
+
+
+class ScoreTerms(NamedTuple):
+    """The weighted signals that are known well enough for a job to be planned on them."""
+
+    price: bool
+    carbon: bool
+
+
+class Scores(NamedTuple):
+    """The score of one GPU-hour in each pool and slot. At the fleet's usual prices it is the sum of the weights."""
+
+    values: Floats
+    """Where a signal is unknown this holds the usual score, which may be used to foresee load and for nothing else."""
+    known_until: Ints
+    """When the known data that begins in each slot runs out, in epoch seconds."""
+    all_known_until: float
+
+
+class Scorer:
+    def __init__(self, timeline: CapacityTimeline, until: int) -> None:
+        """Rates will be given for the slots up to the instant `until`."""
+        snapshot = timeline.pools.snapshot
+        self._timeline, self._snapshot = timeline, snapshot
+        self.slots = timeline.end_slot(until) + 2
+        weights = snapshot.policy.batch.weights
+        total = weights.latency + weights.cost + weights.carbon
+        self.latency, self._cost, self._carbon = weights.latency / total, weights.cost / total, weights.carbon / total
+        self.all_terms = ScoreTerms(self._cost > 0, self._carbon > 0)
+        self._billing = pricing.Rates(snapshot.curves, snapshot.policy, timeline.origin)
+        self._kw = [pricing.kw_per_gpu(site, pool) for site, pool in timeline.pools.all]
+        self._edges = timeline.origin + timeline.slot * np.arange(self.slots + 1)
+        self._set_references()
+        self._rates: dict[ScoreTerms, Scores] = {}
+        self._rents: dict[tuple[int, bool], Floats] = {}
+
+    def terms(self, request: PlannedJob, current: Candidate | None) -> ScoreTerms:
+        """The signals known for the job's quickest first run at home, and for the run that it has booked."""
+        longest = max(request.runs.values()) if request.runs else request.run
+        if max(current.start if current else 0, request.first) + longest <= self.rates(self.all_terms).all_known_until:
+            return self.all_terms
+        nearest = request.pools[request.away[:, 0] == request.away[0, 0]].tolist()
+        spots = [Candidate(min(nearest, key=request.run_in), request.first), *([current] if current else [])]
+        starts = [(spot.pool, max(spot.start, request.first)) for spot in spots]
+        runs = [
+            self._billing.price(*self._timeline.pools.all[pool], start, start + request.run_in(pool), 1, 1)
+            for pool, start in starts
+        ]
+        return ScoreTerms(
+            self.all_terms.price and _all_known(run.cost_usd for run in runs),
+            self.all_terms.carbon and _all_known(run.carbon_kg for run in runs),
+        )
+
+    def fallback(self, terms: ScoreTerms) -> Fallback | None:
+        if terms == self.all_terms:
+            return None
+        if not any(terms):
+            return Fallback.NO_SIGNAL
+        return Fallback.NO_CARBON if terms.price else Fallback.NO_PRICE
+
+    def usual(self, terms: ScoreTerms) -> float:
+        """What a run scores at the fleet's usual prices, with no wait."""
+        return self._cost + self._carbon * terms.carbon
+
+    def usd_score(self, usd: float) -> float:
+        """Money, in the unit of a rate times hours."""
+        return self._cost * usd / self._usual_usd
+
+    def rates(self, terms: ScoreTerms) -> Scores:
+        if terms not in self._rates:
+            edges, values = self._edges, np.zeros((len(self._kw), self.slots))
+            for index, (site, pool) in enumerate(self._timeline.pools.all):
+                usd, kg = self._billing.per_gpu_hour(site, pool, np.maximum(edges[:-1], self._timeline.now), edges[1:])
+                values[index] = (usd if terms.price else self._usd_without_signals[index]) * self.usd_score(1)
+                values[index] += self._carbon * kg / self._usual_kg if terms.carbon else 0
+            unknown = np.isnan(values)
+            until = np.minimum.accumulate(np.where(unknown, edges[:-1], edges[-1])[:, ::-1], axis=1)[:, ::-1]
+            guess = self._usd_without_signals[:, None] * self.usd_score(1) + self._carbon * terms.carbon
+            self._rates[terms] = Scores(np.where(unknown, guess, values), until, float(until[:, 0].min()))
+        return self._rates[terms]
+
+    def rates_for(
+        self,
+        job: Job,
+        pool: int,
+        terms: ScoreTerms,
+        rented: Floats | float = 1.0,
+        low: int = 0,
+        high: int | None = None,
+    ) -> Floats:
+        """A pool's rates from slot `low`, at the job's own watts and with `rented` GPUs paid for each that it uses."""
+        if (pool, terms.price) not in self._rents:
+            starts, ends = np.maximum(self._edges[:-1], self._timeline.now), self._edges[1:]
+            rent = self._billing.rent(self._timeline.pools.all[pool][1]).means(starts, ends)
+            rent = np.where(np.isnan(rent) | (not terms.price), self._rent_at_par[pool], rent)
+            self._rents[pool, terms.price] = rent * self.usd_score(1)
+        rent = self._rents[pool, terms.price][low:high]
+        return rent * rented + (self.rates(terms).values[pool, low:high] - rent) * self._draw(job, pool)
+
+    def option(self, request: PlannedJob, spot: Candidate, terms: ScoreTerms) -> Option:
+        """For a job that is off the plan. One of no GPUs is scored as one GPU, and costs nothing but its move."""
+        job, (site, pool) = request.job, self._timeline.pools.all[spot.pool]
+        start, gpus = max(spot.start, request.first), max(job.gpus, 1)
+        run = max(seconds(run_time(job, pool.gpu)), 1) if job.speeds else request.run
+        move = request.move_usd if site.name != (job.data_at or job.home) else 0.0
+        draw, rented = self._draw(job, spot.pool), self._rented(job, spot.pool, start, start + run)
+        charges = self._billing.price(site, pool, start, start + run, gpus * draw * self._kw[spot.pool], gpus * rented)
+        usd, kg, par = charges.cost_usd, charges.carbon_kg, self._rent_at_par[spot.pool]
+        at_par = (par * rented + (self._usd_without_signals[spot.pool] - par) * draw) * gpus * run / 3600
+        score = self.usd_score((usd if terms.price else at_par) + move)
+        score += self._carbon * kg / self._usual_kg if terms.carbon else 0
+        score = score / (gpus * request.run / 3600) + self.latency * min((start - request.earliest) / slack(request), 1)
+        if self.fallback(terms) is Fallback.NO_SIGNAL:
+            score = np.nan
+        usd, kg = (usd + move, kg) if job.gpus else (move, 0)
+        return Option(site.name, pool.name, from_epoch(spot.start), known(usd), known(kg), known(score))
+
+    def _draw(self, job: Job, pool: int) -> float:
+        """What the job adds at the meter, over what the pool's usual job does."""
+        site, settings = self._timeline.pools.all[pool]
+        return pricing.kw_per_gpu(site, settings, job.watts_on(settings.gpu)) / self._kw[pool] if job.watts else 1
+
+    def _rented(self, job: Job, pool: int, start: int, end: int) -> float:
+        """`CapacityTimeline.rented`, as a mean over an interval."""
+        timeline = self._timeline
+        if pool not in timeline.billed:
+            return 1
+        low, high = timeline.span(start, end - start)
+        weights = np.diff(np.clip(timeline.origin + timeline.slot * np.arange(low, high + 1), start, end)).astype(
+            np.float64
+        )
+        return float(timeline.rented(job, pool, low, high) @ weights / (end - start))
+
+    def _set_references(self) -> None:
+        """The fleet's usual cost and carbon for a GPU-hour, and each pool's cost with its signals at par."""
+        snapshot, places = self._snapshot, self._timeline.pools.all
+        keys = pricing.series_of(snapshot.fleet, snapshot.policy)
+        sizes: dict[SeriesKey | None, float] = {key: size for key in keys if (size := self._size(key)) > 0}
+        par = {
+            signal: fmean([size for key, size in sizes.items() if key and key.signal == signal] or [yardstick])
+            for signal, yardstick in _YARDSTICKS.items()
+        }
+
+        def usd(index: int, given: Mapping[SeriesKey | None, float]) -> float:
+            site, pool = places[index]
+            power, spot = (
+                given.get(key, par[key.signal]) if key else 0
+                for key in (pricing.price_series(site), pricing.spot_price_series(pool))
+            )
+            return pool.rent_per_gpu_hour + spot + pricing.energy_usd(self._kw[index], power + mean_fee(site))
+
+        gpus, indexes = [max(pool.gpus, 1) for _, pool in places], range(len(places))
+        # Rent is many times the price of power. Beside it, no wait for cheap power would seem worth while.
+        paid_for = [count * pool.is_paid_for for (_, pool), count in zip(places, gpus, strict=True)]
+        usual = (fmean([usd(index, sizes) for index in indexes], counts) for counts in (paid_for, gpus) if any(counts))
+        self._usual_usd = abs(next(filter(None, usual), 1.0))
+        self._rent_at_par = [pool.rent_per_gpu_hour + par[SPOT_PRICE] * (pool.purchase == "spot") for _, pool in places]
+        self._usd_without_signals: Floats = np.array([usd(index, {}) for index in indexes])
+        grams = {index: sizes.get(pricing.carbon_series(places[index][0], snapshot.policy), 0) for index in indexes}
+        grams = {index: size for index, size in grams.items() if size} or dict.fromkeys(indexes, par[CARBON])
+        kg = [pricing.carbon_kg(self._kw[index], size) for index, size in grams.items()]
+        self._usual_kg = fmean(kg, [gpus[index] for index in grams])
+
+    def _size(self, key: SeriesKey) -> float:
+        if (typical := self._snapshot.typical.get(key, 0.0)) > 0 or key not in self._snapshot.curves:
+            return typical
+        start, end, value = self._snapshot.curves[key].intervals()
+        return float(np.average(np.abs(value), weights=end - start)) if len(value) else 0.0
+
+
+def slack(request: PlannedJob) -> int:
+    """The seconds that the job could wait in all, counted from its submission so that rounds agree."""
+    return max(request.deadline - request.earliest - request.run, 1)
+
+
+def _all_known(values: Iterable[float]) -> bool:
+    return all(value == value for value in values)

@@ -1,0 +1,77 @@
+"""What one round leaves for admissions and for the next round: shadow prices, target peaks and headroom."""
+
+from functools import lru_cache
+
+import numpy as np
+from pydantic import BaseModel, PositiveInt, ValidationError
+
+from slackwater.planner.headroom import Headroom
+from slackwater.planner.request import Pools
+from slackwater.signals.curve import Floats, Ints
+
+LIFETIME = 6 * 3600
+"""Prices older than this many seconds describe a queue that is long gone."""
+_UNIT = 1e-4
+
+
+class WarmStart(BaseModel, frozen=True, allow_inf_nan=False):
+    """Pools are named SITE/POOL."""
+
+    start: int = 0
+    step: PositiveInt = 1
+    prices: dict[str, list[int]] = {}
+    """In ten-thousandths. `prices[pool][i]` holds for `step` seconds from `start + i * step`."""
+    targets: dict[str, float] = {}
+    headroom: dict[str, list[float]] = {}
+    patience_seconds: float = 0
+    urgent_seconds: float = 0
+    urgent_chance: float = 0
+
+    def shadow_prices(self, pools: Pools, instants: Ints) -> Floats:
+        """By pool and instant; 0 where there is none."""
+        index, prices = np.maximum(instants - self.start, 0) // self.step, np.zeros((len(pools.all), len(instants)))
+        for row, name in zip(prices, _names(pools), strict=True):
+            values = np.array([*self.prices.get(name, ()), 0], np.float64)
+            row[:] = np.maximum(values[np.minimum(index, len(values) - 1)], 0) * _UNIT
+        return prices
+
+    def headroom_of(self, pools: Pools) -> Headroom:
+        kept = ((pool, self.headroom.get(name)) for pool, name in enumerate(_names(pools)))
+        return Headroom(
+            {pool: np.array(row) for pool, row in kept if row},
+            self.patience_seconds,
+            self.urgent_seconds,
+            self.urgent_chance,
+        )
+
+
+def remember(pools: Pools, start: int, step: int, prices: Floats, targets: dict[str, float], headroom: Headroom) -> str:
+    rows = dict(zip(_names(pools), np.rint(prices / _UNIT).astype(np.int64), strict=True))
+    return WarmStart(
+        start=start,
+        step=step,
+        prices={name: np.trim_zeros(row, "b").tolist() for name, row in rows.items() if row.any()},
+        targets=targets,
+        headroom={_names(pools)[pool]: row.round(4).tolist() for pool, row in headroom.losses.items()},
+        patience_seconds=headroom.patience_seconds,
+        urgent_seconds=headroom.urgent_seconds,
+        urgent_chance=headroom.urgent_chance,
+    ).model_dump_json()
+
+
+def recall(pools: Pools) -> WarmStart:
+    """An empty one if the situation's is old or unreadable."""
+    memory = _parse(pools.snapshot.memory or "{}")
+    return memory if 0 <= pools.now - memory.start <= LIFETIME else WarmStart()
+
+
+@lru_cache(maxsize=2)
+def _parse(text: str) -> WarmStart:
+    try:
+        return WarmStart.model_validate_json(text)
+    except ValidationError:
+        return WarmStart()
+
+
+def _names(pools: Pools) -> list[str]:
+    return [f"{site.name}/{pool.name}" for site, pool in pools.all]

@@ -1,0 +1,144 @@
+"""What an endpoint costs for each request, minute by minute. The four components add up to the whole.
+
+While a migration is open, the replicas at its target are the price of moving, and count as that alone.
+"""
+
+from collections.abc import Iterator
+from itertools import chain
+
+import numpy as np
+import pandas as pd
+from sqlalchemy import BigInteger, or_, select, type_coerce
+
+from slackwater.batch.ledger.transaction import LedgerTransaction
+from slackwater.billing import rates as pricing
+from slackwater.billing.tariffs import with_fees
+from slackwater.common.times import from_epoch, to_epoch
+from slackwater.config import Pool, Site
+from slackwater.config.endpoints import Endpoint
+from slackwater.endpoints.autoscaling.demand import MINUTE
+from slackwater.endpoints.hardware import fit_in
+from slackwater.endpoints.migration.records import Migration, MigrationState
+from slackwater.endpoints.store.replicas import known_endpoints
+from slackwater.planner.model import Hold
+from slackwater.reporting.metrics.endpoints import recent_migrations
+from slackwater.reporting.metrics.gauges import WINDOWS, Gauge, Sample
+from slackwater.signals.curve import Floats
+from slackwater.signals.events import surcharged
+from slackwater.signals.kinds import PRICE, SeriesKey
+from slackwater.signals.store.events import surcharges_since
+from slackwater.signals.store.series import known_curve
+from slackwater.store.schema.controls import endpoint_loads
+from slackwater.store.schema.demand import endpoint_minutes
+
+COMPONENTS = ("instance", "energy", "egress", "migration")
+_LABELS = ("endpoint", "component", "window")
+COST = Gauge("endpoint_cost_usd", "What the endpoint cost in the window's measured minutes.", *_LABELS)
+PER_INFERENCE = Gauge(
+    "cost_per_inference_usd", "The cost of the window's measured minutes, for each request.", *_LABELS
+)
+
+
+def samples(tx: LedgerTransaction) -> Iterator[Sample]:
+    day = _Day(tx)
+    for name, endpoint in known_endpoints(tx, tx.config.fleet).items():
+        if not (holds := day.holds(name)):
+            continue
+        requests, usd = day.requests(name), day.usd(endpoint, holds)
+        measured = ~np.isnan(requests) & (day.starts + MINUTE > min(to_epoch(hold.start) for hold in holds))
+        for label, window in WINDOWS.items():
+            counted = measured & (day.starts >= day.end - window.total_seconds())
+            if not counted.any():
+                continue
+            served = float(requests[counted].sum())
+            for component in COMPONENTS:
+                spent = float(usd[component][counted].sum())
+                yield COST(spent, name, component, label)
+                yield PER_INFERENCE(spent / served if served >= 1 else None, name, component, label)
+
+
+class _Day:
+    """The whole minutes of the longest window. Every array has a value for each, which is NaN where it is unknown."""
+
+    def __init__(self, tx: LedgerTransaction) -> None:
+        self._tx, self._prices = tx, dict[tuple[SeriesKey, str], Floats]()
+        self.end = to_epoch(tx.now) // MINUTE * MINUTE
+        self._since = from_epoch(self.end) - max(WINDOWS.values())
+        self.starts = np.arange(to_epoch(self._since), self.end, MINUTE)
+
+    def holds(self, endpoint: str) -> list[Hold]:
+        c = endpoint_loads.c
+        query = select(c.site, c.pool, c.starts_at, c.ends_at, c.gpus).where(c.endpoint == endpoint)
+        rows = self._tx.execute(query.where(or_(c.ends_at.is_(None), c.ends_at > self._since)))
+        return [Hold(site, pool, start, end or self._tx.now, gpus) for site, pool, start, end, gpus in rows]
+
+    def requests(self, endpoint: str) -> Floats:
+        c = endpoint_minutes.c
+        query = select(type_coerce(c.starts_at, BigInteger), c.requests).where(c.endpoint == endpoint)
+        query = query.where(c.starts_at >= self._since, c.starts_at < from_epoch(self.end), c.requests.is_not(None))
+        rows = self._tx.execute(query).all()
+        epochs, counts = np.fromiter(chain.from_iterable(rows), np.float64).reshape(-1, 2).T
+        requests = np.full(len(self.starts), np.nan)
+        requests[((epochs - self.starts[0]) // MINUTE).astype(np.int64)] = counts
+        return requests
+
+    def usd(self, endpoint: Endpoint, holds: list[Hold]) -> dict[str, Floats]:
+        fleet, moves = self._tx.config.fleet, recent_migrations(self._tx, endpoint.name)
+        usd = {component: np.zeros(len(self.starts)) for component in COMPONENTS}
+        for hold in holds:
+            start, end = to_epoch(hold.start), to_epoch(hold.end)
+            held, moving = self._share(start, end), np.zeros(len(self.starts))
+            for move in moves:
+                if move.target == hold.site:
+                    moving += self._share(max(start, to_epoch(move.started_at)), min(end, self._end_of(move)))
+            instance, energy = self._usd_per_gpu_minute(endpoint, fleet.find(hold.site, hold.pool))
+            usd["instance"] += _times(hold.gpus * (held - moving), instance)
+            usd["energy"] += _times(hold.gpus * (held - moving), energy)
+            usd["migration"] += _times(hold.gpus * moving, instance + energy)
+        for move in filter(_has_copied, moves):
+            data_gb = (move.terms.endpoint if move.terms else endpoint).moving.data_gb
+            start = to_epoch(move.started_at)
+            seconds = max(self._end_of(move) - start, 1)
+            usd["egress"] += pricing.egress_usd(fleet, data_gb) * self._share(start, start + seconds) * MINUTE / seconds
+        return usd
+
+    def _end_of(self, move: Migration) -> int:
+        return to_epoch(move.ended_at or self._tx.now)
+
+    def _share(self, start: int, end: int) -> Floats:
+        """Of each minute, the part between these times."""
+        seconds: Floats = np.minimum(self.starts + MINUTE, end) - np.maximum(self.starts, start)
+        return np.clip(seconds, 0, None) / MINUTE
+
+    def _usd_per_gpu_minute(self, endpoint: Endpoint, place: tuple[Site, Pool] | None) -> tuple[Floats, Floats]:
+        """For the instance and for its energy. A pool that has left the fleet has no price."""
+        if place is None:
+            return np.full(len(self.starts), np.nan), np.full(len(self.starts), np.nan)
+        site, pool = place
+        fit = fit_in(endpoint, site, pool, 0)
+        kw = fit.kw / fit.gpus if fit.gpus else pricing.kw_per_gpu(site, pool)
+        instance = pool.usd_per_gpu_hour + self._price(pricing.spot_price_series(pool), site)
+        return instance / 60, pricing.energy_usd(kw, self._price(pricing.price_series(site), site)) / 60
+
+    def _price(self, key: SeriesKey | None, site: Site) -> Floats:
+        """0 where there is none to pay. The last value stands in for those not yet published, until it is stale."""
+        if key is None:
+            return np.zeros(len(self.starts))
+        if (key, site.name) not in self._prices:
+            tx, now, trusted = self._tx, self._tx.now, self._tx.config.policy.stale_after
+            curve = known_curve(tx, key, self._since, now, until=now)
+            if key.signal == PRICE:
+                curve = with_fees(site, surcharged(curve, surcharges_since(tx, self._since), key.zone))
+            known = pd.Series(curve.at(self.starts + MINUTE / 2))
+            minutes = max(int(trusted.total_seconds()) // MINUTE, 1)
+            self._prices[key, site.name] = np.asarray(known.ffill(limit=minutes), float)
+        return self._prices[key, site.name]
+
+
+def _times(amount: Floats, price: Floats) -> Floats:
+    """None of something costs nothing, even at an unknown price."""
+    return np.where(amount > 0, amount * price, 0)
+
+
+def _has_copied(move: Migration) -> bool:
+    return move.state is MigrationState.MOVED or any(line.step == "provision" for line in move.journal)

@@ -1,0 +1,133 @@
+"""Jobs as rows of a list: found, counted and paged in SQL."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from sqlalchemy import ColumnElement, FromClause, Row, func, or_, select, true
+
+from slackwater.batch.jobs import JobRequest, JobState, Owner, Record, Run
+from slackwater.batch.ledger.store.jobs import WeighedOptions, is_booking, latest_decisions
+from slackwater.batch.ledger.transaction import LedgerTransaction
+from slackwater.reporting.views.scope import Scope
+from slackwater.store.schema import jobs, receipts, reservations, runs
+
+Shown = Literal["open", "running", "waiting", "at_risk", "ended", "late", "all"]
+PLACING = ("admitted", "moved")
+"""The kinds of decision that give a job its reservation."""
+
+_j, _r, _b = jobs.c, receipts.c, reservations.c
+_IS_OPEN = _j.state.in_([JobState.WAITING, JobState.RUNNING])
+_CONDITIONS: dict[Shown, ColumnElement[bool]] = {
+    "open": _IS_OPEN,
+    "running": _j.state == JobState.RUNNING,
+    "waiting": _j.state == JobState.WAITING,
+    "at_risk": _IS_OPEN & _j.at_risk,
+    "ended": true(),
+    "late": ~_r.on_time,
+    "all": true(),
+}
+
+
+class JobRow(Record):
+    id: str
+    owner: Owner
+    is_booking: bool
+    """It holds GPUs for a caller of the API, and has no task."""
+    state: JobState
+    at_risk: bool
+    gpus: int
+    home: str
+    deadline: datetime
+    site: str | None
+    pool: str | None
+    start: datetime | None
+    """Of its reservation, while it is open."""
+    started_at: datetime | None
+    """Of its first run."""
+    end: datetime | None
+    """Of its reservation, or when it ended."""
+    on_time: bool | None
+    saving_usd: float | None
+    """While it is open, what the planner expects."""
+    saving_kg: float | None
+    estimated: bool
+    generated: bool
+
+
+class JobList(Record):
+    total: int
+    rows: list[JobRow]
+
+
+def list_jobs(
+    tx: LedgerTransaction, scope: Scope, shown: Shown, search: str = "", offset: int = 0, limit: int = 25
+) -> JobList:
+    """Open jobs come in the order of their starts, and the others with the latest first."""
+    conditions = [_CONDITIONS[shown], scope.admits(_j.dag_id), *map(_matches, search.split())]
+    source: FromClause
+    order: list[ColumnElement[Any]]
+    if shown in ("ended", "late"):
+        source, order = receipts.join(jobs), [_r.closed_at.desc()]
+    elif shown == "all":
+        source, order = jobs, [_j.submitted_at.desc()]
+    else:
+        source, order = jobs.outerjoin(reservations), [_j.state == JobState.WAITING, _b.starts_at.nulls_first()]
+    total = tx.scalar(select(func.count()).select_from(source).where(*conditions)) or 0
+    chosen = select(_j.id).select_from(source).where(*conditions).order_by(*order, _j.id).offset(offset).limit(limit)
+    return JobList(total=total, rows=job_rows(tx, list(tx.scalars(chosen)) if total > offset else []))
+
+
+def _matches(word: str) -> ColumnElement[bool]:
+    name = _j.dag_id + "." + _j.task_id
+    return or_(name.icontains(word, autoescape=True), _j.id.istartswith(word, autoescape=True))
+
+
+def job_rows(tx: LedgerTransaction, ids: list[str]) -> list[JobRow]:
+    """In the order of `ids`."""
+    columns = (
+        *(_j.id, _j.request, _j.state, _j.at_risk, _b.pool, _b.starts_at, _r.on_time, _r.generated),
+        *(_r.saving_usd, _r.saving_kg, _r.estimated),
+        func.coalesce(_b.site, _r.site).label("site"),
+        func.coalesce(_b.ends_at, _r.closed_at).label("ends_at"),
+    )
+    query = select(*columns).select_from(jobs.outerjoin(reservations).outerjoin(receipts)).where(_j.id.in_(ids))
+    found = {row.id: row for row in tx.execute(query)}
+    still_open = [name for name, row in found.items() if JobState(row.state).is_open]
+    weighed = {name: made.options for name, made in latest_decisions(tx, still_open, PLACING).items()}
+    starts = _first_starts(tx, ids)
+    return [_row(found[name], weighed.get(name), starts.get(name)) for name in ids]
+
+
+def _first_starts(tx: LedgerTransaction, ids: list[str]) -> dict[str, datetime]:
+    query = select(runs.c.job_id, runs.c.run).where(runs.c.job_id.in_(ids)).order_by(runs.c.number.desc())
+    rows = tx.execute(query)
+    return {job_id: start for job_id, text in rows if (start := Run.model_validate_json(text).started_at)}
+
+
+def _row(row: Row[*tuple[Any, ...]], weighed: WeighedOptions | None, started_at: datetime | None) -> JobRow:
+    request = JobRequest.model_validate_json(row.request)
+    return JobRow(
+        id=row.id,
+        owner=request.owner,
+        is_booking=is_booking(request.owner),
+        state=row.state,
+        at_risk=row.at_risk,
+        gpus=request.job.gpus,
+        home=request.job.home,
+        deadline=request.job.deadline,
+        site=row.site,
+        pool=row.pool,
+        start=row.starts_at,
+        started_at=started_at,
+        end=row.ends_at,
+        on_time=row.on_time,
+        saving_usd=_expected(weighed, "cost_usd") if weighed else row.saving_usd,
+        saving_kg=_expected(weighed, "carbon_kg") if weighed else row.saving_kg,
+        estimated=bool(row.estimated),
+        generated=bool(row.generated),
+    )
+
+
+def _expected(weighed: WeighedOptions, figure: str) -> float | None:
+    before, after = (getattr(option, figure, None) for option in (weighed.baseline, weighed.chosen))
+    return None if before is None or after is None else float(before - after)

@@ -1,0 +1,112 @@
+"""What is wrong just now, and what to do about it. Code stands between backticks."""
+
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from typing import Literal
+
+from sqlalchemy import ColumnElement, func, select
+
+from slackwater.batch.jobs import JobState, Record
+from slackwater.batch.ledger.steps import PLAN_OVERDUE
+from slackwater.batch.ledger.transaction import LedgerTransaction
+from slackwater.common.times import format_duration, format_instant
+from slackwater.reporting.views.feeds import feed_rows, series_states
+from slackwater.reporting.views.scope import Scope
+from slackwater.reporting.views.sites import unshed_loads
+from slackwater.signals.kinds import SPOT_AVAILABLE
+from slackwater.store.schema import jobs, ledger, reservations
+
+_START_OVERDUE = timedelta(minutes=10)
+
+
+class Notice(Record):
+    level: Literal["error", "warning", "info"]
+    title: str
+    text: str
+    view: Literal["at_risk", "waiting", "feeds", "endpoints"] | None = None
+    """Where the details are."""
+
+
+def rollout_notice(tx: LedgerTransaction) -> Notice | None:
+    """No problem, but a reason why little is saved."""
+    rollout = tx.config.policy.rollout
+    if rollout.shadow:
+        text = "New jobs run at once, and nothing is saved yet. Set `rollout: 10%` in `policy.yaml` to begin."
+        return Notice(level="info", title="Shadow mode.", text=text)
+    if rollout.has_two_groups:
+        text = "The other jobs are the control, and run at once. `slackwater rollout` compares the two groups."
+        return Notice(level="info", title=f"{rollout} of jobs are shifted.", text=text)
+    if not rollout.share:
+        text = "New jobs run at once, and nothing is saved. Raise `rollout` in `policy.yaml` to shift them."
+        return Notice(level="info", title="The rollout is 0%.", text=text)
+    return None
+
+
+def notices(tx: LedgerTransaction, scope: Scope) -> list[Notice]:
+    found = [*_configuration(tx), *_jobs(tx, scope), *_unshed(tx), *_signals(tx)]
+    return sorted(found, key=lambda notice: notice.level != "error")
+
+
+def _configuration(tx: LedgerTransaction) -> Iterator[Notice]:
+    if problem := tx.config.problem:
+        text = f"The last good one is in use until you mend this: {problem}"
+        yield Notice(level="error", title="The configuration is broken.", text=text)
+
+
+def _jobs(tx: LedgerTransaction, scope: Scope) -> Iterator[Notice]:
+    j, waits = jobs.c, jobs.c.state == JobState.WAITING
+    conditions: list[ColumnElement[bool]] = [
+        j.at_risk,
+        waits & ~reservations.c.claimed & (reservations.c.starts_at < tx.now - _START_OVERDUE),
+        waits & (j.submitted_at < tx.now - PLAN_OVERDUE),
+    ]
+    query = select(*(func.count().filter(one) for one in conditions)).select_from(jobs.outerjoin(reservations))
+    query = query.where(j.state.in_([JobState.WAITING, JobState.RUNNING]), scope.admits(j.dag_id))
+    at_risk, unstarted, long_waiting = list[int](tx.execute(query).one())
+    if at_risk:
+        title = _count(at_risk, "job may miss its deadline.", "jobs may miss their deadlines.")
+        yield Notice(level="error", title=title, text="Free some GPUs, or allow more sites.", view="at_risk")
+    if unstarted:
+        title = _count(unstarted, "job has", "jobs have") + f" been due for over {format_duration(_START_OVERDUE)}."
+        text = "Check that Airflow's triggerer and workers are running, and that the DAGs are not paused."
+        yield Notice(level="error", title=title, text=text, view="waiting")
+    planned_at = tx.scalar(select(ledger.c.planned_at))
+    if long_waiting and (planned_at is None or tx.now - planned_at > PLAN_OVERDUE):
+        title = f"No planning round since {format_instant(planned_at)}." if planned_at else "No planning round has run."
+        text = "Jobs keep their reservations. Check that `slackwater_plan` is unpaused and running."
+        yield Notice(level="warning", title=title, text=text)
+
+
+def _unshed(tx: LedgerTransaction) -> Iterator[Notice]:
+    for load in unshed_loads(tx):
+        title = f"Load at {load.site} cannot be shed{' in this drill' if load.drill else ''}."
+        text = f"{load} Allow its endpoints another site, or shed the load by hand."
+        yield Notice(level="error" if load.over_limit_kw else "warning", title=title, text=text, view="endpoints")
+
+
+def _signals(tx: LedgerTransaction) -> Iterator[Notice]:
+    states = {key: state for key, (state, _) in series_states(tx).items() if key.signal != SPOT_AVAILABLE}
+    if states and set(states.values()) == {"missing"}:
+        step = "Unpause `slackwater_ingest`" if tx.config.fleet.feeds else "Add a feed to `fleet.yaml`"
+        text = f"Jobs take the earliest room, and nothing is saved. {step}, or run `slackwater signals import FILE`."
+        yield Notice(level="warning", title="There are no signals yet.", text=text, view="feeds")
+    elif unusable := sorted({key.zone for key, state in states.items() if state != "ok"}):
+        title = f"Signals are stale or missing for {_count(len(unusable), 'zone', 'zones')}."
+        text = f"Jobs are planned without them. Check the feeds of {_listed(unusable)}."
+        yield Notice(level="warning", title=title, text=text, view="feeds")
+    if broken := [feed.name for feed in feed_rows(tx) if feed.state in ("failing", "overdue")]:
+        title = _count(len(broken), "feed is", "feeds are") + " failing or overdue."
+        yield Notice(
+            level="warning",
+            title=title,
+            text=f"Run `slackwater doctor` to try {_listed([f'`{name}`' for name in broken])}.",
+            view="feeds",
+        )
+
+
+def _count(number: int, one: str, many: str) -> str:
+    return f"{number:,} {one if number == 1 else many}"
+
+
+def _listed(names: Sequence[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

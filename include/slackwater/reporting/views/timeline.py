@@ -1,0 +1,222 @@
+"""One site over a window: its signals and grid events, above what holds its GPUs."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from itertools import pairwise
+from typing import Literal, NamedTuple, get_args
+
+import numpy as np
+from pydantic_core import from_json
+from sqlalchemy import BigInteger, ColumnElement, select, type_coerce
+
+from slackwater.batch.jobs import JobState, Record
+from slackwater.batch.ledger.capacity import running_holds
+from slackwater.batch.ledger.store import jobs as stored_jobs
+from slackwater.batch.ledger.transaction import LedgerTransaction
+from slackwater.billing.rates import kw_per_gpu
+from slackwater.common.times import to_epoch
+from slackwater.config import Site
+from slackwater.config.fleet import Purchase
+from slackwater.endpoints.store.replicas import presences
+from slackwater.planner.model import Limit, PowerLimit
+from slackwater.planner.power import strictest
+from slackwater.reporting.views.scope import Scope
+from slackwater.reporting.views.series import SeriesView, site_series
+from slackwater.reporting.views.stacking import Span, Strip, mean_load, stack
+from slackwater.signals.events import GridEvent
+from slackwater.signals.store.events import events_between
+from slackwater.store.schema import jobs, reservations, runs
+from slackwater.store.schema.controls import endpoint_loads
+
+Kind = Literal["endpoint", "ended", "running", "planned"]
+MAX_BLOCKS = 200
+"""With more holds than this in the window, the load is drawn and not each job."""
+MAX_ENDED = 3000
+_LOAD_STEPS = 240
+
+
+class TimelineBlock(Record):
+    kind: Kind
+    start: int
+    end: int
+    gpus: int
+    pool: str
+    strips: list[Strip]
+    job_id: str | None
+    """None for an endpoint, and for a job that the reader may not see."""
+    name: str | None
+    label: str | None
+    at_risk: bool
+
+
+class TimelineLoad(Record):
+    edges: list[int]
+    gpus: dict[Kind, list[float]]
+
+
+class PowerStep(Record):
+    start: int
+    end: int
+    kw: float
+    gpus: float
+    """How many of the site's GPUs draw that much, on average."""
+
+
+class Timeline(Record):
+    """Times are epoch seconds."""
+
+    site: str
+    start: int
+    now: int
+    end: int
+    series: list[SeriesView]
+    events: list[GridEvent]
+    capacity: list[Span]
+    power_limits: list[PowerStep]
+    blocks: list[TimelineBlock]
+    load: TimelineLoad | None
+    ended_from: int | None
+    """Set where there were too many runs to draw those that ended before this."""
+
+
+class _Hold(NamedTuple):
+    kind: Kind
+    span: Span
+    pool: str
+    task_id: str
+    dag_id: str | None = None
+    job_id: str | None = None
+    at_risk: bool = False
+
+
+def timeline(tx: LedgerTransaction, scope: Scope, site: Site, ahead: timedelta) -> Timeline:
+    """From a quarter of `ahead` ago."""
+    start, end = tx.now - ahead / 4, tx.now + ahead
+    events = [event for event in events_between(tx, start, end) if event.applies_to(site)]
+    capacity = _capacity(site, tx.room().limits, start, end)
+    ended = _ended(tx, site, start)
+    holds = [*_endpoints(tx, site, start, end), *ended, *_running(tx, site), *_planned(tx, site, end)]
+    first = to_epoch(start)
+    holds = [hold for hold in holds if hold.span.gpus and hold.span.end > first]
+    crowded = len(holds) > MAX_BLOCKS
+    return Timeline(
+        site=site.name,
+        start=first,
+        now=to_epoch(tx.now),
+        end=to_epoch(end),
+        series=site_series(tx, site, start, end),
+        events=events,
+        capacity=capacity,
+        power_limits=_power_limits(site, events),
+        blocks=[] if crowded else _blocks(holds, scope, max(step.gpus for step in capacity)),
+        load=_load(holds, start, end) if crowded else None,
+        ended_from=ended[-1].span.end if len(ended) == MAX_ENDED else None,
+    )
+
+
+def gpus_offered(site: Site, limits: Sequence[Limit], at: datetime) -> int:
+    """What its pools hold, less maintenance, dead nodes and other people's pods, and within its quotas."""
+    seen = {limit.pool: limit.gpus for limit in limits if limit.site == site.name and limit.end is None}
+    bought: Counter[Purchase] = Counter()
+    for pool in site.pools:
+        if not any(window.start <= at < window.end for window in pool.maintenance):
+            bought[pool.purchase] += min(pool.gpus, seen.get(pool.name, pool.gpus))
+    return sum(min(gpus, site.max_gpus.get(purchase, gpus)) for purchase, gpus in bought.items())
+
+
+def _capacity(site: Site, limits: Sequence[Limit], start: datetime, end: datetime) -> list[Span]:
+    changes = (at for pool in site.pools for window in pool.maintenance for at in (window.start, window.end))
+    edges = sorted({start, end, *(at for at in changes if start < at < end)})
+    return [_span(since, until, gpus_offered(site, limits, since)) for since, until in pairwise(edges)]
+
+
+def _power_limits(site: Site, events: list[GridEvent]) -> list[PowerStep]:
+    limits = [PowerLimit(site.name, one.start, one.end, one.limit_kw) for one in events if one.limit_kw is not None]
+    draws, counts = [kw_per_gpu(site, pool) for pool in site.pools], [pool.gpus or 1 for pool in site.pools]
+    each = float(np.average(draws, weights=counts))
+    return [
+        PowerStep(start=to_epoch(limit.start), end=to_epoch(limit.end), kw=limit.kw, gpus=limit.kw / each)
+        for limit in strictest(limits)
+    ]
+
+
+def _span(start: datetime, end: datetime, gpus: int) -> Span:
+    return Span(to_epoch(start), to_epoch(end), gpus)
+
+
+def _epoch(column: ColumnElement[datetime]) -> ColumnElement[int]:
+    return type_coerce(column, BigInteger)
+
+
+def _endpoints(tx: LedgerTransaction, site: Site, start: datetime, end: datetime) -> Iterator[_Hold]:
+    """As they were booked in the past, and as they are booked now until further notice."""
+    c = endpoint_loads.c
+    query = select(c.endpoint, c.pool, c.starts_at, c.ends_at, c.gpus).where(c.site == site.name)
+    since = {}
+    for row in tx.execute(query.where(c.ends_at.is_(None) | (c.ends_at > start))):
+        if row.ends_at is None:
+            since[row.endpoint] = row.starts_at
+        else:
+            yield _Hold("endpoint", _span(row.starts_at, row.ends_at, row.gpus), row.pool, row.endpoint)
+    for one in presences(tx):
+        if one.site == site.name:
+            span = _span(since.get(one.endpoint, tx.now), end, one.gpus * one.booked)
+            yield _Hold("endpoint", span, one.pool or "", one.endpoint)
+
+
+def _ended(tx: LedgerTransaction, site: Site, start: datetime) -> list[_Hold]:
+    """The latest first. A run's site is only in its JSON, whose text is matched to spare reading the others.
+
+    There may be thousands, so they are not read as models.
+    """
+    j, r = jobs.c, runs.c
+    here = r.run.contains(f'"site":{json.dumps(site.name, ensure_ascii=False)}', autoescape=True)
+    query = select(j.id, j.dag_id, j.task_id, j.request, r.run, _epoch(r.ended_at)).join_from(runs, jobs)
+    query = query.where(r.ended_at > start, here).order_by(r.ended_at.desc()).limit(MAX_ENDED)
+    found = []
+    for job_id, dag_id, task_id, request, text, end in tx.execute(query).all():
+        run, span = from_json(text), Span(end, end, 0)
+        if (began := run.get("started_at")) and run["placement"]["site"] == site.name:
+            span = Span(to_epoch(datetime.fromisoformat(began)), end, from_json(request)["job"]["gpus"])
+        found.append(_Hold("ended", span, run["placement"]["pool"], task_id, dag_id, job_id))
+    return found
+
+
+def _running(tx: LedgerTransaction, site: Site) -> Iterator[_Hold]:
+    entries = {entry.id: entry for entry in stored_jobs.entries(tx, JobState.RUNNING)}
+    of_tasks = [entry for entry in entries.values() if not stored_jobs.is_booking(entry.request.owner)]
+    holds = running_holds(of_tasks, tx.config.fleet, tx.now) | stored_jobs.booked_holds(tx, tx.now)
+    for job_id, hold in holds.items():
+        if hold.site == site.name and job_id in entries:
+            entry, span = entries[job_id], _span(hold.start, hold.end, hold.gpus)
+            owner = entry.request.owner
+            yield _Hold("running", span, hold.pool, owner.task_id, owner.dag_id, job_id, entry.at_risk)
+
+
+def _planned(tx: LedgerTransaction, site: Site, end: datetime) -> Iterator[_Hold]:
+    j, c = jobs.c, reservations.c
+    query = select(_epoch(c.starts_at), _epoch(c.ends_at), c.gpus, c.pool, j.task_id, j.dag_id, j.id, j.at_risk)
+    query = query.join_from(reservations, jobs).where(
+        j.state == JobState.WAITING, c.site == site.name, c.starts_at < end
+    )
+    for since, until, gpus, *rest in tx.execute(query.order_by(c.job_id)).all():
+        yield _Hold("planned", Span(since, until, gpus), *rest)
+
+
+def _blocks(holds: list[_Hold], scope: Scope, capacity: int) -> list[TimelineBlock]:
+    blocks = []
+    for hold, strips in zip(holds, stack([hold.span for hold in holds], capacity), strict=True):
+        name = hold.task_id if hold.dag_id is None else f"{hold.dag_id}.{hold.task_id}"
+        hidden = hold.dag_id is not None and hold.dag_id not in scope
+        who = {"job_id": hold.job_id, "name": name, "label": hold.task_id}
+        where = hold.span._asdict() | {"kind": hold.kind, "pool": hold.pool, "strips": strips, "at_risk": hold.at_risk}
+        blocks.append(TimelineBlock(**where, **(dict.fromkeys(who) if hidden else who)))
+    return blocks
+
+
+def _load(holds: list[_Hold], start: datetime, end: datetime) -> TimelineLoad:
+    edges = np.linspace(to_epoch(start), to_epoch(end), _LOAD_STEPS + 1).astype(int).tolist()
+    gpus = {kind: mean_load([hold.span for hold in holds if hold.kind == kind], edges) for kind in get_args(Kind)}
+    return TimelineLoad(edges=edges, gpus=gpus)

@@ -1,0 +1,132 @@
+"""One job in full: why here, why then, what else was weighed, and its receipt."""
+
+from datetime import datetime
+
+from sqlalchemy import select
+
+from slackwater.batch.jobs import JobRequest, Owner, Record, RunOutcome
+from slackwater.batch.ledger.store import jobs
+from slackwater.batch.ledger.store.jobs import StoredDecision
+from slackwater.batch.ledger.store.shadow import ShadowJob, shadow_of
+from slackwater.batch.ledger.transaction import LedgerTransaction
+from slackwater.batch.receipts import store as receipts
+from slackwater.batch.receipts.records import Bill, Line, Receipt
+from slackwater.batch.receipts.wording import basis
+from slackwater.billing.rates import carbon_series, price_series
+from slackwater.planner.model import Fallback
+from slackwater.reporting.views.job_list import PLACING, JobRow, job_rows
+from slackwater.reporting.views.scope import Scope
+from slackwater.signals.store.series import is_generated
+from slackwater.store import schema
+
+MAX_DECISIONS = 100
+MAX_LINES = 200
+
+
+class Asked(Record):
+    submitted: datetime
+    not_before: datetime | None
+    duration_seconds: float
+    sites: tuple[str, ...]
+    data_gb: float
+    interruptible: bool
+    priority: int
+    team: str | None
+
+
+class RunRow(Record):
+    number: int
+    site: str
+    pool: str
+    started_at: datetime | None
+    ended_at: datetime | None
+    outcome: RunOutcome | None
+    fallback: Fallback | None
+    detail: str
+
+
+class BillView(Record):
+    cost_usd: float | None
+    carbon_kg: float | None
+    egress_usd: float
+    migration_penalty_usd: float
+    demand_usd: float
+    lines: tuple[Line, ...]
+    more_lines: int
+
+
+class ReceiptView(Record):
+    actual: BillView
+    baseline: BillView
+    basis: str
+
+
+class Why(Record):
+    job: JobRow
+    asked: Asked
+    at_once: str | None
+    """Why it no longer waits for a saving."""
+    placing: StoredDecision | None
+    """The decision that gave it its last reservation."""
+    generated: bool
+    """Whether a signal of its sites was made up, at the time of that decision."""
+    decisions: list[StoredDecision]
+    """The latest first."""
+    more_decisions: int
+    shadow: ShadowJob | None
+    """What shadow mode would have done with it."""
+    runs: list[RunRow]
+    receipt: ReceiptView | None
+
+
+def explain_job(tx: LedgerTransaction, scope: Scope, job_id: str) -> Why | None:
+    """None for a job that is out of scope too, so that nobody learns that it exists."""
+    entry = jobs.entry(tx, job_id)
+    if entry is None or entry.request.owner.dag_id not in scope:
+        return None
+    job, made = entry.request.job, jobs.decisions_of(tx, job_id)[::-1]
+    receipt = receipts.receipt_of(tx, job_id)
+    placing = next((one for one in made if one.kind in PLACING), None)
+    asked = {name: getattr(job, name) for name in Asked.model_fields if hasattr(job, name)}
+    return Why(
+        job=job_rows(tx, [job_id])[0],
+        asked=Asked(**asked, duration_seconds=job.duration.total_seconds()),
+        at_once=entry.remaining.at_once,
+        placing=placing,
+        generated=placing is not None and _on_generated_signals(tx, job.sites, placing.made_at),
+        decisions=made[:MAX_DECISIONS],
+        more_decisions=max(len(made) - MAX_DECISIONS, 0),
+        shadow=shadow_of(tx, job_id),
+        runs=[RunRow(**dict(run), site=run.placement.site, pool=run.placement.pool) for run in entry.runs],
+        receipt=_receipt(receipt) if receipt else None,
+    )
+
+
+def _on_generated_signals(tx: LedgerTransaction, sites: tuple[str, ...], at: datetime) -> bool:
+    policy = tx.config.policy
+    allowed = [site for site in tx.config.fleet.sites if site.name in sites]
+    keys = [key for site in allowed for key in (price_series(site), carbon_series(site, policy)) if key]
+    return any(is_generated(tx, key, at - policy.stale_after, at, at) for key in keys)
+
+
+def _receipt(receipt: Receipt) -> ReceiptView:
+    return ReceiptView(actual=_bill(receipt.actual), baseline=_bill(receipt.baseline), basis=basis(receipt))
+
+
+def _bill(bill: Bill) -> BillView:
+    lines = {"lines": bill.lines[:MAX_LINES], "more_lines": max(len(bill.lines) - MAX_LINES, 0)}
+    return BillView(**dict(bill) | lines, cost_usd=bill.cost_usd, carbon_kg=bill.carbon_kg)
+
+
+def job_of_task(tx: LedgerTransaction, task: Owner) -> str | None:
+    """The id of a task instance's latest job."""
+    c = schema.jobs.c
+    instance = {"run_id", "task_id", "map_index"}
+    # The run and the index are only in the JSON. A match on its text spares reading every job of the task.
+    hint = task.model_dump_json(include=instance).strip("{}")
+    query = select(c.id, c.request).where(c.dag_id == task.dag_id, c.task_id == task.task_id)
+    query = query.where(c.request.contains(hint, autoescape=True)).order_by(c.submitted_at.desc())
+    for job_id, text in tx.execute(query):
+        if JobRequest.model_validate_json(text).owner.model_dump(include=instance) == task.model_dump(include=instance):
+            return str(job_id)
+    return None

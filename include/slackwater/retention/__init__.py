@@ -1,0 +1,1 @@
+"""Deletes the rows, of every feature, that the policy no longer keeps."""

@@ -1,0 +1,1 @@
+"""Queries on stored signals, forecasts, grid events and power readings."""

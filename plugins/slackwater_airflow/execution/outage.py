@@ -1,0 +1,275 @@
+"""Capacity and power limits as they were last known, kept in Airflow's Variables for when the store is down.
+
+Variables have no lock. A task therefore writes its claim, then reads all claims, and starts only if it still fits. Of
+tasks that claim at once, the last to write sees the others, so those that start fit together.
+"""
+
+import logging
+import random
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from airflow.sdk import Variable
+
+from slackwater.batch.jobs import JobRequest, JobState, Owner, Record, Run
+from slackwater.batch.ledger import Ledger
+from slackwater.batch.ledger.capacity import lapses_at
+from slackwater.batch.ledger.store import jobs
+from slackwater.common.times import utcnow
+from slackwater.config import Fleet, Policy
+from slackwater.errors import SlackwaterError
+from slackwater.planner.model import Booking, EndpointHold, Hold, Job, Limit, Placement, PlanningSnapshot, PowerLimit
+from slackwater.planner.planner import admit, fits, hold_time
+from slackwater.planner.spot.fallback import hold_of
+from slackwater.planner.wakeups import unqueued
+from slackwater_airflow.execution.task_state import PendingReport
+
+log = logging.getLogger(__name__)
+PREFIX = "slackwater_capacity_"
+SNAPSHOT, RESERVATIONS, CLAIM = f"{PREFIX}snapshot", f"{PREFIX}reservations", f"{PREFIX}claim_"
+OVERRUN = timedelta(minutes=5)
+"""A run that is past its planned end, and has reported none, is expected to go on for this long."""
+MAX_RESERVATIONS = 500
+_ATTEMPTS = 4
+_BACKOFF_SECONDS = 0.25
+_DESCRIPTION = "Written by Slackwater, for when its store is down. Do not edit."
+
+
+class OfflineClaim(Record):
+    """The GPUs of one run."""
+
+    job_id: str
+    run: int
+    hold: Hold
+    owner: Owner | None = None
+    lapses_at: datetime | None = None
+    """When the GPUs are free although no end has been reported."""
+    report: PendingReport | None = None
+    """What the store has missed. None while the task may still withdraw, and in a snapshot."""
+
+    @classmethod
+    def of(cls, request: JobRequest, run: Run) -> "OfflineClaim":
+        return cls(
+            job_id=request.job.id,
+            run=run.number,
+            hold=hold_of(request.job, run.placement),
+            owner=request.owner,
+            lapses_at=lapses_at(request, run),
+        )
+
+    @property
+    def key(self) -> str:
+        return _claim_key(self.job_id, self.run)
+
+    @property
+    def ended(self) -> bool:
+        return self.report is not None and self.report.run.outcome is not None
+
+    def is_over(self, now: datetime) -> bool:
+        return self.ended or (self.lapses_at is not None and self.lapses_at <= now)
+
+    def held(self, now: datetime) -> Hold:
+        end = max(self.hold.end, now + OVERRUN)
+        return replace(self.hold, end=min(end, self.lapses_at or end))
+
+    def save(self) -> None:
+        Variable.set(self.key, self.model_dump_json(), _DESCRIPTION)
+
+
+class CapacitySnapshot(Record):
+    """What the ledger knew of capacity, beyond the fleet and the policy."""
+
+    running: tuple[OfflineClaim, ...] = ()
+    limits: tuple[Limit, ...] = ()
+    power_limits: tuple[PowerLimit, ...] = ()
+    rated_watts: tuple[tuple[tuple[str, str], float], ...] = ()
+    foreign_gpus: tuple[tuple[tuple[str, str], int], ...] = ()
+    tenants: tuple[EndpointHold, ...] = ()
+    kept: tuple[EndpointHold, ...] = ()
+
+    @classmethod
+    def of(cls, ledger: Ledger) -> "CapacitySnapshot":
+        with ledger.reading() as tx:
+            room, booked = tx.room(), jobs.booked_holds(tx, tx.now)
+            running = [one for one in jobs.entries(tx, JobState.RUNNING) if one.id not in booked]
+        claims = [OfflineClaim.of(one.request, one.open_run) for one in running if one.open_run]
+        claims += [OfflineClaim(job_id=name, run=1, hold=hold, lapses_at=hold.end) for name, hold in booked.items()]
+        return cls(
+            running=tuple(sorted(claims, key=lambda claim: claim.key)),
+            limits=tuple(room.limits),
+            power_limits=tuple(one for one in room.power_limits if not one.standing),
+            foreign_gpus=tuple(room.foreign_gpus.items()),
+            rated_watts=tuple(room.rated_watts.items()),
+            tenants=tuple(room.tenants),
+            kept=tuple(room.kept),
+        )
+
+
+class Reservations(Record):
+    """The waiting jobs that are due first. A job with no reservation is planned around them."""
+
+    waiting: tuple[Booking, ...] = ()
+
+
+def publish(ledger: Ledger) -> None:
+    """Bring the snapshot up to date. A failure is logged, since the store is up and the caller's work is done."""
+    try:
+        _publish(ledger)
+    except Exception as error:
+        log.warning("The Variable %s could not be brought up to date: %s", SNAPSHOT, error)
+
+
+def _publish(ledger: Ledger) -> CapacitySnapshot:
+    """The store is read again after each write, which may have replaced another task's later snapshot."""
+    written = Variable.get(SNAPSHOT, None)
+    for _ in range(_ATTEMPTS):
+        if (text := (current := CapacitySnapshot.of(ledger)).model_dump_json()) == written:
+            break
+        Variable.set(SNAPSHOT, written := text, _DESCRIPTION)
+    return current
+
+
+def catch_up(ledger: Ledger) -> None:
+    """Record the starts and ends that the store has missed, before it gives the same GPUs to another job."""
+    try:
+        claims = _claims(list(Variable.keys(CLAIM)))
+    except Exception as error:
+        log.warning("The claims that were made while the store was down cannot be read: %s", error)
+        return
+    for claim in sorted(claims, key=lambda claim: claim.run):
+        if report := claim.report:
+            entry = ledger.entry(claim.job_id)
+            stored = next((run for run in entry.runs if run.number == claim.run), None) if entry else None
+            if stored is None or (claim.ended and stored.outcome is None):
+                ledger.report(report.request, report.run, report.again)
+
+
+def refresh(ledger: Ledger, is_gone: Callable[[Owner], bool]) -> None:
+    """Publish the snapshot and the reservations, and delete the claims that add nothing to them."""
+    claims = _claims(list(Variable.keys(CLAIM)))
+    entries = {claim.job_id: ledger.entry(claim.job_id) for claim in claims}
+    running = {claim.key for claim in _publish(ledger).running}
+    with ledger.reading() as tx:
+        placed = [(one.placement.start, one) for one in jobs.WaitingJobs(tx).bookings() if one.placement]
+    first = tuple(one for _, one in sorted(placed, key=lambda pair: pair[0])[:MAX_RESERVATIONS])
+    Variable.set(RESERVATIONS, Reservations(waiting=first).model_dump_json(), _DESCRIPTION)
+    for claim in claims:
+        entry = entries[claim.job_id]
+        if entry and any(run.number >= claim.run for run in entry.runs):
+            spent = not (claim.ended and claim.key in running)
+        else:
+            spent = claim.report is None and claim.owner is not None and is_gone(claim.owner)
+        if spent:
+            Variable.delete(claim.key)
+
+
+def note(report: PendingReport) -> None:
+    """Tell other tasks of a start or an end that the store has missed."""
+    try:
+        OfflineClaim.of(report.request, report.run).model_copy(update={"report": report}).save()
+    except Exception as error:
+        log.warning("Other tasks could not be told of run %s: %s", report.run.number, error)
+
+
+def _claim_key(job_id: str, run: int) -> str:
+    return f"{CLAIM}{job_id}_{run}"
+
+
+def _read(key: str) -> str | None:
+    """The value of a key that was listed, unless it has been deleted since. Airflow answers a failed read alike."""
+    text: str | None = Variable.get(key, None)
+    if text is None and key in list(Variable.keys(key)):
+        raise SlackwaterError(f"The Variable {key} cannot be read.")
+    return text
+
+
+def _claims(keys: Sequence[str]) -> list[OfflineClaim]:
+    return [OfflineClaim.model_validate_json(text) for key in keys if key.startswith(CLAIM) and (text := _read(key))]
+
+
+@dataclass(frozen=True)
+class _Waiting:
+    """The planner's `Queue`."""
+
+    waiting: Sequence[Booking]
+
+    def holds(self) -> list[Hold]:
+        return [hold_of(one.job, one.placement) for one in self.waiting if one.placement]
+
+    def bookings(self) -> Sequence[Booking]:
+        return self.waiting
+
+
+@dataclass(frozen=True)
+class OfflineLedger:
+    """Plans and claims for one job while the store is down."""
+
+    fleet: Fleet
+    policy: Policy
+    request: JobRequest
+    job: Job
+    """What is left of it."""
+
+    def claim(self, number: int, reserved: Placement | None) -> tuple[Placement | None, bool]:
+        """The job's earliest room, which is its reservation if that fits, and whether it may start there now."""
+        Variable.delete(_claim_key(self.job.id, number))  # A try that died may have left it.
+        for attempt in range(1, _ATTEMPTS + 1):
+            situation, started = self._situation()
+            where = self._as_reserved(situation, reserved) or self._earliest(situation, started)
+            if where is None or where.start > situation.now:
+                return where, False
+            claim = OfflineClaim.of(self.request, Run(number=number, placement=where, ready_at=self.job.earliest))
+            claim.model_copy(update={"lapses_at": None}).save()
+            if fits(self._situation()[0], [Booking(unqueued(self.job), where)]):
+                return where, True
+            Variable.delete(claim.key)
+            time.sleep(random.uniform(0, _BACKOFF_SECONDS * 2**attempt))
+        return where, False
+
+    def _as_reserved(self, situation: PlanningSnapshot, reserved: Placement | None) -> Placement | None:
+        """With the room for all of the job, since nothing would pause it for a power limit."""
+        if reserved is None or not self.fleet.find(reserved.site, reserved.pool):
+            return None
+        job, allowed = unqueued(self.job), timedelta(seconds=self.job.queue_seconds)
+        needed = hold_time(situation, job, reserved.site, reserved.pool) - self.policy.batch.margins.resume
+        whole = replace(reserved, end=max(reserved.end - allowed, situation.now + needed))
+        return whole if fits(situation, [Booking(job, whole)]) else None
+
+    def _earliest(self, situation: PlanningSnapshot, started: set[str]) -> Placement | None:
+        """For a run that is never paused."""
+        text = Variable.get(RESERVATIONS, None)
+        waiting = [
+            one
+            for one in (Reservations.model_validate_json(text).waiting if text else ())
+            if one.job.id not in started and one.placement and one.placement.end > situation.now
+        ]
+        whole = replace(
+            unqueued(self.job), interruptible=False, allow_spot=self.job.allow_spot or self.job.interruptible
+        )
+        return admit(situation, whole, _Waiting(waiting), reasons=False)[0].placement
+
+    def _situation(self) -> tuple[PlanningSnapshot, set[str]]:
+        """Without this job's own runs, and the ids of the jobs that no longer wait.
+
+        The snapshot is read last, since the sweep deletes a claim only after it has published the run.
+        """
+        claims = _claims(list(Variable.keys(PREFIX)))
+        text = _read(SNAPSHOT)
+        known, now = CapacitySnapshot.model_validate_json(text) if text else CapacitySnapshot(), utcnow()
+        runs = {claim.key: claim for claim in (*known.running, *claims)}.values()
+        situation = PlanningSnapshot(
+            now,
+            self.fleet,
+            self.policy,
+            {},
+            running=[one.held(now) for one in runs if one.job_id != self.job.id and not one.is_over(now)],
+            limits=[one for one in known.limits if one.end is None or one.end > now],
+            power_limits=[one for one in known.power_limits if one.end > now],
+            rated_watts=dict(known.rated_watts),
+            foreign_gpus=dict(known.foreign_gpus),
+            tenants=known.tenants,
+            kept=known.kept,
+        )
+        return situation, {self.job.id, *(one.job_id for one in runs)}

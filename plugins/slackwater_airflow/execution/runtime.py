@@ -1,0 +1,99 @@
+"""From Airflow's configuration and connections to Slackwater's settings, ledger and cluster clients."""
+
+import asyncio
+import os
+import threading
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from airflow.sdk import BaseHook, conf
+
+from slackwater.common.settings import HOME_VARIABLE, Settings
+from slackwater.errors import InputError
+
+if TYPE_CHECKING:
+    from kubernetes.client import CoreV1Api
+
+    from slackwater.batch.jobs import PodRef
+    from slackwater.batch.ledger import Ledger
+    from slackwater.config import Site
+    from slackwater.kube.objects import Cluster
+
+# The Kubernetes hook passes its settings through the client's process-wide default.
+_BUILDING_CLIENT = threading.Lock()
+
+
+def _option(name: str) -> str | None:
+    return conf.get("slackwater", name, fallback="") or None
+
+
+def settings() -> Settings:
+    home = _option("home") or os.environ.get(HOME_VARIABLE) or os.environ.get("AIRFLOW_HOME", "~/airflow")
+    conn_id = _option("store_conn_id")
+    found = Settings.load(home, _connection_url(conn_id) if conn_id else _option("store_url"))
+    executors = [name.strip() for name in str(conf.get("core", "executor", fallback="LocalExecutor")).split(",")]
+    if found.store_url.startswith("sqlite") and (remote := [e for e in executors if not e.endswith("LocalExecutor")]):
+        raise InputError(
+            f"The store is SQLite, but {remote[0]} runs tasks on other machines, which would each keep their own "
+            "ledger. Point [slackwater] store_conn_id at a PostgreSQL database."
+        )
+    return found
+
+
+def _connection_url(conn_id: str) -> str:
+    from sqlalchemy import URL
+
+    found = BaseHook.get_connection(conn_id)
+    query = {key: str(value) for key, value in found.extra_dejson.items() if key.startswith("ssl")}
+    url = URL.create("postgresql", found.login, found.password, found.host, found.port, found.schema, query)
+    return url.render_as_string(hide_password=False)
+
+
+def open_ledger() -> "Ledger":
+    """For Airflow's tasks. They are the release that runs on the store, so they upgrade it."""
+    from slackwater.batch.ledger import Ledger
+
+    return Ledger.open(settings(), upgrade=True)
+
+
+def poll_seconds() -> float:
+    return float(_option("poll_seconds") or 5)
+
+
+async def outlast_worker() -> None:
+    """Hold a new trigger back until the worker that deferred its task has surely exited.
+
+    Airflow 3.3 fails a task that is running again by the time the scheduler hears of that exit.
+    """
+    await asyncio.sleep(float(_option("min_defer_seconds") or 15))
+
+
+@dataclass(frozen=True)
+class Access:
+    """How to reach one cluster."""
+
+    conn_id: str | None
+    cluster_context: str | None = None
+    config_file: str | None = None
+    in_cluster: bool | None = None
+
+    @classmethod
+    def to(cls, pod: "PodRef") -> "Access":
+        return cls(pod.conn_id, pod.cluster_context, pod.config_file, pod.in_cluster)
+
+    def connect(self) -> "CoreV1Api":
+        from airflow.providers.cncf.kubernetes.hooks.kubernetes import KubernetesHook
+
+        hook = KubernetesHook(
+            self.conn_id, cluster_context=self.cluster_context, config_file=self.config_file, in_cluster=self.in_cluster
+        )
+        with _BUILDING_CLIENT:
+            return hook.core_v1_client
+
+
+def cluster_of(site: "Site") -> "Cluster":
+    from slackwater.kube.objects import Cluster
+
+    if site.kubernetes_conn_id is None:
+        raise InputError(f"Site {site.name} has no kubernetes_conn_id in fleet.yaml, so its cluster cannot be reached.")
+    return Cluster(Access(site.kubernetes_conn_id, site.cluster_context).connect().api_client)

@@ -1,0 +1,72 @@
+"""The tasks of slackwater_drill."""
+
+import logging
+from typing import TYPE_CHECKING
+
+from airflow.sdk import get_current_context
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+
+from slackwater.common.times import parse_duration
+from slackwater_airflow.execution import runtime
+from slackwater_airflow.tasks.core import no_retry_on_bad_input
+
+if TYPE_CHECKING:
+    from slackwater.endpoints.drills.live import Underway
+    from slackwater.endpoints.drills.plan import DrillReport
+
+log = logging.getLogger(__name__)
+
+
+def begin() -> str | None:
+    """Store the drill's event. Where it can only be rehearsed, do that instead."""
+    from slackwater.endpoints.drills import live
+    from slackwater.endpoints.drills.plan import DrillRequest
+    from slackwater.endpoints.drills.rehearsal import rehearse
+
+    form = get_current_context()["params"]
+    with no_retry_on_bad_input():
+        site, endpoint = ((form[name] or "").strip() or None for name in ("site", "endpoint"))
+        lasts = parse_duration(form["duration"])
+        wish = DrillRequest(form["drill"], site, endpoint, lasts, form["fault"], form["limit_kw"], form["dry_run"])
+        ledger = runtime.open_ledger()
+        if underway := live.begin(ledger, wish, parse_duration(form["follow"], "follow")):
+            log.info("%s", underway.drill)
+            return underway.model_dump_json()
+        _publish(rehearse(ledger, wish))
+    return None
+
+
+def wake() -> None:
+    """Wake the DAGs that are scheduled on new signals."""
+    _underway()
+
+
+def follow() -> bool:
+    """Wait for the outcome."""
+    from slackwater.endpoints.drills import live
+
+    return live.is_over(runtime.open_ledger(), _underway())
+
+
+def report() -> None:
+    """End the event, and say what happened. Fails if the drill did."""
+    from slackwater.endpoints.drills import live
+
+    underway, ledger = _underway(), runtime.open_ledger()
+    live.end(ledger, underway)
+    _publish(live.report_on(ledger, underway))
+
+
+def _underway() -> "Underway":
+    from slackwater.endpoints.drills.live import Underway
+
+    if text := get_current_context()["ti"].xcom_pull(task_ids="begin"):
+        return Underway.model_validate_json(text)
+    raise AirflowSkipException("No event was stored. The log of `begin` has the report.")
+
+
+def _publish(found: "DrillReport") -> None:
+    log.info("%s", found)
+    get_current_context()["ti"].xcom_push("report", str(found))
+    if not found.passed:
+        raise AirflowFailException("The drill failed. The log and the XCom `report` say why.")

@@ -1,0 +1,1 @@
+"""Builders, generated data and local servers that the tests and the benchmarks share."""

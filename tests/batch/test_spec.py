@@ -1,0 +1,55 @@
+import pytest
+
+from slackwater.batch.spec import pod_arguments
+from slackwater.config import Fleet, Policy
+from slackwater.errors import InputError
+from testkit.projects import site
+
+FLEET = Fleet(version=1, sites=[site("texas"), site("virginia")])
+ALLOW = {
+    "images": ["registry.example/ml/*", "busybox:1"],
+    "namespaces": ["batch"],
+    "service_accounts": ["runner"],
+    "sites": ["texas"],
+    "max_gpu_hours": 8,
+}
+FORM = {"image": "busybox:1", "gpus": 2, "duration": "1h", "deadline": "24h", "sites": None, "command": None}
+
+
+def check(allow=ALLOW, **form):
+    return pod_arguments(FORM | form, FLEET, Policy(version=1, allow=allow))
+
+
+def test_the_default_policy_allows_nothing():
+    with pytest.raises(InputError, match=r"(?s)allow.images is empty.*allow.sites is empty.*max_gpu_hours is 0"):
+        check(allow={})
+
+
+def test_blank_fields_take_the_first_allowed_and_the_gpu_hours_bound_the_runtime():
+    found = check(image="registry.example/ml/embed:2")
+    names = ("home", "sites", "namespace", "service_account_name", "max_runtime")
+    assert [found[name] for name in names] == ["texas", ["texas"], "batch", "runner", "4h"]
+
+
+@pytest.mark.parametrize(
+    ("form", "message"),
+    [
+        ({"image": "busybox:12"}, "not in allow.images"),
+        ({"image": "registry.example/ml/../other"}, "not in allow.images"),
+        ({"namespace": "kube-system"}, "not in allow.namespaces"),
+        ({"service_account": "admin"}, "not in allow.service_accounts"),
+        ({"sites": ["texas", "virginia"]}, "'virginia' is not in allow.sites"),
+        ({"home": "virginia", "sites": ["texas"]}, "'virginia' is not in allow.sites"),
+        ({"duration": "5h"}, "10 GPU-hours"),
+        ({"duration": "soon"}, "duration: 'soon' is not a duration"),
+        ({"command": "echo 'open"}, "command: No closing quotation"),
+        ({"privileged": True}, "privileged: unknown key"),
+    ],
+)
+def test_what_the_policy_does_not_list_is_refused(form, message):
+    with pytest.raises(InputError, match=message):
+        check(**form)
+
+
+def test_a_command_is_split_but_never_expanded():
+    assert check(command="echo '{{ 7 * 7 }}' $(HOME); ls")["cmds"] == ["echo", "{{ 7 * 7 }}", "$$(HOME);", "ls"]
