@@ -1,4 +1,4 @@
-"""Read a YAML file into a model, and turn each finding into file, line and cause."""
+"""Reads a YAML file into a model, and reports each error with its file, line and cause."""
 
 import json
 import os
@@ -56,7 +56,7 @@ class Document:
         self.data = self._convert(roots[0], ())
 
     def validate(self, model: type[_Model], at: Location = ()) -> _Model:
-        """The part of the file at `at`, as `model`."""
+        """Validate the part of the file at `at` against `model`."""
         data = self.data
         for key in at:
             data = data.get(key, {}) if isinstance(data, dict) else data[key]
@@ -129,18 +129,18 @@ class Document:
         return {key: value for key, value in own.items() if value is not None}
 
     def _has_colon(self, key: yaml.Node) -> bool:
-        """Without one, `{p95_ms: 2,000}` is valid YAML: 2, and a key `000` that has no value."""
+        """Whether a colon follows the key. `{p95_ms: 2,000}` is valid YAML for 2 and a key `000` with no value."""
         line, column = key.end_mark.line, key.end_mark.column
         return "".join(self._text[line : line + 1])[column:].lstrip().startswith(":")
 
 
 def _is_json(at: Location) -> bool:
-    """A probe's body goes to the server as it is, so no model gives its numbers their type."""
+    """Whether this is inside a probe's body, which is sent as JSON and has no model to give its scalars a type."""
     return "probe" in at and "body" in at[at.index("probe") :]
 
 
 def findings(detail: ErrorDetails) -> Iterator[tuple[Location, str]]:
-    """One of pydantic's errors, reworded for someone who edits a file."""
+    """Reword a pydantic error for the person who edits the file."""
     at, kind, given = detail["loc"], detail["type"], detail["input"]
     cause = detail.get("ctx", {}).get("error")
     if isinstance(cause, NestedError):

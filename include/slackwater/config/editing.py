@@ -50,7 +50,7 @@ def _descend(text: str, path: tuple[str, ...]) -> tuple[yaml.MappingNode, tuple[
 
 
 def _masked(text: str) -> str:
-    """Of the same length, and without what `Document` forgives and YAML's reader does not."""
+    """The text at the same length, with characters replaced that `Document` accepts and the YAML parser does not."""
     text = re.sub(r"(?m)^`(?=``)", "#", text.replace("\N{NO-BREAK SPACE}", " "))
     return re.sub(r"[^\t\r\n -~]", "x", re.sub(r"[\x00\x1a\u200b]", " ", text))
 
@@ -67,7 +67,7 @@ def _end(text: str, key: yaml.Node, value: yaml.Node) -> int:
 
 
 def _is_below(value: yaml.Node, key: yaml.Node) -> bool:
-    """An alias has the marks of its anchor, further up."""
+    """Whether the value follows its key in the text. An alias does not, because it has its anchor's position."""
     return value.start_mark.index > key.start_mark.index
 
 

@@ -34,17 +34,23 @@ def _or_a_path(schema: dict[str, Any]) -> None:
 
 
 class Slo(Section):
-    """What users are promised, their round trip to the site included."""
+    """The service level objective. Latency covers the whole reply and the users' round trip."""
 
     p95_ms: Positive
+    """The 95th percentile of latency."""
     p99_ms: Positive | None = None
+    """The 99th percentile of latency."""
     error_rate: Annotated[float, Field(gt=0, lt=1)] = 0.01
+    """The share of requests that may fail."""
 
 
 class Replicas(Section):
+    """The range of the replica count."""
+
     min: ReplicaCount = 1
-    """0 lets it scale to zero."""
+    """0 allows scaling to zero."""
     max: Annotated[ReplicaCount, Field(ge=1)] = 1
+    """Follows `min` if left out. LLMKube allows at most 10."""
 
     @model_validator(mode="before")
     @classmethod
@@ -64,36 +70,40 @@ class Endpoint(Section):
     """A model that serves requests. Each of its sites has an object of this name, and one site has the traffic."""
 
     name: ObjectName
+    """The object's name in each cluster."""
     kind: Literal["InferenceService", "Deployment"] = "InferenceService"
+    """The object's kind."""
     namespace: ObjectName = "default"
+    """The object's namespace."""
     home: Name
+    """The site where it normally serves."""
     sites: tuple[Name, ...] = ()
-    """Where else it may run."""
+    """Other sites where it may serve."""
     slo: Slo
     replicas: Replicas = Replicas()
     gpus: Annotated[int, Field(ge=0, le=64)] = 1
-    """Of one replica."""
+    """GPUs per replica, unless the profile states them."""
     port: Annotated[int, Field(ge=1, le=65535)] = 8080
-    """Where its pods take requests."""
+    """The port on which its pods serve."""
     critical: bool = False
     """Keeps it off spot capacity."""
     users: tuple[Users, ...] = ()
-    """Default: beside its home site."""
+    """Where its users are. Default: at the home site."""
     profile: Annotated[Profile | None, Field(json_schema_extra=_or_a_path)] = None
-    """Its speed on each GPU type: the path of a profile, from this file's folder, or the profile itself."""
+    """A hardware profile, inline or as a path relative to this file."""
     pools: dict[Name, Name] = Field(default_factory=dict)
-    """A pool by site, where it is not to be chosen from the profile."""
+    """The pool to use, by site. Default: the cheapest per request."""
     model: Model | None = None
     probe: Probe = Probe()
     router: Routing | None = None
-    """What splits its traffic between sites. Without one it is never moved."""
+    """The object that splits its traffic between sites. Without one it is never moved."""
     scaling: Scaling | None = None
-    """Without it, its replicas are left as they are."""
+    """`{}` turns on autoscaling. Without it, replicas are left alone."""
     moving: Moving = Moving()
 
     @property
     def allowed_sites(self) -> tuple[str, ...]:
-        """Home first."""
+        """The sites where it may serve, home first."""
         return tuple(dict.fromkeys((self.home, *self.sites)))
 
     @model_validator(mode="after")
@@ -107,7 +117,7 @@ class Endpoint(Section):
         return self
 
     def named_sites(self) -> list[tuple[tuple[str | int, ...], str]]:
-        """Each mention of a site, and where it stands."""
+        """Each site name that the endpoint refers to, with its location in the file."""
         named: list[tuple[tuple[str | int, ...], str]] = [(("home",), self.home)]
         named += [(("sites", index), site) for index, site in enumerate(self.sites)]
         named += [(("pools", site), site) for site in self.pools]
@@ -123,11 +133,13 @@ class Endpoint(Section):
 
 
 class OwnPods(Section):
-    """How Slackwater's own pods run in each cluster: migration steps, the extender and the health route."""
+    """Settings for Slackwater's own pods, such as migration steps and the extender."""
 
     image: Text = "slackwater:latest"
-    """An image that has the `slackwater` command."""
+    """An image with the `slackwater` command, of the release that Airflow runs."""
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"
+    """As in Kubernetes."""
     namespace: ObjectName = "slackwater"
+    """Holds these pods and their service accounts."""
     scheduler_image: Text = "registry.k8s.io/kube-scheduler:v1.34.3"
-    """For the second scheduler. Its minor version must be that of the clusters, or the one before."""
+    """The second scheduler. Its minor version must be the clusters', or one before."""

@@ -10,24 +10,24 @@ from slackwater.errors import InputError
 
 
 class ExtenderPolicy(Section):
-    """How pods that Airflow did not start are placed. The weights are those of `endpoints`."""
+    """Settings for published signals and the scheduler extender."""
 
     valid_for: Duration = timedelta(minutes=15)
-    """How long a cluster trusts what was last published to it."""
+    """How long a cluster trusts a published signal. At least 3m."""
     topology_labels: bool = True
-    """Whether nodes that have no topology.kubernetes.io region or zone are given one."""
+    """Adds missing `topology.kubernetes.io` labels to nodes."""
     resilience: Amount = 0.1
-    """The bonus of a node that is neither spot nor stressed, beside weights that add up to 1."""
+    """The score bonus of a node with no spot or grid stress risk."""
     lost_per_preemption: Duration = timedelta(minutes=10)
-    """The time that a pod pays for, and does no work in, each time it loses its node."""
+    """Paid time that each preemption wastes."""
     pod_lifetime: Duration = timedelta(hours=6)
-    """Egress and the migration penalty are spread over this long."""
+    """The time over which a move's cost is spread. At least 3m."""
     small_data_gb: Amount = 1
-    """What `llm.data-gravity: small` stands for."""
+    """The size assumed for `llm.data-gravity: small`."""
     large_data_gb: Amount = 500
-    """What `llm.data-gravity: large` stands for."""
+    """The size assumed for `llm.data-gravity: large`."""
     gpu_speeds: dict[Text, Positive] = Field(default_factory=dict)
-    """Throughput by GPU type, for pods with no profile. Only the proportions matter."""
+    """Relative throughput by GPU type, for pods with no profile."""
 
     @field_validator("valid_for", "pod_lifetime")
     @classmethod

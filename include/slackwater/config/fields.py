@@ -24,7 +24,7 @@ Location = tuple[str | int, ...]
 
 
 class NestedError(InputError):
-    """A finding that a model makes about something below it, so that the message can point at that line."""
+    """A validation error about a nested key, with the location that the message should point at."""
 
     def __init__(self, *findings: tuple[Location, str]) -> None:
         super().__init__(" ".join(text for _, text in findings))
@@ -32,7 +32,7 @@ class NestedError(InputError):
 
 
 class Section(BaseModel):
-    """A frozen block of settings that refuses keys it does not know."""
+    """An immutable block of settings that rejects unknown keys."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, str_strip_whitespace=True, use_attribute_docstrings=True
@@ -47,7 +47,7 @@ class Section(BaseModel):
         return data
 
     def fingerprint(self) -> str:
-        """A hash of the settings in force. Comments, layout and spelt-out defaults do not change it."""
+        """A hash of the settings. Comments, layout and explicitly stated defaults do not change it."""
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:12]
 
 

@@ -36,7 +36,9 @@ class Window(Section):
     """The half-open interval [start, end)."""
 
     start: Instant
+    """An instant, inclusive."""
     end: Instant
+    """An instant, exclusive."""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -46,56 +48,63 @@ class Window(Section):
 
 
 class Toleration(Section):
-    """A Kubernetes toleration."""
+    """A Kubernetes toleration, added to the pool's pods."""
 
     key: str | None = None
+    """The taint's key."""
     operator: Literal["Equal", "Exists"] = "Equal"
+    """How the value is matched."""
     value: str | None = None
+    """The taint's value."""
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
+    """The taint's effect."""
 
 
 def _hardware_or_instance(schema: dict[str, Any]) -> None:
-    """In the file, `instance` stands in for keys that the model requires."""
+    """Let the JSON Schema accept `instance` in place of the hardware keys that it fills in."""
     filled = ["gpu", "watts_per_gpu"]
     schema["required"] = [key for key in schema["required"] if key not in filled]
     schema["anyOf"] = [{"required": filled}, {"required": ["instance"]}]
 
 
 class Pool(Section):
-    """GPUs of one type, bought one way. A job holds all its GPUs in one pool."""
+    """GPUs of one type and one kind of purchase. A job takes all its GPUs from one pool."""
 
     model_config = ConfigDict(json_schema_extra=_hardware_or_instance)
 
     name: Name
+    """Unique within the site."""
     instance: Text | None = None
-    """A type in instances.yaml, beside this file. It fills in the hardware and on-demand price that are not stated."""
+    """A type in `instances.yaml`. It fills in the hardware keys, even required ones, and the on-demand price."""
     gpu: Text
     """The GPU type, such as H100."""
     gpus: Annotated[int, Field(ge=0, le=MAX_GPUS)]
     """The most GPUs that may be in use at once."""
     watts_per_gpu: Annotated[float, Field(gt=0, le=100_000)]
+    """Power under load."""
     idle_watts_per_gpu: Annotated[float, Field(ge=0, le=100_000)] = 0
-    """What a GPU draws with no job. A job adds only the difference. In an autoscaled pool no GPU is idle."""
+    """Power when idle. A job adds only the difference. Ignored in an autoscaled pool."""
     purchase: Purchase
+    """How the GPUs are paid for."""
     usd_per_gpu_hour: Amount = 0
-    """The rent, to which a spot pool adds its market's price. For an owned or reserved pool it is a fixed cost."""
+    """The rent, required if on-demand. Spot adds its market's price. A fixed cost if owned or reserved."""
     market: Text | None = None
-    """The zone of this pool's spot signals."""
+    """The zone of its spot signals. Required for spot."""
     gpus_per_node: Annotated[int, Field(ge=1, le=MAX_GPUS)] | None = None
-    """A job is one pod, so no job larger than this goes here."""
+    """A job is one pod, so larger jobs are not placed here."""
     gpu_memory_gb: Positive | None = None
-    """Of one GPU, or one share of a GPU. Without it, a job that states its need does not go here."""
+    """Memory per GPU. Without it, jobs that state a need are not placed here."""
     memory_gb_per_node: Positive | None = None
-    """The host memory that jobs may share on one node. Without it, a job that states its need does not go here."""
+    """Host memory for jobs, with the same rule. Needs `gpus_per_node`."""
     maintenance: tuple[Window, ...] = ()
-    """Nothing is planned here during these windows."""
+    """Windows in which nothing is planned here."""
     node_selector: dict[str, str] = Field(default_factory=dict)
-    """Node labels that pick out this pool in the site's cluster."""
+    """The labels of the pool's nodes. They are added to its pods."""
     tolerations: tuple[Toleration, ...] = ()
     resource: Text = "nvidia.com/gpu"
     """The Kubernetes resource that a pod requests."""
     autoscaled: bool | None = None
-    """Whether nodes come on demand, so that absent nodes are not lost capacity. Default: true if rented."""
+    """Nodes are created on demand, so missing ones are not lost capacity. Default: true if rented."""
 
     @model_validator(mode="after")
     def _spot_has_market(self) -> Self:
@@ -139,18 +148,18 @@ class Pool(Section):
         return 0 if self.grows else self.idle_watts_per_gpu
 
     def width(self, gpus: int, memory_gb: float) -> int:
-        """The GPUs of a node that a job stands for: its own, or as many as come with its host memory."""
+        """The GPUs that a job occupies on a node: its own, or its share of the host memory in GPUs if that is more."""
         if not (gpus and memory_gb and self.memory_gb_per_node and self.gpus_per_node):
             return gpus
         return max(gpus, math.ceil(min(memory_gb / self.memory_gb_per_node, 1) * self.gpus_per_node - 1e-9))
 
     def rent_alone(self, gpus: int, memory_gb: float = 0) -> float:
-        """USD an hour for a job that shares its nodes with no other."""
+        """The hourly rent in USD of a job that has its nodes to itself."""
         node = self.gpus_per_node or 1
         return self.rent_per_gpu_hour * node * -(-self.width(max(gpus, 1), memory_gb) // node)
 
     def as_rendered(self) -> Self:
-        """With the label and the toleration of its NodePool, where it states none of its own."""
+        """A copy with the label and toleration of its rendered NodePool, unless it states its own."""
         tolerated = any(one.key in (self.resource, None) for one in self.tolerations)
         gpu = () if tolerated else (Toleration(key=self.resource, operator="Exists", effect="NoSchedule"),)
         selector = self.node_selector or {POOL_LABEL: self.name}
@@ -162,48 +171,51 @@ class Pool(Section):
 
 
 class Site(Section):
-    """One Kubernetes cluster on one grid."""
+    """One Kubernetes cluster on one power grid."""
 
     name: Name
+    """Up to 63 letters, digits, `.`, `_` and `-`."""
     zone: Text | None = None
-    """The grid zone whose price and carbon signals apply."""
+    """The grid zone of its price and carbon signals. Required if metered."""
     cloud_region: Text | None = None
-    """Such as us-east-1. It gives `zone` its default, and tells feeds which part of the grid to read."""
+    """Such as `us-east-1`. Gives defaults for `zone` and for its feeds' `node` and `region`."""
     timezone: TimeZone = "UTC"
+    """An IANA name."""
     energy: Literal["metered", "included"]
     """`metered`: you pay the power price. `included`: power is part of the instance price."""
     pue: Annotated[float, Field(ge=1, le=10)] = 1
+    """Total power divided by GPU power."""
     energy_charges: Annotated[tuple[EnergyCharge, ...], Field(max_length=200)] = ()
-    """Fees and time-of-use charges. All that cover a moment are added to the zone's price."""
+    """Fees added to the zone's price. All that cover a moment apply. Only if metered."""
     demand_charges: Annotated[tuple[DemandCharge, ...], Field(max_length=50)] | None = None
-    """What the month's peak costs. Write [] if the bill has no such charge."""
+    """Charges on the month's peak, or `[]` for none. Only if metered."""
     holidays: Holidays = ()
-    """In these charges, the dates that count as the day `holiday`."""
+    """The dates that these charges treat as the day `holiday`."""
     fixed_usd_per_month: Amount = 0
     """The utility's standing charge."""
     base_kw: Amount = 0
-    """Other load on the same meter."""
+    """Other load on the same meter. PUE is not applied to it."""
     max_kw: Amount | None = None
-    """The most that the meter may ever show."""
+    """A permanent power limit, at least `base_kw` plus the idle GPUs."""
     pools: Annotated[tuple[Pool, ...], Field(min_length=1)]
     max_gpus: dict[Purchase, Annotated[int, Field(ge=0, le=MAX_GPUS)]] = Field(default_factory=dict)
-    """Quotas: the most GPUs in use at once over all the site's pools that are bought in that way."""
+    """Quotas over its pools by `purchase`, such as `{spot: 64}`."""
     kubernetes_conn_id: Text | None = None
-    """The Airflow connection to this cluster. Without one, a task's own connection serves its home site."""
+    """The Airflow connection to the cluster. Without one, a task's own is used at its home."""
     cluster_context: Text | None = None
     """The kubeconfig context, where the connection has several."""
     continent: Continent | None = None
     """Default: that of its time zone."""
     location: Coordinates | None = None
-    """Round trips that are not stated are estimated from it."""
+    """Used to estimate round trips that are not stated."""
     rtt_ms: dict[Name, Milliseconds] = Field(default_factory=dict)
     """Measured round trips to other sites. Stating one direction is enough."""
     prometheus_url: Text | None = None
-    """Where pods in this cluster reach its Prometheus."""
+    """Its Prometheus, as pods reach it. Used by canary analysis."""
     prometheus_conn_id: Text | None = None
-    """The Airflow connection to that Prometheus."""
+    """The Airflow connection to that Prometheus. Used by autoscaling."""
     health_url: Annotated[Text, Field(pattern=r"^https?://[^\s/@?#]+(/[^\s?#]*)?$")] | None = None
-    """Where the other clusters reach this one's health route, without /health."""
+    """Its health route as other clusters reach it, without `/health`."""
     karpenter: Karpenter | None = None
 
     @model_validator(mode="before")
@@ -231,12 +243,12 @@ class Site(Section):
 
     @property
     def lacks_demand_charges(self) -> bool:
-        """Whether it has a power bill, and does not say what its peak costs."""
+        """Whether the site is metered and does not state `demand_charges`."""
         return self.energy == "metered" and self.demand_charges is None
 
     @property
     def standing_kw(self) -> float:
-        """What the meter shows while nothing runs."""
+        """The site's load while no job or endpoint runs."""
         return self.base_kw + self.pue * sum(pool.gpus * pool.idle_watts for pool in self.pools) / 1000
 
     @model_validator(mode="after")
@@ -259,27 +271,30 @@ class Site(Section):
 
 
 def by_cost(pool: Pool, gpus: int, memory_gb: float = 0, speed: float = 1) -> tuple[bool, float, float, str]:
-    """Sorts pools without a signal: steady before spot, then by rent and by power. The file's order never counts."""
+    """A sort key for pools when no signal is known: spot last, then by rent, power and name."""
     watts = pool.watts_per_gpu - pool.idle_watts
     return pool.purchase == "spot", pool.rent_alone(gpus, memory_gb) / speed, watts / speed, pool.name
 
 
 class FeedEntry(Section):
-    """A source of signals. Its type defines its options."""
+    """A source of signals, grid events or power readings."""
 
     name: Name
+    """A unique name."""
     type: Text
+    """A built-in feed type, or one from an entry point."""
     options: dict[str, Any] = Field(default_factory=dict)
+    """The options of that type."""
     conn_id: Text | None = None
-    """The Airflow connection that holds its key. Default, for a type that needs one: slackwater_TYPE."""
+    """The Airflow connection with its credentials. Default: `slackwater_TYPE`."""
     every: Duration | None = None
-    """How often it is fetched. Each type has its default."""
+    """The fetch interval. Default: the type's. A failing feed is tried on every run."""
     timeout: Duration = timedelta(minutes=2)
-    """The longest that one fetch may take, with all its requests and waits."""
+    """For a whole fetch. Keep it and the fallback's under 5m together."""
     stale_after: Duration | None = None
-    """Its series are no longer trusted this long after their last value. Default: the policy's."""
+    """Replaces the policy's `stale_after` for its series."""
     fallback: Name | None = None
-    """Another feed, which is fetched only while this one fails or lags."""
+    """Another feed, fetched only while this one fails or is half way to stale."""
 
     @field_validator("every", "timeout", "stale_after")
     @classmethod
@@ -290,19 +305,20 @@ class FeedEntry(Section):
 
     @property
     def source(self) -> str:
-        """What its values and events are stored under."""
+        """The source name under which its values and events are stored."""
         return f"{self.type}/{self.name}"
 
 
 class Fleet(Section):
-    """Where jobs can run."""
+    """The sites, feeds and endpoints."""
 
     version: Version
+    """Always 1."""
     currency: Currency = USD
     egress_usd_per_gb: Amount = 0
-    """What it costs to move a job's data to another site."""
+    """The price of moving data to another site."""
     transfer_gb_per_minute: Annotated[float, Field(gt=0, le=1e9)] = 6
-    """How fast that data moves. The time is added to the margin of a job that leaves home."""
+    """The transfer rate. The time is added to the margin of a job that leaves home."""
     sites: Annotated[tuple[Site, ...], Field(min_length=1)]
     feeds: tuple[FeedEntry, ...] = ()
     endpoints: tuple[Endpoint, ...] = ()

@@ -25,7 +25,7 @@ def load_fleet(path: Path | str, priced: bool = True) -> Fleet:
 
 
 def fleet_in(document: Document, priced: bool = True) -> Fleet:
-    """The fleet, with profiles, instances and tariff files spelt out, so that a stored copy needs no other file."""
+    """The fleet with its profiles, instances and tariff files inlined, so that a stored copy needs no other file."""
     _read_profiles(document)
     _read_instances(document)
     _read_tariffs(document)
@@ -106,7 +106,7 @@ def _blocks(data: Any, key: str) -> list[tuple[int, dict[str, Any]]]:
 
 
 def _defaults(pool: dict[str, Any], instance: InstanceType) -> dict[str, Any]:
-    """A pool that counts more GPUs on a node than the instance has offers shares, which split its power and price."""
+    """The keys that an instance fills in. With more `gpus_per_node` than it has GPUs, power and price are split."""
     try:
         per_node = max(TypeAdapter(int).validate_python(pool.get("gpus_per_node", instance.gpus)), 1)
     except ValidationError:

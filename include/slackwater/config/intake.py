@@ -10,12 +10,12 @@ from slackwater.errors import InputError
 
 
 class IntakePolicy(Section):
-    """How much work may come by API or queue, and how long a repeat is recognised."""
+    """Limits on jobs from the API and queues."""
 
     max_backlog: Annotated[int, Field(ge=0, le=1_000_000)] = 500
-    """The most such jobs that may be waiting to start. Past it, the API answers 429 and the queue is read no more."""
+    """The most that may wait to start. Beyond it, the API answers 429 and queues are not read."""
     keep_keys: Duration = timedelta(days=7)
-    """How long an idempotency key, or a message's id, is remembered."""
+    """How long idempotency keys and message ids are remembered. At least 1h."""
 
     @field_validator("keep_keys")
     @classmethod

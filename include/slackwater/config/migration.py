@@ -1,4 +1,4 @@
-"""The pace of a migration."""
+"""The settings of endpoint migrations."""
 
 from datetime import timedelta
 from itertools import pairwise
@@ -25,20 +25,21 @@ class MigrationPolicy(Section):
     """How an endpoint is moved."""
 
     steps: Annotated[tuple[int, ...], AfterValidator(rising_to_all)] = (10, 50, 100)
-    """The percentages of traffic that a risky endpoint goes through. A safe one goes straight to 100."""
+    """Up to 10 traffic percentages for a risky endpoint. A safe one goes straight to 100."""
     approval: bool = False
-    """Whether a risky move waits for a person's approval in Airflow."""
+    """A risky move waits for approval in Airflow."""
     approval_timeout: Duration = timedelta(minutes=30)
+    """No answer in this time is a rejection."""
     warm_timeout: Duration = timedelta(minutes=20)
-    """The longest that the target may take to answer a real request on every replica."""
+    """The time allowed for every target replica to answer a request."""
     canary: Canary = Canary()
     bake: Duration = timedelta(minutes=5)
     """How long the source stays warm after the target has all the traffic."""
     drain_timeout: Duration = timedelta(minutes=10)
-    """The longest wait for requests in flight, and for the pods of drained nodes."""
+    """The longest wait for requests in flight, and for evictions. The move then continues."""
     drain_nodes: bool = False
-    """Whether to cordon and drain the nodes that the endpoint left."""
+    """Cordons and drains the nodes that the endpoint left."""
     uncordon_after: Duration = timedelta(hours=6)
-    """They are uncordoned when an endpoint comes back to their site, or after this long."""
+    """The longest that those nodes stay cordoned."""
     retries: Annotated[int, Field(ge=0, le=10)] = 2
-    """How often a step whose pod died is tried again. A verdict is never retried."""
+    """Retries of a step whose pod died or cluster did not answer. Verdicts are final."""

@@ -16,7 +16,7 @@ POOL_LABEL = "slackwater/pool"
 
 
 def _shaped(pattern: str, cause: str) -> AfterValidator:
-    """The value is not repeated in the message, since a URL may hold a key."""
+    """A validator for a pattern. Its message omits the value, since a URL may hold a secret."""
 
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII):
@@ -39,33 +39,36 @@ AwsName = Annotated[Text, _shaped(r"[\w+=,.@-]+", "should be a plain name, not a
 
 
 class Model(Section):
-    """What LLMKube downloads and runs."""
+    """The model that LLMKube downloads and runs, for rendered manifests."""
 
     source: Source
+    """A URL (`https`, `s3`, `hf`, `pvc`, `file`), a path, or a Hugging Face repository."""
     files: tuple[Text, ...] = ()
-    """What to fetch, where the source is a repository or a folder. The first is given to the runtime."""
+    """The files to fetch from a repository or folder, the main one first."""
     sha256: Annotated[str, _shaped("[0-9a-fA-F]{64}", "should be 64 hexadecimal digits.")] | None = None
+    """The file's checksum."""
     source_secret: Text | None = None
-    """A Secret in the endpoint's namespace with the keys to an s3:// source."""
+    """A Secret in the endpoint's namespace with the keys to an `s3` source."""
     size_gb: Positive | None = None
-    """Of its weights."""
+    """The size of the weights. Pools that are too small are skipped."""
     format: Literal["gguf", "safetensors", "pytorch", "custom"] | None = None
-    """Default: gguf for llama.cpp, and otherwise safetensors."""
+    """Default: `gguf` for llama.cpp, otherwise `safetensors`."""
     quantization: Text | None = None
     """Such as Q4_K_M."""
     runtime: Literal["llamacpp", "vllm", "tgi", "sglang"] = "llamacpp"
+    """The inference server."""
     image: Text | None = None
-    """Default: LLMKube's for the runtime."""
+    """The server's image. Default: LLMKube's."""
     context_size: Annotated[int, Field(ge=128, le=2_097_152)] | None = None
-    """For llama.cpp, in tokens."""
+    """In tokens. Only for llama.cpp."""
     extra_args: tuple[str, ...] = ()
     """Added to the server's command line."""
     cpus: Positive | None = None
-    """What one replica requests."""
+    """The CPUs that one replica requests."""
     memory_gb: Positive | None = None
     """The host memory that one replica requests. Default: the profile's."""
     load_time: Duration = LOAD_TIME
-    """The longest that a replica's node is kept from Karpenter while it downloads and loads the model."""
+    """The longest that a loading replica is protected from Karpenter."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -79,31 +82,31 @@ class Model(Section):
 
     @property
     def is_whole_repository(self) -> bool:
-        """Then the runtime fetches it from Hugging Face, and LLMKube must not try to."""
+        """Whether the source is a whole Hugging Face repository, which the runtime fetches instead of LLMKube."""
         return not self.files and bool(re.fullmatch(r"hf://[^/]+/[^/]+|[^/:]+/[^/:]+", self.source))
 
 
 class Karpenter(Section):
-    """A site's Karpenter, and what its NodePools and EC2NodeClass need."""
+    """Settings for the site's rendered NodePools and EC2NodeClass."""
 
     version: Annotated[str, _shaped(r"v?1\.\d{1,3}(\.\d+)?", "should be 1.0 or later, written as 1.14.")] = "1.14"
-    """From 1.12, do-not-disrupt takes a duration and ends by itself."""
+    """Karpenter's version, which decides the form of do-not-disrupt."""
     cluster_name: AwsName | None = None
-    """With it, each autoscaled pool is rendered as a NodePool. Leave it out if you write your own."""
+    """Turns on rendering of NodePools. Leave it out if you write your own."""
     role: AwsName | None = None
-    """The nodes' IAM role. Default: KarpenterNodeRole-CLUSTER_NAME."""
+    """The name of the nodes' IAM role. Default: `KarpenterNodeRole-CLUSTER_NAME`."""
     instance_profile: AwsName | None = None
-    """In place of a role."""
+    """The name of an instance profile, in place of `role`."""
     ami: Annotated[
         str, _shaped(r"(al2|al2023|bottlerocket)@(latest|v[\d.]+)", "should be an alias, such as al2023@v20260801.")
     ] = "al2023@latest"
-    """With `latest`, each new image replaces the nodes."""
+    """An alias. Pin a version, or each new image replaces the nodes."""
     subnet_tags: dict[Text, Text] = Field(default_factory=dict)
-    """Default: karpenter.sh/discovery is the cluster's name."""
+    """Default: `karpenter.sh/discovery: CLUSTER_NAME`."""
     security_group_tags: dict[Text, Text] = Field(default_factory=dict)
-    """Default: karpenter.sh/discovery is the cluster's name."""
+    """The same default as `subnet_tags`."""
     disk_gb: Annotated[int, Field(ge=20, le=16_384)] = 200
-    """Each node's disk, for images and models."""
+    """Each node's encrypted disk."""
     consolidate_after: Duration = timedelta(minutes=5)
     """How long an empty node is kept."""
 

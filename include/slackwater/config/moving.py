@@ -1,4 +1,4 @@
-"""When an endpoint is moved: what it says of itself in fleet.yaml, and what policy.yaml says for all."""
+"""When an endpoint is moved: its own settings in fleet.yaml, and the grid watch's in policy.yaml."""
 
 from datetime import timedelta
 from typing import Annotated, Literal
@@ -10,7 +10,7 @@ from slackwater.errors import InputError
 
 
 class Moving(Section):
-    """What makes an endpoint easy, risky or impossible to move."""
+    """The properties that make an endpoint safe, risky or impossible to move."""
 
     stateful: bool = False
     """It keeps sessions or caches that its users would miss."""
@@ -19,40 +19,40 @@ class Moving(Section):
     tolerant: bool = True
     """False forbids every move."""
     data_gravity: Literal["small", "large"] = "small"
-    """`large` makes a move risky, and impossible unless `data_gb` says how much is copied."""
+    """The size class of its data."""
     data_gb: Amount = 0
-    """What must be copied to a site before it serves there."""
+    """The data that a move copies. Slackwater prices the copy but does not make it."""
     price_usd_per_mwh: Amount | None = None
-    """Its own threshold, in place of the policy's."""
+    """A price threshold that replaces the policy's."""
 
 
 class Watch(Section):
-    """When the grid makes endpoints move."""
+    """When the grid watch moves endpoints."""
 
     price_usd_per_mwh: Amount = 200
-    """A metered site is strained while its power costs more than this."""
+    """The price above which endpoints may leave a metered site."""
     price_stale_after: Duration = timedelta(hours=1)
-    """A price that is published after its interval speaks for the present for this long."""
+    """How long after its interval a price still counts as current."""
     stress_usd_per_mwh: Amount = 1000
-    """What it is worth to take a MWh off a grid under high stress. Weighed against the penalty, and never billed."""
+    """The value of shedding load under high grid stress. It is never billed."""
     look_ahead: Duration = timedelta(minutes=30)
-    """How long before an expected event an endpoint may leave: 5m to 60m."""
+    """How long before an event an endpoint may leave, 5m to 60m. Allow more than a move takes."""
     usual_event: Duration = timedelta(hours=1)
-    """How long an event with no known end is expected to go on, until there are earlier ones to learn from."""
+    """The expected remainder of an event with no known end and no history."""
     cool_down: Duration = timedelta(minutes=30)
-    """The least time between the end of one move and the start of the next."""
+    """The pause after a move or a refused request."""
     rollback_cool_down: Duration = timedelta(hours=2)
-    """The same, after a move that was rolled back."""
+    """The pause after a rollback."""
     max_moves_per_day: Annotated[int, Field(ge=1, le=1000)] = 2
-    """Of one endpoint, in any 24 hours. The way home counts. A power limit or an eviction overrides it."""
+    """Automatic moves per endpoint in 24 hours, returns included. Consider 4 for real-time prices."""
     max_concurrent: Annotated[int, Field(ge=1, le=1000)] = 2
     """The most migrations at once, over the whole fleet."""
     home_after: Duration = timedelta(minutes=15)
-    """How long its home must have been calm before an endpoint returns."""
+    """How long home must have had no event before an endpoint returns."""
     calm_ahead: Duration = timedelta(hours=2)
-    """How long its home must be expected to stay calm. Events closer together than this count as one."""
+    """How long home must be expected to have none. Closer events count as one."""
     hook_conn_id: Text | None = None
-    """An Airflow HTTP connection that is told, once for each event, of the load that cannot be shed."""
+    """An HTTP connection that is notified of load that cannot be shed."""
 
     @field_validator("look_ahead")
     @classmethod

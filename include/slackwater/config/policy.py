@@ -1,4 +1,4 @@
-"""policy.yaml: what to optimise, how much margin to keep, and what outside work may use."""
+"""policy.yaml: what to optimise, how much margin to keep, and what submitted jobs may use."""
 
 from datetime import timedelta
 from pathlib import Path
@@ -18,12 +18,14 @@ from slackwater.errors import InputError, suggest
 
 
 class Weights(Section):
-    """Lowest score wins. Only the proportions matter, and a weight left out is 0."""
+    """The relative weights of the score. A weight that is left out is 0."""
 
     latency: Amount = 0
-    """Weight of the share of its slack that a job uses."""
+    """For the share of a job's slack, or of an endpoint's SLO, that is used."""
     cost: Amount = 0
+    """For money."""
     carbon: Amount = 0
+    """For emissions."""
 
     @model_validator(mode="after")
     def _some_weight(self) -> Self:
@@ -33,12 +35,12 @@ class Weights(Section):
 
 
 class Margins(Section):
-    """Time kept in hand between a job's planned start and its deadline, beyond its duration."""
+    """Time reserved for a job beyond its duration."""
 
     resume: Duration = timedelta(minutes=2)
-    """For Airflow to wake the task. More is kept in a crowd, or if that has taken longer. With 0, none is."""
+    """For Airflow to resume the task. 0 also turns off staggered starts and measured margins."""
     resume_each: Duration = timedelta(seconds=2)
-    """What each task of a crowd adds to that, until it has been measured."""
+    """Added per task that starts at the same time, until it has been measured."""
     pod_startup: Duration = timedelta(minutes=5)
     """For scheduling the pod and pulling its image."""
     node_startup: Duration = timedelta(minutes=10)
@@ -50,25 +52,25 @@ class Batch(Section):
 
     weights: Weights = Weights(latency=0.05, cost=0.6, carbon=0.35)
     min_saving: Annotated[float, Field(ge=0, le=1)] = 0.02
-    """A job waits or moves only for this share of what it would score at the fleet's usual prices."""
+    """The least gain for which a job waits or moves, as a share of its usual score."""
     migration_penalty_usd: Amount = 0
-    """Added to the cost of each move to another site, beside egress."""
+    """Added to egress for each move to another site."""
     margins: Margins = Margins()
     late_penalty: Annotated[float, Field(ge=0, le=1e6)] = 3.5
-    """What a late job counts for, in multiples of its usual score. It sets the slack and GPUs kept in hand for risk."""
+    """The cost of a late job, in multiples of its usual score. Higher keeps more slack."""
     freeze: Duration = timedelta(minutes=1)
-    """A reservation this close to its start is no longer moved for a saving."""
+    """A reservation this close to its start is not moved for a saving. Keep it above `poll_seconds`."""
     pending_timeout: Duration = timedelta(minutes=15)
-    """A pod that finds no node for this long is removed, and its job planned again."""
+    """A pod with no node for this long is deleted, and its job replanned."""
 
 
 class EndpointPolicy(Section):
     """How endpoints are scaled and moved."""
 
     mode: Literal["observe", "act"] = "observe"
-    """`observe` records what would be done, and changes no running service."""
+    """Only `act` changes running services. `observe` records the decisions."""
     weights: Weights = Weights(latency=0.5, cost=0.3, carbon=0.2)
-    """Here latency is the share of the SLO that an endpoint uses."""
+    """How target sites and nodes are ranked."""
     watch: Watch = Watch()
     migration: MigrationPolicy = MigrationPolicy()
 
@@ -78,35 +80,40 @@ class EndpointPolicy(Section):
 
 
 class Team(Section):
+    """A team's quota, and who may submit jobs under it."""
+
     max_gpus: Annotated[int, Field(ge=0)]
     """The most GPUs that the team's jobs may hold at once, over the whole fleet."""
     users: tuple[Text, ...] = ()
-    """The Airflow users whose jobs, by form or API, count against this quota."""
+    """The Airflow users who submit for it by form or API."""
     queues: tuple[Text, ...] = ()
-    """The queues whose jobs count against this quota."""
+    """The queues that submit for it."""
 
 
 class Allow(Section):
-    """What work that comes by form, API or queue may use. Everything starts empty, so nothing is allowed."""
+    """What jobs from the form, the API or a queue may use. By default, nothing."""
 
     images: tuple[Text, ...] = ()
     """Exact image names. A final `*` matches any ending."""
     namespaces: tuple[Text, ...] = ()
+    """Allowed namespaces. The first is the default."""
     service_accounts: tuple[Text, ...] = ()
+    """Allowed service accounts. The first is the default."""
     sites: tuple[Name, ...] = ()
+    """Allowed sites. The first is the default."""
     max_gpu_hours: Amount = 0
-    """The most that one job may ask for."""
+    """The most that one job may use."""
 
 
 class Retention(Section):
-    """How long the store keeps what is over. Nothing of an open job is deleted."""
+    """How long the store keeps history."""
 
     signals: Duration = timedelta(days=400)
-    """Values, imported ones included, and grid events."""
+    """Signals, imported ones included, and grid events. At least 14d."""
     decisions: Duration = timedelta(days=90)
     """The decisions of closed jobs."""
     jobs: Duration = timedelta(days=400)
-    """Closed jobs, with their runs and receipts."""
+    """Closed jobs, with their runs and receipts. At least 14d."""
 
     @field_validator("signals", "jobs")
     @classmethod
@@ -117,25 +124,26 @@ class Retention(Section):
 
 
 class Policy(Section):
-    """How jobs are placed."""
+    """What to optimise, and what Slackwater may change."""
 
     version: Version
+    """Always 1."""
     slot: Duration = timedelta(minutes=15)
-    """The planner's time step. It must divide an hour."""
+    """The planner's time step, from 10s to 1h. It must divide an hour."""
     carbon: Literal["average", "marginal"] = "average"
-    """Which carbon signal to plan and account on. The two are never mixed."""
+    """The carbon signal used in plans and receipts."""
     stale_after: Duration = timedelta(hours=6)
     """A series whose last value ended this long ago is no longer trusted."""
     rollout: RolloutField = Field(default=Rollout(), json_schema_extra={"default": "100%"})
-    """The share of batch work that is shifted, such as 10%. The rest runs now. `shadow` only records the saving."""
+    """The percentage of batch work that is shifted, or `shadow`."""
     rollout_unit: Unit = "dag_run"
-    """What is put in one group or the other: all the jobs of a DAG run together, or each job alone."""
+    """What is assigned to a rollout group as a whole."""
     batch: Batch = Batch()
     endpoints: EndpointPolicy = EndpointPolicy()
     extender: ExtenderPolicy = ExtenderPolicy()
     teams: dict[Name, Team] = Field(default_factory=dict)
     default_team: Name | None = None
-    """The team of a task that names none, and of a sender that no team lists. Without it, their jobs are refused."""
+    """The team of tasks and senders that have none. Without it, their jobs are refused if `teams` is set."""
     allow: Allow = Allow()
     intake: IntakePolicy = IntakePolicy()
     retention: Retention = Retention()

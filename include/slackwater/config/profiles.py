@@ -15,17 +15,20 @@ Count = Annotated[int, Field(ge=1, le=100_000)]
 
 
 class InstanceType(Section):
-    """A machine that is rented, and billed, whole."""
+    """A machine type that is rented and billed as a whole."""
 
     gpu: Text
     """The GPU type, such as H100."""
     gpus: Count
+    """The number of GPUs."""
     gpu_memory_gb: Positive
-    """Of one GPU."""
+    """Memory per GPU."""
     watts_per_gpu: Watts
+    """Power per GPU under load."""
     vcpus: Count
+    """The host's virtual CPUs."""
     memory_gb: Positive
-    """The host's memory."""
+    """The host's memory as the vendor lists it, which for AWS is GiB."""
     usd_per_hour: Amount
     """The on-demand price of the whole instance."""
 
@@ -35,9 +38,10 @@ class InstanceType(Section):
 
 
 class Instances(Section):
-    """instances.yaml."""
+    """The instance types that pools may name."""
 
     version: Version
+    """Always 1."""
     instances: dict[Text, InstanceType]
 
 
@@ -53,26 +57,32 @@ class Performance(Section):
     watts_per_gpu: Watts | None = None
     """The mean under load. Without it, the pool's figure applies."""
     gpus: Count = 1
-    """How many GPUs the copy used."""
+    """The GPUs that the copy used. Types are compared by throughput per GPU."""
     requests_per_second: Positive | None = None
+    """The measured request rate."""
     concurrency: Count | None = None
+    """The requests in flight during the measurement."""
     cold_start: bool | None = None
     """False if the server was already up when measured, so that `warmup` leaves out its start."""
     power_source: Literal["dcgm", "nvml"] | None = None
+    """Where the power reading came from."""
     measured_at: Instant | None = None
+    """When it was measured."""
 
 
 class Profile(Section):
     """What a workload needs, and its speed on each GPU type."""
 
     version: Version
+    """Always 1."""
     model: Text | None = None
+    """The model that was measured."""
     workload: Text | None = None
-    """The requests that were measured. Speeds compare only under the same ones."""
+    """The requests that were measured."""
     gpu_memory_gb: Positive
-    """What it needs on each of its GPUs."""
+    """The memory needed on each GPU."""
     memory_gb: Positive | None = None
-    """What it needs of the host's memory."""
+    """The host memory needed."""
     gpu_types: dict[Text, Performance] = Field(default_factory=dict)
 
     @model_validator(mode="after")

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 class Grid(NamedTuple):
     zone: str
-    """As Electricity Maps names it."""
+    """The zone's name at Electricity Maps."""
     watttime: str | None = None
     node: str | None = None
-    """Where its power is priced: a node of ERCOT, CAISO or PJM."""
+    """The pricing node at ERCOT, CAISO or PJM."""
 
 
 _GRIDS = {

@@ -1,4 +1,4 @@
-"""What a weekly review is asked to do, by the DAG's form or on the command line."""
+"""The options of a weekly review, from the DAG's form or the command line."""
 
 import re
 from collections.abc import Mapping
@@ -34,7 +34,7 @@ class ReviewOptions(Section):
     latency_shares: Annotated[
         tuple[Annotated[float, Field(ge=0, lt=1)], ...], BeforeValidator(_listed), Field(max_length=4)
     ] = (0.01, 0.2)
-    """Latency's part of all the weight. Likewise."""
+    """Latency's part of all the weight. The policy's own is always tried too."""
     min_gain: Annotated[float, Field(gt=0, lt=1)] = 0.02
     """The least fall in cost or carbon that is worth a change, as a share of running every job at once."""
     max_jobs: Annotated[int, Field(ge=1, le=MAX_JOBS)] = 5_000
@@ -42,7 +42,7 @@ class ReviewOptions(Section):
 
 
 def review_options(given: Mapping[str, object]) -> ReviewOptions:
-    """What is None or blank takes its default."""
+    """Validate the options. One that is None or blank takes its default."""
     try:
         return ReviewOptions.model_validate({name: value for name, value in given.items() if value not in (None, "")})
     except ValidationError as error:

@@ -31,7 +31,7 @@ class Rollout:
         return 0 < self.share < WHOLE
 
     def shifts(self, key: str) -> bool:
-        """Each key has a fixed place in the whole, so a wider share holds every narrower one. Never change the hash."""
+        """Whether this key is shifted. A larger share includes every smaller one. Never change the hash."""
         digest = hashlib.sha256(key.encode(errors="backslashreplace")).digest()
         return int.from_bytes(digest[:8]) % WHOLE < self.share
 

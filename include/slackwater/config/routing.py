@@ -1,4 +1,4 @@
-"""How requests reach an endpoint, and how a new copy of it is tried and judged."""
+"""How requests reach an endpoint, and how a canary is probed and analysed."""
 
 import re
 from datetime import timedelta
@@ -40,40 +40,43 @@ Metric = Annotated[str, Field(pattern=r"^[a-zA-Z_:][a-zA-Z0-9_:]*$", max_length=
 
 
 class GatewayMetrics(Section):
-    """The series in which a gateway counts one site's requests. They are judged instead of the runtime's."""
+    """The gateway's series for one site's requests, used in place of the runtime's."""
 
     latency: Selector
-    """The buckets of a histogram."""
+    """A selector for the buckets of a latency histogram."""
     unit: Literal["seconds", "milliseconds"] = "seconds"
+    """The histogram's unit."""
     requests: Selector | None = None
-    """A counter of all requests. Without it, probes find the error rate."""
+    """A selector for a counter of all requests. Without it, probes measure errors."""
     status_label: Label = "code"
+    """The counter's label for the HTTP status."""
     error_statuses: Annotated[Text, AfterValidator(_regular_expression)] = "5..|429|0"
-    """A regular expression for the values of `status_label` that are errors."""
+    """A regular expression for the statuses that are errors."""
 
 
 class Routing(Section):
     """The object whose weights split an endpoint's traffic."""
 
     type: Literal["httproute", "virtualservice", "route53"]
+    """The kind of router."""
     site: Name
     """The cluster that holds it, or from which Route 53 is called."""
     name: Text
-    """The object's, or the records' domain name."""
+    """The object's name, or the records' domain name."""
     namespace: Text | None = None
     """Default: the endpoint's."""
     backends: dict[Name, Text]
-    """For each site, its backendRef's name, its destination's host (or host/subset), or its records' SetIdentifier."""
+    """By site: a backendRef's `name` or `namespace/name`, a `host` or `host/subset`, or a `SetIdentifier`."""
     url: Annotated[Text, Field(pattern=r"^https?://[^\s/@?#]+(/[^\s?#]*)?$")] | None = None
-    """Where pods reach the endpoint through this router. With it, each shift is tried the way that users come."""
+    """The endpoint's address through this router, as pods reach it. Each shift is probed there."""
     host: Annotated[Text, Field(pattern=r"^[!-~]+$")] | None = None
-    """The Host header for `url`, where that is the gateway's own address."""
+    """The Host header for `url`, if it differs."""
     propagation: Duration | None = None
     """How long a change takes to reach every proxy or name server. Default: 5s, and 60s for Route 53."""
     hosted_zone_id: Annotated[str, Field(pattern=r"^(/hostedzone/)?[A-Z0-9]{1,32}$")] | None = None
-    """Route 53 only."""
+    """Required for Route 53."""
     ttl: Duration = timedelta(seconds=60)
-    """Route 53 only: how long clients keep an address. Records with a longer TTL are refused."""
+    """How long clients keep a Route 53 address. Raise it if they ignore TTLs or keep connections open."""
     metrics: GatewayMetrics | None = None
 
     @model_validator(mode="after")
@@ -98,19 +101,20 @@ class Routing(Section):
 
 
 class Probe(Section):
-    """A small real request."""
+    """The request that checks a replica."""
 
     path: Annotated[Text, Field(pattern=r"^/[!-~]*$")] = "/v1/chat/completions"
+    """Paths that end in `/completions` or `/embeddings` have a built-in body."""
     model: Text | None = None
-    """Default: the first that the server lists."""
+    """Default: the first in `/v1/models`."""
     body: dict[str, JsonValue] | None = None
-    """The request, in place of the built-in one. Make it as long as a usual one, if probes are to judge latency."""
+    """The JSON to send, written as YAML. Default: a short prompt for 4 tokens."""
     expect: Text | None = None
     """Text that the reply must hold."""
     api_key_secret: Text | None = None
     """A Secret in Slackwater's namespace, whose `api-key` is sent as a bearer token."""
     in_flight_gauges: tuple[Metric, ...] = ()
-    """Gauges in the pod's /metrics that add up to its running and queued requests, for a runtime that is not known."""
+    """Gauges in the pod's `/metrics` that add up to its running and queued requests."""
 
     @model_validator(mode="after")
     def _has_a_body(self) -> Self:
@@ -120,25 +124,27 @@ class Probe(Section):
 
 
 class Canary(Section):
-    """How much evidence a verdict needs."""
+    """The evidence that canary analysis needs for a verdict."""
 
     min_requests: Annotated[int, Field(ge=1)] = 100
+    """The fewest requests for a pass."""
     timeout: Duration = timedelta(minutes=10)
-    """A step that is still inconclusive after this long is rolled back."""
+    """A step that is inconclusive for this long is rolled back. In the bake, it counts from the end."""
     confidence: Annotated[float, Field(ge=0.5, lt=1)] = 0.99
-    """How sure a pass is that the canary is not off by `tolerance` or `rare_margin`."""
+    """The confidence with which a pass rules out the next two margins."""
     tolerance: Annotated[float, Field(ge=0, le=10)] = 0.2
     """A pass rules out a p95 that is this share over the SLO."""
     rare_margin: Annotated[float, Field(gt=0, le=0.5)] = 0.02
-    """A pass rules out that errors, or requests slower than the p99, are this much more of all than the SLO allows."""
+    """A pass rules out a share of errors, or of requests beyond the p99, this much above the SLO's."""
     interval: Annotated[Duration, Field(gt=timedelta(0))] = timedelta(seconds=2)
-    """Between two looks at the evidence."""
+    """The time between two evaluations."""
     probes_per_second: Annotated[float, Field(gt=0, le=200)] = 5
-    """The most, over all replicas."""
+    """The highest probe rate over all replicas."""
     probes_per_replica: Annotated[int, Field(ge=1, le=32)] = 2
-    """The most that one replica has in flight."""
+    """The most probes in flight per replica."""
     idle_after: Annotated[Duration, Field(gt=timedelta(0))] = timedelta(seconds=90)
-    """Probes stand in for traffic when Prometheus has seen fewer than `min_requests` in this long."""
+    """Probes are used if Prometheus saw under `min_requests` in this time. Allow three scrapes."""
     pod_label: Label = "pod"
-    """The label that names the pod in the runtime's series."""
+    """The pod label in the runtime's series."""
     namespace_label: Label = "namespace"
+    """The namespace label in the runtime's series."""

@@ -42,15 +42,18 @@ LabelName = Annotated[str, Field(pattern=r"^[a-zA-Z_][a-zA-Z0-9_]*$")]
 
 
 class Window(Section):
-    """Times of the local clock. One that ends before it starts runs past midnight, and belongs to its first day."""
+    """A period in local time. One that passes midnight belongs to the day on which it starts."""
 
     replicas: Annotated[int, Field(ge=0, le=1000)]
-    """0 puts the endpoint to sleep. Any other number is the least that it has."""
+    """0 puts the endpoint to sleep. Any other number is a minimum."""
     days: Annotated[tuple[Day, ...], Field(min_length=1)] = DAYS
+    """The days on which it applies."""
     start: ClockTime = "00:00"
+    """The local time at which it begins."""
     end: ClockTime = "24:00"
+    """The local time at which it ends."""
     wake_on_requests: bool = False
-    """Whether requests keep or bring it up while it should sleep."""
+    """Requests wake the endpoint during a sleep. Otherwise they fail."""
 
     @model_validator(mode="after")
     def _has_length(self) -> Self:
@@ -60,15 +63,16 @@ class Window(Section):
 
 
 class Gateway(Section):
-    """What counts requests in front of the endpoint, and so sees those that find no replica."""
+    """The proxy in front of the endpoint, which also counts requests while there is no replica."""
 
     type: Literal["traefik", "istio", "envoy", "query"]
+    """The kind of gateway."""
     match: Text | None = None
-    """A regular expression for the gateway's name for the endpoint, where the usual one does not fit."""
+    """A regular expression for the gateway's name for the endpoint, if the default does not fit."""
     query: Annotated[str, Field(min_length=1, max_length=2000)] | None = None
-    """PromQL for one or more counters of requests, without `rate` or `sum`."""
+    """For the type `query`: PromQL for request counters, without `rate` or `sum`."""
     site: Name | None = None
-    """Whose Prometheus has it. Default: the router's site, or else the one that serves."""
+    """The site whose Prometheus has the counter. Default: the router's, or else the serving site."""
 
     @model_validator(mode="after")
     def _query_goes_with_its_type(self) -> Self:
@@ -78,36 +82,36 @@ class Gateway(Section):
 
 
 class Scaling(Section):
-    """`scaling: {}` follows demand, between the endpoint's least and most replicas."""
+    """Autoscaling between `replicas.min` and `replicas.max`. A duration may be at most 1d."""
 
     calendar: Annotated[tuple[Window, ...], Field(max_length=50)] = ()
-    """The first window that covers a moment counts."""
+    """Scheduled replica counts. The first window that covers a moment applies."""
     timezone: TimeZone | None = None
-    """Of the calendar, and of the users' day. Default: the home site's."""
+    """For the calendar and the daily pattern. Default: the home site's."""
     holidays: Annotated[tuple[date, ...], Field(max_length=1000)] = ()
-    """These dates count as the day `holiday`, and not as their day of the week."""
+    """The dates that count as the day `holiday`."""
     idle_after: Wait | None = None
-    """Go to zero this long after the last request, in place of judging by `patience`."""
+    """Replaces `patience` with a timer: scale to zero this long after the last request."""
     patience: Wait = timedelta(minutes=14)
     """The last replica stays while a request is expected at least this often."""
     overload_share: Share = 0.005
-    """The share of requests that may be more than the replicas can serve."""
+    """The share of requests that may exceed capacity. It sets the margin."""
     requests_per_second: Positive | None = None
-    """What one replica serves within the SLO. Default: the profile's."""
+    """One replica's capacity. Default: the profile's. With neither, only a queue adds replicas."""
     queue_per_replica: Positive = 4
-    """One more replica is added for this many waiting requests."""
+    """One replica is added per this many queued requests, up to double the ready count."""
     scale_down_after: Span = timedelta(minutes=5)
-    """A count above one is kept until it has been too high for this long."""
+    """How long a count above one must be too high, and at least one cold start."""
     drain_timeout: Span = timedelta(minutes=10)
-    """How long requests in flight may put off a sleep on the calendar."""
+    """How long requests in flight may delay a scheduled sleep."""
     warm_ahead: bool = True
-    """Start replicas ahead of the calendar and of the usual traffic, by the cold start."""
+    """Starts replicas one cold start ahead of the calendar and the forecast."""
     cold_start: Span | None = None
-    """Until one has been measured. Default: the profile's warm-up, or else 5m."""
+    """Used until one has been measured. Default: the profile's `warmup`, or else 5m."""
     keep_room: Annotated[int, Field(ge=0, le=1000)] | None = None
-    """The replicas whose GPUs batch work may not take. Default: the largest window of the calendar, or else 1."""
+    """Replicas whose GPUs are kept from batch jobs. Default: the calendar's largest count, or else 1."""
     no_warmup: bool = False
-    """Renders LLMKube's `noWarmup`: llama.cpp skips its trial run, and the first request is slower instead."""
+    """Renders LLMKube's `noWarmup`: llama.cpp is ready sooner, and its first request is slower."""
     gateway: Gateway | None = None
     labels: dict[LabelName, Text] = Field(default_factory=dict)
-    """Regular expressions that pick out its pods' series. Default: by `namespace` and `pod`."""
+    """Regular expressions that select its pods' series, in place of `namespace` and `pod`."""

@@ -50,14 +50,18 @@ UsdRate = Annotated[float, Field(gt=0, le=100)]
 
 
 class TimeOfUse(Section):
-    """Times of the local clock. One that ends before it starts runs past midnight, and belongs to its first day."""
+    """A period in the site's local time. One that passes midnight belongs to the day on which it starts."""
 
     model_config = ConfigDict(serialize_by_alias=True)
 
     start: Minute = 0
+    """The local time at which it begins, in steps of 5 minutes."""
     end: Minute = MINUTES_A_DAY
+    """The local time at which it ends."""
     days: Annotated[tuple[Day, ...], Field(min_length=1)] = DAYS
+    """The days on which it applies."""
     months: Annotated[tuple[Annotated[int, Field(ge=1, le=12)], ...], Field(min_length=1)] = tuple(range(1, 13))
+    """The months in which it applies, 1 to 12."""
     first_day: DayOfYear = Field(default="01-01", alias="from")
     """The first day of its season, as month and day."""
     last_day: DayOfYear = Field(default="12-31", alias="to")
@@ -74,16 +78,18 @@ class EnergyCharge(TimeOfUse):
     """A fee or a network charge, which is added to the zone's price."""
 
     usd_per_kwh: PerKwh
+    """The charge, which may be negative."""
 
 
 class DemandCharge(TimeOfUse):
     """A price for each kW of the highest quarter-hour of a calendar month, within these times."""
 
     usd_per_kw: Annotated[float, Field(ge=-1e6, le=1e6)]
+    """The price per kW of peak. It may be negative only with `above_kw`."""
     above_kw: Amount = 0
-    """Only the part of the peak above this is charged. A tier is a second charge, of the difference in price."""
+    """Only the peak above this is charged. Write a tier as a second charge, at the price difference."""
     also: Annotated[tuple[TimeOfUse, ...], Field(max_length=600)] = ()
-    """Further times that count towards the same peak."""
+    """Further periods that count towards the same peak."""
 
     @model_validator(mode="after")
     def _is_a_charge(self) -> Self:
@@ -104,7 +110,7 @@ class Tariff(Section):
 
     timezone: TimeZone
     price_per_kwh: PerKwh
-    """Outside every period."""
+    """The price outside every period."""
     periods: Annotated[tuple[TariffPeriod, ...], Field(max_length=600)] = ()
     """The first that covers a moment sets its price."""
     holidays: Holidays = ()
@@ -116,12 +122,12 @@ class Tariff(Section):
 
 
 class Currency(Section):
-    """Money is shown in it. Stored values and the API stay in US dollars."""
+    """The display currency. Stored values, the API, metrics and every name with `usd` stay in US dollars."""
 
     code: Annotated[str, Field(pattern=r"^[A-Za-z]{3}$"), AfterValidator(str.upper)]
     """Such as EUR."""
     usd_rate: UsdRate
-    """Dollars for one unit of it."""
+    """US dollars for one unit. One rate is used for all dates."""
 
     @model_validator(mode="after")
     def _a_dollar_is_a_dollar(self) -> Self:

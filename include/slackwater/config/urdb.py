@@ -1,4 +1,4 @@
-"""Read a tariff from a JSON file of OpenEI's Utility Rate Database (URDB), and spell it out in fleet.yaml's keys."""
+"""Reads a tariff from a JSON file of OpenEI's Utility Rate Database (URDB), and converts it to fleet.yaml's keys."""
 
 import json
 from collections import defaultdict
@@ -102,7 +102,7 @@ class Urdb(BaseModel):
 
 
 def read_urdb(path: Path) -> Urdb:
-    """One rate, alone or as the only item of the API's answer."""
+    """Read one rate, given alone or as the only item of an API response."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"it is larger than the limit of {MAX_BYTES:,} bytes.")
