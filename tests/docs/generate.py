@@ -10,6 +10,9 @@ from functools import cache
 import typer
 
 from slackwater.cli import app
+from slackwater.config import Fleet, Policy
+from slackwater.config.profiles import Instances
+from tests.docs import settings
 from tests.docs.pages import DOCS
 from tests.support.tools import CHECKOUT
 
@@ -87,6 +90,28 @@ def params():
     return _table(("DAG", "Params, with their defaults"), rows)
 
 
+def _settings(model):
+    known = settings.blocks(model)
+    parts = []
+    for block in known.values():
+        parts += [f"### `{block.path}`\n"] if block.path else []
+        parts += [settings.introduction(block, known) + "\n"]
+        parts += [_table(("Key", "Default", "Meaning"), settings.rows(block, known))]
+    return "\n".join(parts)
+
+
+def fleet():
+    return _settings(Fleet)
+
+
+def policy():
+    return _settings(Policy)
+
+
+def instances():
+    return _settings(Instances)
+
+
 def current(text):
     return _PART.sub(lambda part: f"{part[1]}\n{globals()[part[2]]()}\n{part[3]}", text)
 
@@ -94,5 +119,5 @@ def current(text):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as home:
         os.environ |= {"AIRFLOW_HOME": home, "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": "0"}
-        for page in DOCS.glob("*.md"):
+        for page in DOCS.rglob("*.md"):
             page.write_text(current(page.read_text("utf-8")), "utf-8")

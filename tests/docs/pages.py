@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from tests.support.tools import CHECKOUT
 
 DOCS = CHECKOUT / "docs"
-PAGES = [CHECKOUT / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [CHECKOUT / "README.md", *sorted(DOCS.rglob("*.md"))]
 _COMMAND = re.compile(r"(?:^|[|&;] |\bexec )(?:\$ )?(?:\w+=\S+ )*(?:\.venv/bin/)?(slackwater .*)", re.M)
 
 
@@ -25,7 +25,7 @@ class Example:
     text: str
 
     def __str__(self):
-        return f"{self.page.name}:{self.line}"
+        return f"{self.page.relative_to(CHECKOUT)}:{self.line}"
 
     @property
     def file(self):

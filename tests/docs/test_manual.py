@@ -56,7 +56,7 @@ def test_every_link_and_anchor_resolves(page):
 
 
 def test_the_index_leads_to_every_page():
-    assert set(DOCS.glob("*.md")) - {to for to, _ in links(DOCS / "README.md")} == {DOCS / "README.md"}
+    assert set(DOCS.rglob("*.md")) - {to for to, _ in links(DOCS / "README.md")} == {DOCS / "README.md"}
 
 
 @each_page
@@ -99,10 +99,10 @@ def test_the_reference_names_every_dag_argument_option_and_key():
     signatures = (inspect.unwrap(one.__init__) for one in (JobOperator, slackwater_airflow.ShiftedPodOperator))
     arguments = {name for one in signatures for name in inspect.signature(one).parameters} - {"self", "kwargs"}
     assert "deadline" in arguments
-    assert arguments - named_in("operators.md") == set()
-    assert generate.shipped_dags().keys() - named_in("dags.md") == set()
-    assert get_provider_info()["config"]["slackwater"]["options"].keys() - named_in("running.md") == set()
-    assert (keys(Fleet) | keys(Policy)) - named_in() == set()
+    assert arguments - named_in("reference/operators.md") == set()
+    assert generate.shipped_dags().keys() - named_in("reference/dags.md") == set()
+    assert get_provider_info()["config"]["slackwater"]["options"].keys() - named_in("operations/deployment.md") == set()
+    assert (keys(Fleet) | keys(Policy)) - named_in("reference/configuration.md") == set()
 
 
 def test_the_public_names_exist_and_the_examples_import_no_others():
@@ -163,7 +163,7 @@ def config(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
     write_project(folder, {name: text for name, text in project_files().items() if name.startswith("include/config")})
     (folder / "include/config/profiles").mkdir()
-    (profile,) = examples("yaml", pages=[DOCS / "profiles.md"])
+    (profile,) = examples("yaml", pages=[DOCS / "reference/inference.md"])
     (folder / "include/config/profiles/chat.yaml").write_text(profile.text)
     return folder / "include/config"
 
@@ -220,7 +220,7 @@ def test_the_backtest_guide_goes_from_a_download_to_a_saving(tmp_path, monkeypat
         )
     (tmp_path / "prices.csv").write_text("\n".join(rows))
 
-    follow("guide-backtest.md")
+    follow("guides/backtest.md")
 
     sample, mine = (json.loads((tmp_path / out / "summary.json").read_text()) for out in ("sample", "mine"))
     assert (sample["slackwater"]["late"], mine["slackwater"]["late"], mine["jobs"]) == (0, 0, 2)
@@ -234,8 +234,8 @@ def test_the_other_guides_lead_from_a_new_project_to_an_endpoint_that_may_move(t
     for site in ("TEXAS", "VIRGINIA"):  # They name no cluster, so doctor asks neither Airflow nor a server.
         monkeypatch.setenv(f"AIRFLOW_CONN_K8S_{site}", '{"conn_type": "kubernetes"}')
 
-    guides = ("guide-existing-dag.md", "guide-add-cluster.md", "guide-move-endpoint.md")
-    printed = follow("getting-started.md", *guides, "operations.md")
+    guides = ("guides/existing-dag.md", "guides/add-cluster.md", "guides/move-endpoint.md")
+    printed = follow("guides/getting-started.md", *guides, "operations/runbook.md")
 
     assert "to virginia" in printed["slackwater drill grid-stress --site texas"]
     assert "serves at texas. Home is texas (mode: act)" in printed["slackwater explain --endpoint chat"]
