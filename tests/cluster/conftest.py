@@ -1,4 +1,4 @@
-"""Fixtures for the tests on real servers. See docs/testing.md."""
+"""Fixtures for the tests on real servers. See docs/design/testing.md."""
 
 from datetime import timedelta
 from pathlib import Path

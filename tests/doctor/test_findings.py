@@ -319,5 +319,5 @@ def test_the_instance_types_agree_with_the_shipped_file():
 
 
 def test_the_manual_names_every_finding():
-    manual = (ROOT / "docs/doctor.md").read_text()
+    manual = (ROOT / "docs/reference/cli.md").read_text()
     assert [name for name in PAIRS if f"`{name}`" not in manual] == []

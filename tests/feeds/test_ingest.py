@@ -207,7 +207,8 @@ def install(tmp_path, monkeypatch):
 
 
 def example_feed():
-    return re.search(r"```python\n(.*?)```", (ROOT / "docs/feeds.md").read_text().partition("## Your own")[2], re.S)[1]
+    manual = (ROOT / "docs/reference/feeds.md").read_text()
+    return re.search(r"```python\n(.*?)```", manual.partition("## Your own")[2], re.S)[1]
 
 
 def test_the_feed_in_the_docs_works_through_its_entry_point(project, install):
@@ -229,7 +230,7 @@ def test_a_secret_in_the_error_of_someone_elses_feed_is_not_shown(project, insta
 def test_the_live_example_needs_no_key_and_the_docs_list_every_type():
     feeds = FleetFeeds(ROOT / "include/config/examples/fleet-live.yaml")
     assert [feeds.open(entry.name).needs for entry in feeds.fleet.feeds] == [()] * 4
-    docs = "".join((ROOT / "docs" / name).read_text() for name in ("feeds.md", "telemetry.md"))
+    docs = (ROOT / "docs/reference/feeds.md").read_text()
     assert [name for name in BUILT_IN if f"| `{name}` |" not in docs] == []
     assert [
         key for name in BUILT_IN for key in feed_type(name).options_model.model_fields if f"`{key}`" not in docs

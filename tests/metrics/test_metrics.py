@@ -180,7 +180,7 @@ def test_the_scrape_token_opens_this_route_alone(scene, monkeypatch):
 
 
 def test_a_new_project_has_the_dashboard_and_rules_and_the_manual_lists_every_metric():
-    files, manual = project_files(), (CHECKOUT / "docs" / "metrics.md").read_text()
+    files, manual = project_files(), (CHECKOUT / "docs/reference/metrics.md").read_text()
     shipped = files["include/deploy/monitoring/dashboard.json"] + files["include/deploy/monitoring/alerts.yml"]
     assert len(set(re.findall(r"slackwater_\w+", shipped)) & GAUGES) > 40
     assert [name for name in GAUGES if f"`{name.removeprefix('slackwater_')}`" not in manual] == []

@@ -97,5 +97,5 @@ def test_years_later_only_what_is_open_or_present_is_left(tmp_path, store_url):
 
 
 def test_the_manual_says_how_long_each_table_is_kept():
-    manual = (Path(__file__).parents[2] / "docs" / "store.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/operations/store.md").read_text()
     assert metadata.tables.keys() - set(re.findall(r"`(\w+)`", manual.partition("## Retention")[2])) == set()

@@ -13,7 +13,7 @@ class Result:
     subject: str
     text: str
     name: str = ""
-    """The finding's stable name, as in docs/doctor.md."""
+    """The finding's stable name, as in docs/reference/cli.md."""
     fix: str = ""
 
 

@@ -1,4 +1,4 @@
-"""Admit one job, or improve the plan of all waiting jobs together. docs/planning.md describes the method."""
+"""Admit one job, or improve the plan of all waiting jobs together. docs/design/planning.md describes the method."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,7 @@
 """Turns to be woken. Airflow resumes only so many tasks a second, so jobs that start together queue for it.
 
 Each waiting job has a turn, and no span of time has more turns than Airflow can serve in it. A job's hold covers the
-wait for its turn, so a plan that is on time is also woken on time. docs/waiting.md describes the method.
+wait for its turn, so a plan that is on time is also woken on time. docs/design/planning.md describes the method.
 """
 
 import math

@@ -1,1 +1,1 @@
-"""`make chaos`: jobs on the production topology while its parts fail. See docs/chaos.md."""
+"""`make chaos`: jobs on the production topology while its parts fail. See docs/design/testing.md."""

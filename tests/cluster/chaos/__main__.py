@@ -21,7 +21,7 @@ MOST_JOBS, MOST_FAULTS = 500, 100
 
 
 def parse_arguments():
-    parser = argparse.ArgumentParser(usage=__doc__, description="Runs jobs through faults. See docs/chaos.md.")
+    parser = argparse.ArgumentParser(usage=__doc__, description="Runs jobs through faults. See docs/design/testing.md.")
     parser.add_argument("--seed", type=int, default=1, help="draws the jobs and the faults (default: 1)")
     parser.add_argument("--jobs", type=int, default=200, help=f"1 to {MOST_JOBS} (default: 200)")
     parser.add_argument("--faults", type=int, default=20, help=f"0 to {MOST_FAULTS} (default: 20)")

@@ -1,1 +1,1 @@
-"""Real Kubernetes clusters for tests, with no Docker engine and no registry. See docs/testing.md."""
+"""Real Kubernetes clusters for tests, with no Docker engine and no registry. See docs/design/testing.md."""

@@ -96,20 +96,20 @@ def walk(reader, clusters, gateway):
     extra = json.dumps({"kube_config_path": str(clusters["texas"].kubeconfig)})
     reader.run(f"airflow connections add k8s_texas --conn-type kubernetes --conn-extra '{extra}'")
     reader.run("kubectl create namespace batch")
-    reader.follow("guide-existing-dag.md")
+    reader.follow("guides/existing-dag.md")
 
     reader.run("kubectl config use-context virginia")
-    reader.follow("guide-add-cluster.md")
+    reader.follow("guides/add-cluster.md")
     reader.run_block(f"airflow dags trigger {JOBS}\nslackwater explain {JOBS}.embed")
 
     reader.run("kubectl config use-context texas\nairflow connections delete k8s_texas")
-    connect = next(one.text for one in examples("sh", pages=[DOCS / "guide-add-cluster.md"]) if "TOKEN=" in one.text)
+    connect = next(one.text for one in examples("sh", pages=[DOCS / "guides/add-cluster.md"]) if "TOKEN=" in one.text)
     reader.run("kubectl apply -f deploy/texas/namespace.yaml -f deploy/texas/rights.yaml")
     reader.run(connect.replace("virginia", "texas"))
 
     reader.add("policy.yaml", {"endpoints": {"migration": {"bake": "10s"}}})
     with serving(clusters, gateway, name="chat", gpus=1) as chat, chat.load(rate=15) as load:
-        reader.follow("guide-move-endpoint.md")
+        reader.follow("guides/move-endpoint.md")
         at = whole_at(chat)
     away = load.served_by()["virginia"]
     print(f"guides: requests={load.requests} failed={len(load.failures)} served_away={away} ends_at={at}")

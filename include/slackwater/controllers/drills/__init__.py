@@ -1,1 +1,1 @@
-"""Drills of grid events: a labelled, expiring event, and a report of what came of it. See docs/drills.md."""
+"""Drills of grid events: a labelled, expiring event, and a report of its effects. See docs/operations/runbook.md."""

@@ -1,1 +1,1 @@
-"""Moving an endpoint: the start, the steps, and the end. docs/migrations.md describes them."""
+"""Moving an endpoint: the start, the steps, and the end. docs/reference/migrations.md describes them."""

@@ -1,1 +1,1 @@
-"""Spot capacity, and jobs that can stop and resume. docs/spot.md describes the method."""
+"""Spot capacity, and jobs that can stop and resume. docs/design/planning.md describes the method."""

@@ -1,4 +1,4 @@
-"""The public REST API, under /slackwater/api/v1. docs/api.md describes it."""
+"""The public REST API, under /slackwater/api/v1. docs/reference/api.md describes it."""
 
 from functools import cache
 from typing import Any
