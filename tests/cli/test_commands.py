@@ -66,7 +66,7 @@ def test_status_and_explain_show_the_plan_the_runner_up_and_the_receipt(slackwat
     assert code == 0
     assert all(text in status for text in ("0 running, 1 waiting", "dag.[bold]waits", "GENERATED", "no values"))
     explained = slackwater("explain", "[bold]", "--home", tmp_path)[1]
-    assert all(text in explained for text in ("runner-up:", "now, at home:", project.ledger.config.policy_hash))
+    assert all(text in explained for text in ("runner-up:", "baseline:", project.ledger.config.policy_hash))
     assert "Saving: 0.00 USD" in slackwater("explain", "dag.done", "--home", tmp_path)[1]
     assert slackwater("explain", "dnoe", "--home", tmp_path) == (
         1,

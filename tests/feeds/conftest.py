@@ -40,7 +40,7 @@ def _own_environment(monkeypatch, tmp_path):
 
 @pytest.fixture
 def project(tmp_path, store, monkeypatch):
-    monkeypatch.setattr("slackwater.feeds.ingest.open_store", stores)
+    monkeypatch.setattr("slackwater.feeds.ingest.Database", stores)
     with store.write() as tx:
         for table in reversed(schema.metadata.sorted_tables):
             tx.execute(table.delete())

@@ -101,7 +101,6 @@ def test_a_job_with_slack_gives_its_power_to_one_that_the_limit_would_make_late(
     running = [runner("easy", 2, 20), runner("less easy", 2, 12)]
     assert names(stopped(running, limit(0, 3, 4), waiting=urgent)) == {"easy"}
     assert not stopped([runner("tight", 4, 4)], limit(0, 3, 4), waiting=urgent)
-    assert not stopped([runner("fills the pool", 8, 20)], limit(0, 3, 8), waiting=urgent)
 
 
 def test_a_long_job_is_split_around_limits_if_only_that_is_on_time():

@@ -19,8 +19,10 @@ from testkit.projects import HOUR, T0, Project
 
 
 def test_the_migrations_build_the_schema_that_the_code_expects(store_url):
-    with Database(store_url).read() as tx:
-        context = MigrationContext.configure(tx, opts={"version_table": "slackwater_version"})
+    store = Database(store_url)
+    store.check_schema()
+    with store.read_as_is() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": "slackwater_version"})
         assert compare_metadata(context, metadata) == []
 
 

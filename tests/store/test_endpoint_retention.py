@@ -83,7 +83,7 @@ def test_years_later_only_what_is_open_or_present_is_left(tmp_path, store_url):
     pruned(project)
 
     left = {name for name, (_, rows) in rows_of(project.store).items() if rows}
-    of_open_jobs = {"jobs", "runs", "reservations", "decisions", "configs"}
+    of_open_jobs = {"jobs", "runs", "reservations", "decisions", "configs", "baseline_queue", "usages"}
     of_booked_replicas = {"endpoint_sites", "endpoint_loads"}
     assert left == {
         "ledger",

@@ -46,8 +46,8 @@ def test_a_kept_store_is_whole_and_goes_on_working(revision, tmp_path, store_url
     assert all(rows for name, (_, rows) in before.items() if name in ("jobs", "signals", "forecasts", "pod_power"))
 
     assert store.upgrade() == revision
-    with store.read() as tx:
-        context = MigrationContext.configure(tx, opts={"version_table": "slackwater_version"})
+    with store.read_as_is() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": "slackwater_version"})
         assert compare_metadata(context, schema.metadata) == [], "If it is not released yet, run scripts/keep-store.sh."
     assert rows_of(store, like=before) == before
 

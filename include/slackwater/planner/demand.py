@@ -11,7 +11,7 @@ from slackwater.planner.request import REAL_RISK, held_seconds
 from slackwater.planner.schedule import Schedule
 from slackwater.signals.curve import Floats, Ints
 
-HEDGE = (0.65, 0.8), (1, 1.6)
+HEDGE = (0.7, 0.85), (1, 1.6)
 """At these utilisations, the expected load counts this many times. In a fleet that is nearly full, expecting too little
 makes jobs late, while expecting too much costs next to nothing."""
 

@@ -132,13 +132,13 @@ def replan(
 def _improve(schedule: Schedule, free: list[PlannedJob], past: Arrivals, reasons: bool) -> str:
     """Place these jobs anew around the load to come, and return the round's memory."""
     pools, timeline = schedule.pools, schedule.timeline
-    schedule.headroom, before = headroom_for(pools, past), dict(schedule.spots)
+    schedule.headroom = headroom_for(pools, past)
     coming = expected_demand(schedule, past, MAX_EXPECTED)
     shave_peaks(schedule, [request for request in free if not schedule.is_blind(request)], coming)
     with schedule.peaks.enforcing():
         prices = improve(schedule, free, hedged(schedule, coming), reasons)
-    if schedule.replanned and schedule.spots == before and pools.snapshot.memory:
-        return pools.snapshot.memory  # With the same inputs, the next round is this one again: the plan has settled.
+    if schedule.replanned and pools.snapshot.memory:
+        return pools.snapshot.memory  # All later rounds of a slot then improve on the same prices, so the plan settles.
     step = prices.step or timeline.slot
     shadow = prices.shadow[:, :: step // timeline.slot]
     return remember(pools, timeline.origin, step, shadow, schedule.peaks.targets, schedule.headroom)

@@ -21,7 +21,7 @@ MAX_STEPS = 200
 """Slots are merged until no more than this many steps are left."""
 MAX_WAITING, MAX_EXPECTED = 1000, 200
 """Beyond this many jobs, a sample stands for them."""
-SOFTNESS = 0.01
+SOFTNESS = 0.007
 """Starts whose scores differ by less than this are about equally likely."""
 GIVE = 0.1
 """The share by which a pool may be overfilled at a price of 1. It keeps prices finite when demand cannot be met, and

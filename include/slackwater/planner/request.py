@@ -18,6 +18,8 @@ from slackwater.signals.curve import Floats, Ints
 
 REAL_RISK = 0.2
 """A risk of being late is real once it costs this share of the job's usual score."""
+SPOT_RISK = 0.6
+"""The same for a job that may use spot capacity, where slack saves about this share of its cost."""
 
 
 class Candidate(NamedTuple):
@@ -129,6 +131,7 @@ class Pools:
         self.now = to_epoch(snapshot.now)
         self.all: list[tuple[Site, Pool]] = [(site, pool) for site in snapshot.fleet.sites for pool in site.pools]
         self.number = {(site.name, pool.name): index for index, (site, pool) in enumerate(self.all)}
+        self._spot_sites = {site.name for site, pool in self.all if pool.purchase == "spot"}
         self._allowed: dict[object, AllowedPools] = {}
 
     def move_usd(self, job: Job) -> float:
@@ -140,6 +143,7 @@ class Pools:
         earliest, run = to_epoch(job.earliest), max(seconds(job.startup + job.duration), 1)
         exposure = Exposure.of(job, self.snapshot.risk, run, min(job.gpus / max(gpus_in_all, 1), 1))
         penalty = self.snapshot.policy.batch.late_penalty
+        may_use_spot = (job.interruptible or job.allow_spot) and not self._spot_sites.isdisjoint(job.sites)
         request = PlannedJob(
             job=job,
             first=max(self.now, earliest),
@@ -151,7 +155,7 @@ class Pools:
             holds={pool: held[kind] for pool, kind in kinds},
             move_usd=self.move_usd(job),
             exposure=exposure,
-            margin=exposure.margin(REAL_RISK / penalty) if penalty else 0,
+            margin=exposure.margin((SPOT_RISK if may_use_spot else REAL_RISK) / penalty) if penalty else 0,
             at_once=job.at_once or self.snapshot.at_once,
         )
         if job.speeds and kinds:

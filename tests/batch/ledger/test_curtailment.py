@@ -79,8 +79,8 @@ def test_jobs_that_stop_one_by_one_do_not_take_back_the_power_that_they_gave_up(
     announce(project, 4, T0, T0 + 6 * HOUR)
     run(project, "a", 2)
     run(project, "b", 2)
-    assert project.submit("urgent", gpus=4, slack=HOUR).at_risk
-    assert project.ledger.replan().pausing == 2
+    project.submit("urgent", gpus=4, slack=HOUR)
+    assert all(project.ledger.entry(name).stop_reason for name in "ab")
     assert project.ledger.claim("urgent").state is JobState.WAITING
     for name in "ab":
         project.now += MINUTE

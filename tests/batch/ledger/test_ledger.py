@@ -145,20 +145,20 @@ def test_a_job_that_could_never_run_is_refused_and_not_stored(project, job, mess
     assert project.ledger.entry("a") is None
 
 
-def test_a_job_that_overruns_keeps_its_gpus_until_max_runtime_and_the_next_is_planned_again(project):
+def test_a_job_that_overruns_keeps_its_gpus_and_the_next_is_planned_again(project):
     project.submit("first", max_runtime=3 * HOUR)
     project.start("first")
     assert project.submit("second").placement.start == T0 + HOUR
 
     project.now += HOUR
     refused = project.ledger.claim("second")
-    assert (refused.state, refused.placement.start) == (JobState.WAITING, T0 + 3 * HOUR)
+    assert (refused.state, refused.placement.start) == (JobState.WAITING, T0 + 1.5 * HOUR)
 
 
 def test_a_job_put_at_risk_by_an_overrun_recovers_when_the_overrun_ends(project):
     project.submit("first", max_runtime=6 * HOUR)
     project.start("first")
-    project.submit("second", slack=2 * HOUR)
+    project.submit("second", slack=80 * MINUTE)
     project.now += HOUR
     assert project.ledger.claim("second").at_risk
 

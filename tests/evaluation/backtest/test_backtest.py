@@ -20,9 +20,18 @@ from slackwater.evaluation.backtest.scenario import load_scenario
 from slackwater.signals.file import read_signals
 from slackwater.signals.store.series import SignalStore
 from slackwater.store import Database
+from testkit.projects import NO_MARGINS
 from tests.planner.builders import at, pool, site
 
 REFEREE = Path(__file__).parents[4] / "shared" / "referee.py"
+EXACT_POLICY = yaml.safe_dump(
+    {
+        "version": 1,
+        "slot": "30m",
+        "batch": {"weights": {"cost": 1}, "min_saving": 0, "late_penalty": 0, "margins": NO_MARGINS},
+    }
+)
+"""It keeps no time in hand, so that results can be checked by hand."""
 DAY = [90, 80, 10, 20, 70, 95] + [100] * 18
 
 
@@ -41,9 +50,7 @@ def write_scenario(folder, jobs, prices=None, first_hour=0, published=24, source
     folder.mkdir(exist_ok=True)
     sites = [site(name) | {"pools": [pool()]} for name in prices]
     (folder / "fleet.yaml").write_text(yaml.safe_dump({"version": 1, "egress_usd_per_gb": 0.01, "sites": sites}))
-    (folder / "policy.yaml").write_text(
-        "version: 1\nslot: 30m\nbatch: {weights: {cost: 1}, min_saving: 0, late_penalty: 0}"
-    )
+    (folder / "policy.yaml").write_text(EXACT_POLICY)
     write_csv(
         folder / "jobs.csv",
         "id,submitted,deadline,duration_minutes,gpus,home,sites,data_gb,interruptible,startup_minutes",

@@ -12,7 +12,7 @@ import yaml
 from slackwater.evaluation.backtest.replay import replay
 from slackwater.evaluation.backtest.scenario import load_scenario
 from slackwater.signals.file import read_signals
-from tests.evaluation.backtest.test_backtest import REFEREE, backtest, stamp, write_csv
+from tests.evaluation.backtest.test_backtest import EXACT_POLICY, REFEREE, backtest, stamp, write_csv
 from tests.planner.builders import at, pool, site
 
 SLOT = 0.5
@@ -115,6 +115,7 @@ def test_a_pool_that_keeps_preempting_is_given_up_and_the_job_ends_on_demand_in_
 def test_a_job_pauses_through_a_price_spike(tmp_path):
     power = [50, 50, 50, 900, 900, 50, 50, 50, 400, 400]
     folder = write(tmp_path, [site("home") | {"pools": [pool()]}], [("a", 0, 8, 5, 8, "home", True)], power=power)
+    (folder / "policy.yaml").write_text(EXACT_POLICY)
     rows, summary, _ = backtest(folder, "--bound")
     assert hours(rows) == [("main", "00:00", "03:00"), ("main", "05:00", "08:00")]
     assert summary["slackwater"]["cost_usd"] == pytest.approx(8 * 6 * 50 / 1000) == summary["bound"]

@@ -115,7 +115,7 @@ def test_the_cost_of_an_inference_is_split_and_adds_up(tmp_path):
 
 
 def test_the_energy_of_an_endpoint_includes_the_fees_of_its_site(tmp_path):
-    sites = three_sites(texas={"energy_charges": [{"usd_per_mwh": 40}]})
+    sites = three_sites(texas={"energy_charges": [{"usd_per_kwh": 0.04}]})
     project = Watching(tmp_path).set_up(endpoint(), sites=sites)
     project.day_ahead(texas=[60])
     project.now += HOUR

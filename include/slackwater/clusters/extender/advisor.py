@@ -7,7 +7,7 @@ from datetime import datetime
 
 import numpy as np
 
-from slackwater.clusters.extender.offers import NodeClass, SignalIndex
+from slackwater.clusters.extender.offers import NodeGroup, SignalIndex
 from slackwater.clusters.extender.preferences import wishes_of
 from slackwater.clusters.extender.protocol import Call
 from slackwater.clusters.extender.score import MAX_SCORE, merits, objections, scores
@@ -29,7 +29,7 @@ class Advisor:
         self._clock, self._writing = clock, threading.Lock()
         self._objects: dict[str, Manifest] = {}
         self._nodes: dict[str, NodeLabels] = {}
-        self._view: tuple[SignalIndex, dict[str, NodeClass]] = SignalIndex({}), {}
+        self._view: tuple[SignalIndex, dict[str, NodeGroup]] = SignalIndex({}), {}
 
     def see_signals(self, changes: Changes) -> None:
         with self._writing:
@@ -81,11 +81,11 @@ class Advisor:
             log.info("%s: best is %s, then %s.", _name(call), *told)
         return [points[kind] for kind in kind_of]
 
-    def _seats(self, call: Call) -> tuple[SignalIndex, Sequence[NodeClass], list[int]]:
+    def _seats(self, call: Call) -> tuple[SignalIndex, Sequence[NodeGroup], list[int]]:
         """The distinct seats, and each node's index among them. A node not yet seen has a blank one."""
-        (atlas, known), blank = self._view, NodeClass()
+        (atlas, known), blank = self._view, NodeGroup()
         seats = [known.get(name, blank) for name in call.names] if call.nodes is None else map(atlas.seat, call.nodes)
-        kinds: dict[NodeClass, int] = {}
+        kinds: dict[NodeGroup, int] = {}
         kind_of = [kinds.setdefault(seat, len(kinds)) for seat in seats]
         return atlas, list(kinds), kind_of
 
@@ -94,5 +94,5 @@ def _name(call: Call) -> str:
     return "Pod " + repr(f"{call.pod.metadata.namespace}/{call.pod.metadata.name}"[:320])
 
 
-def _describe(seat: NodeClass, node: str, merit: float) -> str:
+def _describe(seat: NodeGroup, node: str, merit: float) -> str:
     return f"{'/'.join([seat.place.region or 'no region', *seat.place.pools])} ({node[:253]!r}, merit {merit:.4f})"

@@ -38,7 +38,7 @@ class Labelled(NamedTuple):
     spot_available: bool | None = None
 
 
-class NodeClass(NamedTuple):
+class NodeGroup(NamedTuple):
     """All that tells one node from another here. Nodes with equal seats are scored once."""
 
     place: NodeLocation = NodeLocation()
@@ -82,12 +82,12 @@ class SignalIndex:
         self._keys = (node_signals.TOPOLOGY_REGION, node_signals.REGION, *_SIGNAL_LABELS, *SPOT_LABELS, *selected)
         self._seat_of = lru_cache(_REMEMBERED_SEATS)(self._find_seat)
 
-    def seat(self, node: NodeLabels) -> NodeClass:
+    def seat(self, node: NodeLabels) -> NodeGroup:
         return self._seat_of(tuple(map(node.labels.get, self._keys)), node.resources, node.exact_price)
 
     def _find_seat(
         self, values: tuple[str | None, ...], resources: frozenset[str], exact_price: str | None
-    ) -> NodeClass:
+    ) -> NodeGroup:
         labels = {key: value for key, value in zip(self._keys, values, strict=True) if value is not None}
         node, spot = NodeLabels(labels, resources), not SPOT_LABELS.items().isdisjoint(labels.items())
         region = self._regions.find(node)
@@ -95,7 +95,7 @@ class SignalIndex:
             region, tuple(pool.name for pool in pools_of(node, self.signals[region].pools)) if region else ()
         )
         if region and node_signals.REGION in labels:  # Its labels only repeat the signal, and outlive it.
-            return NodeClass(place, Labelled(spot))
+            return NodeGroup(place, Labelled(spot))
         price, exact = number(labels.get(node_signals.PRICE)), number(exact_price)
         labelled = Labelled(
             spot,
@@ -104,13 +104,13 @@ class SignalIndex:
             watts=number(labels.get(node_signals.WATTS), least=1),
             spot_available=TRUTH.get(labels.get(node_signals.SPOT_AVAILABLE, "")),
         )
-        return NodeClass(place, labelled)
+        return NodeGroup(place, labelled)
 
     def gpus(self, preferences: PodPreferences) -> float:
         """How many the pod asks for, under any name that a pool gives them."""
         return sum(count for name, count in preferences.resources if name in self._resources or name.endswith("/gpu"))
 
-    def offers(self, seats: Sequence[NodeClass], preferences: PodPreferences, now: datetime) -> Offers:
+    def offers(self, seats: Sequence[NodeGroup], preferences: PodPreferences, now: datetime) -> Offers:
         """The signal's price wins over a label's. Of two stress levels, the higher counts."""
         places: dict[NodeLocation, int] = {}
         rows = [places.setdefault(seat.place, len(places)) for seat in seats]

@@ -57,7 +57,7 @@ class _NodeList(Struct):
     items: list[Raw] | None = None
 
 
-class _Arguments(Struct, rename={"pod": "SchedulerPod", "nodes": "Nodes", "names": "NodeNames"}):
+class _Arguments(Struct, rename={"pod": "Pod", "nodes": "Nodes", "names": "NodeNames"}):
     pod: SchedulerPod | None = None
     nodes: _NodeList | None = None
     names: list[str] | None = None

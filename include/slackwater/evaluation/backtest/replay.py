@@ -233,7 +233,7 @@ class _Replay:
         self._waiting.pop(job.id, None)
         decisions = admit(self._snapshot(now), job, self, reasons=False)
         self._waiting[job.id] = Booking(job, None)
-        self._tx(decisions)
+        self._book(decisions)
         return decisions[0].on_time
 
     def _plan(self, now: datetime) -> None:
@@ -241,9 +241,9 @@ class _Replay:
             self._arrivals.popleft()
         plan = replan(self._snapshot(now), self.bookings(), list(self._arrivals), reasons=False)
         self._memory = plan.memory
-        self._tx(plan.decisions)
+        self._book(plan.decisions)
 
-    def _tx(self, decisions: Sequence[Decision]) -> None:
+    def _book(self, decisions: Sequence[Decision]) -> None:
         for decision in decisions:
             self._waiting[decision.job_id] = Booking(self._waiting[decision.job_id].job, decision.placement)
 

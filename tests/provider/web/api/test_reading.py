@@ -78,7 +78,7 @@ def test_the_openapi_document_has_every_route_its_login_and_examples_that_work(g
         *("jobs", "decisions", "signals", "forecasts", "receipts", "endpoints")
     }
     assert all(one["security"] and "401" in one["responses"] for one in operations)
-    assert schemas["Job"]["examples"][0].keys() <= schemas["Job"]["properties"].keys()
+    assert schemas["JobResponse"]["examples"][0].keys() <= schemas["JobResponse"]["properties"].keys()
     assert post("jobs", schemas["Submission"]["examples"][0]).status_code == 202
     assert post("decisions", schemas["Question"]["examples"][0]).status_code == 200
 
