@@ -38,7 +38,8 @@ def test_a_closed_job_loses_its_decisions_first_and_an_open_one_loses_nothing(pr
     with project.store.read() as tx:
         assert receipt_of(tx, "done").actual.lines
     project.advance(30 * DAY)
-    assert prune(project) == {"jobs": 1, "runs": 1, "receipts": 1, "configs": 1}
+    of_the_job = {"jobs": 1, "runs": 1, "receipts": 1, "baseline_queue": 1, "experience": 1, "usages": 2}
+    assert prune(project) == of_the_job | {"configs": 1}
     assert project.ledger.entry("done") is None
     assert project.ledger.reason("waiting").startswith("Run now")
 

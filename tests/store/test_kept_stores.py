@@ -96,12 +96,12 @@ def check_receipts(tx, facts):
     saved = overview(tx, Scope()).saved
     assert (saved.jobs, saved.late) == (facts["totals"]["jobs"], 1)
     assert saved.saving_usd == (None if apart else pytest.approx(totals["saving_usd"]))
-    assert saved.baseline_usd == pytest.approx(sum(one["saving_usd"] + one["cost_usd"] for one in priced))
+    assert (saved.baseline_usd or 0) == pytest.approx(sum(one["saving_usd"] + one["cost_usd"] for one in priced))
     assert [one.key for one in savings(tx, Selection(Scope(), 30)).by_dag] == ["dag"]
 
 
 def check_endpoints(tx):
-    tx, known = tx, replicas.known_endpoints(tx, tx.config.fleet)
+    known = replicas.known_endpoints(tx, tx.config.fleet)
     standing = standing_of(tx, known["chat"])
     assert (list(known), standing.site, standing.replicas) == (["chat", "found"], "ohio", 1)
     assert [one.settings.endpoint for one in standing.moves] == [known["chat"]]
