@@ -1,6 +1,6 @@
 import pytest
 
-from slackwater.batch.spec import pod_arguments
+from slackwater.batch.intake.allow_list import pod_arguments
 from slackwater.config import Fleet, Policy
 from slackwater.errors import InputError
 from testkit.projects import site

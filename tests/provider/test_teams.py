@@ -9,7 +9,8 @@ from slackwater.batch.intake.bookings import reserve
 from slackwater.batch.intake.queue.intake import QueueIntake
 from slackwater.batch.intake.submitting import accept, take
 from slackwater.batch.jobs import JobState, Owner
-from slackwater.batch.spec import SUBMIT_DAG, Needs, NotAllowedError, Submission
+from slackwater.batch.intake.allow_list import NotAllowedError
+from slackwater.batch.spec import SUBMIT_DAG, JobSpec, Submission
 from slackwater.errors import InputError
 from slackwater_airflow import CheapWindowSensor
 from slackwater_airflow.tasks import submissions
@@ -82,7 +83,7 @@ def send(request, project, airflow, monkeypatch):
         ).stored.body.team
 
     def by_booking(user, job):
-        advice, _ = reserve(project.ledger, Needs(**job), key="key", sender=user)
+        advice, _ = reserve(project.ledger, JobSpec(**job), key="key", sender=user)
         return project.find(advice.job_id).request.job.team
 
     def by_form(user, job):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Context
 
+from slackwater.batch.spec import ContainerSpec
 from slackwater.common.times import parse_instant
 from slackwater.errors import StoreUnavailableError
 from slackwater_airflow.execution import credentials, runtime
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 class SubmittedPodOperator(ShiftedPodOperator):
     """Gives a stored submission's job the submission's id, so that there can be no second.
 
-    :param checked: All that the check returned, which holds the optional arguments and the submission's id.
+    :param checked: The result of the check task: the job's fields, and the submission's id if it has one.
     """
 
     template_fields: Sequence[str] = (*ShiftedPodOperator.template_fields, "checked")
@@ -31,12 +32,8 @@ class SubmittedPodOperator(ShiftedPodOperator):
         self._is_first_try = False
 
     def resume(self, context: Context, event: dict[str, Any] | None) -> Any:
-        from slackwater.batch.spec import OPTIONAL_ARGUMENTS
-
-        for name in self.checked.keys() & OPTIONAL_ARGUMENTS:
-            setattr(self, name, self.checked[name])
-        for name, value in credentials.withheld(self.checked).items():
-            setattr(self, name, value)
+        given = {name: value for name, value in self.checked.items() if name in ContainerSpec.model_fields}
+        self._set_fields(given | credentials.withheld(self.checked))
         self._is_first_try = context["ti"].try_number <= 1
         return super().resume(context, event)
 

@@ -3,9 +3,10 @@
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import Variable, get_current_context
+from airflow.sdk import Param, Variable, get_current_context
 from airflow.sdk.exceptions import AirflowSkipException
 
+from slackwater.batch.spec import SUBMIT_DAG, Submission
 from slackwater_airflow.execution import credentials, runtime
 from slackwater_airflow.tasks.core import no_retry_on_bad_input
 
@@ -16,6 +17,22 @@ if TYPE_CHECKING:
 STRANDED_AFTER = timedelta(minutes=1)
 """Whoever accepted a submission gets this long to start its run."""
 _RUNS_PER_QUERY = 40
+_FORM_DEFAULTS = {"image": "", "duration": "1h", "deadline": "24h"}
+_FORM_FIRST = ("image", "command", "gpus", "duration", "deadline", "sites", "team")
+"""The other fields are folded away."""
+
+
+def form_params() -> dict[str, Param]:
+    """The form of slackwater_submit_job, with a param for each field of a `Submission`."""
+    schemas, params = Submission.model_json_schema()["properties"], {}
+    for name in dict.fromkeys([*_FORM_FIRST, *schemas]):
+        schema = {key: value for key, value in schemas[name].items() if key != "examples"}
+        default, kind = _FORM_DEFAULTS.get(name, schema.pop("default", None)), schema.pop("type")
+        kind = kind if isinstance(kind, str) else kind[0]
+        if name not in _FORM_DEFAULTS and kind in ("string", "array", "object"):  # Airflow requires all that lack null.
+            default, kind = None, [kind, "null"]
+        params[name] = Param(default, type=kind, **schema, **({} if name in _FORM_FIRST else {"section": "More"}))
+    return params
 
 
 def check_submission() -> dict[str, Any]:
@@ -31,15 +48,15 @@ def check_submission() -> dict[str, Any]:
 
 
 def _check_form(fields: dict[str, Any], user: str | None) -> dict[str, Any]:
-    from slackwater.batch.spec import pod_arguments, team_for
+    from slackwater.batch.intake.allow_list import pod_arguments, team_for
     from slackwater.config import load_fleet, load_policy
 
     settings = runtime.settings()
     fleet = load_fleet(settings.fleet_path)
     policy = load_policy(settings.policy_path, fleet)
     arguments = pod_arguments(fields, fleet, policy)
-    team = team_for(arguments.get("team", ""), user, policy)
-    return arguments | ({"team": team} if team else {})
+    team = team_for(arguments["team"], user, policy)
+    return arguments | {"team": team}
 
 
 def _take(submission_id: str, run_id: str) -> dict[str, Any]:
@@ -56,8 +73,6 @@ def start(stored: "StoredSubmission") -> bool:
     from airflow.sdk.exceptions import ErrorType
     from airflow.sdk.execution_time import task_runner
     from airflow.sdk.execution_time.comms import ErrorResponse, TriggerDagRun
-
-    from slackwater.batch.spec import SUBMIT_DAG
 
     order = TriggerDagRun(dag_id=SUBMIT_DAG, run_id=stored.own_run_id, conf=stored.conf)
     answer = task_runner.SUPERVISOR_COMMS.send(order)
@@ -90,8 +105,6 @@ def sweep_credentials() -> None:
 
 def _count_live(run_ids: list[str]) -> int:
     from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
-
-    from slackwater.batch.spec import SUBMIT_DAG
 
     return RuntimeTaskInstance.get_dr_count(SUBMIT_DAG, run_ids=run_ids, states=["queued", "running"])
 

@@ -5,7 +5,7 @@ from importlib import import_module
 import pytest
 
 from slackwater.batch.intake.bookings import reserve
-from slackwater.batch.spec import Needs
+from slackwater.batch.spec import JobSpec
 from slackwater.cli.project import project_files
 from slackwater.endpoints.migration.records import MigrationState
 from slackwater.reporting.metrics import batch, endpoints
@@ -87,7 +87,7 @@ def test_what_is_unknown_is_absent_and_never_0(tmp_path):
 def test_a_booking_holds_gpus_only_from_its_start_and_is_never_overdue(tmp_path):
     project = Project(tmp_path)
     project.write_policy(allow=ALLOW)
-    reserve(project.ledger, Needs.read({"duration": "2h", "deadline": "9h", "not_before": "1h"}), key="1", sender="me")
+    reserve(project.ledger, JobSpec.read({"duration": "2h", "deadline": "9h", "not_before": "1h"}), key="1", sender="me")
     assert scraped(project)("pool_gpus_held") == 0
 
     project.now += 2 * HOUR

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict
 
 from slackwater.batch.intake.needs import as_request
 from slackwater.batch.ledger import Ledger
-from slackwater.batch.spec import BOOKING_TASK, Needs
+from slackwater.batch.spec import BOOKING_TASK, JobSpec
 from slackwater.config import Fleet
 from slackwater.config.fleet import Purchase, Toleration
 from slackwater.kube import JOB_LABEL
@@ -113,8 +113,8 @@ class JobAdvice(ApiModel):
         )
 
 
-def advise(ledger: Ledger, needs: Needs) -> JobAdvice:
+def advise(ledger: Ledger, spec: JobSpec) -> JobAdvice:
     """What a booking would get just now. It takes no lock and stores nothing."""
     with ledger.reading() as tx:
-        job = as_request(tx, needs, BOOKING_TASK).job
+        job = as_request(tx, spec, BOOKING_TASK).job
         return JobAdvice.of(tx.advise(job), job, tx.config.fleet, booked=False)

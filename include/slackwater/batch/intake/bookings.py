@@ -10,20 +10,21 @@ from slackwater.batch.jobs import JobRecord, JobState, Run, RunOutcome, speed_at
 from slackwater.batch.ledger import Ledger, steps
 from slackwater.batch.ledger.store import jobs
 from slackwater.batch.ledger.transaction import LedgerTransaction
-from slackwater.batch.spec import BOOKING_TASK, Needs, check_allowed, team_for
+from slackwater.batch.intake.allow_list import check_allowed, team_for
+from slackwater.batch.spec import BOOKING_TASK, JobSpec
 from slackwater.planner.model import Booking
 
 
-def reserve(ledger: Ledger, needs: Needs, *, key: str, sender: str) -> tuple[JobAdvice, bool]:
+def reserve(ledger: Ledger, spec: JobSpec, *, key: str, sender: str) -> tuple[JobAdvice, bool]:
     """Book once for each `key` of a `sender`. Returns the first answer, and whether it is new."""
-    once = Key.of(f"api:{sender}", key, "book", needs.model_dump(mode="json", exclude_defaults=True))
+    once = Key.of(f"api:{sender}", key, "book", spec.model_dump(mode="json", exclude_defaults=True))
     with ledger.locked() as tx:
         if first := once.answer(tx):
             return JobAdvice.model_validate_json(first), False
         check_configuration(tx)
-        check_allowed(needs, tx.config.fleet, tx.config.policy)
-        needs = needs.model_copy(update={"team": team_for(needs.team, sender, tx.config.policy)})
-        request = as_request(tx, needs, BOOKING_TASK)
+        check_allowed(spec, tx.config.fleet, tx.config.policy)
+        spec = spec.model_copy(update={"team": team_for(spec.team, sender, tx.config.policy)})
+        request = as_request(tx, spec, BOOKING_TASK)
         check_backlog(tx)
         job = request.job
         jobs.save_job(tx, request, job, JobState.WAITING)

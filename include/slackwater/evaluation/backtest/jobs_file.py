@@ -1,25 +1,31 @@
 """The jobs file of a backtest: one job a row."""
 
 import re
+from collections.abc import Iterable
+from dataclasses import fields
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from slackwater.common.times import from_epoch
 from slackwater.config import Fleet
-from slackwater.config.fleet import MAX_GPUS
+from slackwater.batch.spec import TaskSpec
+from slackwater.errors import InputError
+from slackwater.planner.hardware import why_nowhere
 from slackwater.evaluation.backtest.columns import site_named, within
 from slackwater.planner.model import MAX_HORIZON, Job
 from slackwater.signals.tables.instants import ABSENT, Seconds, instants
 from slackwater.signals.tables.reader import header_with, read_table
 from slackwater.signals.tables.source import Source
-from slackwater.signals.tables.table import Column, Table
+from slackwater.signals.tables.table import CellError, Column, Table
 
 REQUIRED = ("id", "submitted", "deadline", "duration_minutes", "gpus", "home")
-OPTIONAL = ("sites", "data_gb", "interruptible", "startup_minutes", "priority", "team", "not_before", "actual_minutes")
-MAX_DATA_GB = 1e9
-MAX_PRIORITY = 1_000_000_000
+_SPEC_FIELDS = [field.name for field in fields(Job) if field.name in TaskSpec.model_fields]
+_TIMES_AND_SITES = ("deadline", "not_before", "duration", "home", "sites")
+OPTIONAL = (*(name for name in _SPEC_FIELDS if name not in (*REQUIRED, "duration")), "startup_minutes", "actual_minutes")
 
 _HORIZON_SECONDS = MAX_HORIZON.total_seconds()
 
@@ -39,27 +45,50 @@ def read_jobs(path: Path | str, fleet: Fleet) -> tuple[list[Job], dict[str, time
     table.column("duration_minutes").refuse(duration == 0, "must be more than 0.")
     home = table.column("home").parse(lambda text: site_named(text, fleet))
     sites = table.optional("sites").parse(lambda text: _sites(text, fleet))
-    fields = {
+    columns = {
         "id": _ids(table.column("id")),
         "submitted": map(from_epoch, submitted),
         "deadline": map(from_epoch, deadline),
         "not_before": (None if seconds == ABSENT else from_epoch(seconds) for seconds in not_before),
         "duration": (timedelta(seconds=seconds) for seconds in duration.tolist()),
         "startup": (timedelta(seconds=seconds) for seconds in _seconds(table.optional("startup_minutes"), 0).tolist()),
-        "gpus": _whole(table.column("gpus"), 0, MAX_GPUS),
         "home": home,
         "sites": (allowed or (own,) for allowed, own in zip(sites, home, strict=True)),
-        "data_gb": within(table.optional("data_gb"), 0, MAX_DATA_GB, 0).tolist(),
-        "interruptible": table.optional("interruptible").flags().tolist(),
-        "priority": _whole(table.optional("priority"), -MAX_PRIORITY, MAX_PRIORITY, 0),
-        "team": (team or None for team in table.optional("team").labels(required=False)),
+        **{name: _spec_column(table, name) for name in _SPEC_FIELDS if name not in _TIMES_AND_SITES},
     }
-    jobs = [Job(**dict(zip(fields, values, strict=True))) for values in zip(*fields.values(), strict=True)]
+    jobs = [Job(**dict(zip(columns, values, strict=True))) for values in zip(*columns.values(), strict=True)]
     _refuse_unplaceable(jobs, table.column("gpus"), fleet)
     column = table.optional("actual_minutes")
     actual, blank = _seconds(column, 0), column.is_one_of([""])
     column.refuse((actual == 0) & ~blank, "must be more than 0. Leave it empty if the job took its duration.")
     return jobs, {job.id: timedelta(seconds=real) for job, real in zip(jobs, actual.tolist(), strict=True) if real}
+
+
+def _spec_column(table: Table, name: str) -> Iterable[Any]:
+    """The values of a `TaskSpec` field, read by its type and within its bounds."""
+    column, field = table.optional(name), TaskSpec.model_fields[name]
+    if field.annotation is bool:
+        return list(column.flags().tolist())
+    if field.annotation is str:
+        return (text or None for text in column.labels(required=False))
+    if field.annotation in (int, float):
+        low, high = (next(getattr(rule, end) for rule in field.metadata if hasattr(rule, end)) for end in ("ge", "le"))
+        values = within(column, low, high, None if name in REQUIRED else field.default)
+        column.refuse((values % 1 != 0) & (field.annotation is int), "is not a whole number.")
+        return map(field.annotation, values)
+    return column.parse(partial(_pairs, name))
+
+
+def _pairs(name: str, text: str) -> tuple[tuple[str, Any], ...]:
+    """A mapping, written like `H100=1 L4=0.2`."""
+    pairs = [pair.partition("=") for pair in re.findall(r"[^\s;|]+", re.sub(r"\s*=\s*", "=", text).replace(", ", " "))]
+    if not all(key and value for key, _, value in pairs):
+        raise CellError(f"{text!r} is not a list such as H100=1 L4=0.2.")
+    given = {name: {key: value.replace(",", ".") for key, _, value in pairs}}
+    try:
+        return tuple(getattr(TaskSpec.read({"duration": "1h", "deadline": "1h"} | given), name).items())
+    except InputError as error:
+        raise CellError(str(error)) from None
 
 
 def _ids(column: Column) -> list[str]:
@@ -81,12 +110,6 @@ def _times(table: Table) -> tuple[Seconds, Seconds, Seconds]:
     return submitted, deadline, not_before
 
 
-def _whole(column: Column, low: int, high: int, default: int | None = None) -> list[int]:
-    values = within(column, low, high, default)
-    column.refuse(values % 1 != 0, "is not a whole number.")
-    return [int(value) for value in values]
-
-
 def _seconds(minutes: Column, default: int | None = None) -> Seconds:
     """Rounded up, but not for the last digit of a fraction such as 0.3333334."""
     return np.ceil(np.round(60 * within(minutes, 0, _HORIZON_SECONDS / 60, default), 3)).astype(np.int64)
@@ -103,3 +126,5 @@ def _refuse_unplaceable(jobs: list[Job], column: Column, fleet: Fleet) -> None:
             raise column.error(
                 row, f"no pool at {' or '.join(job.sites)} can hold {job.gpus} GPUs. The most for one job is {most}."
             )
+        if (job.speeds or job.gpu_memory_gb or job.memory_gb) and (causes := why_nowhere(job, fleet.sites)):
+            raise column.error(row, f"no pool can hold the job. {causes}")

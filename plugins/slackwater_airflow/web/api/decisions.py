@@ -7,7 +7,8 @@ from fastapi import Response
 from slackwater.batch.intake.advice import ApiModel, JobAdvice, advise
 from slackwater.batch.intake.bookings import reserve
 from slackwater.batch.ledger.store.jobs import decisions_of
-from slackwater.batch.spec import Needs, teams_of
+from slackwater.batch.intake.allow_list import teams_of
+from slackwater.batch.spec import JobSpec
 from slackwater.planner.model import Fallback, Option
 from slackwater_airflow.links import page_path
 from slackwater_airflow.web.api.conventions import IdempotencyKey, Page, mark_repeat, problems, routes
@@ -18,7 +19,7 @@ from slackwater_airflow.web.ledgers import OpenLedger
 router = routes("decisions")
 
 
-class Question(Needs):
+class Question(JobSpec):
     """What a job needs."""
 
     book: bool = False
