@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Any
 
-from airflow.sdk import DAG, Param, task
+from airflow.sdk import DAG, task
 
 from slackwater_airflow.operators.submitted import SubmittedPodOperator
 from slackwater_airflow.tasks.submissions import check_submission, form_params

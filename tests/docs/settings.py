@@ -7,7 +7,7 @@ from typing import Literal, get_args, get_origin
 import yaml
 from pydantic import BaseModel, TypeAdapter
 
-from slackwater.config.fields import Section
+from slackwater.common.fields import Section
 
 
 @dataclass

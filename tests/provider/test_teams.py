@@ -5,11 +5,11 @@ from types import SimpleNamespace
 import pytest
 from airflow.sdk.exceptions import AirflowFailException
 
+from slackwater.batch.intake.allow_list import NotAllowedError
 from slackwater.batch.intake.bookings import reserve
 from slackwater.batch.intake.queue.intake import QueueIntake
 from slackwater.batch.intake.submitting import accept, take
 from slackwater.batch.jobs import JobState, Owner
-from slackwater.batch.intake.allow_list import NotAllowedError
 from slackwater.batch.spec import SUBMIT_DAG, JobSpec, Submission
 from slackwater.errors import InputError
 from slackwater_airflow import CheapWindowSensor
@@ -62,7 +62,7 @@ def test_a_submission_that_was_accepted_before_there_were_quotas_goes_on(project
     project.write_policy(allow=ALLOW)
     stored = accept(project.ledger, Submission(image="a", **JOB), key="key", source="api", sender="new").stored
     project.write_policy(allow=ALLOW, teams=TEAMS)
-    assert "team" not in take(project.ledger, stored.id, "run")
+    assert not take(project.ledger, stored.id, "run")["team"]
     owner = Owner(dag_id=SUBMIT_DAG, run_id="run", task_id="run")
     assert project.ledger.submit(project.request(stored.id).model_copy(update={"owner": owner})).placement
 

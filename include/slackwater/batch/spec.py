@@ -13,9 +13,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
+from slackwater.common.fields import Amount, Duration, Section, findings
 from slackwater.common.times import format_duration, format_instant, parse_duration, parse_instant
-from slackwater.config.document import findings
-from slackwater.config.fields import Amount, Duration, Section
 from slackwater.errors import InputError
 
 if TYPE_CHECKING:
@@ -123,7 +122,7 @@ class JobSpec(Section):
         from slackwater.planner.model import Job  # It brings numpy, which parsing a DAG does without.
 
         same = {field.name: getattr(self, field.name) for field in fields(Job) if field.name in type(self).model_fields}
-        converted = {
+        converted: dict[str, Any] = {
             "deadline": moment(self.deadline, now, "deadline"),
             "not_before": moment(self.not_before, now, "not_before") if self.not_before else None,
             "speeds": tuple(self.speeds.items()),
@@ -187,5 +186,3 @@ def describe_errors(errors: Sequence[ErrorDetails]) -> str:
     """A line for each wrong field."""
     found = [f"{'.'.join(map(str, at))}: {text}" for detail in errors[:_MAX_FINDINGS] for at, text in findings(detail)]
     return "\n".join(line if len(line) <= 400 else f"{line[:400]}..." for line in found[:_MAX_FINDINGS])
-
-

@@ -46,10 +46,10 @@ def render(
 
 def _bases(home: Path | None, names: list[str] | None, job_namespaces: list[str]) -> "dict[str, Base]":
     from slackwater.clusters.manifests.base import site_base
+    from slackwater.common.fields import NestedError
     from slackwater.common.settings import Settings
     from slackwater.config import load_policy
     from slackwater.config.document import Document
-    from slackwater.config.fields import NestedError
     from slackwater.config.fleet_file import fleet_in
 
     settings = Settings.load(home)

@@ -4,17 +4,15 @@ import json
 import os
 import re
 import unicodedata
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
 from pydantic import BaseModel, ValidationError
-from pydantic_core import ErrorDetails
 
+from slackwater.common.fields import Location, findings
 from slackwater.common.text import to_text
-from slackwater.config.fields import Location, NestedError
-from slackwater.errors import InputError, suggest
+from slackwater.errors import InputError
 
 MAX_BYTES = 1_000_000
 MAX_NODES = 200_000
@@ -137,28 +135,3 @@ class Document:
 def _is_json(at: Location) -> bool:
     """Whether this is inside a probe's body, which is sent as JSON and has no model to give its scalars a type."""
     return "probe" in at and "body" in at[at.index("probe") :]
-
-
-def findings(detail: ErrorDetails) -> Iterator[tuple[Location, str]]:
-    """Reword a pydantic error for the person who edits the file."""
-    at, kind, given = detail["loc"], detail["type"], detail["input"]
-    cause = detail.get("ctx", {}).get("error")
-    if isinstance(cause, NestedError):
-        yield from (((*at, *below), text) for below, text in cause.findings)
-    elif cause is not None and kind == "value_error":
-        yield at, str(cause).removeprefix("value: ")
-    elif kind == "too_short":
-        if not given:  # Otherwise its items were refused, each with a finding of its own.
-            yield at, "cannot be empty."
-    elif kind == "missing":
-        yield at, "is required. Add it."
-    elif kind == "literal_error":
-        choices = detail["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
-        yield at, f"{given!r} is not a choice. {suggest(str(given), choices)}"
-    elif kind in ("model_type", "dict_type"):
-        yield at, "should be a block of `key: value` lines."
-    elif kind in ("tuple_type", "list_type"):
-        yield at, "should be a list, such as [a, b]."
-    else:
-        wanted = detail["msg"].removeprefix("Input ").split(", unable to")[0]
-        yield at, f"{wanted}, not {given!r}." if isinstance(given, str | int | float) else f"{wanted}."

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from slackwater.config.fields import Name, NestedError, Section, Text
+from slackwater.common.fields import Name, NestedError, Section, Text
 from slackwater.config.models import ServedModel
 from slackwater.config.moving import Moving
 from slackwater.config.places import Users

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from pydantic import Field, field_validator
 
-from slackwater.config.fields import Amount, Duration, Section, Text
+from slackwater.common.fields import Amount, Duration, Section, Text
 from slackwater.config.profiles import Positive
 from slackwater.errors import InputError
 

@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from slackwater.config.endpoints import Endpoint, OwnPods
-from slackwater.config.fields import (
+from slackwater.common.fields import (
     Amount,
     Duration,
     Instant,
@@ -20,6 +19,7 @@ from slackwater.config.fields import (
     Version,
     require_unique,
 )
+from slackwater.config.endpoints import Endpoint, OwnPods
 from slackwater.config.models import POOL_LABEL, Karpenter
 from slackwater.config.places import Continent, Coordinates, Milliseconds
 from slackwater.config.profiles import Positive

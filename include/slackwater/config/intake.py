@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field, field_validator
 
-from slackwater.config.fields import Duration, Section
+from slackwater.common.fields import Duration, Section
 from slackwater.errors import InputError
 
 

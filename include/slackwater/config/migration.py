@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from slackwater.config.fields import Duration, Section
+from slackwater.common.fields import Duration, Section
 from slackwater.config.routing import Canary
 from slackwater.errors import InputError
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from slackwater.config.fields import Duration, NestedError, Section, Text
+from slackwater.common.fields import Duration, NestedError, Section, Text
 from slackwater.config.profiles import Positive
 from slackwater.errors import InputError
 

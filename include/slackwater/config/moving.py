@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from slackwater.config.fields import Amount, Duration, Section, Text
+from slackwater.common.fields import Amount, Duration, Section, Text
 from slackwater.errors import InputError
 
 

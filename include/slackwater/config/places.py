@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from slackwater.config.fields import Name, Section
+from slackwater.common.fields import Name, Section
 from slackwater.config.profiles import Positive
 from slackwater.errors import InputError
 

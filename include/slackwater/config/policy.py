@@ -6,9 +6,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from slackwater.common.fields import Amount, Duration, Name, NestedError, Section, Text, Version
 from slackwater.config.document import Document
 from slackwater.config.extender import ExtenderPolicy
-from slackwater.config.fields import Amount, Duration, Name, NestedError, Section, Text, Version
 from slackwater.config.fleet import Fleet
 from slackwater.config.intake import IntakePolicy
 from slackwater.config.migration import MigrationPolicy

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from slackwater.common.fields import Amount, Duration, Instant, NestedError, Section, Text, Version
 from slackwater.config.document import Document
-from slackwater.config.fields import Amount, Duration, Instant, NestedError, Section, Text, Version
 from slackwater.errors import InputError, suggest
 
 Positive = Annotated[float, Field(gt=0, le=1e9)]

@@ -7,9 +7,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
+from slackwater.common.fields import Duration, Section, findings
 from slackwater.common.times import format_duration
-from slackwater.config.document import findings
-from slackwater.config.fields import Duration, Section
 from slackwater.errors import InputError
 
 MAX_WEEKS, MAX_JOBS, MAX_TIME = 8, 20_000, timedelta(hours=4)

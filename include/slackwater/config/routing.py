@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, JsonValue, model_validator
 
-from slackwater.config.fields import Duration, Name, NestedError, Section, Text
+from slackwater.common.fields import Duration, Name, NestedError, Section, Text
 from slackwater.errors import InputError, suggest
 
 PLACEHOLDERS = ("name", "namespace", "site", "backend", "pods")

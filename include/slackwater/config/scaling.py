@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from slackwater.config.fields import Duration, Name, NestedError, Section, Text, TimeZone
+from slackwater.common.fields import Duration, Name, NestedError, Section, Text, TimeZone
 from slackwater.config.profiles import Positive
 from slackwater.errors import InputError
 

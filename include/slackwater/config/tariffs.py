@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from slackwater.config.fields import Amount, NestedError, Section, Text, TimeZone
+from slackwater.common.fields import Amount, NestedError, Section, Text, TimeZone
 from slackwater.errors import InputError
 
 MINUTES_A_DAY = 24 * 60

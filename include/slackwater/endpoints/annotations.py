@@ -6,8 +6,8 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from slackwater.common.fields import findings
 from slackwater.config import Fleet
-from slackwater.config.document import findings
 from slackwater.config.endpoints import Endpoint
 from slackwater.errors import InputError
 

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field, field_validator
 
+from slackwater.common.fields import Name, Section, Text
 from slackwater.common.times import to_epoch
-from slackwater.config.fields import Name, Section, Text
 from slackwater.errors import InputError
 from slackwater.feeds.aws_client import Aws
 from slackwater.feeds.base import Feed, Fetch, Harvest, History, Point, Url

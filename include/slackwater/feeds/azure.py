@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from slackwater.config.fields import Name, Section, Text
+from slackwater.common.fields import Name, Section, Text
 from slackwater.feeds.base import Feed, Fetch, Harvest, Url
 from slackwater.feeds.http import FeedError, Service, same_origin
 from slackwater.feeds.parsing import HOUR, instant, number, standing

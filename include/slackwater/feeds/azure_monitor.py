@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from slackwater.common.fields import Name, Text
 from slackwater.common.times import format_instant
-from slackwater.config.fields import Name, Text
 from slackwater.feeds.base import Fetch, Url
 from slackwater.feeds.http import FeedError, Service, Token
 from slackwater.feeds.parsing import instant, number

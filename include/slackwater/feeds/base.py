@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 import pandas as pd
 from pydantic import AfterValidator
 
+from slackwater.common.fields import Duration, Section, Text
 from slackwater.config import Fleet
-from slackwater.config.fields import Duration, Section, Text
 from slackwater.config.regions import REGIONS, RegionGrid
 from slackwater.errors import InputError
 from slackwater.feeds.http import Http, Service

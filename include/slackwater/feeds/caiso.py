@@ -9,7 +9,7 @@ from datetime import UTC
 from typing import Literal
 from zoneinfo import ZoneInfo
 
-from slackwater.config.fields import Text
+from slackwater.common.fields import Text
 from slackwater.feeds.base import Fetch, Harvest, Point, Url
 from slackwater.feeds.http import MAX_REPLY_BYTES, FeedError, Reply, Service
 from slackwater.feeds.markets import MarketFeed, MarketOptions

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import Field
 
-from slackwater.config.fields import Name, Text
+from slackwater.common.fields import Name, Text
 from slackwater.feeds.aws_client import Aws
 from slackwater.feeds.base import Fetch, Url
 from slackwater.feeds.http import FeedError, Service

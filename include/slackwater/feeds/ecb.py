@@ -2,7 +2,7 @@
 
 from datetime import UTC, date, datetime, timedelta
 
-from slackwater.config.fields import Section
+from slackwater.common.fields import Section
 from slackwater.feeds.base import Feed, Fetch, Harvest, History, Point, Url
 from slackwater.feeds.http import Http, Service
 from slackwater.feeds.parsing import DAY, HOUR, midnight, number

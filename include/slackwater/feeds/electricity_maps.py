@@ -3,8 +3,8 @@
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
+from slackwater.common.fields import Text
 from slackwater.common.times import format_instant
-from slackwater.config.fields import Text
 from slackwater.feeds.base import Feed, Fetch, Harvest, Point, SeriesOptions, Url
 from slackwater.feeds.http import FeedError, Service
 from slackwater.feeds.parsing import DAY, HOUR, instant, number, spans, within

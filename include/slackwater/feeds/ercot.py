@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
-from slackwater.config.fields import Text
+from slackwater.common.fields import Text
 from slackwater.feeds.base import Fetch, Harvest, Point, Url
 from slackwater.feeds.http import Service, Token
 from slackwater.feeds.markets import MarketFeed, MarketOptions

@@ -2,8 +2,8 @@
 
 from datetime import timedelta
 
+from slackwater.common.fields import Section, Text
 from slackwater.common.times import format_instant, from_epoch
-from slackwater.config.fields import Section, Text
 from slackwater.feeds.base import Feed, Fetch, Harvest, Url
 from slackwater.feeds.ercot import US_ONLY
 from slackwater.feeds.http import FeedError, Service

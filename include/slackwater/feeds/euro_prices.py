@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field
 
+from slackwater.common.fields import Text
 from slackwater.common.times import from_epoch
-from slackwater.config.fields import Text
 from slackwater.feeds.base import Feed, Fetch, Harvest, Point, SeriesOptions, Url
 from slackwater.feeds.ecb import RATE, SERVICE, URL, published_rates, rate_points
 from slackwater.feeds.http import FeedError

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from slackwater.config.fields import Section
+from slackwater.common.fields import Section
 from slackwater.feeds.base import Feed, Fetch
 from slackwater.signals.file import read_signals
 

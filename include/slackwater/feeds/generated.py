@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from pydantic import field_validator
 
+from slackwater.common.fields import Duration, Instant, Section, Text
 from slackwater.common.times import from_epoch, to_epoch
 from slackwater.config import Fleet
-from slackwater.config.fields import Duration, Instant, Section, Text
 from slackwater.config.fleet import TimeWindow
 from slackwater.errors import InputError
 from slackwater.feeds.base import Feed, Fetch

@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from slackwater.common.fields import findings
 from slackwater.common.times import format_duration, format_instant
 from slackwater.config import Fleet
-from slackwater.config.document import findings
 from slackwater.errors import InputError, suggest
 from slackwater.signals.events import GridEvent
 from slackwater.signals.store.events import events_between, replace_events

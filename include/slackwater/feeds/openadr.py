@@ -5,7 +5,7 @@ from datetime import timedelta
 from itertools import count
 from typing import Any, Literal
 
-from slackwater.config.fields import Name, Section, Text
+from slackwater.common.fields import Name, Section, Text
 from slackwater.errors import InputError
 from slackwater.feeds.base import Feed, Fetch, Harvest, Url
 from slackwater.feeds.http import FeedError, Service, Token

@@ -4,7 +4,7 @@ import re
 from datetime import datetime, timedelta
 from xml.etree.ElementTree import Element
 
-from slackwater.config.fields import Section, Text
+from slackwater.common.fields import Section, Text
 from slackwater.feeds.base import Feed, Fetch, Harvest, Url
 from slackwater.feeds.http import Service
 from slackwater.feeds.parsing import DAY, instant

@@ -8,9 +8,9 @@ from typing import Annotated, ClassVar, TypeVar
 
 from pydantic import AfterValidator
 
+from slackwater.common.fields import Duration, Name, Section
 from slackwater.common.times import format_duration
 from slackwater.config import Pool
-from slackwater.config.fields import Duration, Name, Section
 from slackwater.errors import InputError, suggest
 from slackwater.feeds.base import Feed, Fetch, Harvest
 from slackwater.feeds.http import FeedError

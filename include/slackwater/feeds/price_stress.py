@@ -5,8 +5,8 @@ from typing import Self
 
 from pydantic import model_validator
 
+from slackwater.common.fields import NestedError, Section, Text
 from slackwater.common.times import from_epoch, to_epoch
-from slackwater.config.fields import NestedError, Section, Text
 from slackwater.feeds.base import Feed, Fetch, Harvest
 from slackwater.signals.events import GridEvent, Stress
 from slackwater.signals.kinds import PRICE, SeriesKey

@@ -4,7 +4,7 @@ from base64 import b64encode
 from datetime import timedelta
 from typing import Any
 
-from slackwater.config.fields import Text
+from slackwater.common.fields import Text
 from slackwater.feeds.base import Feed, Fetch, Harvest, Point, SeriesOptions, Url
 from slackwater.feeds.http import FeedError, Service, Token
 from slackwater.feeds.parsing import DAY, instant, number, spans, within

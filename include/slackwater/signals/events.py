@@ -6,9 +6,9 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from slackwater.common.fields import Amount, Name, Text
 from slackwater.common.times import to_epoch
 from slackwater.config import Site
-from slackwater.config.fields import Amount, Name, Text
 from slackwater.config.fleet import TimeWindow
 from slackwater.errors import InputError
 from slackwater.signals.curve import Curve

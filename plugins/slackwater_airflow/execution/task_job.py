@@ -74,7 +74,7 @@ class TaskJob:
             job = describe(secrets.token_hex(8), utcnow())
             job = replace(job, retry_delay=parse_duration(self.operator.retry_delay)) if self.will_retry else job
             job = replace(job, team=job.team or self.policy.default_team)
-            request = JobRequest(job=job, owner=owner, max_runtime=self.operator._max_runtime())
+            request = JobRequest(job=job, owner=owner, max_runtime=self.operator.job_spec.max_runtime or None)
             check_request(request, self.fleet, self.policy)
         except InputError as error:
             raise AirflowFailException(str(error)) from None

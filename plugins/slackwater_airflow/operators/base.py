@@ -27,6 +27,11 @@ def templated(names: Collection[str]) -> tuple[str, ...]:
     return tuple(name for name in names if TEMPLATED in _FIELDS[name].metadata)
 
 
+def pop_fields(kwargs: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
+    """A flag that is left out is False, and any other field None."""
+    return {name: kwargs.pop(name, False if _FIELDS[name].annotation is bool else None) for name in names}
+
+
 def takes_fields(names: Collection[str]) -> Callable[[_Init], _Init]:
     """Add these fields to the signature of an `__init__` that receives them in its `**kwargs`.
 
@@ -60,6 +65,7 @@ class JobOperator(BaseOperator):
 
     template_fields: Sequence[str] = templated(COMMON_FIELDS)
     operator_extra_links = (WhyLink(),)
+    gpus: int | str | None
 
     @takes_fields(COMMON_FIELDS)
     def __init__(
@@ -71,7 +77,7 @@ class JobOperator(BaseOperator):
         on_at_risk_callback: Callable[[Context], None] | None = None,
         **kwargs: Any,
     ) -> None:
-        given = {name: kwargs.pop(name, None) for name in COMMON_FIELDS}
+        given = pop_fields(kwargs, COMMON_FIELDS)
         super().__init__(**kwargs)
         if on_infeasible not in ("run", "fail"):
             raise InputError(f"on_infeasible must be 'run' or 'fail', not {on_infeasible!r}.")
@@ -87,9 +93,9 @@ class JobOperator(BaseOperator):
 
     @property
     def job_spec(self) -> TaskSpec:
-        """The job's arguments, checked. A template that rendered as nothing counts as left out."""
+        """The job's arguments, checked."""
         given = {name: getattr(self, name, None) for name in _FIELDS}
-        return TaskSpec.read({name: value for name, value in given.items() if value != ""})
+        return TaskSpec.read(given | {"max_runtime": given["max_runtime"] or None})  # Its template may render as "".
 
     def _placed(self, fleet: "Fleet") -> TaskSpec:
         """The spec with its home and sites filled in, as the fleet spells them."""

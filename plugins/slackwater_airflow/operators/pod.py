@@ -1,7 +1,6 @@
 """A KubernetesPodOperator that picks its own time, cluster and pool."""
 
 from collections.abc import Mapping, Sequence
-from datetime import timedelta
 from typing import Any
 
 from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
@@ -9,7 +8,7 @@ from airflow.sdk import Context
 
 from slackwater.errors import InputError, suggest
 from slackwater_airflow.execution.credentials import mask_in_logs
-from slackwater_airflow.operators.base import JobOperator
+from slackwater_airflow.operators.base import POD_FIELDS, JobOperator, pop_fields, takes_fields, templated
 
 OVERRIDABLE = (
     "annotations",
@@ -42,17 +41,14 @@ class WorkerStopped(BaseException):
 class ShiftedPodOperator(JobOperator, KubernetesPodOperator):
     """Runs a pod when and where it is cheapest and cleanest before `deadline`.
 
-    It takes the arguments of `JobOperator` and of `KubernetesPodOperator`. `gpus` defaults to what the pod asks for.
+    It takes all the fields of `TaskSpec`, and the arguments of `JobOperator` and `KubernetesPodOperator`. `gpus`
+    defaults to what the pod asks for.
     The wait for the reservation and for the pod to start is spent in the triggerer, and `execution_timeout` counts
-    from the container's start. `deferrable` decides whether a worker follows the running pod.
+    from the container's start. `deferrable` decides whether a worker follows the running pod; none follows an
+    interruptible one.
 
     :param site_overrides: For each site, arguments that replace the operator's there, such as `image` or `volumes`.
     :param reserve_retry: Plan early enough, and hold the GPUs long enough, for one whole retry.
-    :param interruptible: The container saves its work on SIGTERM and resumes from it, so it may be paused, moved and
-        run on spot. No worker follows such a pod, whatever `deferrable` says.
-    :param checkpoint: Where it saves, passed on as `SLACKWATER_CHECKPOINT`. Every allowed site must reach it.
-    :param checkpoint_interval: How often it saves by itself. Half of that is priced in as lost at each preemption.
-    :param allow_spot: Lets a job that is not interruptible use spot, while it has the slack to run again.
     :param startup_timeout_seconds: How long a scheduled pod may take to pull its image and start.
     :param schedule_timeout_seconds: How long a pod may wait for a node before the job is planned again.
         Default: the policy's `pending_timeout`.
@@ -63,37 +59,36 @@ class ShiftedPodOperator(JobOperator, KubernetesPodOperator):
         *JobOperator.template_fields,
         "service_account_name",
         "site_overrides",
-        "checkpoint",
+        *templated(POD_FIELDS),
     )
     ui_color = "#9fd3cb"
+    checkpoint: str | None
+    interruptible: bool
 
+    @takes_fields(POD_FIELDS)
     def __init__(
         self,
         *,
         site_overrides: Mapping[str, Mapping[str, Any]] | None = None,
         reserve_retry: bool = False,
-        interruptible: bool = False,
-        checkpoint: str | None = None,
-        checkpoint_interval: timedelta | str = timedelta(0),
-        allow_spot: bool = False,
         startup_timeout_seconds: int = 1200,
         schedule_timeout_seconds: int | None = None,
         **kwargs: Any,
     ) -> None:
+        given = pop_fields(kwargs, POD_FIELDS)
         super().__init__(startup_timeout_seconds=startup_timeout_seconds, **kwargs)
         for site, arguments in site_overrides.items() if isinstance(site_overrides, Mapping) else ():
             if wrong := next((name for name in arguments if name not in OVERRIDABLE), None):
                 raise InputError(f"site_overrides[{site!r}] cannot set {wrong!r}. {suggest(wrong, OVERRIDABLE)}")
         self.site_overrides = site_overrides
         self.reserve_retry = reserve_retry
-        self.interruptible = interruptible
-        self.checkpoint = checkpoint
-        self.checkpoint_interval = checkpoint_interval
-        self.allow_spot = allow_spot
+        self._set_fields(given)
         self._pending_seconds = schedule_timeout_seconds
         self._following_log = False
-        if "{{" not in str(checkpoint):  # For the serialized DAG, from which Airflow shows a task that has not run.
-            mask_in_logs(checkpoint)
+        if "{{" not in str(
+            self.checkpoint
+        ):  # For the serialized DAG, from which Airflow shows a task that has not run.
+            mask_in_logs(self.checkpoint)
 
     def _do_render_template_fields(self, *args: Any, **kwargs: Any) -> None:
         """Airflow stores the rendered fields before `execute`, and renders a mapped task through this alone."""

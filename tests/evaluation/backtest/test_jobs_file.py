@@ -102,3 +102,23 @@ def test_an_id_used_twice_names_both_lines(read):
 def test_a_misspelt_optional_column_is_not_ignored(read):
     with pytest.raises(InputError, match="Did you mean 'interruptible'"):
         read({"interuptible": "true"})
+
+
+@pytest.mark.parametrize("speeds", ["H100=1 L4=0.2", "H100 = 1, L4 = 0,2", "H100=1|L4=.2"])
+def test_the_fields_of_the_job_spec_are_columns(read, speeds):
+    found = read({"speeds": speeds, "allow_spot": "yes"}, {"id": "plain", "speeds": "", "allow_spot": ""})
+    assert found == [replace(JOB, speeds=(("H100", 1), ("L4", 0.2)), allow_spot=True), replace(JOB, id="plain")]
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        ({"speeds": "H100"}, "line 2, column speeds: 'H100' is not a list such as"),
+        ({"speeds": "H100=0"}, "line 2, column speeds: speeds.H100: should be greater"),
+        ({"speeds": "L4=1"}, "line 2.*no pool can hold the job"),
+        ({"gpu_memory_gb": "-1"}, "column gpu_memory_gb: '-1' is not between 0"),
+    ],
+)
+def test_a_field_of_the_job_spec_is_checked_as_everywhere(read, cells, cause):
+    with pytest.raises(InputError, match=cause):
+        read(cells)

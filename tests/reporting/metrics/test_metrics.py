@@ -87,7 +87,9 @@ def test_what_is_unknown_is_absent_and_never_0(tmp_path):
 def test_a_booking_holds_gpus_only_from_its_start_and_is_never_overdue(tmp_path):
     project = Project(tmp_path)
     project.write_policy(allow=ALLOW)
-    reserve(project.ledger, JobSpec.read({"duration": "2h", "deadline": "9h", "not_before": "1h"}), key="1", sender="me")
+    reserve(
+        project.ledger, JobSpec.read({"duration": "2h", "deadline": "9h", "not_before": "1h"}), key="1", sender="me"
+    )
     assert scraped(project)("pool_gpus_held") == 0
 
     project.now += 2 * HOUR

@@ -13,8 +13,8 @@ import yaml
 from pydantic import ValidationError
 
 from slackwater.batch.inference.storage import StorageLocation
+from slackwater.common.fields import findings
 from slackwater.common.text import to_text
-from slackwater.config.document import findings
 from slackwater.config.editing import with_value
 from slackwater.config.profiles import Performance, Profile, load_profile
 from slackwater.errors import InputError

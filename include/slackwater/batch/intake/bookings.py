@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from slackwater.batch.intake.advice import JobAdvice
+from slackwater.batch.intake.allow_list import check_allowed, team_for
 from slackwater.batch.intake.keys import Key
 from slackwater.batch.intake.needs import as_request
 from slackwater.batch.intake.submitting import ConflictError, check_backlog, check_configuration
@@ -10,7 +11,6 @@ from slackwater.batch.jobs import JobRecord, JobState, Run, RunOutcome, speed_at
 from slackwater.batch.ledger import Ledger, steps
 from slackwater.batch.ledger.store import jobs
 from slackwater.batch.ledger.transaction import LedgerTransaction
-from slackwater.batch.intake.allow_list import check_allowed, team_for
 from slackwater.batch.spec import BOOKING_TASK, JobSpec
 from slackwater.planner.model import Booking
 

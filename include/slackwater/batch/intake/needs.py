@@ -4,9 +4,8 @@ import secrets
 
 from slackwater.batch.jobs import JobRequest, Owner, check_request
 from slackwater.batch.ledger.transaction import LedgerTransaction
-from slackwater.batch.spec import SUBMIT_DAG, JobSpec, moment
+from slackwater.batch.spec import SUBMIT_DAG, JobSpec
 from slackwater.errors import InputError
-from slackwater.planner.model import Job
 
 
 def as_request(tx: LedgerTransaction, spec: JobSpec, task_id: str) -> JobRequest:

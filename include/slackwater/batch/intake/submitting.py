@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from slackwater.batch.intake.allow_list import pod_arguments, team_for
 from slackwater.batch.intake.keys import Key
 from slackwater.batch.intake.needs import as_request
 from slackwater.batch.intake.store import submissions
@@ -10,7 +11,6 @@ from slackwater.batch.intake.store.submissions import Source, StoredSubmission, 
 from slackwater.batch.ledger import Ledger
 from slackwater.batch.ledger.store import jobs
 from slackwater.batch.ledger.transaction import LedgerTransaction
-from slackwater.batch.intake.allow_list import pod_arguments, team_for
 from slackwater.batch.spec import RUN_TASK, Submission
 from slackwater.common.times import format_instant
 from slackwater.errors import InputError, SlackwaterError

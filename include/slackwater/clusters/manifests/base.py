@@ -12,9 +12,9 @@ from slackwater.clusters.manifests.llmkube import model_object, service_object, 
 from slackwater.clusters.manifests.objects import NAMESPACE, manifest
 from slackwater.clusters.manifests.rights import HEALTH_ACCOUNT, account_objects, site_accounts
 from slackwater.clusters.manifests.scheduler import scheduler_objects
+from slackwater.common.fields import NestedError
 from slackwater.config import Fleet, Policy, Site
 from slackwater.config.endpoints import Endpoint
-from slackwater.config.fields import NestedError
 from slackwater.endpoints.hardware import choose_pool
 from slackwater.errors import InputError
 from slackwater.kube.objects import Manifest

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from slackwater.clusters.manifests.objects import manifest, stated
+from slackwater.common.fields import Location, NestedError
 from slackwater.config import Pool, Site
-from slackwater.config.fields import Location, NestedError
 from slackwater.config.models import Karpenter
 from slackwater.kube import node_signals
 from slackwater.kube.disruption import go_duration

@@ -3,9 +3,9 @@
 import math
 
 from slackwater.clusters.manifests.objects import manifest, stated
+from slackwater.common.fields import NestedError
 from slackwater.config import Pool, Site
 from slackwater.config.endpoints import Endpoint
-from slackwater.config.fields import NestedError
 from slackwater.config.models import ServedModel
 from slackwater.endpoints.hardware import Fit
 from slackwater.kube import MODEL_SIZE, NODES

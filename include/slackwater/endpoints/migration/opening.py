@@ -10,10 +10,10 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationError
 from slackwater.batch.ledger import Ledger
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.common import tracing
+from slackwater.common.fields import Instant
 from slackwater.common.times import format_instant
 from slackwater.config import Site
 from slackwater.config.endpoints import Endpoint
-from slackwater.config.fields import Instant
 from slackwater.config.migration import rising_to_all
 from slackwater.endpoints.bookings import book_in
 from slackwater.endpoints.geography import users_rtt_ms

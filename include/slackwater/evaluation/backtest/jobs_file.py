@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from slackwater.batch.spec import TaskSpec
 from slackwater.common.times import from_epoch
 from slackwater.config import Fleet
-from slackwater.batch.spec import TaskSpec
 from slackwater.errors import InputError
-from slackwater.planner.hardware import why_nowhere
 from slackwater.evaluation.backtest.columns import site_named, within
+from slackwater.planner.hardware import why_nowhere
 from slackwater.planner.model import MAX_HORIZON, Job
 from slackwater.signals.tables.instants import ABSENT, Seconds, instants
 from slackwater.signals.tables.reader import header_with, read_table
@@ -25,7 +25,11 @@ from slackwater.signals.tables.table import CellError, Column, Table
 REQUIRED = ("id", "submitted", "deadline", "duration_minutes", "gpus", "home")
 _SPEC_FIELDS = [field.name for field in fields(Job) if field.name in TaskSpec.model_fields]
 _TIMES_AND_SITES = ("deadline", "not_before", "duration", "home", "sites")
-OPTIONAL = (*(name for name in _SPEC_FIELDS if name not in (*REQUIRED, "duration")), "startup_minutes", "actual_minutes")
+OPTIONAL = (
+    *(name for name in _SPEC_FIELDS if name not in (*REQUIRED, "duration")),
+    "startup_minutes",
+    "actual_minutes",
+)
 
 _HORIZON_SECONDS = MAX_HORIZON.total_seconds()
 
@@ -75,7 +79,7 @@ def _spec_column(table: Table, name: str) -> Iterable[Any]:
         low, high = (next(getattr(rule, end) for rule in field.metadata if hasattr(rule, end)) for end in ("ge", "le"))
         values = within(column, low, high, None if name in REQUIRED else field.default)
         column.refuse((values % 1 != 0) & (field.annotation is int), "is not a whole number.")
-        return map(field.annotation, values)
+        return map(int if field.annotation is int else float, values)
     return column.parse(partial(_pairs, name))
 
 

@@ -95,8 +95,8 @@ class Manifests:
         """What the task's pod asks for at this site. Raises `InputError` if `gpus` contradicts it."""
         pod = self.plain(site)
         asked = PodResources(pod, self._fleet)
-        if asked.gpus and (gpus := self._operator._gpus()) is not None:
-            asked.request_gpus(next(iter(asked.gpus)), gpus, self._main_container(pod))
+        if asked.gpus and "gpus" in (spec := self._operator.job_spec).model_fields_set:
+            asked.request_gpus(next(iter(asked.gpus)), spec.gpus, self._main_container(pod))
         return asked
 
     def conflict(self, job: Job, site: Site, pool: Pool) -> str | None:

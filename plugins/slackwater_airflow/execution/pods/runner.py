@@ -63,19 +63,16 @@ class PodRunner:
         job, task = self.job, self.task
 
         def describe(job_id: str, now: datetime) -> Job:
-            home, sites = task._sites_in(job.fleet)
+            spec = task._placed(job.fleet)
             for name in task.site_overrides or ():
                 job.fleet.site(name)
-            usable = self._usable_sites(home, sites)
+            usable = self._usable_sites(spec.home, spec.sites)
             pods = [self.manifests.resources(site) for site in usable]
             asked = task._as_job(job_id, now, job.fleet, max(sum(pod.gpus.values()) for pod in pods))
             asked = replace(
                 asked,
                 memory_gb=max(asked.memory_gb, *(pod.memory_gb for pod in pods)),
                 memory_from_pod=not asked.memory_gb,
-                interruptible=task.interruptible,
-                allow_spot=task.allow_spot,
-                loss_on_preemption=parse_duration(task.checkpoint_interval, "checkpoint_interval") / 2,
                 retry_after=self._retry_delay() if task.reserve_retry and job.will_retry else None,
             )
             return replace(asked, avoid=self._pools_to_avoid(asked, usable))

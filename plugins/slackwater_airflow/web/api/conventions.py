@@ -9,8 +9,8 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 
 from slackwater.batch.intake.advice import ApiModel
-from slackwater.batch.intake.submitting import BacklogFullError, ConflictError
 from slackwater.batch.intake.allow_list import NotAllowedError
+from slackwater.batch.intake.submitting import BacklogFullError, ConflictError
 from slackwater.batch.spec import describe_errors
 from slackwater.common.times import parse_instant
 from slackwater.reporting.views.paging import Search

@@ -5,9 +5,9 @@ from datetime import datetime
 from fastapi import Response
 
 from slackwater.batch.intake.advice import ApiModel, JobAdvice, advise
+from slackwater.batch.intake.allow_list import teams_of
 from slackwater.batch.intake.bookings import reserve
 from slackwater.batch.ledger.store.jobs import decisions_of
-from slackwater.batch.intake.allow_list import teams_of
 from slackwater.batch.spec import JobSpec
 from slackwater.planner.model import Fallback, Option
 from slackwater_airflow.links import page_path

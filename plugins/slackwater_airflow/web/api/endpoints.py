@@ -9,8 +9,8 @@ from pydantic import ConfigDict, Field
 from slackwater.batch.intake.advice import ApiModel
 from slackwater.batch.intake.keys import Key
 from slackwater.batch.ledger.transaction import LedgerTransaction
+from slackwater.common.fields import Duration, Section
 from slackwater.config.endpoints import Endpoint
-from slackwater.config.fields import Duration, Section
 from slackwater.endpoints.autoscaling.store import wake_of
 from slackwater.endpoints.autoscaling.wakes import USUAL_STAY, wake_within
 from slackwater.endpoints.migration import store as moves

@@ -3,8 +3,8 @@
 import json
 from typing import Any, Literal, NamedTuple
 
-from slackwater.batch.intake.keys import KeyReusedError
 from slackwater.batch.intake.allow_list import NotAllowedError
+from slackwater.batch.intake.keys import KeyReusedError
 from slackwater.batch.spec import Submission
 from slackwater.errors import InputError
 

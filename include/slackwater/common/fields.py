@@ -1,7 +1,7 @@
-"""The base model and the field types that both configuration files share."""
+"""The base model, field types and error wording that the configuration files and `JobSpec` share."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo, available_timezones
@@ -16,6 +16,7 @@ from pydantic import (
     WithJsonSchema,
     model_validator,
 )
+from pydantic_core import ErrorDetails
 
 from slackwater.common.times import format_duration, parse_duration, parse_instant
 from slackwater.errors import InputError, suggest
@@ -98,3 +99,28 @@ Text = Annotated[str, Field(min_length=1, max_length=253)]
 TimeZone = Annotated[str, AfterValidator(_time_zone)]
 Amount = Annotated[float, Field(ge=0, le=1e9)]
 Version = Annotated[int, AfterValidator(_version_one), WithJsonSchema({"const": 1})]
+
+
+def findings(detail: ErrorDetails) -> Iterator[tuple[Location, str]]:
+    """Reword a pydantic error for the person who edits the file."""
+    at, kind, given = detail["loc"], detail["type"], detail["input"]
+    cause = detail.get("ctx", {}).get("error")
+    if isinstance(cause, NestedError):
+        yield from (((*at, *below), text) for below, text in cause.findings)
+    elif cause is not None and kind == "value_error":
+        yield at, str(cause).removeprefix("value: ")
+    elif kind == "too_short":
+        if not given:  # Otherwise its items were refused, each with a finding of its own.
+            yield at, "cannot be empty."
+    elif kind == "missing":
+        yield at, "is required. Add it."
+    elif kind == "literal_error":
+        choices = detail["ctx"]["expected"].replace(" or ", ", ").replace("'", "").split(", ")
+        yield at, f"{given!r} is not a choice. {suggest(str(given), choices)}"
+    elif kind in ("model_type", "dict_type"):
+        yield at, "should be a block of `key: value` lines."
+    elif kind in ("tuple_type", "list_type"):
+        yield at, "should be a list, such as [a, b]."
+    else:
+        wanted = detail["msg"].removeprefix("Input ").split(", unable to")[0]
+        yield at, f"{wanted}, not {given!r}." if isinstance(given, str | int | float) else f"{wanted}."
