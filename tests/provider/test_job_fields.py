@@ -12,13 +12,13 @@ from slackwater_airflow.tasks.submissions import form_params
 
 
 def test_fields_come_through_default_args_and_can_be_mapped():
-    with DAG("d", default_args={"deadline": timedelta(hours=8), "priority": 3, "interruptible": True}):
+    with DAG("d", schedule=None, default_args={"deadline": timedelta(hours=8), "priority": 3, "interruptible": True}):
         sensor = CheapWindowSensor(task_id="s", duration="1h", sites="a, b")
         pod = ShiftedPodOperator(task_id="p", duration="1h")
         mapped = ShiftedPodOperator.partial(task_id="m", allow_spot=True).expand(duration=["1h", "2h"])
     assert (sensor.job_spec.deadline, sensor.job_spec.priority, sensor.job_spec.sites) == ("8h", 3, ("a", "b"))
     assert (sensor.job_spec.interruptible, pod.job_spec.interruptible) == (False, True)
-    assert mapped.partial_kwargs["deadline"] == timedelta(hours=8)
+    assert mapped.unmap({"duration": "2h"}).job_spec.deadline == "8h"
 
 
 def test_a_missing_wrong_or_misplaced_argument_is_named():

@@ -123,7 +123,7 @@ def test_a_waiting_job_is_told_when_it_can_no_longer_be_on_time(project, airflow
         ({"deadline": datetime(2030, 1, 1)}, "no time zone"),  # noqa: DTZ001
         ({"home": "texsa"}, "Did you mean 'texas'"),
         ({"home": None}, "home is required"),
-        ({"gpus": 1.5}, "whole number"),
+        ({"gpus": 1.5}, "valid integer"),
         ({"duration": 3600}, "Give a unit"),
     ],
 )
