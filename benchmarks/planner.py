@@ -78,15 +78,15 @@ def measure(count: int, slot: str) -> tuple[float, float]:
     ]
     waiting, memory, rounds = [Booking(job, None) for job in jobs], None, []
     for seed in (1, 2):
-        snapshot = replace(make_situation(jobs, slot, seed), memory=memory)
+        snapshot = replace(make_situation(jobs, slot, seed), warm_start=memory)
         began = time.process_time()
         plan = replan(snapshot, waiting, arrivals)
         rounds.append(time.process_time() - began)
         waiting = [Booking(job, decision.placement) for job, decision in zip(jobs, plan.decisions, strict=True)]
-        memory, late = plan.memory, sum(not decision.on_time for decision in plan.decisions)
+        memory, late = plan.warm_start, sum(not decision.on_time for decision in plan.decisions)
         if late or not fits(snapshot, waiting):
             sys.exit(f"{count} jobs: the plan is over capacity, or has late jobs ({late})")
-    snapshot, queue, admissions = replace(snapshot, memory=memory), Queue(waiting), []
+    snapshot, queue, admissions = replace(snapshot, warm_start=memory), Queue(waiting), []
     for number in range(41):
         began = time.process_time()
         admit(snapshot, make_job(rng, f"new-{number}"), queue)

@@ -8,5 +8,5 @@ def book_replicas(ledger, endpoint, site, replicas, seen=False):
 
 def room_for(ledger, endpoint, site):
     """How many replicas it would be granted."""
-    with ledger.rehearsing() as tx:
+    with ledger.dry_run() as tx:
         return book_in(tx, endpoint, site, endpoint.replicas.max)

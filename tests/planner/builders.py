@@ -69,8 +69,8 @@ class Ledger:
     def holds(self):
         placed = [(each.job, each.placement) for each in self.waiting.values() if each.placement]
         return [
-            Hold(spot.site, spot.pool, spot.start, spot.end, job.gpus, job.team, 1, job.memory_gb)
-            for job, spot in placed
+            Hold(placement.site, placement.pool, placement.start, placement.end, job.gpus, job.team, 1, job.memory_gb)
+            for job, placement in placed
         ]
 
     def bookings(self):

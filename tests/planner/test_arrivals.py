@@ -45,7 +45,7 @@ def test_a_stream_is_expected_at_its_rate_and_a_batch_within_it_adds_little(hour
     assert max(per_hour.values()) <= 10  # Not 80.
 
 
-def test_long_jobs_leave_room_in_the_cheap_hours_where_urgent_jobs_have_come():
+def test_long_jobs_leave_capacity_in_the_cheap_hours_where_urgent_jobs_have_come():
     world = snapshot(site("home", pool(gpus=16)), price=[60, 60, 60, 50, 50, 50] + [60] * 70, batch={"late_penalty": 3})
     world = replace(world, risk=replace(world.risk, overrun_chance=0))
 

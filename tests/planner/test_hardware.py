@@ -55,7 +55,7 @@ class TestGpuTypes:
         decision = decide(self.world(), job(gpus=1, due=7, speeds=(("H100", 1), ("L4", 0.125))))
         assert (decision.placement.pool, decision.on_time) == ("h100", True)
 
-    def test_a_late_job_takes_the_room_that_ends_first(self):
+    def test_a_late_job_takes_the_capacity_that_ends_first(self):
         world = self.world(running=[Hold("home", "h100", at(0), at(2), 8)])
         decision = decide(world, job(due=2, speeds=(("H100", 1), ("L4", 0.125))))
         assert (decision.placement.pool, decision.placement.end) == ("h100", at(3))

@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from slackwater.planner.model import Booking, Fallback, Hold, Limit
+from slackwater.planner.model import Booking, Fallback, Hold, PoolLimit
 from slackwater.planner.planner import admit, fits, hold_time, replan
 from tests.planner.builders import Ledger, at, booking, job, pool, site, snapshot
 
@@ -120,7 +120,7 @@ class TestTime:
         assert decide(snapshot(price=DIP, slot="10s"), job(due=31 * 24)).placement.start == at(2)
 
 
-class TestRoom:
+class TestCapacity:
     def test_jobs_that_cannot_share_nodes_do_not_run_together(self):
         world, ledger = snapshot(site("home", pool(gpus=16, gpus_per_node=8))), Ledger()
         for name, gpus in zip("abcde", (5, 5, 5, 1, 9), strict=True):
@@ -133,7 +133,7 @@ class TestRoom:
         closed = pool(maintenance=[{"start": at(2.5), "end": at(3.5)}])
         assert decide(snapshot(site("home", closed), price=DIP), job(gpus=gpus)).placement.start == at(4)
 
-    def test_a_job_of_no_gpus_needs_no_room(self):
+    def test_a_job_of_no_gpus_needs_no_capacity(self):
         world = snapshot(running=[Hold("home", "main", at(-1), at(9), 12)])
         assert decide(world, job(gpus=0)).placement.start == at(0)
 
@@ -142,10 +142,10 @@ class TestRoom:
             placement = decide(snapshot(limits=[limit]), job(gpus=gpus)).placement
             return placement and placement.start
 
-        assert start(Limit("home", "main", gpus=4, largest=4, end=at(1.5)), 8) == at(2)
-        assert start(Limit("home", "main", gpus=8, largest=4, end=at(3)), 5) == at(3)
-        assert start(Limit("home", "main", gpus=8, largest=4), 4) == at(0)
-        assert start(Limit("home", "main", gpus=8, largest=4), 5) is None
+        assert start(PoolLimit("home", "main", gpus=4, largest=4, end=at(1.5)), 8) == at(2)
+        assert start(PoolLimit("home", "main", gpus=8, largest=4, end=at(3)), 5) == at(3)
+        assert start(PoolLimit("home", "main", gpus=8, largest=4), 4) == at(0)
+        assert start(PoolLimit("home", "main", gpus=8, largest=4), 5) is None
 
     def test_a_quota_counts_a_teams_gpus_over_all_sites(self):
         running = [Hold("far", "main", at(-1), at(1), 4, "red")]
@@ -206,20 +206,20 @@ class TestReplanning:
         plan = again(world, booking(job("flexible"), 2), booking(job("stuck", due=3), 1))
         assert (plan["stuck"].placement.start, plan["flexible"].placement.start) == (at(2), at(3))
 
-    def test_room_is_left_for_jobs_that_come_every_day_and_admissions_remember_it(self):
+    def test_capacity_is_left_for_jobs_that_come_every_day_and_admissions_remember_it(self):
         world = snapshot(price=[500, 500, 10, 20] + [500] * 70)
         daily = [job(f"d{day}", submitted=at(1 - 24 * day), due=3 - 24 * day) for day in (1, 2, 3)]
         plan = replan(world, [booking(job(), 2)], daily)
         assert plan.decisions[0].placement.start == at(3)
         assert "leaves room" in plan.decisions[0].reason
-        assert decide(replace(world, memory=replan(world, [], daily * 2).memory)).placement.start == at(3)
+        assert decide(replace(world, warm_start=replan(world, [], daily * 2).warm_start)).placement.start == at(3)
 
     @pytest.mark.parametrize(
-        "memory",
+        "warm_start",
         ["", "{", "[]", '{"version":9}', '{"version":1,"start":1772409600,"step":60,"prices":{"home/main":["x"]}}'],
     )
-    def test_unreadable_memory_is_ignored(self, memory):
-        assert decide(snapshot(price=DIP, memory=memory)).placement.start == at(2)
+    def test_unreadable_warm_start_is_ignored(self, warm_start):
+        assert decide(snapshot(price=DIP, warm_start=warm_start)).placement.start == at(2)
 
     def test_a_reservation_about_to_start_does_not_move_for_a_saving(self):
         booked = booking(job(), 1)
@@ -240,14 +240,14 @@ class TestReplanning:
         assert sorted(decision.placement.start for decision in plan.values()) == [at(2), at(3), at(4)]
         assert all(decision.on_time for decision in plan.values())
 
-    def test_a_late_job_takes_room_that_has_come_free(self):
+    def test_a_late_job_takes_capacity_that_has_come_free(self):
         assert again(snapshot(), booking(job(due=2), 5))["job"].on_time
 
 
 class TestMissingSignals:
     WEIGHTS = {"weights": {"cost": 1, "carbon": 1}}  # noqa: RUF012
 
-    def test_with_no_signal_a_new_job_takes_the_earliest_room_home_first(self):
+    def test_with_no_signal_a_new_job_takes_the_earliest_capacity_home_first(self):
         ledger = Ledger()
         decisions = [ledger.submit(two_sites(), job(name, home="far", sites=BOTH))[0] for name in "abc"]
         places = [(decision.placement.site, decision.placement.start) for decision in decisions]

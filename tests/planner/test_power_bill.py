@@ -98,5 +98,5 @@ def test_no_peak_is_bought_for_the_hedge_on_a_nearly_full_fleet():
     world = replace(charged(18), curves=snapshot(price=[50] * 72).curves)
     past = [job(f"p{hour}", gpus=12, submitted=at(-hour), due=24 - hour) for hour in range(1, 24 * 7)]
     plan = replan(world, [booking(job("a", gpus=1), 0)], past)
-    (target_kw,) = json.loads(plan.memory)["targets"].values()
+    (target_kw,) = json.loads(plan.warm_start)["targets"].values()
     assert 6 < target_kw <= 12

@@ -46,14 +46,14 @@ def test_a_limit_outranks_the_deadline_and_the_decision_names_it():
 
 
 def test_replicas_and_a_jobs_own_watts_count():
-    now = snapshot(power_limits=[limit(0, 3, 5)], tenants=[EndpointHold("chat", "home", "main", 1, 3)])
+    now = snapshot(power_limits=[limit(0, 3, 5)], endpoints=[EndpointHold("chat", "home", "main", 1, 3)])
     assert Ledger().submit(now, job(gpus=4))[0].placement.start == at(3)
     ledger, light = Ledger(), job(gpus=4, hours=3, watts=(("h100", 250),))
     starts = [ledger.submit(now, replace(light, id=name, gpus=2))[0].placement.start for name in "ab"]
     assert starts == [at(0), at(0)]
 
 
-def test_a_round_moves_or_defers_what_a_new_limit_leaves_no_room_for():
+def test_a_round_moves_or_defers_what_a_new_limit_leaves_no_capacity_for():
     now = snapshot(site("home"), site("far"), price={"home": CHEAP_AT_TWO, "far": [50] * 24})
     waiting = [booking(job("roams", gpus=4, sites=("home", "far")), 2), booking(job("stays", gpus=4), 2)]
     capped = replace(now, power_limits=[limit(2, 4, 3)])
@@ -85,7 +85,7 @@ def test_two_jobs_that_stay_on_time_stop_rather_than_one_that_would_be_late():
     assert "may now miss" in stop.reason
 
 
-def test_a_job_without_slack_moves_if_another_site_has_room():
+def test_a_job_without_slack_moves_if_another_site_has_capacity():
     running = [runner("roams", 4, 4, sites=("home", "far")), runner("stays", 4, 5)]
     (stop,) = stopped(running, limit(0, 3, 4), sites=[site("home"), site("far")])
     assert (stop.job_id, "resume on far/main" in stop.reason) == ("roams", True)

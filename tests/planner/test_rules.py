@@ -8,14 +8,14 @@ from datetime import timedelta
 
 import pytest
 
-from slackwater.planner.model import Hold, Limit
+from slackwater.planner.model import Hold, PoolLimit
 from slackwater.planner.planner import fits, hold_time, replan
 from tests.planner.builders import Ledger, at, job, pool, site, snapshot
 
 SITES = ("a", "b", "c")
 
 
-def random_situation(rng, margins=False):
+def random_snapshot(rng, margins=False):
     def some_pool(name):
         closed = rng.uniform(0, 10)
         maintenance = [{"start": at(closed), "end": at(closed + 1)}] if rng.random() < 0.3 else []
@@ -128,28 +128,31 @@ def check_rules(world, waiting):
     for hold in world.running:
         count(hold, now, hold.end, hold.gpus, hold.team, hold.memory_gb)
     for each in (each for each in waiting if each.placement):
-        task, spot = each.job, each.placement
-        assert spot.site in task.sites
-        assert (spot.site, spot.pool) not in task.avoid
-        assert spot.start >= task.earliest
-        assert spot.end - spot.start == hold_time(world, task, spot.site, spot.pool)
-        start = max(spot.start, now)
-        count(spot, start, start + (spot.end - spot.start), task.gpus, task.team, task.memory_gb)
-        check_hardware(task, world.fleet.find(spot.site, spot.pool)[1], spot.end - spot.start)
-        wanted += [(task, spot, index) for index in slots(start, start + (spot.end - spot.start))]
-    for task, spot, index in wanted:
-        settings, here = world.fleet.find(spot.site, spot.pool)[1], sizes[spot.site, spot.pool, index]
+        task, placement = each.job, each.placement
+        assert placement.site in task.sites
+        assert (placement.site, placement.pool) not in task.avoid
+        assert placement.start >= task.earliest
+        assert placement.end - placement.start == hold_time(world, task, placement.site, placement.pool)
+        start = max(placement.start, now)
+        count(placement, start, start + (placement.end - placement.start), task.gpus, task.team, task.memory_gb)
+        check_hardware(task, world.fleet.find(placement.site, placement.pool)[1], placement.end - placement.start)
+        wanted += [(task, placement, index) for index in slots(start, start + (placement.end - placement.start))]
+    for task, placement, index in wanted:
+        settings, here = (
+            world.fleet.find(placement.site, placement.pool)[1],
+            sizes[placement.site, placement.pool, index],
+        )
         assert not any(index in slots(window.start, window.end) for window in settings.maintenance if window.end > now)
         if task.gpus:
             node = settings.gpus_per_node or settings.gpus
             assert packs(
                 sorted(here, reverse=True), [(node, settings.memory_gb_per_node or math.inf)] * (settings.gpus // node)
             )
-            quota = world.fleet.site(spot.site).max_gpus.get(settings.purchase, math.inf)
-            assert bought[spot.site, settings.purchase, index] <= quota
+            quota = world.fleet.site(placement.site).max_gpus.get(settings.purchase, math.inf)
+            assert bought[placement.site, settings.purchase, index] <= quota
             assert task.team != "red" or red[index] <= 9
             for limit in world.limits:
-                if (limit.site, limit.pool) == (spot.site, spot.pool) and index in slots(now, limit.end):
+                if (limit.site, limit.pool) == (placement.site, placement.pool) and index in slots(now, limit.end):
                     assert sum(gpus for gpus, _ in here) <= limit.gpus
                     assert task.gpus <= limit.largest
     assert fits(world, waiting)
@@ -164,7 +167,7 @@ def advance(world, ledger, rng):
     now = world.now + timedelta(seconds=rng.randint(1, 2400))
     due = [each for each in ledger.waiting.values() if each.placement and each.placement.start <= now]
     started = Ledger.of(*(ledger.waiting.pop(each.job.id) for each in due if rng.random() < 0.9)).holds()
-    limits = [Limit(rng.choice(SITES), "p", 3, 2, now + timedelta(hours=2))] if rng.random() < 0.2 else []
+    limits = [PoolLimit(rng.choice(SITES), "p", 3, 2, now + timedelta(hours=2))] if rng.random() < 0.2 else []
     return replace(
         world, now=now, running=[hold for hold in (*world.running, *started) if hold.end > now], limits=limits
     )
@@ -174,7 +177,7 @@ def advance(world, ledger, rng):
 @pytest.mark.parametrize("seed", range(8))
 def test_every_plan_keeps_the_hard_rules_and_no_job_loses_its_deadline_to_an_equal(seed, hardware):
     rng = random.Random(seed)
-    world, ledger, arrivals = random_situation(rng), Ledger(), []
+    world, ledger, arrivals = random_snapshot(rng), Ledger(), []
     world = with_hardware(rng, world) if hardware else world
     for _ in range(6):
         for _ in range(rng.randint(3, 9)):
@@ -194,13 +197,13 @@ def test_every_plan_keeps_the_hard_rules_and_no_job_loses_its_deadline_to_an_equ
         check_rules(world, ledger.bookings())
         rescued = max((ledger.waiting[name].job.priority for name in ledger.waiting.keys() - before), default=0)
         assert not valid or all(ledger.waiting[name].job.priority < rescued for name in before - on_time(ledger))
-        world = replace(world, memory=plan.memory)
+        world = replace(world, warm_start=plan.warm_start)
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_a_plan_that_is_mended_for_longer_holds_keeps_the_rules_and_the_decisions_that_still_fit(seed):
     rng = random.Random(seed)
-    world, ledger = random_situation(rng, margins=True), Ledger()
+    world, ledger = random_snapshot(rng, margins=True), Ledger()
     for number in range(15):
         ledger.submit(world, random_job(rng, f"j{number}", world.now))
     first = replan(world, ledger.bookings())
@@ -213,7 +216,7 @@ def test_a_plan_that_is_mended_for_longer_holds_keeps_the_rules_and_the_decision
     ledger.apply(mended.decisions)
     check_rules(world, ledger.bookings())
     assert {made.job_id for made in mended.decisions if made.on_time} == on_time(ledger)
-    assert mended.memory == first.memory
+    assert mended.warm_start == first.warm_start
     for was, made in zip(first.decisions, mended.decisions, strict=True):
         if at := made.placement:
             assert at.end - at.start == hold_time(world, ledger.waiting[made.job_id].job, at.site, at.pool)
@@ -244,11 +247,11 @@ def test_with_nothing_new_a_plan_settles():
     for _ in range(4):
         before, plan = dict(ledger.waiting), replan(world, ledger.bookings())
         ledger.apply(plan.decisions)
-        world = replace(world, memory=plan.memory)
+        world = replace(world, warm_start=plan.warm_start)
     assert sum(before[name] != ledger.waiting[name] for name in before) <= 2
 
 
-def test_holds_that_are_counted_together_take_the_same_room():
+def test_holds_that_are_counted_together_take_the_same_capacity():
     world = snapshot(
         site("home", pool(gpus=16, gpus_per_node=8)), running=[Hold("home", "main", at(0), at(2), 5, count=2)]
     )

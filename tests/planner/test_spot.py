@@ -4,7 +4,7 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
-from slackwater.planner.model import Booking, Hold, Limit, Placement, Preemption
+from slackwater.planner.model import Booking, Hold, Placement, PoolLimit, Preemption
 from slackwater.planner.planner import admit, fits, replan, review
 from slackwater.planner.spot.markets import markets_of, spells
 from slackwater.signals.curve import Curve
@@ -45,7 +45,7 @@ def first(state, one, ledger=None):
 
 
 def running(state, one, pool_name, site_name="home", since=-2):
-    """The situation with this job running, and its booking."""
+    """The snapshot with this job running, and its booking."""
     where = Placement(site_name, pool_name, at(since), NOW + one.duration)
     booking = Booking(replace(one, data_at=site_name), where)
     hold = Hold(site_name, pool_name, where.start, where.end, one.gpus, one.team)
@@ -57,7 +57,7 @@ def lost(minutes_ago, ran=5):
     return Preemption("home", "spot", NOW - timedelta(minutes=minutes_ago), timedelta(minutes=ran))
 
 
-def test_an_interruptible_job_takes_spot_that_is_up_and_is_told_its_way_out():
+def test_an_interruptible_job_takes_spot_that_is_up_and_is_told_its_fallback():
     made = first(market(), long_job())
     assert (made.placement.pool, made.placement.start, made.on_time) == ("spot", NOW, True)
     assert "home/steady is held for it" in made.reason
@@ -147,7 +147,7 @@ def test_a_small_job_does_not_take_a_whole_spot_node_that_costs_more_than_one_gp
     assert first(state, long_job(gpus=8)).placement.pool == "spot"
 
 
-def test_steady_room_is_held_for_a_job_on_spot_against_other_jobs():
+def test_steady_capacity_is_held_for_a_job_on_spot_against_other_jobs():
     ledger = Ledger()
     ledger.submit(market(), long_job("a"))
     assert first(market(), long_job("b"), ledger).placement.pool == "steady"
@@ -158,7 +158,7 @@ def test_steady_room_is_held_for_a_job_on_spot_against_other_jobs():
     assert (fits(market(), [rival]), fits(state, [rival])) == (True, False)
 
 
-def test_a_teams_quota_is_held_for_the_way_out_but_not_counted_twice():
+def test_a_teams_quota_is_held_for_the_fallback_but_not_counted_twice():
     state = market(cloud(steady=64), teams={"red": {"max_gpus": 8}})
     ledger = Ledger()
     assert ledger.submit(state, long_job(due=12, team="red"))[0].placement.pool == "spot"
@@ -196,9 +196,9 @@ def test_a_job_that_has_fallen_behind_on_spot_is_moved_while_there_is_time():
     assert (made.placement.pool, made.on_time) == ("steady", True)
 
 
-def test_a_job_leaves_spot_when_its_way_out_is_taken_away():
+def test_a_job_leaves_spot_when_its_fallback_is_taken_away():
     state = market(cloud(), cloud("far"), up={"home": [1] * 48, "far": [0] * 48})
-    state = replace(state, limits=[Limit("home", "steady", 0, 0)])
+    state = replace(state, limits=[PoolLimit("home", "steady", 0, 0)])
     state, booking = running(state, long_job(sites=("home", "far")), "spot")
     (stop,) = review(state, [booking], Ledger())
     assert "far/steady" in stop.reason
@@ -231,7 +231,7 @@ def test_no_pause_for_a_small_gain_without_slack_or_without_a_signal(price, due)
     assert review(state, [booking], Ledger()) == []
 
 
-def test_two_jobs_are_not_both_stopped_for_room_that_takes_one():
+def test_two_jobs_are_not_both_stopped_for_capacity_that_takes_one():
     state = snapshot(site("home"), cloud("far", steady=16), price=[50] * 12)
     state, a = running(state, long_job("a", 4, 5, sites=("home", "far")), "steady", "far")
     state, b = running(state, long_job("b", 4, 5, sites=("home", "far")), "steady", "far")

@@ -5,7 +5,7 @@ from testkit.projects import HOUR, MINUTE, T0, Project
 from tests.planner.test_spot import cloud
 
 
-def test_the_ledger_books_spot_holds_the_way_out_and_falls_back_after_a_preemption(tmp_path):
+def test_the_ledger_books_spot_holds_the_fallback_and_falls_back_after_a_preemption(tmp_path):
     project = Project(tmp_path)
     project.write_fleet(cloud("texas"))
     project.write_policy(batch={"margins": {}})

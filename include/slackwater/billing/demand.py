@@ -32,7 +32,7 @@ def _charged(charges: Sequence[DemandCharge], timezone: str, holidays: tuple[dat
 
 
 class MonthlyLoad:
-    """It begins as the site's standing load."""
+    """A site's mean load in each quarter-hour of one month. It begins as the site's constant load."""
 
     def __init__(self, site: Site, month: Month) -> None:
         self.site, self.month = site, month
@@ -40,7 +40,7 @@ class MonthlyLoad:
         self._charged = charged_intervals(site, month)
 
     def add(self, starts: ArrayLike, ends: ArrayLike, kw: ArrayLike) -> None:
-        """Even loads, each from its start to its end. What lies outside the month is left out."""
+        """Add constant loads, each from its start to its end. What lies outside the month is left out."""
         times = (np.clip(np.append(starts, ends), self.month.start, self.month.end) - self.month.start) / INTERVAL
         changes, index = np.append(kw, np.negative(kw)), times.astype(np.int64)
         size, part = len(self._kw) + 2, (times - index) * changes
@@ -52,11 +52,11 @@ class MonthlyLoad:
         return other
 
     def peaks(self) -> Floats:
-        """For each demand charge."""
+        """The peak kW for each demand charge."""
         return np.asarray((self._kw * self._charged).max(axis=1, initial=0))
 
     def peak_kw(self) -> float:
-        """At any hour."""
+        """The month's highest load, whatever the time of use."""
         return round(float(self._kw.max()), 6)
 
     def demand_usd(self) -> float:

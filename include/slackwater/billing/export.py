@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from slackwater.billing.statement import Row, Statement, statement_rows
+from slackwater.billing.statement import Statement, StatementRow, statement_rows
 from slackwater.common.times import format_instant
 from slackwater.config.tariffs import Currency
 
@@ -14,7 +14,7 @@ _FORMULA = re.compile(r"[\t\r\n]|['\s]*[-=+@]")
 
 
 def statement_csv(statements: Sequence[Statement], currency: Currency) -> str:
-    return as_csv(Row._fields, statement_rows(statements, currency))
+    return as_csv(StatementRow._fields, statement_rows(statements, currency))
 
 
 def as_csv(header: Sequence[str], rows: Iterable[Iterable[object]]) -> str:

@@ -14,7 +14,7 @@ import numpy as np
 from slackwater.billing.calendar import Month, months_between
 from slackwater.billing.demand import MonthlyLoad
 from slackwater.billing.rates import Charges, Rates
-from slackwater.billing.steps import Steps
+from slackwater.billing.steps import StepFunction
 from slackwater.config import Pool, Site
 from slackwater.signals.curve import Curve, Ints
 
@@ -23,7 +23,7 @@ _NOTHING = Charges()
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """GPUs in use in one pool, at an even load. Times are epoch seconds."""
+    """GPUs in use in one pool, at a constant load. Times are epoch seconds."""
 
     site: str
     pool: str
@@ -41,7 +41,7 @@ class Usage:
 
     @classmethod
     def move(cls, origin: str, at: int, usd: float) -> "Usage":
-        """Data that leaves a site, which that site's bill shows."""
+        """The cost of moving a job's data, billed to the site that it leaves."""
         return cls(origin, "", at, at, 0, 0, 0, charges=Charges(egress_usd=usd))
 
 
@@ -59,13 +59,13 @@ def rented_gpus(pool: Pool, width_in_use: Ints, large_in_use: Ints, width: int) 
 
 
 class Meter:
-    """The runs that a bill has so far. It gives their rented nodes and demand charges; `priced` adds the rest."""
+    """Accumulates runs, and gives each its marginal rented nodes and demand charges. `priced` adds the rest."""
 
     def __init__(self, earlier: Iterable[Usage] = ()) -> None:
         self._runs: dict[str, list[Usage]] = defaultdict(list)
-        self._nodes: dict[object, tuple[int, Steps, Steps]] = {}
+        self._nodes: dict[object, tuple[int, StepFunction, StepFunction]] = {}
         self._loads: dict[object, tuple[int, MonthlyLoad]] = {}
-        """Each of these two is made when it is first needed, and says how many of its site's runs it has seen."""
+        """Both caches are filled lazily, and each entry records how many of its site's runs it has counted."""
         self.note(earlier)
 
     def note(self, usages: Iterable[Usage]) -> None:
@@ -107,10 +107,10 @@ class Meter:
         same = (list(group) for _, group in groupby(zip(added, steps, strict=True), key=lambda pair: pair[0]))
         return [replace(usage, start=own[0][1][0], end=own[-1][1][1], rented_gpus=own[0][0]) for own in same]
 
-    def _in_use(self, site: str, pool: Pool) -> tuple[Steps, Steps]:
-        """The width of all that runs in the pool, and the number of runs that fill a node."""
+    def _in_use(self, site: str, pool: Pool) -> tuple[StepFunction, StepFunction]:
+        """Over time, the total width of the pool's runs, and the number of runs that fill a node."""
         key, runs = (site, pool.name, pool.gpus_per_node), self._runs[site]
-        seen, widths, large = self._nodes.get(key) or (0, Steps(), Steps())
+        seen, widths, large = self._nodes.get(key) or (0, StepFunction(), StepFunction())
         for run in runs[seen:]:
             if run.pool == pool.name:
                 widths.add(run.start, run.end, run.width)
@@ -126,6 +126,6 @@ def priced(site: Site, pool: Pool, piece: Usage, rates: Rates) -> Usage:
 
 
 def hindsight(curve: Curve, until: int) -> Curve:
-    """A signal as it is billed up to an instant: a gap, or time after its end, takes the value before."""
+    """Forward-fill a signal for billing, over its gaps and up to `until`."""
     starts, ends, values = curve.intervals()
     return Curve(np.append(starts, max(ends[-1], until)), values) if len(starts) else curve

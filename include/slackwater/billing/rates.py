@@ -23,7 +23,7 @@ def kw_per_gpu(site: Site, pool: Pool, watts: float | None = None) -> float:
 
 
 def known(value: float) -> float | None:
-    """A figure as records have it, where None is unknown."""
+    """Convert NaN to None, which is how records say unknown."""
     return None if math.isnan(value) else float(value)
 
 
@@ -94,7 +94,7 @@ class Rate:
         return self.constant + float(sums[high] + values[high] * (end - edges[high]) - before) / (end - start)
 
     def means(self, starts: ArrayLike, ends: ArrayLike) -> Floats:
-        """`mean` from each start to its end."""
+        """The vectorised `mean`, from each start to its end."""
         begin, end = np.asarray(starts), np.asarray(ends)
         if self.curve is None or not len(self.curve.values):
             return np.full(begin.shape, self.constant if self.curve is None else np.nan)
@@ -155,11 +155,11 @@ class Rates:
         return self._rate(spot_price_series(pool), pool.rent_per_gpu_hour)
 
     def carbon(self, site: Site) -> Rate:
-        """g/kWh."""
+        """The carbon intensity in g/kWh."""
         return self._rate(carbon_series(site, self._policy), 0 if site.zone else np.nan)
 
     def price(self, site: Site, pool: Pool, start: int, end: int, kw: float, rented_gpus: float) -> Charges:
-        """An even load, with the GPUs that it is billed for. What takes nothing costs nothing, at any price."""
+        """Price a constant load and its rented GPUs. Zero usage costs nothing, even at an unknown price."""
         hours = (end - start) / 3600
         kwh, gpu_hours = kw * hours, rented_gpus * hours
         return Charges(

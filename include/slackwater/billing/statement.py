@@ -16,13 +16,15 @@ LINES = ("energy", "demand", "rent", "egress", "fixed", "total")
 
 @dataclass(frozen=True)
 class MonthlyBill:
+    """One site's charges in one month, under one schedule."""
+
     jobs: Charges
     """The sum of the jobs' receipts."""
     shared: Charges
     """What belongs to no one job: base load, idle GPUs, endpoints, other pods and fixed costs."""
     peak_kw: float
     gpu_hours: Mapping[str, float]
-    """Those that were used, by pool."""
+    """The GPU-hours used, by pool."""
 
     @property
     def whole(self) -> Charges:
@@ -31,6 +33,8 @@ class MonthlyBill:
 
 @dataclass(frozen=True)
 class Statement:
+    """One site's actual and baseline bills for one month."""
+
     site: Site
     month: str
     start: int
@@ -82,7 +86,7 @@ def statement(
     return Statement(site, month.name, start, end, bill(baseline), bill(actual))
 
 
-class Row(NamedTuple):
+class StatementRow(NamedTuple):
     """One line of a statement, in a currency. None is unknown."""
 
     site: str
@@ -99,14 +103,14 @@ class Row(NamedTuple):
     actual_peak_kw: float
 
 
-def statement_rows(statements: Sequence[Statement], currency: Currency) -> list[Row]:
+def statement_rows(statements: Sequence[Statement], currency: Currency) -> list[StatementRow]:
     rows = []
     for one in statements:
         bills = (one.baseline.whole, one.actual.whole, one.saving, one.baseline.jobs, one.actual.jobs)
         for line in LINES:
             figures = [currency.of(known(getattr(charges, f"{line}_usd"))) for charges in bills]
             rows.append(
-                Row._make(
+                StatementRow._make(
                     [one.site.name, one.month, line, currency.code, *figures, one.baseline.peak_kw, one.actual.peak_kw]
                 )
             )
@@ -114,7 +118,7 @@ def statement_rows(statements: Sequence[Statement], currency: Currency) -> list[
 
 
 def peaks_kw(statements: Sequence[Statement]) -> dict[str, tuple[float, float]]:
-    """By site, the highest of all these months: the baseline's, and the actual one."""
+    """By site, the highest peak in all these months: the baseline's, and the actual one."""
     peaks: dict[str, tuple[float, float]] = {}
     for one in statements:
         before, after = peaks.get(one.site.name, (0, 0))

@@ -8,11 +8,11 @@ import numpy as np
 FOREVER = 2**62
 
 
-class Steps:
+class StepFunction:
     """A step function that is 0 until intervals are added to it. No amount is below 0."""
 
     def __init__(self, intervals: Iterable[tuple[int, int, int]] = ()) -> None:
-        """Each has a start, an end and an amount."""
+        """Each interval is a start, an end and an amount."""
         starts, ends, amounts = np.array(list(intervals), np.int64).reshape(-1, 3).T
         times, index = np.unique(np.concatenate([starts, ends]), return_inverse=True)
         changes = np.bincount(index, np.concatenate([amounts, -amounts]), len(times)).astype(np.int64)
@@ -34,7 +34,7 @@ class Steps:
             start, index = until, index + 1
 
     def first_gap(self, start: int, length: int, most: int) -> int:
-        """The first instant from `start` on after which the level is at most `most`, 0 or more, for that long."""
+        """The first instant from `start` on after which the level stays at most `most` (0 or more) for `length`."""
         since, until = self._above.get(most, (start, start))
         if not since <= start <= until:
             since = until = start

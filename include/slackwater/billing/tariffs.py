@@ -36,7 +36,7 @@ def with_fees(site: Site, price: Curve) -> Curve:
 
 
 def mean_fee(site: Site) -> float:
-    """Over one year, as a yardstick."""
+    """The site's mean fee over one year in USD/MWh, used to scale scores."""
     if not site.energy_charges:
         return 0
     return float(_fees(site.energy_charges, site.timezone, (), 0, 365 * _DAY).means([0, 365 * _DAY])[0])

@@ -13,7 +13,7 @@ from slackwater.config import Fleet, Pool, Site
 from slackwater.endpoints.geography import site_rtt_ms, users_rtt_ms
 from slackwater.kube.energy_signals import EnergySignal, PoolSignal, Scoring, Served, object_name
 from slackwater.planner.model import PlanningSnapshot
-from slackwater.planner.spot.markets import Market, markets_of
+from slackwater.planner.spot.markets import SpotMarket, markets_of
 from slackwater.signals.curve import Curve
 from slackwater.signals.events import condition
 from slackwater.signals.kinds import SeriesKey
@@ -66,7 +66,7 @@ def _value(snapshot: PlanningSnapshot, key: SeriesKey | None) -> float | None:
     return round(float(begun[-1]), 6) if len(begun) else None
 
 
-def _pool(snapshot: PlanningSnapshot, site: Site, pool: Pool, market: Market | None) -> PoolSignal:
+def _pool(snapshot: PlanningSnapshot, site: Site, pool: Pool, market: SpotMarket | None) -> PoolSignal:
     on_top = _value(snapshot, pricing.spot_price_series(pool)) if market else 0
     is_known = market and (market.cooling or _value(snapshot, pricing.spot_available_series(pool)) is not None)
     speeds = {gpu.casefold(): speed for gpu, speed in snapshot.policy.extender.gpu_speeds.items()}

@@ -11,8 +11,8 @@ from slackwater.endpoints.store import replicas as endpoints
 from slackwater.errors import InputError
 from slackwater.planner.capacity import CapacityTimeline
 from slackwater.planner.model import EndpointHold
+from slackwater.planner.planned_job import PoolIndex
 from slackwater.planner.planner import fits, replan
-from slackwater.planner.request import Pools
 
 
 def book_in(tx: LedgerTransaction, endpoint: Endpoint, site: str, replicas: int, *, seen: bool = False) -> int:
@@ -81,8 +81,10 @@ def _room(tx: LedgerTransaction, seat: EndpointHold, most: int) -> int:
     low = held.booked if _stays(tx, held) else 0
     while low < most:
         count = (low + most + 1) // 2
-        pools = Pools(replace(tx.assuming(replace(seat, count=count - 1)).room(), kept=()))  # Only jobs keep off it.
-        if CapacityTimeline(pools).has_room(pools.number[seat.site, seat.pool], seat.gpus, None, (0, 1)):
+        pools = PoolIndex(
+            replace(tx.assuming(replace(seat, count=count - 1)).capacity(), wake_capacity=())
+        )  # Only jobs keep off it.
+        if CapacityTimeline(pools).has_capacity(pools.number[seat.site, seat.pool], seat.gpus, None, (0, 1)):
             low = count
         else:
             most = count - 1
@@ -92,7 +94,7 @@ def _room(tx: LedgerTransaction, seat: EndpointHold, most: int) -> int:
 def _make_way(tx: LedgerTransaction, tenant: EndpointHold) -> bool:
     """Move the waiting jobs that are in its way, unless one that is on time would no longer be."""
     waiting = jobs.WaitingJobs(tx).bookings()
-    if fits(tx.assuming(tenant).room(), waiting):
+    if fits(tx.assuming(tenant).capacity(), waiting):
         return True
     on_time = {one.job.id for one in waiting if one.placement and one.placement.end <= one.job.deadline}
     plan = replan(tx.assuming(tenant).snapshot(), waiting)

@@ -1,4 +1,4 @@
-"""The jobs to come, in proportion to the evidence for them in those that came."""
+"""Forecast job arrivals from the jobs that were submitted recently."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,18 +11,18 @@ from slackwater.signals.curve import Floats, Ints
 
 HOUR, DAY, WEEK = 3600, 86400, 7 * 86400
 AHEAD = 2 * DAY
-"""How far ahead arrivals are foreseen."""
+"""The horizon of the arrival forecast, in seconds."""
 LOOKBACK = 15 * DAY
 """Long enough to have seen a weekly batch twice."""
 _SHORTEST_PATTERN = 3 * HOUR
 _BURST = 4
-"""An hour of a stream may bring this many times the work of one of its busier hours."""
+"""Work above this multiple of a typical busy hour counts as a batch, and not as part of the steady stream."""
 _PUNCTUAL = 5
-"""Batches within a span of this many hours of the day or week are taken for the same."""
+"""Batches within this many hours of the same time of day or week count as one recurring batch."""
 
 
 class Arrivals(NamedTuple):
-    """Jobs as columns. Times are in seconds, and instants from the epoch."""
+    """Submitted jobs as column arrays. Durations are in seconds, and instants in epoch seconds."""
 
     jobs: Sequence[Job]
     submitted: Floats
@@ -30,7 +30,7 @@ class Arrivals(NamedTuple):
     duration: Floats
     gpus: Floats
     sites: Floats
-    """How many each may use."""
+    """The number of sites that each job may use."""
 
     @classmethod
     def of(cls, jobs: Sequence[Job]) -> "Arrivals":
@@ -48,7 +48,7 @@ class Arrivals(NamedTuple):
 
 
 def repeats(past: Arrivals, now: int) -> tuple[Ints, Floats, Floats]:
-    """Which jobs are expected again within `AHEAD`, how many seconds after their submission, and at what share.
+    """Return the jobs expected to recur within `AHEAD`: their indexes, time shifts in seconds, and weights.
 
     Work that comes hour after hour is a stream, and each of its last week's jobs is expected at the same time of day.
     What an hour has beyond that is a batch. A batch is expected only once it has come twice, a day or a week apart.
@@ -76,7 +76,7 @@ def repeats(past: Arrivals, now: int) -> tuple[Ints, Floats, Floats]:
 
 
 def _recurring(batch: Floats) -> tuple[Floats, Floats]:
-    """Of each hour's batch: the part that another day had at that time too, and else the part that another week had."""
+    """Split each hour's batch work into the part that recurs daily and the part that recurs only weekly."""
     around = uniform_filter1d(batch, _PUNCTUAL, mode="constant") * _PUNCTUAL
     days = LOOKBACK // DAY
     padded = np.pad(maximum_filter1d(around, 3), 24 * days)

@@ -5,14 +5,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from slackwater.billing.meter import Usage
-from slackwater.billing.steps import Steps
+from slackwater.billing.steps import StepFunction
 from slackwater.common.times import to_epoch
 from slackwater.config import Fleet, Policy, Pool, Site
 from slackwater.planner.hardware import node_parts, usual_pools
 from slackwater.planner.model import Job
 
 
-class Start(NamedTuple):
+class BaselineStart(NamedTuple):
+    """Where and when the baseline runs a job."""
+
     site: Site
     pool: Pool
     usage: Usage
@@ -30,15 +32,17 @@ class Baseline:
 
     def __init__(self) -> None:
         self._runs: list[Usage] = []
-        self._in_use: dict[object, tuple[int, Steps]] = {}
-        """For each limit that a job has met, how many of the runs it has counted, and what they take."""
+        self._in_use: dict[object, tuple[int, StepFunction]] = {}
+        """By limit: how many of `_runs` have been counted, and their usage over time."""
 
     def note(self, usages: Iterable[Usage]) -> None:
-        """Count runs whose place is given."""
+        """Add runs whose pool and times are already fixed."""
         self._runs += usages
 
-    def start(self, fleet: Fleet, policy: Policy, job: Job, ready: int, work: float, startup: int = 0) -> Start | None:
-        """Book the first room from `ready` on, in the cheapest pool that has it. None if no pool could hold the job.
+    def start(
+        self, fleet: Fleet, policy: Policy, job: Job, ready: int, work: float, startup: int = 0
+    ) -> BaselineStart | None:
+        """Book the earliest capacity from `ready` on, in the cheapest pool that has it. None if no pool fits the job.
 
         `work` is in seconds at a speed of 1.
         """
@@ -46,15 +50,15 @@ class Baseline:
         for site, pool in usual_pools(job, fleet):
             length = startup + round(work / (job.speed_on(pool.gpu) or 1))
             usage = job.usage(site, pool, ready, ready + length)
-            start = self._first_room(list(_limits(policy, site, pool, job.team)), usage)
+            start = self._first_fit(list(_limits(policy, site, pool, job.team)), usage)
             if best is None or start < best.usage.start:
-                best = Start(site, pool, replace(usage, start=start, end=start + length))
+                best = BaselineStart(site, pool, replace(usage, start=start, end=start + length))
             if start == ready:
                 break
         self.note([best.usage] if best else [])
         return best
 
-    def _first_room(self, limits: list[_Limit], usage: Usage) -> int:
+    def _first_fit(self, limits: list[_Limit], usage: Usage) -> int:
         needs = [(self._steps(limit), max(limit.size - limit.taken_by(usage), 0)) for limit in limits]
         start, before = usage.start, None
         while start != before:
@@ -63,11 +67,11 @@ class Baseline:
                 start = steps.first_gap(start, max(usage.end - usage.start, 1), most)
         return start
 
-    def _steps(self, limit: _Limit) -> Steps:
+    def _steps(self, limit: _Limit) -> StepFunction:
         seen, steps = self._in_use.get(limit.key, (0, None))
         new = [(run.start, run.end, amount) for run in self._runs[seen:] if (amount := limit.taken_by(run))]
         if steps is None:
-            steps = Steps([*limit.closed, *new])
+            steps = StepFunction([*limit.closed, *new])
         else:
             for interval in new:
                 steps.add(*interval)
@@ -76,7 +80,7 @@ class Baseline:
 
 
 def _limits(policy: Policy, site: Site, pool: Pool, team: str | None) -> Iterator[_Limit]:
-    """The standing rules that the planner keeps too. Demand-response limits are not among them."""
+    """The permanent limits that the planner obeys too. Demand-response limits are not among them."""
     where, node = (site.name, pool.name), pool.gpus_per_node or 1
     closed = [(to_epoch(window.start), to_epoch(window.end), pool.gpus + 1) for window in pool.maintenance]
     yield _Limit((where, pool.maintenance), pool.gpus, lambda run: run.width * ((run.site, run.pool) == where), closed)

@@ -8,24 +8,27 @@ import numpy as np
 from slackwater.billing.meter import fills_a_node, rented_gpus
 from slackwater.common.times import to_epoch
 from slackwater.planner.hardware import node_parts, node_size
-from slackwater.planner.model import MAX_HORIZON, Hold, Holds, Job
+from slackwater.planner.model import MAX_HORIZON, BulkHolds, Hold, Job
+from slackwater.planner.planned_job import Candidate, PlannedJob, PoolIndex, seconds
 from slackwater.planner.power import JobWatts, draw_watts, limit_watts, other_watts, standing_limits
-from slackwater.planner.request import Candidate, PlannedJob, Pools, seconds
 from slackwater.signals.curve import Bools, Floats, Ints
 
 _CLOSED = -(2**50)
-"""What is free during maintenance: so little that even a job of no GPUs is kept out."""
+"""The free amount during maintenance: so negative that even a job of no GPUs is kept out."""
 _ENDLESS = 2**50
-"""The size of a row that only counts."""
+"""The capacity of a row that only counts usage, and limits nothing."""
 _NEVER = datetime.max.replace(tzinfo=UTC)
 _GRAINS = 2**20
 """A node's memory is counted in this many parts."""
 
 
 class CapacityTimeline:
-    """`free[row, slot]`, where slot 0 holds `now`. The pools' rows come first, and `uses` knows the others."""
+    """Free resources over time, as `free[row, slot]`, where slot 0 holds `now`.
 
-    def __init__(self, pools: Pools) -> None:
+    A row is one resource. The pools' GPUs come first, and `uses` maps a job to all the rows that it consumes.
+    """
+
+    def __init__(self, pools: PoolIndex) -> None:
         snapshot = pools.snapshot
         self.pools, self.now, self.slot = pools, pools.now, seconds(snapshot.policy.slot)
         self.origin = self.now - self.now % self.slot
@@ -53,12 +56,12 @@ class CapacityTimeline:
         self._limit_rows = self._add_power_rows({limit.site for limit in self._power_limits})
         charged = {site.name for site, _ in pools.all if site.demand_charges and snapshot.policy.batch.weights.cost}
         self.peak_rows = self._add_power_rows(charged)
-        """By site, where a demand charge counts. Such a row limits nothing, but for `cap_load`."""
+        """By site with a demand charge, the row that counts its watts. Only `cap_load` makes it a limit."""
         self._caps: dict[int, Ints] = {}
         self._watts: dict[tuple[int, JobWatts], int] = {}
         shared = self._quotas | {pool: rows[0] for pool, rows in self._meters.items()}
         self.groups = np.array([shared.get(pool, pool) for pool in range(len(pools.all))])
-        """The same number for pools that share a quota or a power limit."""
+        """By pool, a group number. Pools that share a quota or a power limit have the same one."""
         self._limits = [
             (pools.number[limit.site, limit.pool], limit, self.end_slot(to_epoch(limit.end)) if limit.end else 2**40)
             for limit in snapshot.limits
@@ -87,7 +90,7 @@ class CapacityTimeline:
                     self._totals.append(site.max_gpus[pool.purchase])
 
     def _add_place_rows(self) -> dict[int, dict[int, int]]:
-        """By pool and job size, the row that counts the places left for that size. See `Limit.places`."""
+        """By pool and job size, the row that counts the places left for that size. See `PoolLimit.places`."""
         rows: dict[int, dict[int, int]] = {}
         for pool, size in sorted({(pool, size) for pool, limit, _ in self._limits for size, _ in limit.places}):
             rows.setdefault(pool, {})[size] = len(self._totals)
@@ -110,7 +113,7 @@ class CapacityTimeline:
         return np.asarray((_ENDLESS - lowered - self.free[row, :slots]) / 1000)
 
     def cap_load(self, ceilings_kw: Mapping[str, Floats]) -> None:
-        """Leave these sites no room above a load for each slot, and lift all earlier caps."""
+        """Cap the load of these sites in each slot, and remove all earlier caps."""
         for row, lowered in self._caps.items():
             self.free[row, : len(lowered)] += lowered
         self._caps = {
@@ -129,14 +132,14 @@ class CapacityTimeline:
         return -((self.origin - instant) // self.slot) if instant > self.now else 0
 
     def span(self, start: int, held: int) -> tuple[int, int]:
-        """The slots of a waiting job. One whose start has passed needs its whole time from now."""
+        """The first and end slot of a waiting job. One whose start has passed needs its whole time from now."""
         start = max(start, self.now)
         return (start - self.origin) // self.slot, -((self.origin - start - held) // self.slot)
 
     def uses(
         self, pool: int | None, gpus: int, team: str | None, memory_gb: float = 0, watts: JobWatts = ()
     ) -> list[tuple[int, int]]:
-        """Each row that a job draws on, and how much."""
+        """The rows that a job consumes, each with the amount."""
         rows = [] if pool is None else [(pool, gpus)]
         if not gpus:
             return rows
@@ -196,16 +199,16 @@ class CapacityTimeline:
         wide = settings.width(gpus, memory_gb)
         return [(row, wide)] * bool(wide) + [(row + 1, 1)] * fills_a_node(settings, wide)
 
-    def tally(self, request: PlannedJob, spot: Candidate, sign: int) -> None:
-        """Count a job towards the nodes that are paid for, or cease to, without changing what is free."""
-        if spot.pool in self.billed:
-            low, high = self.span(spot.start, request.holds[spot.pool])
+    def tally(self, planned: PlannedJob, candidate: Candidate, sign: int) -> None:
+        """Add a job to the count of rented nodes, or remove it, without changing the free capacity."""
+        if candidate.pool in self.billed:
+            low, high = self.span(candidate.start, planned.holds[candidate.pool])
             self.reach(high)
-            for row, amount in self._bill(spot.pool, request.job.gpus, request.job.memory_gb):
+            for row, amount in self._bill(candidate.pool, planned.job.gpus, planned.job.memory_gb):
                 self.free[row, low:high] -= sign * amount
 
     def rented(self, job: Job, pool: int, low: int, high: int) -> Floats:
-        """By slot, for a job that is not counted: the GPUs of the nodes that it adds, for each GPU that it uses."""
+        """By slot, the GPUs of the whole nodes that a job would add to the bill, per GPU that it uses."""
         if pool not in self.billed or not job.gpus:
             return np.ones(high - low)
         self.reach(high)
@@ -213,11 +216,11 @@ class CapacityTimeline:
         widths, large = _ENDLESS - self.free[row : row + 2, low:high]
         return rented_gpus(settings, widths, large, settings.width(job.gpus, job.memory_gb)) / job.gpus
 
-    def add(self, holds: Iterable[Hold | Holds], waiting: bool = False) -> None:
-        """Take many holds at once, whether or not there is room."""
+    def add(self, holds: Iterable[Hold | BulkHolds], waiting: bool = False) -> None:
+        """Subtract many holds at once, even if that exceeds capacity."""
         changes, blocks = [], []
         for hold in holds:
-            if isinstance(hold, Holds):
+            if isinstance(hold, BulkHolds):
                 blocks += self._changes(hold)
                 continue
             start, end = to_epoch(hold.start), to_epoch(hold.end)
@@ -240,8 +243,8 @@ class CapacityTimeline:
             of_pools = rows < len(self.ending)
             np.add.at(self.ending, (rows[of_pools], highs[of_pools]), amounts[of_pools])
 
-    def _changes(self, holds: Holds) -> list[Ints]:
-        """For each row that they draw on: the row, first slot, end slot and amount of each, with slots as in `span`."""
+    def _changes(self, holds: BulkHolds) -> list[Ints]:
+        """For each row that the holds consume: arrays of row, first slot, end slot and amount, as in `span`."""
         starts = np.maximum(holds.starts, self.now)
         lows, highs = (
             (starts - self.origin) // self.slot,
@@ -251,16 +254,16 @@ class CapacityTimeline:
         ones = np.ones(len(lows), np.int64)
         return [np.array([row * ones, lows, highs, amount * ones]) for row, amount in uses]
 
-    def take(self, request: PlannedJob, spot: Candidate, sign: int = 1) -> None:
-        low, high = self.span(spot.start, request.holds[spot.pool])
+    def take(self, planned: PlannedJob, candidate: Candidate, sign: int = 1) -> None:
+        low, high = self.span(candidate.start, planned.holds[candidate.pool])
         self.reach(high)
-        job = request.job
-        self.ending[spot.pool, high] += sign * job.gpus
-        for row, amount in self.uses(spot.pool, job.gpus, job.team, job.memory_gb, job.watts):
+        job = planned.job
+        self.ending[candidate.pool, high] += sign * job.gpus
+        for row, amount in self.uses(candidate.pool, job.gpus, job.team, job.memory_gb, job.watts):
             free = self.free[row, low:high]
             free -= sign * amount
 
-    def has_room(
+    def has_capacity(
         self,
         pool: int,
         gpus: int,
@@ -270,7 +273,7 @@ class CapacityTimeline:
         memory_gb: float = 0,
         watts: JobWatts = (),
     ) -> bool:
-        """Whether a job fits in these slots; with `taken`, one that is already on the board."""
+        """Whether a job fits in these slots. With `taken`, the timeline already counts the job."""
         low, high = span
         self.reach(high)
         if gpus and self._plain and not (taken or team):
@@ -280,25 +283,25 @@ class CapacityTimeline:
             for row, amount in self.uses(pool, gpus, team, memory_gb, watts)
         )
 
-    def fits(self, request: PlannedJob, spot: Candidate) -> bool:
-        job, span = request.job, self.span(spot.start, request.holds[spot.pool])
-        return self.has_room(spot.pool, job.gpus, job.team, span, False, job.memory_gb, job.watts)
+    def fits(self, planned: PlannedJob, candidate: Candidate) -> bool:
+        job, span = planned.job, self.span(candidate.start, planned.holds[candidate.pool])
+        return self.has_capacity(candidate.pool, job.gpus, job.team, span, False, job.memory_gb, job.watts)
 
-    def starts(self, request: PlannedJob, last: int) -> Ints:
+    def starts(self, planned: PlannedJob, last: int) -> Ints:
         """The job's first start, then each slot boundary up to `last`."""
-        if last < request.first:
+        if last < planned.first:
             return np.zeros(0, np.int64)
-        starts = np.arange(request.first - request.first % self.slot, last + 1, self.slot)
-        starts[0] = request.first
+        starts = np.arange(planned.first - planned.first % self.slot, last + 1, self.slot)
+        starts[0] = planned.first
         return starts
 
-    def room(self, request: PlannedJob, starts: Ints, deadline: int | None = None) -> Bools:
-        """For each of the job's pools and each start: is there room, and does the hold end by `deadline`?"""
-        low = self.slot_of(request.first)
-        ends = np.fromiter(request.holds.values(), np.int64)[:, None] + starts
-        high = self.end_slot(int(starts[-1]) + max(request.holds.values()))
+    def feasible(self, planned: PlannedJob, starts: Ints, deadline: int | None = None) -> Bools:
+        """By the job's pools and `starts`: whether it fits there, with a hold that ends by `deadline`."""
+        low = self.slot_of(planned.first)
+        ends = np.fromiter(planned.holds.values(), np.int64)[:, None] + starts
+        high = self.end_slot(int(starts[-1]) + max(planned.holds.values()))
         self.reach(high)
-        rows, needs, opens = self._needs(request)
+        rows, needs, opens = self._needs(planned)
         full = self.free[:, low:high].take(rows, axis=0) < needs
         if len(rows) > len(ends):
             full = np.logical_or.reduce(full.reshape(-1, len(ends), high - low))
@@ -311,15 +314,15 @@ class CapacityTimeline:
         blocked = np.where(full[:, ::-1], np.minimum(edges, until)[::-1], until)
         return np.asarray(ends <= np.minimum.accumulate(blocked, axis=1)[:, : -len(starts) - 1 : -1])
 
-    def earliest(self, request: PlannedJob, last: int | None = None, deadline: int | None = None) -> Candidate | None:
-        """The room that starts by `last` and lets the run end first. Home wins a tie."""
+    def earliest(self, planned: PlannedJob, last: int | None = None, deadline: int | None = None) -> Candidate | None:
+        """The feasible candidate that starts by `last` and finishes first. The home site wins a tie."""
         last = self.horizon if last is None else min(last, self.horizon)
         reach = 256 * self.slot
-        while request.holds and len(starts := self.starts(request, min(last, request.first + reach))):
-            pick = _first_to_end if request.runs else first_spot
-            if spot := pick(request, starts, self.room(request, starts, deadline)):
-                return spot
-            if request.first + reach >= last:
+        while planned.holds and len(starts := self.starts(planned, min(last, planned.first + reach))):
+            pick = _first_to_end if planned.runs else first_candidate
+            if candidate := pick(planned, starts, self.feasible(planned, starts, deadline)):
+                return candidate
+            if planned.first + reach >= last:
                 break
             reach *= 4
         return None
@@ -343,7 +346,7 @@ class CapacityTimeline:
                 np.minimum(slots_limited, amount, out=slots_limited)
         self._limit_places(more, have)
         self._limit_power(more, have)
-        self._seat_endpoints(more)
+        self._subtract_endpoints(more)
         for index, (_, settings) in enumerate(self.pools.all):
             for window in settings.maintenance:
                 low, high = self.slot_of(to_epoch(window.start)), self.end_slot(to_epoch(window.end))
@@ -357,16 +360,16 @@ class CapacityTimeline:
             for size, count in limit.places:
                 more[self._places[pool][size], : max(end - have, 0)] = count
 
-    def _seat_endpoints(self, more: Ints) -> None:
-        for tenant in self.pools.snapshot.tenants:
-            for row, amount in self.uses(self.pools.number.get((tenant.site, tenant.pool)), tenant.gpus, None):
-                more[row] -= amount * tenant.count
+    def _subtract_endpoints(self, more: Ints) -> None:
+        for endpoint in self.pools.snapshot.endpoints:
+            for row, amount in self.uses(self.pools.number.get((endpoint.site, endpoint.pool)), endpoint.gpus, None):
+                more[row] -= amount * endpoint.count
         power_and_cost = {*self._limit_rows.values(), *self.peak_rows.values()}
         power_and_cost |= {row + part for row in self.billed.values() for part in (0, 1)}
-        for tenant in self.pools.snapshot.kept:
-            for row, amount in self.uses(self.pools.number.get((tenant.site, tenant.pool)), tenant.gpus, None):
+        for endpoint in self.pools.snapshot.wake_capacity:
+            for row, amount in self.uses(self.pools.number.get((endpoint.site, endpoint.pool)), endpoint.gpus, None):
                 if row not in power_and_cost:
-                    more[row] -= amount * tenant.count
+                    more[row] -= amount * endpoint.count
 
     def _limit_power(self, more: Ints, have: int) -> None:
         """A limit holds for the whole of each slot that it touches. `more` begins at slot `have`."""
@@ -376,15 +379,15 @@ class CapacityTimeline:
             limited = more[row, max(low - have, 0) : max(high - have, 0)]
             np.minimum(limited, min(limit_watts(limit), _ENDLESS) - others, out=limited)
 
-    def _needs(self, request: PlannedJob) -> tuple[Ints, Ints, list[tuple[int, int]]]:
-        """The rows to check, in layers of one for each of the job's pools; what it needs of each; and late openings."""
-        gpus, team = request.job.gpus, request.job.team
-        key = (request.pools.tobytes(), gpus, team, request.job.memory_gb if self._memory else 0, request.job.watts)
+    def _needs(self, planned: PlannedJob) -> tuple[Ints, Ints, list[tuple[int, int]]]:
+        """The rows to check, in layers of one row per pool; the amount needed of each; and the pools that open late."""
+        gpus, team = planned.job.gpus, planned.job.team
+        key = (planned.pools.tobytes(), gpus, team, planned.job.memory_gb if self._memory else 0, planned.job.watts)
         if key not in self._known_needs:
-            uses = [self.draws(request.job, pool) for pool in request.holds]
+            uses = [self.draws(planned.job, pool) for pool in planned.holds]
             layers = [each[min(layer, len(each) - 1)] for layer in range(max(map(len, uses))) for each in uses]
             rows, needs = np.array([(row, amount or _CLOSED // 2) for row, amount in layers]).T
-            opens = [(index, slot) for index, pool in enumerate(request.holds) if (slot := self._opens(pool, gpus))]
+            opens = [(index, slot) for index, pool in enumerate(planned.holds) if (slot := self._opens(pool, gpus))]
             self._known_needs[key] = rows, needs[:, None], opens
         return self._known_needs[key]
 
@@ -393,13 +396,13 @@ class CapacityTimeline:
         return max((end for index, limit, end in self._limits if index == pool and gpus > limit.largest), default=0)
 
 
-def _first_to_end(request: PlannedJob, starts: Ints, room: Bools) -> Candidate | None:
-    ends = np.where(room, starts + request.run_column(), np.inf)
+def _first_to_end(planned: PlannedJob, starts: Ints, feasible: Bools) -> Candidate | None:
+    ends = np.where(feasible, starts + planned.run_column(), np.inf)
     row, column = divmod(int(ends.argmin()), len(starts))
-    return Candidate(int(request.pools[row]), int(starts[column])) if room[row, column] else None
+    return Candidate(int(planned.pools[row]), int(starts[column])) if feasible[row, column] else None
 
 
-def first_spot(request: PlannedJob, starts: Ints, room: Bools) -> Candidate | None:
-    """The earliest start that has room, in the first of the job's pools that has it."""
-    column, row = divmod(int(room.T.argmax()), len(room))
-    return Candidate(int(request.pools[row]), int(starts[column])) if room[row, column] else None
+def first_candidate(planned: PlannedJob, starts: Ints, feasible: Bools) -> Candidate | None:
+    """The earliest feasible start, in the first of the job's pools that offers it."""
+    column, row = divmod(int(feasible.T.argmax()), len(feasible))
+    return Candidate(int(planned.pools[row]), int(starts[column])) if feasible[row, column] else None

@@ -37,7 +37,9 @@ class ComplianceMinute(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Loads:
+class SiteLoads:
+    """Everything that drew power in the fleet's pools during a report."""
+
     batch: Sequence[Hold]
     endpoints: Sequence[Hold] = ()
     measured: Mapping[tuple[str, str], Curve] = field(default_factory=dict)
@@ -47,8 +49,8 @@ class Loads:
 
 
 @dataclass(frozen=True)
-class Period:
-    """An unbroken stretch under one limit."""
+class CompliancePeriod:
+    """A summary of consecutive minutes under one limit."""
 
     site: str
     start: datetime
@@ -65,12 +67,12 @@ def minutes_under(limits: Iterable[PowerLimit]) -> float:
     return sum((piece.end - piece.start).total_seconds() for piece in strictest(limits)) / 60
 
 
-def compliance(snapshot: PlanningSnapshot, loads: Loads) -> list[ComplianceMinute]:
-    """For each of the situation's limits, whether or not it has ended. By site and time."""
+def compliance(snapshot: PlanningSnapshot, loads: SiteLoads) -> list[ComplianceMinute]:
+    """The minutes under each of the snapshot's power limits, ended or not, sorted by site and time."""
     return [minute for limit in strictest(snapshot.power_limits) for minute in _minutes(snapshot, loads, limit)]
 
 
-def _minutes(snapshot: PlanningSnapshot, loads: Loads, limit: PowerLimit) -> Iterator[ComplianceMinute]:
+def _minutes(snapshot: PlanningSnapshot, loads: SiteLoads, limit: PowerLimit) -> Iterator[ComplianceMinute]:
     site, start, end = snapshot.fleet.site(limit.site), to_epoch(limit.start), to_epoch(limit.end)
     edges = np.unique([start, *range(start - start % 60 + 60, end, 60), end])
     batch, served, load, read, guessed = np.zeros((5, len(edges) - 1))
@@ -104,7 +106,7 @@ def _mean_kw(snapshot: PlanningSnapshot, holds: Sequence[Hold], where: tuple[str
     return joules / np.diff(edges) / 1000
 
 
-def periods(minutes: Sequence[ComplianceMinute]) -> list[Period]:
+def periods(minutes: Sequence[ComplianceMinute]) -> list[CompliancePeriod]:
     breaks = np.cumsum(
         [
             (one.site, one.start, one.limit_kw) != (before.site, before.end, before.limit_kw)
@@ -115,9 +117,9 @@ def periods(minutes: Sequence[ComplianceMinute]) -> list[Period]:
     return [_period([minute for _, minute in pairs]) for _, pairs in stretches]
 
 
-def _period(minutes: list[ComplianceMinute]) -> Period:
+def _period(minutes: list[ComplianceMinute]) -> CompliancePeriod:
     first, bases = minutes[0], {one.basis for one in minutes}
-    return Period(
+    return CompliancePeriod(
         first.site,
         first.start,
         minutes[-1].end,
@@ -130,8 +132,8 @@ def _period(minutes: list[ComplianceMinute]) -> Period:
     )
 
 
-def verdict(period: Period) -> str:
-    """One sentence."""
+def verdict(period: CompliancePeriod) -> str:
+    """Say in one sentence whether the limit was kept."""
     window = f"from {format_instant(period.start)} to {format_instant(period.end)}"
     head = f"{period.site}, {period.limit_kw:,.3f} kW {window}"
     if not period.minutes_over:

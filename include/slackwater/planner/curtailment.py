@@ -1,11 +1,11 @@
-"""Choose the running jobs that give way to a power limit: as few as will do, and those that can best afford it."""
+"""Choose the running jobs to preempt for a power limit: as few as possible, and those with the most slack."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from slackwater.planner.model import PlanningSnapshot, PowerLimit
 from slackwater.planner.power import describe, excess_watts, strictest
-from slackwater.planner.preemption import Preemptor, Runner
+from slackwater.planner.preemption import PreemptibleJob, Preemptor
 
 
 def due_limits(snapshot: PlanningSnapshot, ahead: timedelta) -> list[tuple[PowerLimit, datetime]]:
@@ -14,53 +14,53 @@ def due_limits(snapshot: PlanningSnapshot, ahead: timedelta) -> list[tuple[Power
     return [(piece, max(piece.start, snapshot.now)) for piece in pieces if piece.start <= snapshot.now + ahead]
 
 
-def must_stop(snapshot: PlanningSnapshot, runners: Sequence[Runner], ahead: timedelta) -> bool:
+def must_stop(snapshot: PlanningSnapshot, victims: Sequence[PreemptibleJob], ahead: timedelta) -> bool:
     return any(
-        _drawing(runners, limit, at) and excess_watts(snapshot, limit, at) > 0
+        _drawing(victims, limit, at) and excess_watts(snapshot, limit, at) > 0
         for limit, at in due_limits(snapshot, ahead)
     )
 
 
-def _drawing(runners: Sequence[Runner], limit: PowerLimit, at: datetime) -> list[Runner]:
-    return [runner for runner in runners if runner.hold.site == limit.site and runner.hold.end > at]
+def _drawing(victims: Sequence[PreemptibleJob], limit: PowerLimit, at: datetime) -> list[PreemptibleJob]:
+    return [victim for victim in victims if victim.hold.site == limit.site and victim.hold.end > at]
 
 
 def keep_limit(snapshot: PlanningSnapshot, preemptor: Preemptor, limit: PowerLimit, at: datetime) -> None:
     """Stop jobs until the site is within the limit at this moment, or none is left to stop.
 
-    `situation` has only what really runs. The preemptor's may also have the standbys of jobs on spot.
+    `snapshot` has only what really runs. The preemptor's own may also have the fallback reservations of spot jobs.
     """
-    repair, gone = preemptor.repair, _drawing([runner for runner, _ in preemptor.stopped.values()], limit, at)
-    excess = excess_watts(snapshot, limit, at) - sum(runner.watts for runner in gone)
+    repair, gone = preemptor.repair, _drawing([victim for victim, _ in preemptor.stopped.values()], limit, at)
+    excess = excess_watts(snapshot, limit, at) - sum(victim.watts for victim in gone)
     untried, chosen = _drawing(preemptor.running, limit, at), []
-    hard_pressed: list[Runner] = []
+    would_be_late: list[PreemptibleJob] = []
     while excess > 0 and untried:
-        runner = max(untried, key=lambda each: (min(each.watts, excess), not each.rest.job.at_once, each.slack))
-        untried = _without(untried, runner)
-        repair.release(runner.hold)
-        if repair.fit_in(runner.rest):
-            chosen.append(runner)
-            excess -= runner.watts
+        victim = max(untried, key=lambda each: (min(each.watts, excess), not each.rest.job.at_once, each.slack))
+        untried = _without(untried, victim)
+        repair.release(victim.hold)
+        if repair.fit_in(victim.rest):
+            chosen.append(victim)
+            excess -= victim.watts
         else:
-            preemptor.resume(runner)
-            hard_pressed.append(runner)
+            preemptor.resume(victim)
+            would_be_late.append(victim)
     chosen.sort(key=lambda each: -each.slack)
-    while excess > 0 and hard_pressed:
-        runner = max(hard_pressed, key=lambda each: (-each.rest.job.priority, min(each.watts, excess), each.slack))
-        hard_pressed = _without(hard_pressed, runner)
-        repair.release(runner.hold)
-        chosen.append(runner)
-        excess -= runner.watts
-    for runner in reversed(chosen):
-        if excess + runner.watts <= 0:
-            excess += runner.watts
-            preemptor.resume(runner)
+    while excess > 0 and would_be_late:
+        victim = max(would_be_late, key=lambda each: (-each.rest.job.priority, min(each.watts, excess), each.slack))
+        would_be_late = _without(would_be_late, victim)
+        repair.release(victim.hold)
+        chosen.append(victim)
+        excess -= victim.watts
+    for victim in reversed(chosen):
+        if excess + victim.watts <= 0:
+            excess += victim.watts
+            preemptor.resume(victim)
         else:
-            preemptor.stopped[runner.rest] = runner, f"Stop for {describe(limit)}."
+            preemptor.stopped[victim.rest] = victim, f"Stop for {describe(limit)}."
     for rest in preemptor.stopped:
-        if rest not in preemptor.schedule.spots:
+        if rest not in preemptor.schedule.assigned:
             repair.place(rest)
 
 
-def _without(runners: Sequence[Runner], gone: Runner) -> list[Runner]:
-    return [runner for runner in runners if runner is not gone]
+def _without(victims: Sequence[PreemptibleJob], gone: PreemptibleJob) -> list[PreemptibleJob]:
+    return [victim for victim in victims if victim is not gone]

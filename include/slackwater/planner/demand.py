@@ -1,4 +1,4 @@
-"""The load to be priced: the jobs that wait, and those expected from the ones that came."""
+"""The demand that shadow prices are computed for: the waiting jobs, and the forecast arrivals."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from slackwater.planner.arrivals import AHEAD, DAY, Arrivals, repeats
 from slackwater.planner.model import Job
-from slackwater.planner.request import REAL_RISK, held_seconds
+from slackwater.planner.planned_job import REAL_RISK, held_seconds
 from slackwater.planner.schedule import Schedule
 from slackwater.signals.curve import Floats, Ints
 
@@ -17,7 +17,7 @@ makes jobs late, while expecting too much costs next to nothing."""
 
 
 class JobDemand(NamedTuple):
-    """One entry for each job, or for several like it. Times are in epoch seconds."""
+    """Demand as column arrays, with one entry for each job or group of similar jobs. Times are in epoch seconds."""
 
     first: Floats
     last: Floats
@@ -27,7 +27,7 @@ class JobDemand(NamedTuple):
     """Its GPUs times the number of jobs that it stands for, which may be a fraction."""
     extra: Floats
     """By pool, what a move and the hardware add to its score for each GPU; infinite where it may not run."""
-    haste: Floats
+    wait_cost: Floats
     """What each second of waiting adds to its score for each GPU."""
 
 
@@ -38,7 +38,7 @@ def waiting_demand(schedule: Schedule, jobs: Sequence[Job], most: int) -> JobDem
 
 
 def expected_demand(schedule: Schedule, past: Arrivals, most: int) -> JobDemand:
-    """The load to come, in proportion to the evidence for it."""
+    """The forecast demand, scaled down while there is little history."""
     now = schedule.timeline.now
     coming = _sample(schedule, past, *repeats(past, now), most)
     seen = (now - past.submitted.min(initial=now)) / DAY
@@ -48,7 +48,7 @@ def expected_demand(schedule: Schedule, past: Arrivals, most: int) -> JobDemand:
 
 
 def hedged(schedule: Schedule, coming: JobDemand) -> JobDemand:
-    """The load to price capacity for: more than is expected, where the pools or the month's peak are nearly full."""
+    """Inflate the forecast demand as a safety margin, where the pools or the month's peak are nearly full."""
     timeline = schedule.timeline
     offered = np.maximum(timeline.free_gpus(0, timeline.end_slot(timeline.now + AHEAD)), 0).sum() * timeline.slot
     utilisation = float(coming.gpus @ coming.held) / max(offered, 1)
@@ -92,15 +92,15 @@ def _demand(schedule: Schedule, jobs: Sequence[Job], shift: Floats, count: Float
     for index, job in enumerate(jobs):
         if job.speeds or job.watts:
             held[index] = _on_own_hardware(schedule, job, extra[index]) or held[index]
-    haste = schedule.scorer.latency * held / 3600 / np.maximum(deadline - earliest - held, 1)
+    wait_cost = schedule.scorer.latency * held / 3600 / np.maximum(deadline - earliest - held, 1)
     risk, penalty = pools.snapshot.risk, pools.snapshot.policy.batch.late_penalty
     margin = held * risk.overrun * np.log(max(risk.overrun_chance * penalty / REAL_RISK, 1))
     first = np.maximum(earliest + shift, pools.now)
-    return JobDemand(first, np.maximum(deadline + shift - held - margin, first), held, gpus * count, extra, haste)
+    return JobDemand(first, np.maximum(deadline + shift - held - margin, first), held, gpus * count, extra, wait_cost)
 
 
 def _on_own_hardware(schedule: Schedule, job: Job, extra: Floats) -> int | None:
-    """The job's hold in its cheapest pool. Adds to `extra` what its speed and watts change in each, at mean rates."""
+    """The job's hold time in its cheapest pool. Adds to `extra` the mean effect of its speed and watts in each."""
     pools, scorer = schedule.pools, schedule.scorer
     held, scores = {}, {}
     for pool in pools.allowed(job).pools.tolist():

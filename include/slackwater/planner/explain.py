@@ -1,4 +1,4 @@
-"""Turn a job's spot into a decision: the figures that were weighed, and the reason in plain words."""
+"""Turn a job's chosen candidate into a decision, with the options compared and the reason in plain words."""
 
 import math
 from dataclasses import replace
@@ -7,8 +7,8 @@ from datetime import timedelta
 from slackwater.common.times import format_duration, format_instant, from_epoch
 from slackwater.planner.hardware import why_nowhere
 from slackwater.planner.model import Decision, Fallback, Option, Placement
+from slackwater.planner.planned_job import Candidate, PlannedJob, Timeliness
 from slackwater.planner.power import describe
-from slackwater.planner.request import Candidate, PlannedJob, Timeliness
 from slackwater.planner.schedule import Schedule
 
 _AT_ONCE = timedelta(minutes=1)
@@ -18,83 +18,85 @@ _MISSING = {
 }
 
 
-def bare(schedule: Schedule, request: PlannedJob) -> Decision:
+def unexplained(schedule: Schedule, planned: PlannedJob) -> Decision:
     """A decision without its explanation."""
-    spot = schedule.spots.get(request)
-    placement = schedule.pools.placement(request, spot) if spot else None
-    return Decision(request.job.id, placement, request.standing(spot) is Timeliness.ON_TIME, "")
+    candidate = schedule.assigned.get(planned)
+    placement = schedule.pools.placement(planned, candidate) if candidate else None
+    return Decision(planned.job.id, placement, planned.timeliness(candidate) is Timeliness.ON_TIME, "")
 
 
 def explain(
-    schedule: Schedule, request: PlannedJob, booked: Candidate | None = None, note: str | None = None
+    schedule: Schedule, planned: PlannedJob, booked: Candidate | None = None, note: str | None = None
 ) -> Decision:
-    """The decision for a job that had the spot `booked`. `note` says why it was moved, if not for its own sake."""
-    spot, terms, scorer = schedule.spots.get(request), schedule.terms_of(request), schedule.scorer
-    if spot is None:
-        reason = _no_room(schedule, request) + _remarks(schedule, request, None)
-        return Decision(request.job.id, None, False, reason, baseline=_baseline(schedule, request))
-    fallback = None if request.at_once else scorer.fallback(terms)
-    if fallback is Fallback.NO_SIGNAL and spot == booked:
+    """The decision for a job that was at `booked`. `note` says why it was moved, if not for its own sake."""
+    candidate, terms, scorer = schedule.assigned.get(planned), schedule.terms_of(planned), schedule.scorer
+    if candidate is None:
+        reason = _why_unplaced(schedule, planned) + _remarks(schedule, planned, None)
+        return Decision(planned.job.id, None, False, reason, baseline=_baseline(schedule, planned))
+    fallback = None if planned.at_once else scorer.fallback(terms)
+    if fallback is Fallback.NO_SIGNAL and candidate == booked:
         fallback = Fallback.LAST_RESERVATION
-    other = _runner_up(schedule, request, spot)
-    schedule.timeline.take(request, spot, -1)
-    chosen, runner_up = _option(schedule, request, spot), _option(schedule, request, other) if other else None
-    baseline = _baseline(schedule, request)
-    schedule.timeline.take(request, spot)
-    placement, standing = schedule.pools.placement(request, spot), request.standing(spot)
-    if standing is Timeliness.ON_TIME and request.at_once:
+    other = _runner_up(schedule, planned, candidate)
+    schedule.timeline.take(planned, candidate, -1)
+    chosen, runner_up = _option(schedule, planned, candidate), _option(schedule, planned, other) if other else None
+    baseline = _baseline(schedule, planned)
+    schedule.timeline.take(planned, candidate)
+    placement, timeliness = schedule.pools.placement(planned, candidate), planned.timeliness(candidate)
+    if timeliness is Timeliness.ON_TIME and planned.at_once:
         why = note or "the earliest room"
-    elif standing is Timeliness.ON_TIME:
-        why = note or _why(schedule, spot == booked and schedule.is_frozen(spot), chosen, runner_up, fallback)
-    elif standing is Timeliness.TIGHT:
+    elif timeliness is Timeliness.ON_TIME:
+        why = note or _why(schedule, candidate == booked and schedule.is_frozen(candidate), chosen, runner_up, fallback)
+    elif timeliness is Timeliness.TIGHT:
         why = "the earliest room; the run can end by the deadline, but without its full safety margin"
     else:
-        over = from_epoch(max(spot.start, request.first) + request.run_in(spot.pool)) - request.job.deadline
+        over = from_epoch(max(candidate.start, planned.first) + planned.run_in(candidate.pool)) - planned.job.deadline
         why = f"the earliest room; it cannot be on time, and should end {format_duration(over)} after its deadline"
-    if note and standing is not Timeliness.ON_TIME:
+    if note and timeliness is not Timeliness.ON_TIME:
         why = f"{note}, to {why}"
-    reason = f"{_what(schedule, request, spot)}: {why}.{_remarks(schedule, request, placement)}"
-    reason += "" if request.at_once else _saving(request, chosen, baseline)
+    reason = f"{_what(schedule, planned, candidate)}: {why}.{_remarks(schedule, planned, placement)}"
+    reason += "" if planned.at_once else _saving(planned, chosen, baseline)
     return Decision(
-        request.job.id, placement, standing is Timeliness.ON_TIME, reason, chosen, baseline, runner_up, fallback
+        planned.job.id, placement, timeliness is Timeliness.ON_TIME, reason, chosen, baseline, runner_up, fallback
     )
 
 
-def _option(schedule: Schedule, request: PlannedJob, spot: Candidate) -> Option:
-    """For a job that is off the plan, with the demand charges that it adds."""
-    option, peaks = schedule.scorer.option(request, spot, schedule.terms_of(request)), schedule.peaks
+def _option(schedule: Schedule, planned: PlannedJob, candidate: Candidate) -> Option:
+    """Price a candidate for an unassigned job, including the demand charges that it adds."""
+    option, peaks = schedule.scorer.option(planned, candidate, schedule.terms_of(planned)), schedule.peaks
     if not peaks.all or option.cost_usd is None or option.score is None:
         return option
-    billed, weighed = (float(peaks.added_usd(request, spot.pool, [spot.start], each)[0]) for each in (False, True))
-    score = option.score + schedule.scorer.usd_score(weighed) / (max(request.job.gpus, 1) * request.run / 3600)
+    billed, expected = (
+        float(peaks.added_usd(planned, candidate.pool, [candidate.start], each)[0]) for each in (False, True)
+    )
+    score = option.score + schedule.scorer.usd_score(expected) / (max(planned.job.gpus, 1) * planned.run / 3600)
     return replace(option, cost_usd=option.cost_usd + billed, score=score)
 
 
-def _baseline(schedule: Schedule, request: PlannedJob) -> Option | None:
-    if request.job.baseline:
-        return request.job.baseline
-    usual = schedule.pools.usual(request.job)
-    return None if usual is None else _option(schedule, request, Candidate(usual, request.first))
+def _baseline(schedule: Schedule, planned: PlannedJob) -> Option | None:
+    if planned.job.baseline:
+        return planned.job.baseline
+    usual = schedule.pools.usual(planned.job)
+    return None if usual is None else _option(schedule, planned, Candidate(usual, planned.first))
 
 
-def _runner_up(schedule: Schedule, request: PlannedJob, spot: Candidate) -> Candidate | None:
-    if (request, spot) in schedule.runners_up:
-        return schedule.runners_up[request, spot]
-    starts = schedule.timeline.starts(request, schedule.last_start(request))
-    if not len(starts) or schedule.is_blind(request):
+def _runner_up(schedule: Schedule, planned: PlannedJob, candidate: Candidate) -> Candidate | None:
+    if (planned, candidate) in schedule.runners_up:
+        return schedule.runners_up[planned, candidate]
+    starts = schedule.timeline.starts(planned, schedule.last_start(planned))
+    if not len(starts) or schedule.ignores_signals(planned):
         return None
-    schedule.timeline.take(request, spot, -1)
-    other = schedule.runner_up(request, spot, starts, schedule.values(request, starts), None)
-    schedule.timeline.take(request, spot)
+    schedule.timeline.take(planned, candidate, -1)
+    other = schedule.runner_up(planned, candidate, starts, schedule.values(planned, starts), None)
+    schedule.timeline.take(planned, candidate)
     return other
 
 
-def _what(schedule: Schedule, request: PlannedJob, spot: Candidate) -> str:
-    site, pool = schedule.pools.all[spot.pool]
-    where = f"{site.name}/{pool.name}" + (f", away from {request.job.home}" if site.name != request.job.home else "")
-    if spot.start <= schedule.pools.now:
+def _what(schedule: Schedule, planned: PlannedJob, candidate: Candidate) -> str:
+    site, pool = schedule.pools.all[candidate.pool]
+    where = f"{site.name}/{pool.name}" + (f", away from {planned.job.home}" if site.name != planned.job.home else "")
+    if candidate.start <= schedule.pools.now:
         return f"Run now on {where}"
-    return f"Wait until {format_instant(from_epoch(spot.start))} and run on {where}"
+    return f"Wait until {format_instant(from_epoch(candidate.start))} and run on {where}"
 
 
 def _why(schedule: Schedule, frozen: bool, chosen: Option, other: Option | None, fallback: Fallback | None) -> str:
@@ -104,8 +106,8 @@ def _why(schedule: Schedule, frozen: bool, chosen: Option, other: Option | None,
         return "no usable signal covers the run, so it takes the earliest room"
     if frozen:
         return "its reservation is about to start, and no longer moves for a saving"
-    weighed = [name for name, used in zip(("cost", "carbon"), schedule.scorer.all_terms, strict=True) if used]
-    basis = _MISSING[fallback] if fallback else " and ".join(weighed) or "waiting time"
+    weighted = [name for name, used in zip(("cost", "carbon"), schedule.scorer.all_terms, strict=True) if used]
+    basis = _MISSING[fallback] if fallback else " and ".join(weighted) or "waiting time"
     if other is None or other.score is None or other.score >= chosen.score - 1e-9:
         return f"the best room before the deadline, judged on {basis}"
     if chosen.score - other.score <= schedule.pools.snapshot.policy.batch.min_saving:
@@ -113,18 +115,18 @@ def _why(schedule: Schedule, frozen: bool, chosen: Option, other: Option | None,
     return f"the best choice that keeps time in hand and leaves room for other jobs, judged on {basis}"
 
 
-def _remarks(schedule: Schedule, request: PlannedJob, at: Placement | None) -> str:
-    """What bound the choice: an order to run at once, and the first power limit that the job keeps clear of."""
-    remarks = f" {request.at_once}" if request.at_once else ""
+def _remarks(schedule: Schedule, planned: PlannedJob, at: Placement | None) -> str:
+    """Sentences on the constraints: an order to run at once, and the first power limit that the job avoids."""
+    remarks = f" {planned.at_once}" if planned.at_once else ""
     for limit in schedule.pools.snapshot.power_limits:
-        near = limit.site in request.job.sites and limit.start < request.job.deadline
+        near = limit.site in planned.job.sites and limit.start < planned.job.deadline
         within = at and at.site == limit.site and at.start < limit.end and limit.start < at.end
-        if near and request.job.gpus and request.job.earliest < limit.end and not within:
+        if near and planned.job.gpus and planned.job.earliest < limit.end and not within:
             return f"{remarks} It keeps clear of {describe(limit)}."
     return remarks
 
 
-def _saving(request: PlannedJob, chosen: Option, baseline: Option | None) -> str:
+def _saving(planned: PlannedJob, chosen: Option, baseline: Option | None) -> str:
     if baseline is None or (
         (chosen.site, chosen.pool) == (baseline.site, baseline.pool) and abs(chosen.start - baseline.start) < _AT_ONCE
     ):
@@ -137,19 +139,19 @@ def _saving(request: PlannedJob, chosen: Option, baseline: Option | None) -> str
         )
         if before is not None and after is not None
     ]
-    return f" Expected saving against starting at once in {request.job.home}: {' and '.join(parts)}." if parts else ""
+    return f" Expected saving against starting at once in {planned.job.home}: {' and '.join(parts)}." if parts else ""
 
 
 def _amount(value: float) -> str:
-    """With two decimals, or as many as show two digits of a small amount."""
+    """Format with two decimals, or with two significant digits if the amount is small."""
     if abs(value) < 1e-9:
         return "0.00"
     return f"{value:,.{max(2, 1 - math.floor(math.log10(abs(value))))}f}"
 
 
-def _no_room(schedule: Schedule, request: PlannedJob) -> str:
-    job = request.job
-    if not request.holds:
+def _why_unplaced(schedule: Schedule, planned: PlannedJob) -> str:
+    job = planned.job
+    if not planned.holds:
         causes = why_nowhere(job, schedule.pools.snapshot.fleet.sites) or "Those that could are ruled out for now."
         return f"No room: no pool that it may use in {', '.join(job.sites) or 'any site'} can hold it. {causes}"
     team = schedule.pools.snapshot.policy.teams.get(job.team or "")

@@ -60,8 +60,8 @@ def usual_pools(job: Job, fleet: Fleet) -> list[tuple[Site, Pool]]:
     """
     sites = {site.name: site for site in fleet.sites}
     for site in (sites[name] for name in (job.home, *job.sites) if name in sites):
-        if able := sorted((pool for pool in site.pools if may_use(job, site, pool)), key=partial(cost_order, job)):
-            return [(site, pool) for pool in able if (pool.purchase == "spot") == (able[0].purchase == "spot")]
+        if possible := sorted((pool for pool in site.pools if may_use(job, site, pool)), key=partial(cost_order, job)):
+            return [(site, pool) for pool in possible if (pool.purchase == "spot") == (possible[0].purchase == "spot")]
     return []
 
 
@@ -75,7 +75,7 @@ def node_size(pool: Pool) -> int:
 
 
 def node_parts(node: int, gpus: int) -> int:
-    """The smallest half, quarter, eighth... of a node that holds the job, counted in the smallest such parts.
+    """Round a job up to a half, quarter, eighth... of a node, and return that in units of the smallest such part.
 
     Parts of these sizes pack without waste, so they fit on the nodes whenever their sum does. A job of one GPU fits in
     any gap, and counts for nothing here.

@@ -1,6 +1,6 @@
-"""Room that jobs with time to spare leave for the urgent ones that history suggests will come.
+"""Headroom: capacity that flexible jobs leave free for the urgent jobs that history suggests will arrive.
 
-An urgent job can wait a little, so GPUs that will be free by then are room too. Only the others are *locked*.
+An urgent job can wait a little, so GPUs that will be free by then count as *unlocked*. The others are *locked*.
 """
 
 from collections import defaultdict
@@ -9,14 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from slackwater.planner.arrivals import DAY, HOUR, WEEK, Arrivals
-from slackwater.planner.request import Pools
+from slackwater.planner.planned_job import PoolIndex
 from slackwater.signals.curve import Floats, Ints
 
 LOST = 0.5
-"""The share of urgent jobs taken to be late when too few GPUs are unlocked. Others find room, as jobs end early."""
+"""The share of urgent jobs assumed late when too few GPUs are unlocked. The rest fit, as other jobs end early."""
 
 
 class Headroom(NamedTuple):
+    """The expected cost of leaving too few GPUs for urgent jobs."""
+
     losses: dict[int, Floats]
     """By pool, what an hour with 0, 1, 2... GPUs unlocked is expected to cost in late jobs, in the scorer's unit."""
     patience_seconds: float = 0
@@ -24,14 +26,14 @@ class Headroom(NamedTuple):
     urgent_seconds: float = 0
     """A job with less slack than this is urgent itself."""
     urgent_chance: float = 0
-    """That an urgent job comes to a pool within that long."""
+    """The probability that an urgent job arrives in a pool within `urgent_seconds`."""
 
     def loss(self, pool: int, unlocked: Ints) -> Floats:
         return np.asarray(self.losses[pool].take(unlocked, mode="clip"))
 
 
-def headroom_for(pools: Pools, past: Arrivals) -> Headroom:
-    """From the last week. A job is urgent if its slack is less than the usual job's duration."""
+def headroom_for(pools: PoolIndex, past: Arrivals) -> Headroom:
+    """Estimate headroom from the last week's jobs. A job is urgent if its slack is less than the mean duration."""
     recent, penalty = (pools.now - past.submitted < WEEK) & (past.gpus > 0), pools.snapshot.policy.batch.late_penalty
     usual, slack = (
         float(past.duration[recent].mean()) if recent.any() else 0,

@@ -1,4 +1,4 @@
-"""What the planner is given and what it answers. Instants are aware, intervals half-open."""
+"""The planner's inputs and outputs. Instants are timezone-aware, and intervals half-open."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ MAX_HORIZON = timedelta(days=31)
 
 @dataclass(frozen=True, slots=True)
 class Option:
-    """A place and time that was weighed. A figure is None where its signal is unknown."""
+    """A pool and start that the planner considered, with its price. A figure is None where its signal is unknown."""
 
     site: str
     pool: str
@@ -30,7 +30,7 @@ class Option:
 
 @dataclass(frozen=True, slots=True)
 class Risk:
-    """How jobs overrun and fail."""
+    """The probabilities that a job overruns or fails."""
 
     overrun_chance: float
     overrun: float
@@ -41,11 +41,13 @@ class Risk:
 
 
 CAUTIOUS = Risk(overrun_chance=0.4, overrun=0.5, failure_chance=0.1)
-"""What is believed of a fleet with no history."""
+"""The prior for a fleet with no history."""
 
 
 @dataclass(frozen=True, slots=True)
 class Job:
+    """A batch job as the planner sees it. It is stored as JSON."""
+
     id: str
     submitted: datetime
     deadline: datetime
@@ -65,7 +67,7 @@ class Job:
     team: str | None = None
     interruptible: bool = False
     retry_after: timedelta | None = None
-    """If set, room is held for one more whole run, this long after the first."""
+    """If set, capacity is held for one more whole run, this long after the first."""
     starts_pod: bool = True
     """False for a gated task, which needs no margin for pod or node start-up."""
     avoid: frozenset[tuple[str, str]] = frozenset()
@@ -77,7 +79,7 @@ class Job:
     loss_on_preemption: timedelta = timedelta(0)
     """The work that an interruptible job expects to lose when it is preempted."""
     gpu_memory_gb: float = 0
-    """What each of its GPUs must have."""
+    """The memory that each of its GPUs must have."""
     memory_gb: float = 0
     """Host memory."""
     speeds: tuple[tuple[str, float], ...] = ()
@@ -87,15 +89,15 @@ class Job:
     memory_from_pod: bool = False
     """`memory_gb` is only what its pod requests, so a pool that does not state its memory is left to Kubernetes."""
     at_once: str | None = None
-    """If set, it takes the earliest room, and never waits, pauses or moves for a saving. The text says why."""
+    """If set, it starts as early as possible, and never waits, pauses or moves for a saving. The text says why."""
     stagger_seconds: int = 0
-    """How long after its reservation's start its turn to be woken is, because others are due then too."""
+    """How long after its reservation's start its task is woken, because other tasks are due then too."""
     queue_seconds: int = 0
-    """What its hold allows for that wait and for a slow Airflow, beyond the policy's margin."""
+    """The time added to its hold for that wait and for a slow Airflow, beyond the policy's margin."""
     retry_delay: timedelta | None = None
     """Set if a failed run would be tried again, that much later."""
     risk: Risk | None = None
-    """What its task's earlier jobs have shown. Without it, the fleet's counts."""
+    """Learned from its task's earlier jobs. If None, the fleet's risk applies."""
     baseline: Option | None = field(default=None, compare=False)
     """Its expected run had every job started at once at home. Without it, the queue at home is taken to be empty."""
 
@@ -104,14 +106,14 @@ class Job:
         return max(self.submitted, self.not_before or self.submitted)
 
     def speed_on(self, gpu: str) -> float | None:
-        """None if it cannot run on that type."""
+        """Its relative speed on a GPU type, or None if it cannot run on that type."""
         return by_gpu(self.speeds, gpu) if self.speeds else 1.0
 
     def watts_on(self, gpu: str) -> float | None:
         return by_gpu(self.watts, gpu)
 
     def usage(self, site: Site, pool: Pool, start: int, end: int) -> Usage:
-        """A run of it, as the bill sees it."""
+        """The billable usage of one run of this job."""
         kw, width = self.gpus * kw_per_gpu(site, pool, self.watts_on(pool.gpu)), pool.width(self.gpus, self.memory_gb)
         return Usage(site.name, pool.name, start, end, self.gpus, width, kw, self.team)
 
@@ -143,7 +145,7 @@ class Booking:
 
 @dataclass(frozen=True, slots=True)
 class Hold:
-    """`count` jobs of `gpus` each that the planner must work around."""
+    """Capacity that is taken, and that the planner must work around: `count` jobs of `gpus` each."""
 
     site: str
     pool: str
@@ -161,8 +163,8 @@ class Hold:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Holds:
-    """Many waiting jobs that differ only in their times, which are epoch seconds."""
+class BulkHolds:
+    """The holds of many waiting jobs that differ only in their times, which are epoch seconds."""
 
     site: str
     pool: str
@@ -185,7 +187,7 @@ class EndpointHold:
 
 
 @dataclass(frozen=True, slots=True)
-class Limit:
+class PoolLimit:
     """What a cluster really offers a pool, from now until `end` (None: until further notice)."""
 
     site: str
@@ -211,12 +213,12 @@ class PowerLimit:
     end: datetime
     kw: float
     standing: bool = False
-    """It is the site's `max_kw`, and so never ends."""
+    """True if it is the site's `max_kw`, which never ends."""
 
 
 @dataclass(frozen=True, slots=True)
 class Preemption:
-    """One of our runs that lost its node."""
+    """A run of ours whose spot node was reclaimed."""
 
     site: str
     pool: str
@@ -244,26 +246,26 @@ class PlanningSnapshot:
     typical: Mapping[SeriesKey, float] = field(default_factory=dict)
     """`Curve.typical` of each series, where there is history."""
     running: Sequence[Hold] = ()
-    limits: Sequence[Limit] = ()
-    memory: str | None = None
-    """What the last round left for the next one and for admissions. Unreadable memory is ignored."""
+    limits: Sequence[PoolLimit] = ()
+    warm_start: str | None = None
+    """The last round's `WarmStart` as JSON, for admissions and the next round. It is ignored if unreadable."""
     risk: Risk = CAUTIOUS
-    """What the fleet's earlier jobs have shown."""
+    """Learned from the fleet's earlier jobs."""
     preemptions: Sequence[Preemption] = ()
-    """Those of the last week."""
+    """The last week's spot preemptions."""
     on_spot: Sequence[Booking] = ()
-    """The jobs that run in spot pools, each with the work that a preemption would leave. Steady room is held for it."""
+    """The jobs that run in spot pools, each with the work that a preemption would leave and a fallback reservation."""
     spells: Mapping[str, Curve] = field(default_factory=dict)
     """By spot market, when it was up and down in the last weeks. Its present state is in `curves`."""
     at_once: str | None = None
-    """If set, it stands for the `at_once` of every job that has none."""
+    """If set, the default `at_once` for every job."""
     power_limits: Sequence[PowerLimit] = ()
-    """Those that have not ended."""
+    """The power limits that have not ended."""
     rated_watts: Mapping[tuple[str, str], float] = field(default_factory=dict)
     """By site and pool, what a GPU counts for under a power limit, where that is not its `watts_per_gpu`."""
-    tenants: Sequence[EndpointHold] = ()
-    kept: Sequence[EndpointHold] = ()
-    """Room for sleeping endpoints to wake in. It takes GPUs, and draws no power."""
+    endpoints: Sequence[EndpointHold] = ()
+    wake_capacity: Sequence[EndpointHold] = ()
+    """Capacity reserved for endpoints that are scaled to zero. It takes GPUs, and draws no power."""
     foreign_gpus: Mapping[tuple[str, str], int] = field(default_factory=dict)
     """By site and pool, the GPUs of other people's pods. They draw power; `limits` leave them out already."""
     peaks_kw: Mapping[tuple[str, str], Sequence[float]] = field(default_factory=dict)
@@ -271,7 +273,7 @@ class PlanningSnapshot:
 
 
 class Fallback(StrEnum):
-    """Each way of going on when something optional is missing. The names are stored."""
+    """The ways of degrading gracefully when something optional is missing. The values are stored."""
 
     NO_SIGNAL = "no_signal"
     NO_PRICE = "no_price"
@@ -284,9 +286,11 @@ class Fallback(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Decision:
+    """Where and when one job runs, and why."""
+
     job_id: str
     placement: Placement | None
-    """None if there is no room at any time."""
+    """None if there is no capacity at any time."""
     on_time: bool
     reason: str
     """Plain words: what was chosen, why, and the expected saving."""
@@ -299,9 +303,11 @@ class Decision:
 
 @dataclass(frozen=True, slots=True)
 class Plan:
+    """The result of a planning round."""
+
     decisions: Sequence[Decision]
     """One for each job that was planned, whether or not its placement changed."""
-    memory: str | None = None
+    warm_start: str | None = None
 
 
 class Queue(Protocol):
@@ -314,10 +320,10 @@ class Queue(Protocol):
 
 @runtime_checkable
 class StoredQueue(Protocol):
-    """Waiting jobs that are slow to read one by one."""
+    """The waiting jobs in a database, where reading them one by one is slow."""
 
-    def in_bulk(self, but: Collection[tuple[str, str]], watts: bool) -> tuple[Sequence[Holds], Sequence[Booking]]:
-        """What they hold and, apart from that, the jobs in those pools and, with `watts`, those that state any."""
+    def in_bulk(self, but: Collection[tuple[str, str]], watts: bool) -> tuple[Sequence[BulkHolds], Sequence[Booking]]:
+        """Holds in bulk, and separately the jobs in the pools `but` and, with `watts`, those that state watts."""
         ...
 
     def overlapping(self, where: Placement) -> Sequence[Booking]: ...

@@ -1,4 +1,4 @@
-"""Choose each month's peak, and bring a plan down to it."""
+"""Peak shaving: choose a target for each month's peak load, and move jobs to bring the plan down to it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,61 +10,63 @@ from scipy.optimize import linprog
 from slackwater.planner.arrivals import AHEAD
 from slackwater.planner.demand import JobDemand, waiting_demand
 from slackwater.planner.model import Job
-from slackwater.planner.repair import Repair
-from slackwater.planner.request import Candidate, PlannedJob
+from slackwater.planner.planned_job import Candidate, PlannedJob
+from slackwater.planner.repair import ScheduleRepair
 from slackwater.planner.schedule import Schedule
 from slackwater.signals.curve import Floats, Ints
 
 _HOUR = 3600
 _SAMPLE = 400
 _GRAIN = 4 * _HOUR
-"""Jobs whose windows begin and end within the same such spans are weighed as one."""
+"""Jobs whose windows begin and end in the same spans of this length form one class."""
 _UNSERVED = 1e4
-"""The score of a GPU-hour that finds no room, which keeps the programme feasible."""
+"""The penalty for a GPU-hour that finds no capacity, which keeps the linear programme feasible."""
 PEAK_SHARE = 0.85
 """The share of the expected flexible load that a peak is raised for. A peak that proves too low can be raised in the
 next round, while one that proves too high is paid for all month."""
 
 
 def shave_peaks(schedule: Schedule, movable: Sequence[PlannedJob], coming: JobDemand) -> None:
-    """Set the peaks' targets, and move jobs that are above them if that costs less than it saves. None gets late."""
+    """Set the target peaks, and move jobs that exceed them if that saves more than it costs. No job becomes late."""
     peaks = schedule.peaks
     if not peaks.all:
         return
-    booked = {request: schedule.spots[request] for request in movable}
-    for request in booked:
-        schedule.put(request, None)
-    peaks.targets = _best_peaks(schedule, [request.job for request in booked], coming)
+    booked = {planned: schedule.assigned[planned] for planned in movable}
+    for planned in booked:
+        schedule.put(planned, None)
+    peaks.targets = _best_peaks(schedule, [planned.job for planned in booked], coming)
     lowest = np.array([peaks.level_kw(peak) for peak in peaks.all])
-    for request, spot in booked.items():
-        schedule.put(request, spot)
-    planned = np.array([peaks.level_kw(peak) for peak in peaks.all])
-    for share in (0, 0.5) if (planned > lowest).any() else ():
-        if _shave(schedule, booked, (lowest + share * (planned - lowest)).tolist()):
+    for planned, candidate in booked.items():
+        schedule.put(planned, candidate)
+    planned_kw = np.array([peaks.level_kw(peak) for peak in peaks.all])
+    for share in (0, 0.5) if (planned_kw > lowest).any() else ():
+        if _shave(schedule, booked, (lowest + share * (planned_kw - lowest)).tolist()):
             break
 
 
 def _shave(schedule: Schedule, booked: dict[PlannedJob, Candidate], levels_kw: list[float]) -> bool:
-    peaks, repair = schedule.peaks, Repair(schedule, pinned=schedule.spots.keys() - booked.keys())
+    peaks, repair = schedule.peaks, ScheduleRepair(schedule, pinned=schedule.assigned.keys() - booked.keys())
     before = peaks.planned_usd()
     with peaks.enforcing(levels_kw):
-        for request in sorted(booked, key=schedule.last_start, reverse=True):
-            spot = schedule.spots[request]
-            schedule.put(request, None)
-            if schedule.timeline.fits(request, spot) or not repair.fit_in(request):
-                schedule.put(request, spot)
-        moved = {request: spot for request, spot in booked.items() if schedule.spots[request] != spot}
-        lost = sum(_value(schedule, each, schedule.spots[each]) - _value(schedule, each, moved[each]) for each in moved)
+        for planned in sorted(booked, key=schedule.last_start, reverse=True):
+            candidate = schedule.assigned[planned]
+            schedule.put(planned, None)
+            if schedule.timeline.fits(planned, candidate) or not repair.fit_in(planned):
+                schedule.put(planned, candidate)
+        moved = {planned: candidate for planned, candidate in booked.items() if schedule.assigned[planned] != candidate}
+        lost = sum(
+            _value(schedule, each, schedule.assigned[each]) - _value(schedule, each, moved[each]) for each in moved
+        )
     if (saved := before - peaks.planned_usd()) > 0 and not lost > schedule.scorer.usd_score(saved):
         return True
-    for request, spot in moved.items():
-        schedule.put(request, spot)
+    for planned, candidate in moved.items():
+        schedule.put(planned, candidate)
     return False
 
 
-def _value(schedule: Schedule, request: PlannedJob, spot: Candidate) -> float:
-    score = schedule.scorer.option(request, spot, schedule.terms_of(request)).score
-    return (score or 0) * request.job.gpus * request.run / _HOUR
+def _value(schedule: Schedule, planned: PlannedJob, candidate: Candidate) -> float:
+    score = schedule.scorer.option(planned, candidate, schedule.terms_of(planned)).score
+    return (score or 0) * planned.job.gpus * planned.run / _HOUR
 
 
 def _best_peaks(schedule: Schedule, waiting: Sequence[Job], coming: JobDemand) -> dict[str, float]:

@@ -11,11 +11,11 @@ from slackwater.billing.calendar import Month, months_between
 from slackwater.billing.demand import INTERVAL, charged_intervals
 from slackwater.config.tariffs import DemandCharge
 from slackwater.planner.capacity import CapacityTimeline
-from slackwater.planner.request import PlannedJob
+from slackwater.planner.planned_job import PlannedJob
 from slackwater.signals.curve import Bools, Floats
 
 
-class Peak(NamedTuple):
+class MonthlyPeak(NamedTuple):
     """One demand charge in one month."""
 
     name: str
@@ -23,12 +23,12 @@ class Peak(NamedTuple):
     month: Month
     charge: DemandCharge
     slots: Bools
-    """Those that count towards it."""
+    """The slots that count towards this peak."""
     reached_kw: float
 
 
-class Peaks:
-    """The peaks that a board's first `slots` slots bear on."""
+class PeakTracker:
+    """Tracks the monthly peaks that a timeline's first `slots` slots can raise."""
 
     def __init__(self, timeline: CapacityTimeline, slots: int, targets: dict[str, float]) -> None:
         self._timeline, self._slots = timeline, slots
@@ -37,28 +37,28 @@ class Peaks:
         """By name, the kW that the month is expected to come to in any case."""
         self.enforced = False
 
-    def planned_kw(self, peak: Peak) -> float:
-        """What it would be if the plan were carried out."""
+    def planned_kw(self, peak: MonthlyPeak) -> float:
+        """The peak if the plan were carried out."""
         return max(peak.reached_kw, float(self._timeline.load_kw(peak.site, self._slots)[peak.slots].max()))
 
-    def level_kw(self, peak: Peak) -> float:
-        """Up to where more load is free."""
+    def level_kw(self, peak: MonthlyPeak) -> float:
+        """The load up to which no further demand charge arises."""
         return max(self.planned_kw(peak), self.targets.get(peak.name, 0), peak.charge.above_kw)
 
     def planned_usd(self) -> float:
         return sum(peak.charge.usd(self.level_kw(peak)) for peak in self.all)
 
-    def added_usd(self, request: PlannedJob, pool: int, starts: Sequence[int], expected: bool = True) -> Floats:
-        """The demand charges that a job which is off the plan adds, by start. The later starts are slot boundaries.
+    def added_usd(self, planned: PlannedJob, pool: int, starts: Sequence[int], expected: bool = True) -> Floats:
+        """The demand charges that an unassigned job would add, by start. All starts but the first are slot boundaries.
 
         Without `expected`, only the present plan counts, and not the load to come.
         """
         timeline, added = self._timeline, np.zeros(len(starts))
         site, kw = (
             timeline.pools.all[pool][0].name,
-            timeline.draw_watts(pool, request.job.gpus, request.job.watts) / 1000,
+            timeline.draw_watts(pool, planned.job.gpus, planned.job.watts) / 1000,
         )
-        held = request.holds.get(pool, request.run)
+        held = planned.holds.get(pool, planned.run)
         (low, high), length = timeline.span(starts[0], held), -(-held // timeline.slot)
         for peak in (peak for peak in self.all if peak.site == site and kw):
             load = np.where(peak.slots, timeline.load_kw(site, self._slots) + kw, 0)[low:]
@@ -71,7 +71,7 @@ class Peaks:
 
     @contextmanager
     def enforcing(self, levels_kw: Sequence[float] | None = None) -> Iterator[None]:
-        """Meanwhile the board has no room above these levels, one for each peak, or else above the present ones."""
+        """Temporarily make these levels, one for each peak, hard limits. The default is each peak's `level_kw`."""
         ceilings = {peak.site: np.full(self._slots, np.inf) for peak in self.all}
         for peak, level in zip(self.all, levels_kw or [self.level_kw(peak) for peak in self.all], strict=True):
             if peak.charge.usd_per_kw > 0:
@@ -85,7 +85,7 @@ class Peaks:
             self.enforced = False
 
 
-def _peaks(timeline: CapacityTimeline, slots: int) -> Iterator[Peak]:
+def _peaks(timeline: CapacityTimeline, slots: int) -> Iterator[MonthlyPeak]:
     snapshot = timeline.pools.snapshot
     edges = timeline.origin + timeline.slot * np.arange(slots + 1)
     for site in (site for site in snapshot.fleet.sites if site.name in timeline.peak_rows):
@@ -97,4 +97,4 @@ def _peaks(timeline: CapacityTimeline, slots: int) -> Iterator[Peak]:
                 before, charge = np.append(0, charged.cumsum()), (site.demand_charges or ())[index]
                 if (counted := before[end] > before[first]).any():
                     name = f"{site.name}/{month.name}/{index}"
-                    yield Peak(name, site.name, month, charge, counted, reached[index] if reached else 0)
+                    yield MonthlyPeak(name, site.name, month, charge, counted, reached[index] if reached else 0)

@@ -1,4 +1,4 @@
-"""What work draws at a site's meter, and how that stands against the site's power limits."""
+"""Power draw at a site's meter, compared with the site's power limits."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -49,7 +49,7 @@ def batch_watts(snapshot: PlanningSnapshot, site: str, at: datetime) -> int:
 
 
 def endpoint_watts(snapshot: PlanningSnapshot, site: str) -> int:
-    there = ((snapshot.fleet.find(site, one.pool), one) for one in snapshot.tenants if one.site == site)
+    there = ((snapshot.fleet.find(site, one.pool), one) for one in snapshot.endpoints if one.site == site)
     return sum(draw_watts(snapshot, *found, one.gpus * one.count) for found, one in there if found)
 
 

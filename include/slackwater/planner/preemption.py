@@ -8,151 +8,151 @@ from typing import NamedTuple
 from slackwater.common.times import format_instant, to_epoch
 from slackwater.planner.capacity import CapacityTimeline
 from slackwater.planner.model import Booking, Hold, Stop
+from slackwater.planner.planned_job import Candidate, PlannedJob, PoolIndex, Timeliness
 from slackwater.planner.power import hold_watts
-from slackwater.planner.repair import Repair
-from slackwater.planner.request import Candidate, PlannedJob, Pools, Timeliness
+from slackwater.planner.repair import ScheduleRepair
 from slackwater.planner.schedule import Schedule
 from slackwater.planner.spot.fallback import hold_of, time_to_stop
 
 _MAX_RESCUES = 20
-"""For how many waiting jobs one round tries to make room."""
+"""The most waiting jobs for which one round tries to preempt others."""
 _SECOND = timedelta(seconds=1)
 
 
-class Runner(NamedTuple):
-    """A running job that may be stopped."""
+class PreemptibleJob(NamedTuple):
+    """A running job that may be preempted."""
 
     hold: Hold
     watts: int
     rest: PlannedJob
-    """What would then be left of it."""
+    """The work that would remain, as a job to be planned."""
 
     @property
     def slack(self) -> int:
         return self.rest.deadline - self.rest.first - self.rest.run
 
 
-def runners_of(pools: Pools, running: Sequence[Booking]) -> list[Runner]:
+def preemptible_jobs(pools: PoolIndex, running: Sequence[Booking]) -> list[PreemptibleJob]:
     snapshot, found = pools.snapshot, []
     for job, at in ((each.job, each.placement) for each in running):
         if at and job.interruptible and (watts := hold_watts(snapshot, hold_of(job, at))):
             deadline = job.deadline - time_to_stop(snapshot) - job.loss_on_preemption
             rest = replace(job, duration=max(job.duration, _SECOND), deadline=deadline, not_before=snapshot.now)
-            found.append(Runner(hold_of(job, at), watts, pools.request(rest)))
+            found.append(PreemptibleJob(hold_of(job, at), watts, pools.prepare(rest)))
     return found
 
 
 class Preemptor:
-    """What is left of each job that is stopped takes its place on the plan, so that no two count on the same room."""
+    """Chooses preemption victims. Each one's remaining work is planned, so that no two count on the same capacity."""
 
-    def __init__(self, schedule: Schedule, runners: Sequence[Runner]) -> None:
-        self.schedule, self.repair, self._runners = schedule, Repair(schedule), runners
-        self.stopped: dict[PlannedJob, tuple[Runner, str]] = {}
+    def __init__(self, schedule: Schedule, victims: Sequence[PreemptibleJob]) -> None:
+        self.schedule, self.repair, self._victims = schedule, ScheduleRepair(schedule), victims
+        self.stopped: dict[PlannedJob, tuple[PreemptibleJob, str]] = {}
 
     @property
-    def running(self) -> list[Runner]:
-        return [runner for runner in self._runners if runner.rest not in self.stopped]
+    def running(self) -> list[PreemptibleJob]:
+        return [victim for victim in self._victims if victim.rest not in self.stopped]
 
     def stops(self) -> list[Stop]:
-        """The most urgent first."""
+        """The stops chosen so far, the most urgent first."""
         ordered = sorted(self.stopped.values(), key=lambda pair: (-pair[0].rest.job.priority, pair[0].slack))
-        return [Stop(runner.rest.job.id, f"{why} {self._outlook(runner.rest)}") for runner, why in ordered]
+        return [Stop(victim.rest.job.id, f"{why} {self._outlook(victim.rest)}") for victim, why in ordered]
 
-    def resume(self, runner: Runner) -> None:
-        self.schedule.put(runner.rest, None)
-        self.repair.release(replace(runner.hold, count=-1))
+    def resume(self, victim: PreemptibleJob) -> None:
+        self.schedule.put(victim.rest, None)
+        self.repair.release(replace(victim.hold, count=-1))
 
     def rescue(self, waiting: Sequence[PlannedJob], ahead: timedelta) -> None:
-        """For the jobs that could start within `ahead`, the most urgent first."""
+        """Preempt for the `waiting` jobs, given most urgent first, that could start within `ahead`."""
         schedule = self.schedule
         soon = to_epoch(schedule.pools.snapshot.now + ahead)
-        in_need = [one for one in waiting if one.first <= soon and self._able(one)]
+        in_need = [one for one in waiting if one.first <= soon and self._possible_victims(one)]
         if not in_need:
             return
         emptied = CapacityTimeline(schedule.pools)
-        emptied.add(replace(runner.hold, count=-1) for runner in self._runners)
-        for request in in_need[:_MAX_RESCUES]:
-            first = emptied.earliest(request, min(schedule.last_start(request), soon), request.deadline)
-            if first and (first.start < schedule.spots[request].start if request in schedule.spots else True):
-                self._make_room(request)
+        emptied.add(replace(victim.hold, count=-1) for victim in self._victims)
+        for planned in in_need[:_MAX_RESCUES]:
+            first = emptied.earliest(planned, min(schedule.last_start(planned), soon), planned.deadline)
+            if first and (first.start < schedule.assigned[planned].start if planned in schedule.assigned else True):
+                self._preempt_for(planned)
 
-    def _able(self, request: PlannedJob) -> list[Runner]:
-        """Those that may give way to it, the lowest priority first and then the most slack.
+    def _possible_victims(self, planned: PlannedJob) -> list[PreemptibleJob]:
+        """The running jobs that this one may preempt, the lowest priority first and then the most slack.
 
-        Any may for a job that is late. For one that is only short of its margin, those of a lower priority may.
+        A late job may preempt any. One that is only short of its margin may preempt lower priorities.
         """
-        spot = self.schedule.spots.get(request)
-        late = request.standing(spot) is not Timeliness.ON_TIME
-        if spot and not late and not request.is_exposed(spot):
+        candidate = self.schedule.assigned.get(planned)
+        late = planned.timeliness(candidate) is not Timeliness.ON_TIME
+        if candidate and not late and not planned.is_exposed(candidate):
             return []
-        able = [
-            runner
-            for runner in self.running
-            if (runner.hold.site in request.job.sites or (request.job.team and runner.hold.team == request.job.team))
-            and (late or runner.rest.job.priority < request.job.priority)
+        possible = [
+            victim
+            for victim in self.running
+            if (victim.hold.site in planned.job.sites or (planned.job.team and victim.hold.team == planned.job.team))
+            and (late or victim.rest.job.priority < planned.job.priority)
         ]
-        return sorted(able, key=lambda runner: (runner.rest.job.priority, -runner.slack))
+        return sorted(possible, key=lambda victim: (victim.rest.job.priority, -victim.slack))
 
-    def _make_room(self, request: PlannedJob) -> None:
-        """Nobody loses if that can be done. Failing that, a job that would be late outranks lower priorities."""
-        late = self.schedule.standing(request) < Timeliness.TIGHT
+    def _preempt_for(self, planned: PlannedJob) -> None:
+        """First try preemptions that make no job late. Failing that, a late job may make lower priorities late."""
+        late = self.schedule.timeliness(planned) < Timeliness.TIGHT
         for outrank in (False, True)[: 1 + late]:
-            able = self._able(request)
-            while able:
-                before = dict(self.schedule.spots)
-                lifted = self._lift_for(request, able)
-                fitted = request in self.schedule.spots
-                stuck = next((one for one in lifted if not (fitted and self._resettle(one, request, outrank))), None)
+            possible = self._possible_victims(planned)
+            while possible:
+                before = dict(self.schedule.assigned)
+                removed = self._release_for(planned, possible)
+                fitted = planned in self.schedule.assigned
+                stuck = next((one for one in removed if not (fitted and self._resettle(one, planned, outrank))), None)
                 if stuck is None and fitted:
-                    why = f"Stop so that job {request.job.id} can be on time."
-                    self.stopped |= {runner.rest: (runner, why) for runner in lifted}
+                    why = f"Stop so that job {planned.job.id} can be on time."
+                    self.stopped |= {victim.rest: (victim, why) for victim in removed}
                     return
-                for runner in lifted:
-                    self.resume(runner)
+                for victim in removed:
+                    self.resume(victim)
                 self._put_back(before)
-                able = [runner for runner in able if runner is not stuck] if stuck and fitted else []
+                possible = [victim for victim in possible if victim is not stuck] if stuck and fitted else []
 
-    def _resettle(self, runner: Runner, request: PlannedJob, outrank: bool) -> bool:
-        if self.repair.fit_in(runner.rest):
+    def _resettle(self, victim: PreemptibleJob, planned: PlannedJob, outrank: bool) -> bool:
+        if self.repair.fit_in(victim.rest):
             return True
-        if gives_way := outrank and runner.rest.job.priority < request.job.priority:
-            self.schedule.put(runner.rest, self.schedule.timeline.earliest(runner.rest))
+        if gives_way := outrank and victim.rest.job.priority < planned.job.priority:
+            self.schedule.put(victim.rest, self.schedule.timeline.earliest(victim.rest))
         return gives_way
 
-    def _lift_for(self, request: PlannedJob, able: Sequence[Runner]) -> list[Runner]:
-        """Take running jobs off the board in turn, until this one is on time and earlier. Its blockers stay off."""
-        schedule, lifted, was = self.schedule, [], self.schedule.spots.get(request)
-        before = was.start if was and request.standing(was) is Timeliness.ON_TIME else None
-        for runner in able:
-            self.repair.release(runner.hold)
-            lifted.append(runner)
-            schedule.put(request, None)
-            if self.repair.fit_in(request):
-                self.repair.hasten(request, by_force=True)
-                if before is None or schedule.spots[request].start < before:
-                    return [each for each in reversed(lifted) if not self._may_stay(each, request)]
-        schedule.put(request, None)
-        return lifted
+    def _release_for(self, planned: PlannedJob, possible: Sequence[PreemptibleJob]) -> list[PreemptibleJob]:
+        """Release running jobs one by one, until this job is on time and earlier. Returns those that must stop."""
+        schedule, removed, was = self.schedule, [], self.schedule.assigned.get(planned)
+        before = was.start if was and planned.timeliness(was) is Timeliness.ON_TIME else None
+        for victim in possible:
+            self.repair.release(victim.hold)
+            removed.append(victim)
+            schedule.put(planned, None)
+            if self.repair.fit_in(planned):
+                self.repair.expedite(planned, by_force=True)
+                if before is None or schedule.assigned[planned].start < before:
+                    return [each for each in reversed(removed) if not self._may_stay(each, planned)]
+        schedule.put(planned, None)
+        return removed
 
-    def _may_stay(self, runner: Runner, request: PlannedJob) -> bool:
-        """Put a running job back, if that leaves the waiting one its room."""
+    def _may_stay(self, victim: PreemptibleJob, planned: PlannedJob) -> bool:
+        """Put a running job back, if the waiting one still fits."""
         schedule = self.schedule
-        spot = schedule.spots[request]
-        schedule.put(request, None)
-        self.resume(runner)
-        if not (stays := schedule.timeline.fits(request, spot)):
-            self.repair.release(runner.hold)
-        schedule.put(request, spot)
+        candidate = schedule.assigned[planned]
+        schedule.put(planned, None)
+        self.resume(victim)
+        if not (stays := schedule.timeline.fits(planned, candidate)):
+            self.repair.release(victim.hold)
+        schedule.put(planned, candidate)
         return stays
 
-    def _put_back(self, spots: dict[PlannedJob, Candidate]) -> None:
-        for request in dict.fromkeys([*self.schedule.spots, *spots]):
-            if self.schedule.spots.get(request) != spots.get(request):
-                self.schedule.put(request, spots.get(request))
+    def _put_back(self, candidates: dict[PlannedJob, Candidate]) -> None:
+        for planned in dict.fromkeys([*self.schedule.assigned, *candidates]):
+            if self.schedule.assigned.get(planned) != candidates.get(planned):
+                self.schedule.put(planned, candidates.get(planned))
 
     def _outlook(self, rest: PlannedJob) -> str:
-        spot = self.schedule.spots.get(rest)
-        if spot is None or rest.standing(spot) is not Timeliness.ON_TIME:
+        candidate = self.schedule.assigned.get(rest)
+        if candidate is None or rest.timeliness(candidate) is not Timeliness.ON_TIME:
             return "That outranks its deadline, which it may now miss."
-        at = self.schedule.pools.placement(rest, spot)
+        at = self.schedule.pools.placement(rest, candidate)
         return f"It should resume on {at.site}/{at.pool} at {format_instant(at.start)}, and be on time."

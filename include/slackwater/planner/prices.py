@@ -1,7 +1,7 @@
 """Shadow prices: what a GPU-hour in each pool and slot is worth to the jobs that compete for it.
 
-They are the dual of a relaxed plan, in which each job spreads over its starts with a soft preference for the cheap
-ones. That dual is smooth and concave, so a few gradient steps from the last round's prices are enough.
+They are the dual variables of the capacity constraints in a relaxed plan, where each job is spread over its starts by a
+softmax of their scores. That dual is smooth and concave, so a few gradient steps from a warm start are enough.
 """
 
 from collections import deque
@@ -21,17 +21,17 @@ MAX_STEPS = 200
 """Slots are merged until no more than this many steps are left."""
 MAX_WAITING, MAX_EXPECTED = 1000, 200
 """Beyond this many jobs, a sample stands for them."""
-SOFTNESS = 0.007
-"""Starts whose scores differ by less than this are about equally likely."""
-GIVE = 0.1
-"""The share by which a pool may be overfilled at a price of 1. It keeps prices finite when demand cannot be met, and
-allows for the load being only roughly known."""
+TEMPERATURE = 0.007
+"""The softmax temperature: starts whose scores differ by less than this are about equally likely."""
+OVERFILL = 0.1
+"""Regularisation: the share by which a pool may be overfilled at a price of 1. It keeps prices finite when demand
+cannot be met, and allows for the load being only roughly known."""
 MIN_STEPS, MAX_SEARCH, CLOSE_ENOUGH = 6, 120, 0.05
 """Between these numbers of steps, the search goes on while more than this share of the load is out of balance."""
 
 
-class Prices(NamedTuple):
-    """By pool and slot."""
+class ShadowPrices(NamedTuple):
+    """The shadow prices and the relaxed plan's load, by pool and slot."""
 
     shadow: Floats
     load: Floats
@@ -42,8 +42,8 @@ class Prices(NamedTuple):
     """The seconds for which each price holds. 0 if nothing was priced."""
 
 
-def find_prices(schedule: Schedule, waiting: Sequence[Job], coming: JobDemand) -> Prices:
-    """Price the capacity that is free in `schedule`. The `waiting` jobs must be off the plan."""
+def find_prices(schedule: Schedule, waiting: Sequence[Job], coming: JobDemand) -> ShadowPrices:
+    """Price the capacity that is free in `schedule`. The `waiting` jobs must be unassigned."""
     timeline, pools = schedule.timeline, len(schedule.pools.all)
     shadow, load = np.zeros((2, pools, schedule.scorer.slots))
     spare = np.full_like(load, np.inf)
@@ -52,7 +52,7 @@ def find_prices(schedule: Schedule, waiting: Sequence[Job], coming: JobDemand) -
     until = min(int((demand.last + demand.held).max(initial=0)), timeline.now + REACH)
     slots = min(schedule.scorer.slots, timeline.end_slot(until))
     if not slots:
-        return Prices(shadow, load, spare)
+        return ShadowPrices(shadow, load, spare)
     width = -(-slots // MAX_STEPS)
     steps, step = slots // width, width * timeline.slot
 
@@ -67,13 +67,13 @@ def find_prices(schedule: Schedule, waiting: Sequence[Job], coming: JobDemand) -
         sizes=np.array([[max(pool.gpus, 1)] for _, pool in schedule.pools.all], np.float64),
     )
     if not len(dual.starts.cell):
-        return Prices(shadow, load, spare)
+        return ShadowPrices(shadow, load, spare)
     found = dual.solve(merged(schedule.shadow))
     shadow[:, : steps * width] = np.repeat(found, width, axis=1)
     load[:, : steps * width] = np.repeat(dual.waiting_load(), width, axis=1)
     if len(coming.gpus):
         spare[:, : steps * width] = np.repeat(free - dual.expected_load(), width, axis=1)
-    return Prices(shadow, load, spare, step)
+    return ShadowPrices(shadow, load, spare, step)
 
 
 class _Starts:
@@ -102,12 +102,12 @@ class _Starts:
         rows, columns = np.arange(pools)[:, None] * (steps + 1), np.arange(steps)
         self.begin = np.tile((rows + columns).ravel(), len(lengths))
         self.end = (rows + np.minimum(columns + lengths[:, None, None], steps)).ravel()
-        extra = np.repeat(demand.extra[job, pool] / step, sizes) + delay * np.repeat(demand.haste[job], sizes)
+        extra = np.repeat(demand.extra[job, pool] / step, sizes) + delay * np.repeat(demand.wait_cost[job], sizes)
         self.extra = (extra * 3600).astype(np.float32)
         self.per_job = np.bincount(job, sizes, len(kept)).astype(np.int64)[kept]
         self.heads = self.per_job.cumsum() - self.per_job
         self.real = int(sizes[job < present].sum())
-        self.softness = SOFTNESS * length[kept]
+        self.temperature = TEMPERATURE * length[kept]
         # Of a job that may also start beyond the priced steps, only a share is counted.
         self.gpus = (demand.gpus * np.minimum(held / (length * step), 2) * count / wanted)[kept]
 
@@ -115,7 +115,7 @@ class _Starts:
 class _Dual:
     def __init__(self, starts: _Starts, rates: Floats, free: Floats, sizes: Floats) -> None:
         self.starts, self._rates, self._free, self._sizes = starts, rates, free, sizes
-        self._sharpness = (-1 / starts.softness).astype(np.float32).repeat(starts.per_job)
+        self._sharpness = (-1 / starts.temperature).astype(np.float32).repeat(starts.per_job)
         self._shares = np.zeros(0, np.float32)
 
     def solve(self, prices: Floats) -> Floats:
@@ -123,9 +123,9 @@ class _Dual:
 
         scipy's L-BFGS-B spends as long on its own set-up as on the few steps that a warm start needs.
         """
-        work = self.starts.gpus @ self.starts.softness / SOFTNESS
+        work = self.starts.gpus @ self.starts.temperature / TEMPERATURE
         value, excess = self._evaluate(prices)
-        recent, stride, shares = deque([value], 5), SOFTNESS, self._shares
+        recent, stride, shares = deque([value], 5), TEMPERATURE, self._shares
         for count in range(MAX_SEARCH):
             unbalanced = np.abs(excess[(excess > 0) | (prices > 0)]).sum() / work
             if unbalanced < 1e-4 or (count >= MIN_STEPS and unbalanced <= CLOSE_ENOUGH):
@@ -161,8 +161,10 @@ class _Dual:
         np.exp(np.maximum(shares, -30, out=shares), out=shares)
         total = np.add.reduceat(shares, starts.heads).astype(np.float64)
         shares *= (starts.gpus / total).astype(np.float32).repeat(starts.per_job)
-        self._shares, overfill = shares, GIVE * self._sizes * prices
-        value = starts.gpus @ (least - starts.softness * np.log(total)) - (prices * (self._free + overfill / 2)).sum()
+        self._shares, overfill = shares, OVERFILL * self._sizes * prices
+        value = (
+            starts.gpus @ (least - starts.temperature * np.log(total)) - (prices * (self._free + overfill / 2)).sum()
+        )
         return float(value), self._load(len(shares)) - self._free - overfill
 
     def _load(self, count: int) -> Floats:

@@ -7,17 +7,19 @@ import numpy as np
 
 from slackwater.planner.capacity import CapacityTimeline
 from slackwater.planner.model import Hold
-from slackwater.planner.request import Candidate, PlannedJob, Timeliness
+from slackwater.planner.planned_job import Candidate, PlannedJob, Timeliness
 from slackwater.planner.schedule import Schedule
 
 EFFORT = 4000
-"""The most searches for room that one admission or round spends on moving jobs aside."""
+"""The most capacity searches that one admission or round spends on moving jobs aside."""
 EFFORT_PER_ATTEMPT = 300
-_SPOTS_TRIED = (16, 4, 2)
-"""How many spots are tried for the job, for a job that it displaces, and so on."""
+_CANDIDATES_TRIED = (16, 4, 2)
+"""How many candidates are tried for the job, for a job that it displaces, and so on."""
 
 
-class Repair:
+class ScheduleRepair:
+    """A local search with bounded effort that displaces waiting jobs, and keeps an undo log."""
+
     def __init__(self, schedule: Schedule, pinned: Collection[PlannedJob] = ()) -> None:
         self._schedule, self._timeline = schedule, schedule.timeline
         self._fixed = CapacityTimeline(schedule.pools)
@@ -27,34 +29,34 @@ class Repair:
         self._pinned = set(pinned)
         """Jobs that the present attempt may not move."""
 
-    def place(self, request: PlannedJob) -> None:
-        """Give a job that is off the plan the best standing that the others allow."""
-        for standing in (Timeliness.ON_TIME, Timeliness.TIGHT):
+    def place(self, planned: PlannedJob) -> None:
+        """Give an unassigned job the best timeliness that the other jobs allow."""
+        for timeliness in (Timeliness.ON_TIME, Timeliness.TIGHT):
             if (
-                (standing is Timeliness.ON_TIME and self._under_peak(request))
-                or self._direct(request, standing)
-                or self._by_force(request, standing)
+                (timeliness is Timeliness.ON_TIME and self._under_peak(planned))
+                or self._direct(planned, timeliness)
+                or self._by_force(planned, timeliness)
             ):
                 break
         else:
-            self._direct(request, Timeliness.LATE)
+            self._direct(planned, Timeliness.LATE)
         self._journal.clear()
 
-    def fit_in(self, request: PlannedJob) -> bool:
-        """Place a job that is off the plan, but only if it is then on time and no other job loses."""
-        placed = self._direct(request, Timeliness.ON_TIME) or self._by_force(request, Timeliness.ON_TIME, outrank=False)
+    def fit_in(self, planned: PlannedJob) -> bool:
+        """Place an unassigned job, but only if it is then on time and no other job's timeliness suffers."""
+        placed = self._direct(planned, Timeliness.ON_TIME) or self._by_force(planned, Timeliness.ON_TIME, outrank=False)
         self._journal.clear()
         return placed
 
-    def least_blocked(self, request: PlannedJob, count: int) -> Iterator[Candidate]:
-        """Of the spots that are on time and that only waiting jobs block."""
-        return self._promising(request, Timeliness.ON_TIME, count)
+    def least_blocked(self, planned: PlannedJob, count: int) -> Iterator[Candidate]:
+        """Up to `count` on-time candidates that only waiting jobs block, the least blocked first."""
+        return self._promising(planned, Timeliness.ON_TIME, count)
 
-    def fit_at(self, request: PlannedJob, spot: Candidate) -> bool:
-        """As `fit_in`, at one spot. It moves only the schedule's own jobs, so the board may hold others."""
+    def fit_at(self, planned: PlannedJob, candidate: Candidate) -> bool:
+        """`fit_in` at one candidate. It moves only the schedule's own jobs, so the timeline may hold others."""
         self._stop_at = max(self._effort - EFFORT_PER_ATTEMPT, 0)
-        displaced = self._clear(request, spot, None, (request,))
-        if not (placed := displaced is not None and self._resettle(displaced, None, (request,))):
+        displaced = self._clear(planned, candidate, None, (planned,))
+        if not (placed := displaced is not None and self._resettle(displaced, None, (planned,))):
             self._undo(0)
         self._journal.clear()
         return placed
@@ -64,135 +66,139 @@ class Repair:
         for timeline in (self._timeline, self._fixed):
             timeline.add([replace(hold, count=-hold.count)])
 
-    def hasten(self, request: PlannedJob, by_force: bool) -> None:
-        """Bring a job that is on time forward to the earliest room. `by_force` moves jobs that can as well wait."""
-        self._put(request, None)
-        if not self._direct(request, Timeliness.ON_TIME):
+    def expedite(self, planned: PlannedJob, by_force: bool) -> None:
+        """Move an on-time job to its earliest feasible start. With `by_force`, displace jobs that can wait."""
+        self._put(planned, None)
+        if not self._direct(planned, Timeliness.ON_TIME):
             self._undo(0)
         self._journal.clear()
         if by_force:
-            self._push_in(request)
+            self._push_in(planned)
 
-    def protect(self, request: PlannedJob) -> None:
+    def protect(self, planned: PlannedJob) -> None:
         """Bring forward a job that waiting jobs keep from its margin, by moving those that have time to spare."""
-        spot = self._schedule.spots.get(request)
-        if spot and request.standing(spot) is Timeliness.ON_TIME and self._schedule.is_held_back(request, spot):
-            self._timeline.take(request, spot, -1)
-            by_choice = self._timeline.earliest(request, spot.start - 1) is not None
-            self._timeline.take(request, spot)
+        candidate = self._schedule.assigned.get(planned)
+        if (
+            candidate
+            and planned.timeliness(candidate) is Timeliness.ON_TIME
+            and self._schedule.is_held_back(planned, candidate)
+        ):
+            self._timeline.take(planned, candidate, -1)
+            by_choice = self._timeline.earliest(planned, candidate.start - 1) is not None
+            self._timeline.take(planned, candidate)
             if not by_choice:
-                self._push_in(request)
+                self._push_in(planned)
 
-    def _push_in(self, request: PlannedJob) -> None:
-        booked = self._schedule.spots[request]
-        starts = self._timeline.starts(request, booked.start - 1)
+    def _push_in(self, planned: PlannedJob) -> None:
+        booked = self._schedule.assigned[planned]
+        starts = self._timeline.starts(planned, booked.start - 1)
         if not len(starts) or self._effort <= 0:
             return
-        firm = self._firm(frozen=bool(request.at_once))
-        firm.pop(request, None)
-        self._pinned = set(firm)
-        for other, at in firm.items():
+        immovable = self._immovable(frozen=bool(planned.at_once))
+        immovable.pop(planned, None)
+        self._pinned = set(immovable)
+        for other, at in immovable.items():
             self._fixed.take(other, at)
-        columns, rows = np.nonzero(self._fixed.room(request, starts, request.deadline).T)
+        columns, rows = np.nonzero(self._fixed.feasible(planned, starts, planned.deadline).T)
         self._stop_at = max(self._effort - EFFORT_PER_ATTEMPT, 0)
         for column, row in zip(columns.tolist(), rows.tolist(), strict=True):
             if self._effort <= self._stop_at:
                 break
-            self._put(request, None)
-            displaced = self._clear(request, Candidate(int(request.pools[row]), int(starts[column])), None, (request,))
-            if displaced is not None and self._resettle(displaced, None, (request,)):
+            self._put(planned, None)
+            displaced = self._clear(planned, Candidate(int(planned.pools[row]), int(starts[column])), None, (planned,))
+            if displaced is not None and self._resettle(displaced, None, (planned,)):
                 break
             self._undo(0)
         self._journal.clear()
         self._pinned = set()
-        for other, at in firm.items():
+        for other, at in immovable.items():
             self._fixed.take(other, at, -1)
 
-    def _firm(self, frozen: bool = True) -> dict[PlannedJob, Candidate]:
+    def _immovable(self, frozen: bool = True) -> dict[PlannedJob, Candidate]:
         """The jobs that move only for another's deadline."""
         return {
             other: at
-            for other, at in self._schedule.spots.items()
+            for other, at in self._schedule.assigned.items()
             if other.at_once or other.is_exposed(at) or (frozen and self._schedule.is_frozen(at))
         }
 
-    def _under_peak(self, request: PlannedJob) -> bool:
-        """Place a job by moving others, where all the free room that is on time would raise a month's peak."""
+    def _under_peak(self, planned: PlannedJob) -> bool:
+        """Place a job by moving others, if every free on-time candidate would raise a month's peak."""
         schedule = self._schedule
-        if not schedule.must_raise_peak(request):
+        if not schedule.must_raise_peak(planned):
             return False
-        self._pinned = set(self._firm())
+        self._pinned = set(self._immovable())
         with schedule.peaks.enforcing():
-            placed = self._by_force(request, Timeliness.ON_TIME, outrank=False)
+            placed = self._by_force(planned, Timeliness.ON_TIME, outrank=False)
         self._pinned = set()
         return placed
 
-    def _by_force(self, request: PlannedJob, standing: Timeliness, outrank: bool = True) -> bool:
-        if self._effort <= 0 or self._earliest(self._fixed, request, standing) is None:
+    def _by_force(self, planned: PlannedJob, timeliness: Timeliness, outrank: bool = True) -> bool:
+        if self._effort <= 0 or self._earliest(self._fixed, planned, timeliness) is None:
             return False
-        ranks = sorted({other.job.priority for other in self._schedule.spots})
+        ranks = sorted({other.job.priority for other in self._schedule.assigned})
         # Nobody loses if that can be done; then the lowest priority alone, and last all that are lower.
-        lower = [rank for rank in ranks if outrank and rank < request.job.priority]
+        lower = [rank for rank in ranks if outrank and rank < planned.job.priority]
         for losing in (None, *sorted({*lower[:1], *lower[-1:]})):
-            if self._is_hopeless(request, losing):
+            if self._is_hopeless(planned, losing):
                 continue
             self._stop_at = max(self._effort - EFFORT_PER_ATTEMPT, 0)
-            if self._displace(request, standing, losing, (request,)):
+            if self._displace(planned, timeliness, losing, (planned,)):
                 return True
-            if losing is None and self._repack(request, standing):
+            if losing is None and self._repack(planned, timeliness):
                 return True
         return False
 
-    def _is_hopeless(self, request: PlannedJob, losing: int | None) -> bool:
+    def _is_hopeless(self, planned: PlannedJob, losing: int | None) -> bool:
         """Whether the jobs that must stay on time in this job's pools need more GPU-hours than there are."""
-        timeline, spots = self._timeline, self._schedule.spots
-        self._effort -= 1 + len(spots) // 100
+        timeline, candidates = self._timeline, self._schedule.assigned
+        self._effort -= 1 + len(candidates) // 100
         rivals = [
             other
-            for other, at in spots.items()
-            if other.holds.keys() <= request.holds.keys()
-            and other.standing(at) is Timeliness.ON_TIME
+            for other, at in candidates.items()
+            if other.holds.keys() <= planned.holds.keys()
+            and other.timeliness(at) is Timeliness.ON_TIME
             and (losing is None or other.job.priority > losing)
         ]
         work = [(other.deadline, other.job.gpus * min(other.holds.values())) for other in rivals]
-        deadlines, needs = np.array(sorted([*work, (request.deadline, request.job.gpus * request.run)])).T
+        deadlines, needs = np.array(sorted([*work, (planned.deadline, planned.job.gpus * planned.run)])).T
         slots = timeline.end_slot(min(int(deadlines[-1]), timeline.horizon)) + 1
         self._fixed.reach(slots)
-        offered = np.maximum(self._fixed.free[request.pools, :slots], 0).sum(axis=0).cumsum() * timeline.slot
+        offered = np.maximum(self._fixed.free[planned.pools, :slots], 0).sum(axis=0).cumsum() * timeline.slot
         edges = timeline.origin + timeline.slot * np.arange(slots + 1)
         short = needs.cumsum() > np.interp(deadlines, edges, np.append(0, offered), right=np.inf) + 0.5
         return bool(short.any())
 
-    def _direct(self, request: PlannedJob, standing: Timeliness) -> bool:
-        """Place a job in room that is free."""
-        if standing is Timeliness.ON_TIME:
-            spot = self._schedule.best(request, self._schedule.choices(request))
+    def _direct(self, planned: PlannedJob, timeliness: Timeliness) -> bool:
+        """Place a job in free capacity, moving no other."""
+        if timeliness is Timeliness.ON_TIME:
+            candidate = self._schedule.best(planned, self._schedule.choices(planned))
         else:
-            spot = self._earliest(self._timeline, request, standing)
-        if spot is not None:
-            self._put(request, spot)
-        return spot is not None
+            candidate = self._earliest(self._timeline, planned, timeliness)
+        if candidate is not None:
+            self._put(planned, candidate)
+        return candidate is not None
 
-    def _earliest(self, timeline: CapacityTimeline, request: PlannedJob, standing: Timeliness) -> Candidate | None:
-        spot = timeline.earliest(request, *self._bounds(request, standing))
-        return None if request.runs and request.standing(spot) < standing else spot
+    def _earliest(self, timeline: CapacityTimeline, planned: PlannedJob, timeliness: Timeliness) -> Candidate | None:
+        candidate = timeline.earliest(planned, *self._bounds(planned, timeliness))
+        return None if planned.runs and planned.timeliness(candidate) < timeliness else candidate
 
-    def _bounds(self, request: PlannedJob, standing: Timeliness) -> tuple[int, int | None]:
-        """The last start, and the last end of the hold, that give this standing."""
-        if standing is Timeliness.ON_TIME:
-            return self._schedule.last_start(request), request.deadline
-        last = request.deadline - request.run if standing is Timeliness.TIGHT else self._timeline.horizon
+    def _bounds(self, planned: PlannedJob, timeliness: Timeliness) -> tuple[int, int | None]:
+        """The last start, and the last end of the hold, that give this timeliness."""
+        if timeliness is Timeliness.ON_TIME:
+            return self._schedule.last_start(planned), planned.deadline
+        last = planned.deadline - planned.run if timeliness is Timeliness.TIGHT else self._timeline.horizon
         return min(last, self._timeline.horizon), None
 
     def _displace(
-        self, request: PlannedJob, standing: Timeliness, losing: int | None, chain: tuple[PlannedJob, ...]
+        self, planned: PlannedJob, timeliness: Timeliness, losing: int | None, chain: tuple[PlannedJob, ...]
     ) -> bool:
-        """Take a spot from other jobs, and place those in turn. Only priorities up to `losing` may be worse off."""
-        for spot in self._promising(request, standing, _SPOTS_TRIED[len(chain) - 1]):
+        """Displace other jobs, and place those in turn. Only priorities up to `losing` may be worse off."""
+        for candidate in self._promising(planned, timeliness, _CANDIDATES_TRIED[len(chain) - 1]):
             if self._effort <= self._stop_at:
                 break
             mark = len(self._journal)
-            displaced = self._clear(request, spot, losing, chain)
+            displaced = self._clear(planned, candidate, losing, chain)
             if displaced is not None and self._resettle(displaced, losing, chain):
                 return True
             self._undo(mark)
@@ -211,7 +217,7 @@ class Repair:
                 continue
             if may_lose(other):
                 losers.append(other)
-            elif len(chain) == len(_SPOTS_TRIED) or not self._displace(
+            elif len(chain) == len(_CANDIDATES_TRIED) or not self._displace(
                 other, displaced[other], losing, (*chain, other)
             ):
                 return False
@@ -219,50 +225,53 @@ class Repair:
             self._direct(other, Timeliness.LATE)
         return True
 
-    def _promising(self, request: PlannedJob, standing: Timeliness, count: int) -> Iterator[Candidate]:
-        """Spots that only waiting jobs block, the least blocked first, and not all next to each other."""
-        last, deadline = self._bounds(request, standing)
-        starts = self._timeline.starts(request, last)
+    def _promising(self, planned: PlannedJob, timeliness: Timeliness, count: int) -> Iterator[Candidate]:
+        """Candidates that only waiting jobs block, the least blocked first, and spread out in time."""
+        last, deadline = self._bounds(planned, timeliness)
+        starts = self._timeline.starts(planned, last)
         if not len(starts):
             return
-        low, length = self._timeline.slot_of(request.first), -(-max(request.holds.values()) // self._timeline.slot)
+        low, length = self._timeline.slot_of(planned.first), -(-max(planned.holds.values()) // self._timeline.slot)
         short = np.maximum(
-            request.job.gpus - self._timeline.free_gpus(low, low + len(starts) + length)[request.pools], 0
+            planned.job.gpus - self._timeline.free_gpus(low, low + len(starts) + length)[planned.pools], 0
         )
-        short = np.minimum(short, request.job.gpus)
+        short = np.minimum(short, planned.job.gpus)
         before = short.cumsum(axis=1) - short
         lacking = np.where(
-            self._fixed.room(request, starts, deadline), before[:, length:] - before[:, :-length], np.inf
+            self._fixed.feasible(planned, starts, deadline), before[:, length:] - before[:, :-length], np.inf
         )
-        if request.runs and standing is Timeliness.TIGHT:
-            lacking[starts + request.run_column() > request.deadline] = np.inf
+        if planned.runs and timeliness is Timeliness.TIGHT:
+            lacking[starts + planned.run_column() > planned.deadline] = np.inf
         near = len(starts) // (4 * count)
         for _ in range(count):
             column, row = divmod(int(lacking.T.argmin()), len(lacking))
             if lacking[row, column] == np.inf:
                 return
             lacking[row, max(column - near, 0) : column + near + 1] = np.inf
-            yield Candidate(int(request.pools[row]), int(starts[column]))
+            yield Candidate(int(planned.pools[row]), int(starts[column]))
 
     def _clear(
-        self, request: PlannedJob, spot: Candidate, losing: int | None, chain: tuple[PlannedJob, ...]
+        self, planned: PlannedJob, candidate: Candidate, losing: int | None, chain: tuple[PlannedJob, ...]
     ) -> dict[PlannedJob, Timeliness] | None:
-        """Put a job at `spot`, and return the jobs taken off the plan for it with the standing that they had."""
+        """Put a job at `candidate`, and return the displaced jobs with the timeliness that they had."""
         timeline, schedule = self._timeline, self._schedule
-        self._effort -= 1 + len(schedule.spots) // 200
-        low, high = timeline.span(spot.start, request.holds[spot.pool])
-        uses = dict(timeline.draws(request.job, spot.pool))
-        related = set(np.flatnonzero(timeline.groups == timeline.groups[spot.pool]).tolist())
+        self._effort -= 1 + len(schedule.assigned) // 200
+        low, high = timeline.span(candidate.start, planned.holds[candidate.pool])
+        uses = dict(timeline.draws(planned.job, candidate.pool))
+        related = set(np.flatnonzero(timeline.groups == timeline.groups[candidate.pool]).tolist())
         rivals = []
-        for other, at in schedule.spots.items():
-            if (at.pool in related or (other.job.team and other.job.team == request.job.team)) and other not in chain:
+        for other, at in schedule.assigned.items():
+            if (at.pool in related or (other.job.team and other.job.team == planned.job.team)) and other not in chain:
                 begin, end = timeline.span(at.start, other.holds[at.pool])
                 if begin < high and low < end and other.job.gpus and other not in self._pinned:
                     rivals.append((other, at, slice(max(begin, low), min(end, high))))
 
         def reluctance(rival: tuple[PlannedJob, Candidate, slice]) -> tuple[bool, bool, int]:
             other, at, _ = rival
-            stuck = other.standing(at) is not Timeliness.LATE and schedule.last_start(other) < spot.start + request.run
+            stuck = (
+                other.timeliness(at) is not Timeliness.LATE
+                and schedule.last_start(other) < candidate.start + planned.run
+            )
             protected = losing is not None and other.job.priority > losing
             return protected and stuck, schedule.is_frozen(at), -schedule.last_start(other)
 
@@ -272,19 +281,19 @@ class Repair:
             if any(timeline.free[row, shared].min() < uses[row] for row in rows):
                 displaced[other] = at
                 self._put(other, None)
-        if not timeline.fits(request, spot):
+        if not timeline.fits(planned, candidate):
             return None
-        self._put(request, spot)
+        self._put(planned, candidate)
         for other, at in reversed(list(displaced.items())):
             if timeline.fits(other, at):
                 self._put(other, displaced.pop(other))
-        return {other: other.standing(at) for other, at in displaced.items()}
+        return {other: other.timeliness(at) for other, at in displaced.items()}
 
-    def _repack(self, request: PlannedJob, standing: Timeliness) -> bool:
+    def _repack(self, planned: PlannedJob, timeliness: Timeliness) -> bool:
         """Lay the whole plan out again, most urgent first, then send back each job that need not have moved."""
         schedule = self._schedule
-        old = {other: at for other, at in schedule.spots.items() if other not in self._pinned}
-        wanted = {other: other.standing(at) for other, at in old.items()} | {request: standing}
+        old = {other: at for other, at in schedule.assigned.items() if other not in self._pinned}
+        wanted = {other: other.timeliness(at) for other, at in old.items()} | {planned: timeliness}
         order = sorted(wanted, key=lambda other: (wanted[other] is Timeliness.LATE, schedule.last_start(other)))
         mark = len(self._journal)
         for _ in range(max(min(self._effort // len(order), 6), self._effort > EFFORT // 2)):
@@ -292,10 +301,10 @@ class Repair:
             for other in old:
                 self._put(other, None)
             for other in order:
-                spot = self._earliest(self._timeline, other, wanted[other])
-                if spot is None:
+                candidate = self._earliest(self._timeline, other, wanted[other])
+                if candidate is None:
                     break
-                self._put(other, spot)
+                self._put(other, candidate)
             else:
                 self._send_back(old)
                 return True
@@ -305,13 +314,13 @@ class Repair:
 
     def _send_back(self, old: dict[PlannedJob, Candidate]) -> None:
         for other in sorted(old, key=lambda other: -old[other].start):
-            moved = self._schedule.spots[other]
+            moved = self._schedule.assigned[other]
             self._put(other, None)
             self._put(other, old[other] if self._timeline.fits(other, old[other]) else moved)
 
-    def _put(self, request: PlannedJob, spot: Candidate | None) -> None:
-        self._journal.append((request, self._schedule.spots.get(request)))
-        self._schedule.put(request, spot)
+    def _put(self, planned: PlannedJob, candidate: Candidate | None) -> None:
+        self._journal.append((planned, self._schedule.assigned.get(planned)))
+        self._schedule.put(planned, candidate)
 
     def _undo(self, mark: int) -> None:
         while len(self._journal) > mark:

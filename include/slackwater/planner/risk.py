@@ -1,4 +1,4 @@
-"""How likely a job is to be late with so much time to spare, learned from how earlier jobs went."""
+"""The probability that a job is late given its slack, learned from earlier jobs."""
 
 import math
 from collections.abc import Sequence
@@ -10,16 +10,16 @@ from slackwater.planner.model import CAUTIOUS, Job, Risk
 from slackwater.signals.curve import Floats, Ints
 
 PRIOR_JOBS = 5
-"""What is believed beforehand counts for this many jobs at first, and for ever fewer as real ones are seen."""
+"""The prior counts as this many jobs at first, and as ever fewer as real ones are seen."""
 MAX_OVERRUN = 3
-"""A job that took longer, in its planned durations, had a wrong duration. It counts as this."""
+"""Overruns are capped at this many planned durations: beyond that, the stated duration was simply wrong."""
 REMEMBERED_JOBS = 500
 JOBS_AHEAD = 2
 """A job that needs all its GPUs allows for the overruns of this many before it."""
 
 
 class Experience(NamedTuple):
-    """How one job went."""
+    """One finished job's planned and real duration, and its failures."""
 
     planned_seconds: float
     real_seconds: float
@@ -46,11 +46,11 @@ def learn(earlier: Sequence[Experience], prior: Risk = CAUTIOUS) -> Risk:
 
 
 def time_to_go(risk: Risk, planned_seconds: float, overdue_seconds: float) -> float:
-    """How long a job that has overrun is expected to run on. The further it has, the less its duration is believed."""
+    """The expected remaining time of an overrunning job. It grows with the time overdue."""
     return max(risk.overrun * planned_seconds, overdue_seconds / 2, 1)
 
 
-class Exposure(NamedTuple):
+class DelayRisk(NamedTuple):
     """What may delay one job. Times are in seconds."""
 
     overrun_chance: float
@@ -60,23 +60,23 @@ class Exposure(NamedTuple):
     retry: float
     """A whole run, and the wait before the next."""
     share: float
-    """Of all the GPUs that it may use. The more it needs, the more it depends on others ending."""
+    """Its share of all the GPUs that it may use. The larger that is, the more it depends on other jobs ending."""
 
     @classmethod
-    def of(cls, job: Job, fleet: Risk, run: int, share: float) -> "Exposure":
+    def of(cls, job: Job, fleet: Risk, run: int, share: float) -> "DelayRisk":
         own, others = job.risk or fleet, fleet.overrun * (fleet.usual_seconds or run)
         chance = min(own.overrun_chance + share * fleet.overrun_chance, 1)
         retry = (0.0, 1.0) if job.retry_delay is None else (own.failure_chance, run + job.retry_delay.total_seconds())
         return cls(chance, own.overrun * run + JOBS_AHEAD * share * others, *retry, share)
 
     def chance(self, spare: Floats | Ints) -> Floats:
-        """Of being late, if its hold ends that long before its deadline."""
+        """The probability of being late, if its hold ends `spare` seconds before its deadline."""
         chance = self.overrun_chance * np.exp(spare / -self.overrun)
         if self.failure_chance:  # A run may fail at any point, and the next may overrun.
             chance += self.failure_chance * np.clip((self.retry + self.overrun - spare) / self.retry, 0, 1)
         return np.asarray(chance, np.float64)
 
     def margin(self, chance: float) -> int:
-        """The time to spare with which neither an overrun nor a failure has more than that chance of making it late."""
+        """The slack with which neither an overrun nor a failure has more than `chance` of making it late."""
         for_overrun = self.overrun * math.log(max(self.overrun_chance / chance, 1))
         return round(max(for_overrun, self.retry * (self.failure_chance > chance)))

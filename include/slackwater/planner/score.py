@@ -12,12 +12,12 @@ from slackwater.billing.tariffs import mean_fee
 from slackwater.common.times import from_epoch
 from slackwater.planner.capacity import CapacityTimeline
 from slackwater.planner.model import Fallback, Job, Option
-from slackwater.planner.request import Candidate, PlannedJob, run_time, seconds
+from slackwater.planner.planned_job import Candidate, PlannedJob, run_time, seconds
 from slackwater.signals.curve import Floats, Ints
 from slackwater.signals.kinds import CARBON, MARGINAL_CARBON, PRICE, SPOT_PRICE, SeriesKey
 
-_YARDSTICKS = {PRICE: 50.0, CARBON: 400.0, MARGINAL_CARBON: 400.0, SPOT_PRICE: 1.0}
-"""The scale of a signal of which the fleet has no value but zero. It is never reported as a value."""
+_DEFAULT_SCALES = {PRICE: 50.0, CARBON: 400.0, MARGINAL_CARBON: 400.0, SPOT_PRICE: 1.0}
+"""Default scales for a signal of which the fleet has no value but zero. They are never reported as values."""
 
 
 class ScoreTerms(NamedTuple):
@@ -27,17 +27,19 @@ class ScoreTerms(NamedTuple):
     carbon: bool
 
 
-class Scores(NamedTuple):
+class ScoreRates(NamedTuple):
     """The score of one GPU-hour in each pool and slot. At the fleet's usual prices it is the sum of the weights."""
 
     values: Floats
-    """Where a signal is unknown this holds the usual score, which may be used to foresee load and for nothing else."""
+    """Where a signal is unknown this holds the usual score, which may be used only to forecast load."""
     known_until: Ints
     """When the known data that begins in each slot runs out, in epoch seconds."""
     all_known_until: float
 
 
 class Scorer:
+    """Combines cost, carbon and delay into one score, by the policy's weights."""
+
     def __init__(self, timeline: CapacityTimeline, until: int) -> None:
         """Rates will be given for the slots up to the instant `until`."""
         snapshot = timeline.pools.snapshot
@@ -51,19 +53,19 @@ class Scorer:
         self._kw = [pricing.kw_per_gpu(site, pool) for site, pool in timeline.pools.all]
         self._edges = timeline.origin + timeline.slot * np.arange(self.slots + 1)
         self._set_references()
-        self._rates: dict[ScoreTerms, Scores] = {}
+        self._rates: dict[ScoreTerms, ScoreRates] = {}
         self._rents: dict[tuple[int, bool], Floats] = {}
 
-    def terms(self, request: PlannedJob, current: Candidate | None) -> ScoreTerms:
+    def terms(self, planned: PlannedJob, current: Candidate | None) -> ScoreTerms:
         """The signals known for the job's quickest first run at home, and for the run that it has booked."""
-        longest = max(request.runs.values()) if request.runs else request.run
-        if max(current.start if current else 0, request.first) + longest <= self.rates(self.all_terms).all_known_until:
+        longest = max(planned.runs.values()) if planned.runs else planned.run
+        if max(current.start if current else 0, planned.first) + longest <= self.rates(self.all_terms).all_known_until:
             return self.all_terms
-        nearest = request.pools[request.away[:, 0] == request.away[0, 0]].tolist()
-        spots = [Candidate(min(nearest, key=request.run_in), request.first), *([current] if current else [])]
-        starts = [(spot.pool, max(spot.start, request.first)) for spot in spots]
+        nearest = planned.pools[planned.away[:, 0] == planned.away[0, 0]].tolist()
+        candidates = [Candidate(min(nearest, key=planned.run_in), planned.first), *([current] if current else [])]
+        starts = [(candidate.pool, max(candidate.start, planned.first)) for candidate in candidates]
         runs = [
-            self._billing.price(*self._timeline.pools.all[pool], start, start + request.run_in(pool), 1, 1)
+            self._billing.price(*self._timeline.pools.all[pool], start, start + planned.run_in(pool), 1, 1)
             for pool, start in starts
         ]
         return ScoreTerms(
@@ -83,10 +85,10 @@ class Scorer:
         return self._cost + self._carbon * terms.carbon
 
     def usd_score(self, usd: float) -> float:
-        """Money, in the unit of a rate times hours."""
+        """Convert USD to score units (a rate times hours)."""
         return self._cost * usd / self._usual_usd
 
-    def rates(self, terms: ScoreTerms) -> Scores:
+    def rates(self, terms: ScoreTerms) -> ScoreRates:
         if terms not in self._rates:
             edges, values = self._edges, np.zeros((len(self._kw), self.slots))
             for index, (site, pool) in enumerate(self._timeline.pools.all):
@@ -96,7 +98,7 @@ class Scorer:
             unknown = np.isnan(values)
             until = np.minimum.accumulate(np.where(unknown, edges[:-1], edges[-1])[:, ::-1], axis=1)[:, ::-1]
             guess = self._usd_without_signals[:, None] * self.usd_score(1) + self._carbon * terms.carbon
-            self._rates[terms] = Scores(np.where(unknown, guess, values), until, float(until[:, 0].min()))
+            self._rates[terms] = ScoreRates(np.where(unknown, guess, values), until, float(until[:, 0].min()))
         return self._rates[terms]
 
     def rates_for(
@@ -117,26 +119,28 @@ class Scorer:
         rent = self._rents[pool, terms.price][low:high]
         return rent * rented + (self.rates(terms).values[pool, low:high] - rent) * self._draw(job, pool)
 
-    def option(self, request: PlannedJob, spot: Candidate, terms: ScoreTerms) -> Option:
-        """For a job that is off the plan. One of no GPUs is scored as one GPU, and costs nothing but its move."""
-        job, (site, pool) = request.job, self._timeline.pools.all[spot.pool]
-        start, gpus = max(spot.start, request.first), max(job.gpus, 1)
-        run = max(seconds(run_time(job, pool.gpu)), 1) if job.speeds else request.run
-        move = request.move_usd if site.name != (job.data_at or job.home) else 0.0
-        draw, rented = self._draw(job, spot.pool), self._rented(job, spot.pool, start, start + run)
-        charges = self._billing.price(site, pool, start, start + run, gpus * draw * self._kw[spot.pool], gpus * rented)
-        usd, kg, par = charges.cost_usd, charges.carbon_kg, self._rent_at_par[spot.pool]
-        at_par = (par * rented + (self._usd_without_signals[spot.pool] - par) * draw) * gpus * run / 3600
+    def option(self, planned: PlannedJob, candidate: Candidate, terms: ScoreTerms) -> Option:
+        """Price a candidate for an unassigned job. One of no GPUs is scored as one GPU, and costs only its move."""
+        job, (site, pool) = planned.job, self._timeline.pools.all[candidate.pool]
+        start, gpus = max(candidate.start, planned.first), max(job.gpus, 1)
+        run = max(seconds(run_time(job, pool.gpu)), 1) if job.speeds else planned.run
+        move = planned.move_usd if site.name != (job.data_at or job.home) else 0.0
+        draw, rented = self._draw(job, candidate.pool), self._rented(job, candidate.pool, start, start + run)
+        charges = self._billing.price(
+            site, pool, start, start + run, gpus * draw * self._kw[candidate.pool], gpus * rented
+        )
+        usd, kg, par = charges.cost_usd, charges.carbon_kg, self._rent_at_par[candidate.pool]
+        at_par = (par * rented + (self._usd_without_signals[candidate.pool] - par) * draw) * gpus * run / 3600
         score = self.usd_score((usd if terms.price else at_par) + move)
         score += self._carbon * kg / self._usual_kg if terms.carbon else 0
-        score = score / (gpus * request.run / 3600) + self.latency * min((start - request.earliest) / slack(request), 1)
+        score = score / (gpus * planned.run / 3600) + self.latency * min((start - planned.earliest) / slack(planned), 1)
         if self.fallback(terms) is Fallback.NO_SIGNAL:
             score = np.nan
         usd, kg = (usd + move, kg) if job.gpus else (move, 0)
-        return Option(site.name, pool.name, from_epoch(spot.start), known(usd), known(kg), known(score))
+        return Option(site.name, pool.name, from_epoch(candidate.start), known(usd), known(kg), known(score))
 
     def _draw(self, job: Job, pool: int) -> float:
-        """What the job adds at the meter, over what the pool's usual job does."""
+        """The ratio of the job's power per GPU to the pool's default."""
         site, settings = self._timeline.pools.all[pool]
         return pricing.kw_per_gpu(site, settings, job.watts_on(settings.gpu)) / self._kw[pool] if job.watts else 1
 
@@ -152,22 +156,22 @@ class Scorer:
         return float(timeline.rented(job, pool, low, high) @ weights / (end - start))
 
     def _set_references(self) -> None:
-        """The fleet's usual cost and carbon for a GPU-hour, and each pool's cost with its signals at par."""
+        """Compute the fleet's usual cost and carbon of a GPU-hour, and each pool's cost at fleet-average signals."""
         snapshot, places = self._snapshot, self._timeline.pools.all
         keys = pricing.series_of(snapshot.fleet, snapshot.policy)
         sizes: dict[SeriesKey | None, float] = {key: size for key in keys if (size := self._size(key)) > 0}
         par = {
-            signal: fmean([size for key, size in sizes.items() if key and key.signal == signal] or [yardstick])
-            for signal, yardstick in _YARDSTICKS.items()
+            signal: fmean([size for key, size in sizes.items() if key and key.signal == signal] or [default])
+            for signal, default in _DEFAULT_SCALES.items()
         }
 
         def usd(index: int, given: Mapping[SeriesKey | None, float]) -> float:
             site, pool = places[index]
-            power, spot = (
+            power, candidate = (
                 given.get(key, par[key.signal]) if key else 0
                 for key in (pricing.price_series(site), pricing.spot_price_series(pool))
             )
-            return pool.rent_per_gpu_hour + spot + pricing.energy_usd(self._kw[index], power + mean_fee(site))
+            return pool.rent_per_gpu_hour + candidate + pricing.energy_usd(self._kw[index], power + mean_fee(site))
 
         gpus, indexes = [max(pool.gpus, 1) for _, pool in places], range(len(places))
         # Rent is many times the price of power. Beside it, no wait for cheap power would seem worth while.
@@ -188,9 +192,9 @@ class Scorer:
         return float(np.average(np.abs(value), weights=end - start)) if len(value) else 0.0
 
 
-def slack(request: PlannedJob) -> int:
+def slack(planned: PlannedJob) -> int:
     """The seconds that the job could wait in all, counted from its submission so that rounds agree."""
-    return max(request.deadline - request.earliest - request.run, 1)
+    return max(planned.deadline - planned.earliest - planned.run, 1)
 
 
 def _all_known(values: Iterable[float]) -> bool:

@@ -1,6 +1,6 @@
 """Split an interruptible job around power limits, where no unbroken run is on time.
 
-Only its first leg is booked, as a placement that is shorter than the job. It is stopped there, and admitted again.
+Only its first segment is booked, as a placement shorter than the job. It is stopped there, and admitted again.
 """
 
 from collections.abc import Sequence
@@ -10,24 +10,26 @@ from typing import NamedTuple
 
 from slackwater.common.times import format_instant, from_epoch, parse_duration, to_epoch
 from slackwater.planner.model import Decision, Job, PowerLimit
+from slackwater.planner.planned_job import PlannedJob, PoolIndex, Timeliness, seconds
 from slackwater.planner.power import describe
-from slackwater.planner.repair import Repair
-from slackwater.planner.request import PlannedJob, Pools, Timeliness, seconds
+from slackwater.planner.repair import ScheduleRepair
 from slackwater.planner.schedule import Schedule
 from slackwater.planner.spot.fallback import has_steady, time_to_stop
 
 _SHARES = (1, 0.75, 0.5, 0.25)
-"""Of the time before the limit. The longest leg that has room leaves the most in hand afterwards."""
+"""Segment lengths to try, as shares of the time before the limit. The longest that fits leaves the most slack."""
 _MAX_TRIES = 200
-"""For one admission or round."""
+"""The most segment lengths that one admission or round tries."""
 
 
 class Segment(NamedTuple):
-    request: PlannedJob
+    """The part of a job that runs before a power limit."""
+
+    planned: PlannedJob
     limit: PowerLimit
 
 
-def limits_ahead(pools: Pools, job: Job) -> list[PowerLimit]:
+def limits_ahead(pools: PoolIndex, job: Job) -> list[PowerLimit]:
     """The next limit at each of its sites that the job could be split around."""
     if not (pools.snapshot.power_limits and job.interruptible and job.starts_pod and has_steady(pools, job)):
         return []
@@ -36,69 +38,74 @@ def limits_ahead(pools: Pools, job: Job) -> list[PowerLimit]:
     return list({one.site: one for one in sorted(ahead, key=lambda one: one.start, reverse=True)}.values())
 
 
-def split_late_jobs(schedule: Schedule, requests: Sequence[PlannedJob]) -> dict[PlannedJob, Segment]:
-    """Each job that is returned is off the plan, and its legs are on it."""
+def split_late_jobs(schedule: Schedule, planned_jobs: Sequence[PlannedJob]) -> dict[PlannedJob, Segment]:
+    """Split the jobs that would be late, and return each one's first segment. Its segments are assigned instead."""
     if not schedule.pools.snapshot.power_limits:
         return {}
     splitter, found = _Splitter(schedule), {}
-    for request in sorted(requests, key=lambda request: (-request.job.priority, schedule.last_start(request))):
-        if schedule.standing(request) < Timeliness.TIGHT and limits_ahead(schedule.pools, request.job):
-            old = schedule.spots.get(request)
-            schedule.put(request, None)
-            if leg := splitter.split(request):
-                found[request] = leg
+    for planned in sorted(planned_jobs, key=lambda planned: (-planned.job.priority, schedule.last_start(planned))):
+        if schedule.timeliness(planned) < Timeliness.TIGHT and limits_ahead(schedule.pools, planned.job):
+            old = schedule.assigned.get(planned)
+            schedule.put(planned, None)
+            if segment := splitter.split(planned):
+                found[planned] = segment
             else:
-                fits = old and schedule.timeline.fits(request, old)
-                schedule.put(request, old if fits else schedule.timeline.earliest(request))
+                fits = old and schedule.timeline.fits(planned, old)
+                schedule.put(planned, old if fits else schedule.timeline.earliest(planned))
     return found
 
 
-def decision(schedule: Schedule, leg: Segment) -> Decision:
-    at = schedule.pools.placement(leg.request, schedule.spots[leg.request])
+def decision(schedule: Schedule, segment: Segment) -> Decision:
+    at = schedule.pools.placement(segment.planned, schedule.assigned[segment.planned])
     when = "Run now" if at.start <= schedule.pools.snapshot.now else f"Wait until {format_instant(at.start)} and run"
     reason = (
         f"{when} on {at.site}/{at.pool}, pause by {format_instant(at.end)}, and finish later: no unbroken run is on "
-        f"time under {describe(leg.limit)}."
+        f"time under {describe(segment.limit)}."
     )
-    return Decision(leg.request.job.id, at, True, reason)
+    return Decision(segment.planned.job.id, at, True, reason)
 
 
 class _Splitter:
     def __init__(self, schedule: Schedule) -> None:
-        self._schedule, self._pools, self._repair, self._tries = schedule, schedule.pools, Repair(schedule), _MAX_TRIES
+        self._schedule, self._pools, self._repair, self._tries = (
+            schedule,
+            schedule.pools,
+            ScheduleRepair(schedule),
+            _MAX_TRIES,
+        )
 
-    def split(self, request: PlannedJob) -> Segment | None:
-        """Put all the legs of a job on the plan and return the first, or put none."""
-        for limit in limits_ahead(self._pools, request.job):
-            for held in self._lengths(request, limit):
+    def split(self, planned: PlannedJob) -> Segment | None:
+        """Assign all the segments of a job and return the first, or assign none."""
+        for limit in limits_ahead(self._pools, planned.job):
+            for held in self._lengths(planned, limit):
                 self._tries -= 1
-                parts = self._parts(request.job, limit, held) if self._tries >= 0 else None
+                parts = self._parts(planned.job, limit, held) if self._tries >= 0 else None
                 if parts and self._repair.fit_in(parts[0]):
-                    leg, rest = parts
+                    segment, rest = parts
                     if self._repair.fit_in(rest) or self.split(rest):
-                        return Segment(leg, limit)
-                    self._schedule.put(leg, None)
+                        return Segment(segment, limit)
+                    self._schedule.put(segment, None)
                     break
         return None
 
     def _until(self, limit: PowerLimit) -> int:
-        """The start of its first slot."""
+        """The start of the first slot that the limit touches."""
         timeline = self._schedule.timeline
         return timeline.origin + timeline.slot * timeline.slot_of(to_epoch(limit.start))
 
-    def _lengths(self, request: PlannedJob, limit: PowerLimit) -> list[int]:
-        """The seconds to try for a leg, longest first: shares of the time there is, and the gaps between limits."""
+    def _lengths(self, planned: PlannedJob, limit: PowerLimit) -> list[int]:
+        """Segment lengths to try, longest first: shares of the time available, and the gaps between limits."""
         timeline, until = self._schedule.timeline, self._until(limit)
         ends = (to_epoch(one.end) for one in self._pools.snapshot.power_limits if one.site == limit.site)
         starts = (timeline.origin + timeline.slot * timeline.end_slot(end) for end in ends)
-        gaps = {until - start for start in starts if request.first < start < until}
-        return sorted(gaps | {int((until - request.first) * share) for share in _SHARES}, reverse=True)
+        gaps = {until - start for start in starts if planned.first < start < until}
+        return sorted(gaps | {int((until - planned.first) * share) for share in _SHARES}, reverse=True)
 
     def _parts(self, job: Job, limit: PowerLimit, held: int) -> tuple[PlannedJob, PlannedJob] | None:
-        """A leg that is held for this long before the limit, and the rest. None unless both have work to do."""
+        """A segment that is held for this long before the limit, and the rest. None unless both have work to do."""
         pools = self._pools
         here = replace(job, sites=(limit.site,), retry_after=None, deadline=from_epoch(self._until(limit)))
-        whole, startup = pools.request(here), seconds(job.startup)
+        whole, startup = pools.prepare(here), seconds(job.startup)
         if not has_steady(pools, here):
             return None
         works = {pool: max(whole.run_in(pool) - startup, 1) for pool in whole.holds}
@@ -110,4 +117,4 @@ class _Splitter:
         if not timedelta(0) < done < job.duration:
             return None
         rest = replace(job, duration=parse_duration(job.duration - done), not_before=limit.start, data_at=limit.site)
-        return pools.request(replace(here, duration=length)), pools.request(rest)
+        return pools.prepare(replace(here, duration=length)), pools.prepare(rest)

@@ -1,7 +1,7 @@
-"""Turns to be woken. Airflow resumes only so many tasks a second, so jobs that start together queue for it.
+"""Stagger task wake-ups. Airflow resumes only so many tasks a second, so jobs that start together queue for it.
 
-Each waiting job has a turn, and no span of time has more turns than Airflow can serve in it. A job's hold covers the
-wait for its turn, so a plan that is on time is also woken on time. docs/design/planning.md describes the method.
+Each waiting job has a wake-up time, and no span of time has more than Airflow can serve in it. A job's hold covers the
+wait for its wake-up, so a plan that is on time is also woken on time. docs/design/planning.md describes the method.
 """
 
 import math
@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 
 from slackwater.common.times import to_epoch
 from slackwater.planner.model import Booking, Decision, Job, Placement, Plan, PlanningSnapshot
+from slackwater.planner.planned_job import seconds
 from slackwater.planner.planner import hold_time, replan
-from slackwater.planner.request import seconds
 
 _MAX_ADMISSIONS = 6
 _MAX_PLANS = 3
@@ -21,7 +21,7 @@ _SHORTEST_SPAN = 10
 
 @dataclass(frozen=True, slots=True)
 class WakeupRate:
-    """What Airflow is counted on for."""
+    """How fast Airflow is assumed to resume deferred tasks."""
 
     each: float
     """The seconds from one resumed task to the next, while others queue."""
@@ -32,26 +32,26 @@ class WakeupRate:
 
 
 class WakeupSchedule:
-    """The turns that are taken, counted in spans of half the margin: two that meet are then served within it."""
+    """The booked wake-ups, in buckets of half the margin, so that two adjacent buckets are served within it."""
 
-    def __init__(self, pace: WakeupRate, now: int, taken: Iterable[tuple[int, int]] = ()) -> None:
-        """`taken` has instants, each with its number of turns. Those that are overdue come first."""
+    def __init__(self, rate: WakeupRate, now: int, taken: Iterable[tuple[int, int]] = ()) -> None:
+        """`taken` has instants, each with its number of wake-ups. Those that are overdue come first."""
         self._now = now
-        self._span = max(pace.margin // 2, math.ceil(pace.each), _SHORTEST_SPAN)
-        self._size = int(self._span / pace.each)
+        self._span = max(rate.margin // 2, math.ceil(rate.each), _SHORTEST_SPAN)
+        self._size = int(self._span / rate.each)
         self._taken: Counter[int] = Counter()
         for at, count in taken:
             self.take(at, count)
 
     def first_free(self, start: int) -> int:
-        """The first turn at or after `start`."""
+        """The first free wake-up time at or after `start`."""
         first = span = max(start, self._now) // self._span
         while self._taken[span] >= self._size:
             span += 1
         return start if span == first else span * self._span
 
     def last_free(self, end: int) -> int:
-        """The last turn at or before `end`, which may be in the past."""
+        """The last free wake-up time at or before `end`, which may be in the past."""
         span = end // self._span
         while self._taken[span] >= self._size:
             span -= 1
@@ -65,48 +65,48 @@ class WakeupSchedule:
             count, span = count - share, span + 1
 
 
-def unqueued(job: Job) -> Job:
-    """The job with no turn, and no margin beyond the policy's."""
+def without_stagger(job: Job) -> Job:
+    """The job with no stagger, and no margin beyond the policy's."""
     return replace(job, stagger_seconds=0, queue_seconds=0)
 
 
-def turn_of(job: Job, at: Placement) -> int:
+def wakeup_time(job: Job, at: Placement) -> int:
     return to_epoch(at.start) + job.stagger_seconds
 
 
-def last_turn(snapshot: PlanningSnapshot, job: Job, at: Placement) -> int:
+def latest_wakeup(snapshot: PlanningSnapshot, job: Job, at: Placement) -> int:
     """The latest that the job can be woken, and still keep the policy's margins."""
     return to_epoch(job.deadline) - seconds(hold_time(snapshot, job, at.site, at.pool)) + job.queue_seconds
 
 
-def seat(
+def assign_wakeup(
     snapshot: PlanningSnapshot,
     job: Job,
     made: list[Decision],
-    pace: WakeupRate,
-    turns: WakeupSchedule,
+    rate: WakeupRate,
+    wakeups: WakeupSchedule,
     admit: Callable[[Job], list[Decision]],
     push_in: Callable[[int, int], int | None],
 ) -> tuple[Job, list[Decision]]:
-    """Give a turn to an unqueued job for which `admit` has `made` these decisions, admitting it again if need be.
+    """Give a wake-up time to a job for which `admit` has `made` these decisions, admitting it again if need be.
 
-    `push_in` is asked for another job's turn between two instants, when none of them is free.
+    When no time between two instants is free, `push_in` is asked to take one from another job.
     """
     for _ in range(_MAX_ADMISSIONS):
         at = made[0].placement
         if at is None or at.start <= snapshot.now:  # Its task is awake, and goes straight on.
             return job, made
-        start, last = to_epoch(at.start), last_turn(snapshot, job, at)
-        turn, slack = turns.first_free(start), last - max(to_epoch(snapshot.now), to_epoch(job.earliest))
-        needs = turn - start + pace.beyond
+        start, last = to_epoch(at.start), latest_wakeup(snapshot, job, at)
+        wakeup, slack = wakeups.first_free(start), last - max(to_epoch(snapshot.now), to_epoch(job.earliest))
+        needs = wakeup - start + rate.beyond
         if not made[0].on_time or needs <= job.queue_seconds:
             break
         if start + needs <= last:
             wanted = needs
-        elif (wanted := min(last - turns.last_free(last - pace.beyond), slack)) <= job.queue_seconds:
+        elif (wanted := min(last - wakeups.last_free(last - rate.beyond), slack)) <= job.queue_seconds:
             if job.queue_seconds < slack:
                 wanted = min(needs, slack)
-            elif (taken := push_in(start, last - pace.beyond)) is not None:
+            elif (taken := push_in(start, last - rate.beyond)) is not None:
                 return replace(job, stagger_seconds=taken - start), made
             else:
                 wanted = needs
@@ -116,8 +116,8 @@ def seat(
     at = made[0].placement
     if at is None:
         return job, made
-    job = replace(job, stagger_seconds=turns.first_free(to_epoch(at.start)) - to_epoch(at.start))
-    return job, [_warned(snapshot, job, made[0], pace), *made[1:]]
+    job = replace(job, stagger_seconds=wakeups.first_free(to_epoch(at.start)) - to_epoch(at.start))
+    return job, [_warned(snapshot, job, made[0], rate), *made[1:]]
 
 
 def _stretched(snapshot: PlanningSnapshot, shorter: Job, job: Job, at: Placement) -> Placement | None:
@@ -129,85 +129,85 @@ def _stretched(snapshot: PlanningSnapshot, shorter: Job, job: Job, at: Placement
     return replace(at, end=end) if math.ceil(to_epoch(end) / slot) == math.ceil(to_epoch(was) / slot) else None
 
 
-def yielding(
+def postpone_wakeup(
     snapshot: PlanningSnapshot,
     waiting: Iterable[Booking],
-    pace: WakeupRate,
-    turns: WakeupSchedule,
+    rate: WakeupRate,
+    wakeups: WakeupSchedule,
     first: int,
     last: int,
 ) -> tuple[int, Job] | None:
-    """Of the jobs whose turns lie from `first` to `last`, the one with most slack: its turn, and it with a new one."""
-    there = [(one.job, at) for one in waiting if (at := one.placement) and first <= turn_of(one.job, at) <= last]
+    """Postpone the job with most slack of those woken from `first` to `last`. Returns the freed time and the job."""
+    there = [(one.job, at) for one in waiting if (at := one.placement) and first <= wakeup_time(one.job, at) <= last]
     if not there:
         return None
-    job, at = max(there, key=lambda pair: last_turn(snapshot, *pair))
+    job, at = max(there, key=lambda pair: latest_wakeup(snapshot, *pair))
     start = to_epoch(at.start)
-    if (later := turns.first_free(start)) + pace.beyond > last_turn(snapshot, job, at):
+    if (later := wakeups.first_free(start)) + rate.beyond > latest_wakeup(snapshot, job, at):
         return None
-    return turn_of(job, at), replace(job, stagger_seconds=later - start)
+    return wakeup_time(job, at), replace(job, stagger_seconds=later - start)
 
 
-def deal(snapshot: PlanningSnapshot, waiting: Sequence[Booking], pace: WakeupRate) -> list[Booking]:
-    """The same bookings with new turns. The least slack chooses first, which is on time if any order is."""
-    turns, dealt = WakeupSchedule(pace, to_epoch(snapshot.now)), {}
+def assign_wakeups(snapshot: PlanningSnapshot, waiting: Sequence[Booking], rate: WakeupRate) -> list[Booking]:
+    """Assign all wake-up times anew, least slack first, which is on time if any order is."""
+    wakeups, staggered = WakeupSchedule(rate, to_epoch(snapshot.now)), {}
     placed = [(one.job, one.placement) for one in waiting if one.placement]
-    for job, at in sorted(placed, key=lambda pair: (last_turn(snapshot, *pair), pair[0].queue_seconds, pair[0].id)):
-        turns.take(turn := turns.first_free(to_epoch(at.start)))
-        stagger = turn - to_epoch(at.start)
-        dealt[job.id] = job if stagger == job.stagger_seconds else replace(job, stagger_seconds=stagger)
-    return [Booking(dealt.get(one.job.id, one.job), one.placement) for one in waiting]
+    for job, at in sorted(placed, key=lambda pair: (latest_wakeup(snapshot, *pair), pair[0].queue_seconds, pair[0].id)):
+        wakeups.take(wakeup := wakeups.first_free(to_epoch(at.start)))
+        stagger = wakeup - to_epoch(at.start)
+        staggered[job.id] = job if stagger == job.stagger_seconds else replace(job, stagger_seconds=stagger)
+    return [Booking(staggered.get(one.job.id, one.job), one.placement) for one in waiting]
 
 
-def replan_in_turns(
-    snapshot: PlanningSnapshot, waiting: Sequence[Booking], arrivals: Sequence[Job], pace: WakeupRate | None
+def replan_with_wakeups(
+    snapshot: PlanningSnapshot, waiting: Sequence[Booking], arrivals: Sequence[Job], rate: WakeupRate | None
 ) -> tuple[Plan, list[Job]]:
-    """A round, repeated while holds are too short for their turns. The plan with fewest at risk, and its jobs."""
-    if pace is None:
+    """Replan while holds are too short for their wake-ups. Returns the plan with fewest jobs at risk, and its jobs."""
+    if rate is None:
         return replan(snapshot, waiting, arrivals), [one.job for one in waiting]
-    tried, waiting = [], [_shortened(snapshot, one, pace) for one in waiting]
+    tried, waiting = [], [_shortened(snapshot, one, rate) for one in waiting]
     plan: Plan | None = None
     for _ in range(_MAX_PLANS):
         plan = replan(snapshot, waiting, arrivals, earlier=plan)
         planned = [Booking(one.job, made.placement) for one, made in zip(waiting, plan.decisions, strict=True)]
-        planned = deal(snapshot, planned, pace)
-        decisions = [_warned(snapshot, one.job, made, pace) for one, made in zip(planned, plan.decisions, strict=True)]
+        planned = assign_wakeups(snapshot, planned, rate)
+        decisions = [_warned(snapshot, one.job, made, rate) for one, made in zip(planned, plan.decisions, strict=True)]
         tried.append((replace(plan, decisions=decisions), [one.job for one in planned]))
-        waiting = [_lengthened(snapshot, one, pace) for one in planned]
+        waiting = [_lengthened(snapshot, one, rate) for one in planned]
         if waiting == planned:
             break
     return min(reversed(tried), key=lambda each: sum(not made.on_time for made in each[0].decisions))
 
 
 def _wait_left(snapshot: PlanningSnapshot, job: Job, at: Placement) -> int:
-    return turn_of(job, at) - to_epoch(max(at.start, snapshot.now))
+    return wakeup_time(job, at) - to_epoch(max(at.start, snapshot.now))
 
 
-def _shortened(snapshot: PlanningSnapshot, one: Booking, pace: WakeupRate) -> Booking:
+def _shortened(snapshot: PlanningSnapshot, one: Booking, rate: WakeupRate) -> Booking:
     """The planner counts a hold that has begun from now, so the wait that is over must come off it."""
     job, at = one.job, one.placement
     if at is None or at.start >= snapshot.now or not job.queue_seconds:
         return one
-    left = max(_wait_left(snapshot, job, at), 0) + pace.beyond
+    left = max(_wait_left(snapshot, job, at), 0) + rate.beyond
     return Booking(replace(job, queue_seconds=min(job.queue_seconds, left)), at)
 
 
-def _lengthened(snapshot: PlanningSnapshot, one: Booking, pace: WakeupRate) -> Booking:
-    """With a margin that covers its turn, as far as its slack allows. One whose turn has come stays as it is."""
+def _lengthened(snapshot: PlanningSnapshot, one: Booking, rate: WakeupRate) -> Booking:
+    """Extend the hold to cover the wake-up, as far as slack allows. A job that is already due stays as it is."""
     job, at = one.job, one.placement
-    if at is None or turn_of(job, at) <= to_epoch(snapshot.now):
+    if at is None or wakeup_time(job, at) <= to_epoch(snapshot.now):
         return one
-    if (needs := _wait_left(snapshot, job, at) + pace.beyond) <= job.queue_seconds:
+    if (needs := _wait_left(snapshot, job, at) + rate.beyond) <= job.queue_seconds:
         return one
-    slack = last_turn(snapshot, job, at) - to_epoch(max(snapshot.now, job.earliest))
+    slack = latest_wakeup(snapshot, job, at) - to_epoch(max(snapshot.now, job.earliest))
     return Booking(replace(job, queue_seconds=max(job.queue_seconds, min(needs, slack))), at)
 
 
-def _warned(snapshot: PlanningSnapshot, job: Job, made: Decision, pace: WakeupRate) -> Decision:
+def _warned(snapshot: PlanningSnapshot, job: Job, made: Decision, rate: WakeupRate) -> Decision:
     at = made.placement
-    if at is None or (turn := turn_of(job, at)) <= to_epoch(snapshot.now):
+    if at is None or (wakeup := wakeup_time(job, at)) <= to_epoch(snapshot.now):
         return made
-    if not (job.stagger_seconds or pace.beyond) or turn + pace.beyond <= last_turn(snapshot, job, at):
+    if not (job.stagger_seconds or rate.beyond) or wakeup + rate.beyond <= latest_wakeup(snapshot, job, at):
         return made
     why = "So many tasks are due before it that Airflow" if job.stagger_seconds else "Airflow has been so slow that it"
     return replace(made, on_time=False, reason=f"{made.reason} {why} may not wake this one in time.")

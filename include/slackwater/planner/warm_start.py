@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel, PositiveInt, ValidationError
 
 from slackwater.planner.headroom import Headroom
-from slackwater.planner.request import Pools
+from slackwater.planner.planned_job import PoolIndex
 from slackwater.signals.curve import Floats, Ints
 
 LIFETIME = 6 * 3600
@@ -15,7 +15,7 @@ _UNIT = 1e-4
 
 
 class WarmStart(BaseModel, frozen=True, allow_inf_nan=False):
-    """Pools are named SITE/POOL."""
+    """The stored result of a round. Pools are named SITE/POOL."""
 
     start: int = 0
     step: PositiveInt = 1
@@ -27,7 +27,7 @@ class WarmStart(BaseModel, frozen=True, allow_inf_nan=False):
     urgent_seconds: float = 0
     urgent_chance: float = 0
 
-    def shadow_prices(self, pools: Pools, instants: Ints) -> Floats:
+    def shadow_prices(self, pools: PoolIndex, instants: Ints) -> Floats:
         """By pool and instant; 0 where there is none."""
         index, prices = np.maximum(instants - self.start, 0) // self.step, np.zeros((len(pools.all), len(instants)))
         for row, name in zip(prices, _names(pools), strict=True):
@@ -35,7 +35,7 @@ class WarmStart(BaseModel, frozen=True, allow_inf_nan=False):
             row[:] = np.maximum(values[np.minimum(index, len(values) - 1)], 0) * _UNIT
         return prices
 
-    def headroom_of(self, pools: Pools) -> Headroom:
+    def headroom_of(self, pools: PoolIndex) -> Headroom:
         kept = ((pool, self.headroom.get(name)) for pool, name in enumerate(_names(pools)))
         return Headroom(
             {pool: np.array(row) for pool, row in kept if row},
@@ -45,7 +45,9 @@ class WarmStart(BaseModel, frozen=True, allow_inf_nan=False):
         )
 
 
-def remember(pools: Pools, start: int, step: int, prices: Floats, targets: dict[str, float], headroom: Headroom) -> str:
+def dump_warm_start(
+    pools: PoolIndex, start: int, step: int, prices: Floats, targets: dict[str, float], headroom: Headroom
+) -> str:
     rows = dict(zip(_names(pools), np.rint(prices / _UNIT).astype(np.int64), strict=True))
     return WarmStart(
         start=start,
@@ -59,10 +61,10 @@ def remember(pools: Pools, start: int, step: int, prices: Floats, targets: dict[
     ).model_dump_json()
 
 
-def recall(pools: Pools) -> WarmStart:
-    """An empty one if the situation's is old or unreadable."""
-    memory = _parse(pools.snapshot.memory or "{}")
-    return memory if 0 <= pools.now - memory.start <= LIFETIME else WarmStart()
+def load_warm_start(pools: PoolIndex) -> WarmStart:
+    """The snapshot's warm start, or an empty one if that is old or unreadable."""
+    warm_start = _parse(pools.snapshot.warm_start or "{}")
+    return warm_start if 0 <= pools.now - warm_start.start <= LIFETIME else WarmStart()
 
 
 @lru_cache(maxsize=2)
@@ -73,5 +75,5 @@ def _parse(text: str) -> WarmStart:
         return WarmStart()
 
 
-def _names(pools: Pools) -> list[str]:
+def _names(pools: PoolIndex) -> list[str]:
     return [f"{site.name}/{pool.name}" for site, pool in pools.all]

@@ -20,10 +20,19 @@ from slackwater.batch.ledger.store import jobs
 from slackwater.common.times import utcnow
 from slackwater.config import Fleet, Policy
 from slackwater.errors import SlackwaterError
-from slackwater.planner.model import Booking, EndpointHold, Hold, Job, Limit, Placement, PlanningSnapshot, PowerLimit
+from slackwater.planner.model import (
+    Booking,
+    EndpointHold,
+    Hold,
+    Job,
+    Placement,
+    PlanningSnapshot,
+    PoolLimit,
+    PowerLimit,
+)
 from slackwater.planner.planner import admit, fits, hold_time
 from slackwater.planner.spot.fallback import hold_of
-from slackwater.planner.wakeups import unqueued
+from slackwater.planner.wakeups import without_stagger
 from slackwater_airflow.execution.task_state import PendingReport
 
 log = logging.getLogger(__name__)
@@ -82,7 +91,7 @@ class CapacitySnapshot(Record):
     """What the ledger knew of capacity, beyond the fleet and the policy."""
 
     running: tuple[OfflineClaim, ...] = ()
-    limits: tuple[Limit, ...] = ()
+    limits: tuple[PoolLimit, ...] = ()
     power_limits: tuple[PowerLimit, ...] = ()
     rated_watts: tuple[tuple[tuple[str, str], float], ...] = ()
     foreign_gpus: tuple[tuple[tuple[str, str], int], ...] = ()
@@ -92,7 +101,7 @@ class CapacitySnapshot(Record):
     @classmethod
     def of(cls, ledger: Ledger) -> "CapacitySnapshot":
         with ledger.reading() as tx:
-            room, booked = tx.room(), jobs.booked_holds(tx, tx.now)
+            room, booked = tx.capacity(), jobs.booked_holds(tx, tx.now)
             running = [one for one in jobs.entries(tx, JobState.RUNNING) if one.id not in booked]
         claims = [OfflineClaim.of(one.request, one.open_run) for one in running if one.open_run]
         claims += [OfflineClaim(job_id=name, run=1, hold=hold, lapses_at=hold.end) for name, hold in booked.items()]
@@ -102,8 +111,8 @@ class CapacitySnapshot(Record):
             power_limits=tuple(one for one in room.power_limits if not one.standing),
             foreign_gpus=tuple(room.foreign_gpus.items()),
             rated_watts=tuple(room.rated_watts.items()),
-            tenants=tuple(room.tenants),
-            kept=tuple(room.kept),
+            tenants=tuple(room.endpoints),
+            kept=tuple(room.wake_capacity),
         )
 
 
@@ -222,7 +231,7 @@ class OfflineLedger:
                 return where, False
             claim = OfflineClaim.of(self.request, Run(number=number, placement=where, ready_at=self.job.earliest))
             claim.model_copy(update={"lapses_at": None}).save()
-            if fits(self._situation()[0], [Booking(unqueued(self.job), where)]):
+            if fits(self._situation()[0], [Booking(without_stagger(self.job), where)]):
                 return where, True
             Variable.delete(claim.key)
             time.sleep(random.uniform(0, _BACKOFF_SECONDS * 2**attempt))
@@ -232,7 +241,7 @@ class OfflineLedger:
         """With the room for all of the job, since nothing would pause it for a power limit."""
         if reserved is None or not self.fleet.find(reserved.site, reserved.pool):
             return None
-        job, allowed = unqueued(self.job), timedelta(seconds=self.job.queue_seconds)
+        job, allowed = without_stagger(self.job), timedelta(seconds=self.job.queue_seconds)
         needed = hold_time(situation, job, reserved.site, reserved.pool) - self.policy.batch.margins.resume
         whole = replace(reserved, end=max(reserved.end - allowed, situation.now + needed))
         return whole if fits(situation, [Booking(job, whole)]) else None
@@ -246,7 +255,7 @@ class OfflineLedger:
             if one.job.id not in started and one.placement and one.placement.end > situation.now
         ]
         whole = replace(
-            unqueued(self.job), interruptible=False, allow_spot=self.job.allow_spot or self.job.interruptible
+            without_stagger(self.job), interruptible=False, allow_spot=self.job.allow_spot or self.job.interruptible
         )
         return admit(situation, whole, _Waiting(waiting), reasons=False)[0].placement
 
@@ -269,7 +278,7 @@ class OfflineLedger:
             power_limits=[one for one in known.power_limits if one.end > now],
             rated_watts=dict(known.rated_watts),
             foreign_gpus=dict(known.foreign_gpus),
-            tenants=known.tenants,
-            kept=known.kept,
+            endpoints=known.tenants,
+            wake_capacity=known.kept,
         )
         return situation, {self.job.id, *(one.job_id for one in runs)}

@@ -67,6 +67,6 @@ def until_next() -> float:
 def _read() -> OpenJobs | str:
     try:
         with _store(runtime.settings().store_url).read() as tx:
-            return OpenJobs.of(jobs.standings(tx), utcnow())
+            return OpenJobs.of(jobs.statuses(tx), utcnow())
     except Exception as error:  # Nothing may keep a job from starting at its last reservation.
         return str(error)

@@ -14,7 +14,7 @@ PROCESSES, THREADS = 4, 25
 def submit_at_once(settings, requests, barrier):
     store = Database(settings.store_url)
     ledger = Ledger(store, load_configuration(settings, store), lambda: T0)
-    with ledger.rehearsing() as tx:  # Or else every thread would compile the same statements.
+    with ledger.dry_run() as tx:  # Or else every thread would compile the same statements.
         steps.admit(tx, requests[0], requests[0].job)
 
     def submit(request):
@@ -55,7 +55,7 @@ def test_a_hundred_submissions_at_once_from_several_processes_never_overbook(tmp
 def test_several_first_users_create_the_store_once(store_url):
     def count(_):
         with Database(store_url).read() as tx:
-            return len(jobs.standings(tx))
+            return len(jobs.statuses(tx))
 
     with ThreadPoolExecutor(6) as threads:
         assert list(threads.map(count, range(6))) == [0] * 6

@@ -9,7 +9,7 @@ from slackwater.batch.jobs import JobState
 from slackwater.batch.ledger.store import jobs
 from slackwater.planner import planner
 from slackwater.planner.capacity import CapacityTimeline
-from slackwater.planner.request import Pools
+from slackwater.planner.planned_job import PoolIndex
 from slackwater.planner.spot.fallback import hold_of
 from testkit.projects import HOUR, MINUTE, Project, site
 
@@ -33,7 +33,7 @@ def project(tmp_path, store_url):
 def test_holds_read_in_bulk_take_the_same_room_as_one_by_one(project):
     project.now += 7 * MINUTE
     with project.ledger.reading() as tx:
-        queue, pools = jobs.WaitingJobs(tx, without="job-0"), Pools(tx.room())
+        queue, pools = jobs.WaitingJobs(tx, without="job-0"), PoolIndex(tx.capacity())
         waiting, (bulk, apart) = queue.bookings(), queue.in_bulk([("virginia", "h100")], watts=True)
     single, mixed = CapacityTimeline(pools), CapacityTimeline(pools)
     single.add([hold_of(each.job, each.placement) for each in waiting], waiting=True)
@@ -55,6 +55,6 @@ def test_in_a_long_queue_an_urgent_job_moves_its_neighbours_and_reads_no_others(
     assert ledger.submit(urgent).placement == advice.placement
     with ledger.reading() as tx:
         waiting = read_all(jobs.WaitingJobs(tx))
-        assert planner.fits(tx.room(), waiting)
+        assert planner.fits(tx.capacity(), waiting)
     assert all(each.placement.end <= each.job.deadline for each in waiting)
     assert any("make room for urgent" in ledger.reason(each.job.id) for each in waiting)

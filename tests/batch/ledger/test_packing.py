@@ -177,6 +177,6 @@ def test_a_booked_replica_is_left_for_the_planner_to_count(project, seen, whole)
     project.write_fleet(site("texas", gpus=32, pool={"gpus_per_node": 8}))
     observe(project, {"endpoints": seen}, {}, {"foreign": 4}, {"foreign": 4})
     with project.ledger.reading() as tx:
-        (limit,) = tx.assuming(EndpointHold("chat", "texas", "h100", 8, 1)).room().limits
+        (limit,) = tx.assuming(EndpointHold("chat", "texas", "h100", 8, 1)).capacity().limits
 
     assert dict(limit.places)[8] == whole

@@ -40,7 +40,7 @@ def expected_baseline(
 def peaks_reached(
     tx: Transaction, fleet: Fleet, running: Iterable[JobRecord], now: datetime
 ) -> dict[tuple[str, str], list[float]]:
-    """As `Situation.peaks_kw`."""
+    """The peaks that this month has reached so far, for `PlanningSnapshot.peaks_kw`."""
     charged, instant = [site for site in fleet.sites if site.demand_charges], to_epoch(now)
     meter = Meter(loads.other_loads(tx, fleet, month_start(fleet, instant), now))
     for entry in running:
@@ -56,6 +56,6 @@ def peaks_reached(
 
 
 def month_start(fleet: Fleet, instant: int) -> datetime:
-    """The earliest instant that a peak in force at this one counts from."""
+    """The earliest start of the current billing month, over the sites with demand charges."""
     months = (month_at(site.timezone, instant).start for site in fleet.sites if site.demand_charges)
     return from_epoch(min(months, default=instant))

@@ -18,7 +18,7 @@ from slackwater.common.times import parse_duration
 from slackwater.config import Fleet, Pool
 from slackwater.kube.state import PoolState
 from slackwater.planner.hardware import node_size
-from slackwater.planner.model import CAUTIOUS, EndpointHold, Hold, Limit, PowerLimit, Risk
+from slackwater.planner.model import CAUTIOUS, EndpointHold, Hold, PoolLimit, PowerLimit, Risk
 from slackwater.planner.power import standing_limits
 from slackwater.planner.risk import time_to_go
 from slackwater.store import Transaction
@@ -75,7 +75,7 @@ def cut_short(holds: Mapping[str, Hold], running: Iterable[JobRecord], soon: dat
 
 
 def power_limits(tx: Transaction, fleet: Fleet, now: datetime) -> list[PowerLimit]:
-    """Those that have not ended, at the sites of the fleet."""
+    """The power limits that have not ended, at the sites of the fleet."""
     sites = {site.name for site in fleet.sites}
     announced = [limit for limit in announced_limits(tx, now) if limit.site in sites]
     return [*announced, *standing_limits(fleet, now)]
@@ -95,10 +95,10 @@ def observed_states(tx: Transaction, now: datetime) -> dict[tuple[str, str], Poo
     return pool_states_since(tx, now - TRUSTED_FOR)
 
 
-def endpoint_room(
+def endpoint_holds(
     tx: Transaction, assumed: EndpointHold | None = None
 ) -> tuple[list[EndpointHold], list[EndpointHold]]:
-    """The booked replicas, and the room that is kept beyond them."""
+    """The endpoints' booked replicas, and the further capacity that is reserved for them to wake in."""
     stored = endpoint_replicas(tx)
     by_place = {(one.name, one.site): one for one, _ in stored if one.count}
     if assumed:
@@ -117,7 +117,7 @@ def limits(
     holds: Mapping[str, Hold],
     now: datetime,
     booked: Sequence[EndpointHold] = (),
-) -> list[Limit]:
+) -> list[PoolLimit]:
     return [
         limit
         for (site, name), state in states.items()
@@ -130,14 +130,14 @@ def limits(
 
 def _pool_limits(
     site: str, pool: Pool, state: PoolState, holds: Mapping[str, Hold], now: datetime, booked: Sequence[EndpointHold]
-) -> list[Limit]:
+) -> list[PoolLimit]:
     """Endpoints and other people's pods are taken to stay. Our jobs split a node only until they are due to end."""
     served = sum((Counter(node.endpoints) for node in state.nodes), Counter[str]())
     # The planner counts the booked replicas already.
     unbooked = (served - Counter({one.name: one.gpus * one.count for one in booked})).total()
     if pool.grows:
         gpus = max(pool.gpus - sum(node.foreign for node in state.nodes) - unbooked, 0)
-        return [Limit(site, pool.name, gpus, gpus)]
+        return [PoolLimit(site, pool.name, gpus, gpus)]
     offered = 0
     for node in state.nodes:
         ours = sum(count for job, count in node.jobs.items() if job in holds) + sum(node.endpoints.values())
@@ -153,7 +153,7 @@ def _pool_limits(
         if count < min(gpus // size, pool.gpus // node_size(pool) * (node_size(pool) // size))
     }
     return [
-        Limit(site, pool.name, gpus, largest, end, tuple((size, places[size]) for size in sorted(short)))
+        PoolLimit(site, pool.name, gpus, largest, end, tuple((size, places[size]) for size in sorted(short)))
         for end, largest, places in periods
     ]
 
@@ -172,14 +172,14 @@ def _periods(
         ended[hold.end].append(hold.gpus)
     taken = Counter([*replicas, *(hold.gpus for hold in running)])
 
-    def room() -> tuple[int, dict[int, int]]:
+    def free_now() -> tuple[int, dict[int, int]]:
         blocks = [(gpus, count) for gpus, count in (taken + Counter(free)).items() if gpus > 1]
         sizes = range(2, node_gpus + 1)
         return max([0, *free]), {size: sum(gpus // size * count for gpus, count in blocks) for size in sizes}
 
     for end in sorted({*freed, *ended}):
-        yield end, *room()
+        yield end, *free_now()
         taken.subtract(ended[end])
         for index, gpus in freed[end]:
             free[index] += gpus
-    yield None, *room()
+    yield None, *free_now()

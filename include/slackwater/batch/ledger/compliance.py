@@ -8,7 +8,7 @@ from slackwater.batch.ledger.capacity import lapses_at
 from slackwater.batch.ledger.store import loads
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.errors import InputError
-from slackwater.planner.compliance import MAX_MINUTES, ComplianceMinute, Loads, compliance, minutes_under
+from slackwater.planner.compliance import MAX_MINUTES, ComplianceMinute, SiteLoads, compliance, minutes_under
 from slackwater.planner.model import Hold, PlanningSnapshot, PowerLimit
 from slackwater.planner.power import standing_limits
 from slackwater.signals.store.events import events_between
@@ -16,7 +16,7 @@ from slackwater.signals.store.events import events_between
 
 def report(tx: LedgerTransaction, start: datetime, end: datetime, site: str | None = None) -> list[ComplianceMinute]:
     """Each minute between these times, and before now, in which a site had a power limit."""
-    fleet, tx, end = tx.config.fleet, tx, min(end, tx.now)
+    fleet, end = tx.config.fleet, min(end, tx.now)
     sites = {one.name for one in ([fleet.site(site)] if site else fleet.sites)}
     limits = [
         PowerLimit(event.site, max(event.start, start), min(event.end, end), event.limit_kw)
@@ -30,7 +30,7 @@ def report(tx: LedgerTransaction, start: datetime, end: datetime, site: str | No
     if (count := minutes_under(limits)) > MAX_MINUTES:
         raise InputError(f"That is {count:,.0f} minutes, and a report has at most {MAX_MINUTES:,}. Ask for less time.")
     start, end = min(limit.start for limit in limits), max(limit.end for limit in limits)
-    drawn = Loads(
+    drawn = SiteLoads(
         batch=[_hold(request, run, tx.now) for request, run in loads.runs_between(tx, start, end)],
         endpoints=loads.replicas_between(tx, start, end),
         measured=loads.pool_watts(tx, fleet, start, end),

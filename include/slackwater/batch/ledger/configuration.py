@@ -4,18 +4,17 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 
-from sqlalchemy import select
-
+from slackwater.batch.ledger.store import state
 from slackwater.common.settings import Settings
 from slackwater.config import Fleet, Policy, load_fleet, load_policy
 from slackwater.errors import InputError, StoreUnavailableError
 from slackwater.store import Database, Transaction
-from slackwater.store.database import insert_into
-from slackwater.store.schema import configs, ledger
 
 
 @dataclass(frozen=True)
 class Configuration:
+    """The fleet and the policy together."""
+
     fleet: Fleet
     policy: Policy
     problem: str | None = None
@@ -31,7 +30,7 @@ class Configuration:
 
 
 def load_configuration(settings: Settings, store: Database) -> Configuration:
-    """The files, or else the last pair that the ledger worked under: a bad edit must not make a job late."""
+    """Load the files, or else the last good configuration from the store: a bad edit must not make a job late."""
     try:
         fleet = load_fleet(settings.fleet_path)
         return Configuration(fleet, load_policy(settings.policy_path, fleet))
@@ -40,7 +39,7 @@ def load_configuration(settings: Settings, store: Database) -> Configuration:
             raise
         try:
             with store.read() as tx:
-                config_id = tx.scalar(select(ledger.c.config_id))
+                config_id = state.last_config_id(tx)
                 stored = config_id and stored_configuration(tx, config_id)
         except StoreUnavailableError:
             stored = None
@@ -50,16 +49,9 @@ def load_configuration(settings: Settings, store: Database) -> Configuration:
 
 
 def stored_configuration(tx: Transaction, config_id: str) -> Configuration:
-    fleet, policy = tx.execute(select(configs.c.fleet, configs.c.policy).where(configs.c.id == config_id)).one()
-    return _parsed(fleet, policy)
+    return _parsed(*state.config_json(tx, config_id))
 
 
 @lru_cache(maxsize=16)  # The receipts of one sweep mostly share theirs.
 def _parsed(fleet: str, policy: str) -> Configuration:
     return Configuration(Fleet.model_validate_json(fleet), Policy.model_validate_json(policy))
-
-
-def remember(tx: Transaction, config: Configuration) -> None:
-    texts = {"fleet": config.fleet.model_dump_json(), "policy": config.policy.model_dump_json()}
-    row = {"id": config.id, "policy_hash": config.policy_hash, **texts}
-    tx.execute(insert_into(tx, configs).values(row).on_conflict_do_nothing())

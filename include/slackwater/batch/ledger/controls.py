@@ -28,8 +28,8 @@ def run_now(tx: LedgerTransaction, job_id: str, by: str) -> JobRecord:
 
 def pause(tx: LedgerTransaction, by: str, reason: str) -> controls.Pause:
     wanted = controls.Pause(_name(by), tx.now, _line(reason, "The reason", MAX_REASON))
-    if standing := controls.paused(tx):
-        return standing
+    if existing := controls.paused(tx):
+        return existing
     controls.save_pause(tx, wanted)
     groups.mark_paused(tx, tx.now)
     return wanted

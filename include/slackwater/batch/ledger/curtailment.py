@@ -1,11 +1,9 @@
-"""Which running jobs give way to a power limit or an urgent job, and what is still over a limit once they have."""
+"""Preempt running jobs for a power limit or an urgent job, and report what is still over a limit afterwards."""
 
 import logging
 import math
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-
-from sqlalchemy.exc import DBAPIError
 
 from slackwater.batch.estimates import work_left
 from slackwater.batch.jobs import JobRecord, JobState
@@ -15,10 +13,11 @@ from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.planner import power
 from slackwater.planner.curtailment import must_stop
 from slackwater.planner.model import Booking, Placement, PlanningSnapshot, Stop
+from slackwater.planner.planned_job import PoolIndex
 from slackwater.planner.planner import preempt
-from slackwater.planner.preemption import runners_of
-from slackwater.planner.request import Pools
+from slackwater.planner.preemption import preemptible_jobs
 from slackwater.planner.spot.fallback import hold_of, time_to_stop
+from slackwater.store import DatabaseError
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +27,7 @@ NEXT_LOOK = timedelta(minutes=2)
 
 @dataclass(frozen=True)
 class Shortfall:
-    """A stretch in which a site stays over its limit, though all batch work that can give way has."""
+    """A period in which a site stays over its limit, though every interruptible job has been stopped."""
 
     site: str
     start: datetime
@@ -50,8 +49,10 @@ def is_due(tx: LedgerTransaction) -> bool:
     if not tx.power_limits:
         return False
     ahead = notice(tx)
-    room, running = _stoppable(tx, tx.room(), ahead)
-    return bool(_legs_ending(tx, ahead)) or must_stop(room, runners_of(Pools(room), running), ahead)
+    snapshot, running = _stoppable(tx, tx.capacity(), ahead)
+    return bool(_segments_ending(tx, ahead)) or must_stop(
+        snapshot, preemptible_jobs(PoolIndex(snapshot), running), ahead
+    )
 
 
 def may_stop_any(tx: LedgerTransaction) -> bool:
@@ -66,14 +67,14 @@ def may_stop_any(tx: LedgerTransaction) -> bool:
 
 def stops(tx: LedgerTransaction, ahead: timedelta) -> list[Stop]:
     """The jobs that must stop within `ahead`."""
-    waiting, planned = jobs.WaitingJobs(tx).bookings(), _legs_ending(tx, ahead)
+    waiting, planned = jobs.WaitingJobs(tx).bookings(), _segments_ending(tx, ahead)
     try:
         return planned + preempt(*_stoppable(tx, tx.snapshot(), ahead), waiting, ahead)
-    except DBAPIError:
+    except DatabaseError:
         raise
     except Exception:
         log.exception("Planning on the signals failed. Choosing the jobs to stop without them.")
-        return planned + preempt(*_stoppable(tx, tx.room(), ahead), waiting, ahead)
+        return planned + preempt(*_stoppable(tx, tx.capacity(), ahead), waiting, ahead)
 
 
 def ask_for_stops(tx: LedgerTransaction) -> int:
@@ -81,13 +82,16 @@ def ask_for_stops(tx: LedgerTransaction) -> int:
 
 
 def shortfalls(tx: LedgerTransaction) -> list[Shortfall]:
-    """From now on, by site and time."""
+    """The shortfalls from now on, sorted by site and time."""
     if not tx.power_limits:
         return []
-    room, found = _firm(tx), list[Shortfall]()
-    for limit in power.strictest(room.power_limits, [tx.now, *(hold.end for hold in room.running)]):
-        if limit.start >= tx.now and (over := power.excess_watts(room, limit, limit.start)) > 0:
-            batch, served = power.batch_watts(room, limit.site, limit.start), power.endpoint_watts(room, limit.site)
+    snapshot, found = _without_interruptible(tx), list[Shortfall]()
+    for limit in power.strictest(snapshot.power_limits, [tx.now, *(hold.end for hold in snapshot.running)]):
+        if limit.start >= tx.now and (over := power.excess_watts(snapshot, limit, limit.start)) > 0:
+            batch, served = (
+                power.batch_watts(snapshot, limit.site, limit.start),
+                power.endpoint_watts(snapshot, limit.site),
+            )
             one = Shortfall(limit.site, limit.start, limit.end, limit.kw, over / 1000, batch / 1000, served / 1000)
             if found and found[-1].end == one.start and replace(found[-1], start=one.start, end=one.end) == one:
                 one = replace(one, start=found.pop().start)
@@ -96,34 +100,36 @@ def shortfalls(tx: LedgerTransaction) -> list[Shortfall]:
 
 
 def headroom_kw(tx: LedgerTransaction, site: str, start: datetime, end: datetime) -> float:
-    """What endpoints could add at a site for all of that time, with batch giving way. Negative in a shortfall."""
+    """The kW that endpoints could add at a site throughout that time, by preempting batch. Negative in a shortfall."""
     start = max(start, tx.now)
     limits = [one for one in tx.power_limits if one.site == site and one.start < end and start < one.end]
     if not limits:
         return math.inf
-    room = _firm(tx)
-    return -max(power.excess_watts(room, limit, max(limit.start, start)) for limit in limits) / 1000
+    snapshot = _without_interruptible(tx)
+    return -max(power.excess_watts(snapshot, limit, max(limit.start, start)) for limit in limits) / 1000
 
 
 def load_kw(tx: LedgerTransaction, site: str, at: datetime) -> float:
     """What the site draws at that moment as things are planned: jobs, reservations, replicas and other load."""
-    room = replace(tx.room(), rated_watts=tx.rated_watts)
+    snapshot = replace(tx.capacity(), rated_watts=tx.rated_watts)
     waiting = jobs.WaitingJobs(tx).bookings()
     booked = [hold_of(each.job, each.placement) for each in waiting if each.placement]
-    return power.site_watts(replace(room, running=[*room.running, *booked]), site, max(at, tx.now)) / 1000
+    return power.site_watts(replace(snapshot, running=[*snapshot.running, *booked]), site, max(at, tx.now)) / 1000
 
 
 def _can_stop(entry: JobRecord) -> bool:
     return entry.remaining.interruptible and entry.remaining.starts_pod
 
 
-def _firm(tx: LedgerTransaction) -> PlanningSnapshot:
-    """With only the running jobs that cannot be stopped."""
-    firm = [entry for entry in jobs.entries(tx, JobState.RUNNING) if not _can_stop(entry)]
-    return replace(tx.room(), running=list(capacity.running_holds(firm, tx.config.fleet, tx.now, tx.risk).values()))
+def _without_interruptible(tx: LedgerTransaction) -> PlanningSnapshot:
+    """The capacity snapshot with only the running jobs that cannot be stopped."""
+    uninterruptible = [entry for entry in jobs.entries(tx, JobState.RUNNING) if not _can_stop(entry)]
+    return replace(
+        tx.capacity(), running=list(capacity.running_holds(uninterruptible, tx.config.fleet, tx.now, tx.risk).values())
+    )
 
 
-def _legs_ending(tx: LedgerTransaction, ahead: timedelta) -> list[Stop]:
+def _segments_ending(tx: LedgerTransaction, ahead: timedelta) -> list[Stop]:
     return [
         Stop(entry.id, "Pause as planned, ahead of a power limit.")
         for entry in jobs.entries(tx, JobState.RUNNING)
@@ -139,7 +145,7 @@ def _pauses_by(entry: JobRecord, when: datetime) -> bool:
 def _stoppable(
     tx: LedgerTransaction, snapshot: PlanningSnapshot, ahead: timedelta
 ) -> tuple[PlanningSnapshot, list[Booking]]:
-    """The situation without the jobs that stop in any case, and the jobs that still could be, with their holds."""
+    """The snapshot without the jobs that stop in any case, and those that could still be stopped, with their holds."""
     fleet = tx.config.fleet
     entries = jobs.entries(tx, JobState.RUNNING)
     staying = [entry for entry in entries if not (entry.stop_reason or _pauses_by(entry, tx.now + ahead))]

@@ -1,4 +1,4 @@
-"""Rehearse an event on the real ledger, through the code that would handle it, and change nothing."""
+"""Dry-run an event on the real ledger, through the code that would handle it."""
 
 import math
 from dataclasses import dataclass, replace
@@ -20,6 +20,8 @@ _SAMPLE_WORK, _SAMPLE_DONE, _SAMPLE_SLACK = timedelta(hours=4), timedelta(hours=
 
 @dataclass(frozen=True)
 class Eviction:
+    """What a spot eviction would do to one job."""
+
     before: JobRecord
     is_sample: bool
     lost: timedelta
@@ -40,7 +42,9 @@ class EvictionDrill:
 
 
 @dataclass(frozen=True)
-class Change:
+class PlacementChange:
+    """How a power limit would change one job's placement."""
+
     before: JobRecord
     after: JobRecord
     reason: str
@@ -51,19 +55,19 @@ class CurtailmentDrill:
     limit: PowerLimit
     load_kw: float
     """What the site is planned to draw when the limit would begin."""
-    deferred: list[Change]
-    """Waiting jobs that would stay at the site, at another time, or find no room."""
-    moved: list[Change]
+    deferred: list[PlacementChange]
+    """Waiting jobs that would stay at the site, at another time, or find no capacity."""
+    moved: list[PlacementChange]
     """Jobs, waiting or running, that would go to another site."""
-    paused: list[Change]
+    paused: list[PlacementChange]
     """Running jobs that would stop, and resume at the site later."""
     newly_at_risk: list[JobRecord]
     shortfalls: list[Shortfall]
 
 
 def curtailment(ledger: Ledger, site: str, limit_kw: float, start: datetime, end: datetime) -> CurtailmentDrill:
-    """Announce a power limit now, and let the jobs give way to it."""
-    with ledger.rehearsing() as tx:
+    """Simulate a power limit announced now, and report how the jobs would respond."""
+    with ledger.dry_run() as tx:
         limit = PowerLimit(ledger.config.fleet.site(site).name, max(start, tx.now), end, limit_kw)
         if not (0 <= limit_kw < math.inf and limit.start < end):
             raise InputError("A power limit must be 0 kW or more, and must end after its start and after now.")
@@ -72,7 +76,7 @@ def curtailment(ledger: Ledger, site: str, limit_kw: float, start: datetime, end
         stopped = _give_way(tx, limit)
         pairs = [(entry, steps.entry_of(tx, entry.id)) for entry in before]
         changes = [
-            Change(old, new, f"{stopped.get(old.id, '')} {steps.reason_for(tx, old.id)}".strip())
+            PlacementChange(old, new, f"{stopped.get(old.id, '')} {steps.reason_for(tx, old.id)}".strip())
             for old, new in pairs
             if old.id in stopped or (new.placement != old.placement and _runs_under(old.placement, limit))
         ]
@@ -117,7 +121,7 @@ def spot_eviction(ledger: Ledger, site: str | None = None, pool: str | None = No
     pools = [(s.name, p.name) for s in sites for p in s.pools if p.purchase == "spot" and pool in (None, p.name)]
     if not pools:
         raise InputError(f"The fleet has no spot pool{f' called {pool!r}' * bool(pool)}{f' at {site}' * bool(site)}.")
-    with ledger.rehearsing() as tx:
+    with ledger.dry_run() as tx:
         running = jobs.entries(tx, JobState.RUNNING)
         real = [entry for entry in running if entry.placement and (entry.placement.site, entry.placement.pool) in pools]
         victims = real or [sample_job(tx, *where) for where in pools]

@@ -6,15 +6,14 @@ from contextlib import contextmanager
 from dataclasses import asdict, replace
 from datetime import datetime, timedelta
 
-from sqlalchemy import update
-
 from slackwater.batch.estimates import learned
 from slackwater.batch.jobs import JobRecord, JobRequest, JobState, Run, check_request
 from slackwater.batch.ledger import capacity, controls, curtailment, settlement, shadow, steps
-from slackwater.batch.ledger.configuration import Configuration, load_configuration, remember
+from slackwater.batch.ledger.configuration import Configuration, load_configuration
 from slackwater.batch.ledger.store import jobs
 from slackwater.batch.ledger.store.controls import Pause
 from slackwater.batch.ledger.store.shadow import due_for_settling
+from slackwater.batch.ledger.store.state import lock, save_config
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.batch.receipts import store as receipts
 from slackwater.batch.receipts.records import Receipt
@@ -25,9 +24,8 @@ from slackwater.kube.state import PoolState
 from slackwater.planner.arrivals import LOOKBACK
 from slackwater.planner.model import Job
 from slackwater.planner.planner import fits
-from slackwater.planner.wakeups import replan_in_turns
+from slackwater.planner.wakeups import replan_with_wakeups
 from slackwater.store import Database
-from slackwater.store.schema import ledger
 
 log = logging.getLogger(__name__)
 _ARRIVALS_SINCE = timedelta(seconds=LOOKBACK)
@@ -38,7 +36,7 @@ _MAX_BATCHES = 25
 
 
 class Ledger:
-    """Every method can be repeated after a crash, and raises `StoreUnavailableError` if it changed nothing."""
+    """The API for batch jobs. Every method is idempotent, and raises `StoreUnavailableError` if it changed nothing."""
 
     def __init__(self, store: Database, config: Configuration, clock: Callable[[], datetime] = utcnow) -> None:
         self.store, self.config, self.clock = store, config, clock
@@ -57,13 +55,13 @@ class Ledger:
     def locked(self) -> Iterator[LedgerTransaction]:
         """A transaction that no other change to the ledger overlaps."""
         with self.store.write() as tx:
-            tx.execute(update(ledger).values(revision=ledger.c.revision + 1, config_id=self.config.id))
-            remember(tx, self.config)
+            lock(tx, self.config.id)
+            save_config(tx, self.config.id, self.config.policy_hash, self.config.fleet, self.config.policy)
             yield LedgerTransaction(tx, self.config, self.clock())
 
     @contextmanager
-    def rehearsing(self) -> Iterator[LedgerTransaction]:
-        """A transaction whose changes are thrown away."""
+    def dry_run(self) -> Iterator[LedgerTransaction]:
+        """A locked transaction that is always rolled back."""
         self.store.check_schema()
         with self.locked() as tx:
             yield tx
@@ -83,7 +81,7 @@ class Ledger:
             return steps.reason_for(tx, job_id)
 
     def informed(self, request: JobRequest) -> Job:
-        """The job with what has been learned from its task's earlier jobs."""
+        """The job with its duration and risk estimated from its task's earlier jobs."""
         with self.reading() as tx:
             owner = request.owner
             earlier = jobs.successes_of(tx, owner.dag_id, owner.task_id, _MAX_SUCCESSES)
@@ -99,12 +97,12 @@ class Ledger:
             elif not (entry.state.is_open or entry.state is JobState.SUCCEEDED):
                 steps.enqueue(tx, request, steps.with_orders(remaining or request.job, entry), "admitted")
             is_new, entry = entry is None, steps.entry_of(tx, request.job.id)
-        if is_new and (entry.at_risk or entry.remaining.priority > 0) and self._try_to_make_room():
+        if is_new and (entry.at_risk or entry.remaining.priority > 0) and self._try_to_preempt():
             return self.entry(entry.id) or entry
         return entry
 
-    def _try_to_make_room(self) -> bool:
-        """Whether running jobs have been asked to pause. Their room is then booked at once."""
+    def _try_to_preempt(self) -> bool:
+        """Preempt for an urgent job and book the freed capacity at once. Returns whether any job was asked to pause."""
         try:
             return bool(self._curtail() and self.replan())
         except Exception:  # The job is stored, and the next sweep tries again.
@@ -135,8 +133,8 @@ class Ledger:
         with self.locked() as tx:
             steps.record(tx, request, run, again)
             entry = steps.entry_of(tx, request.job.id)
-            room_may_help = run.outcome is not None and jobs.any_waiting_at_risk(tx)
-        if room_may_help:
+            replan_may_help = run.outcome is not None and jobs.any_waiting_at_risk(tx)
+        if replan_may_help:
             self._try_to_replan()
         return entry
 
@@ -164,7 +162,7 @@ class Ledger:
             return True
 
     def run_now(self, job_id: str, by: str) -> JobRecord:
-        """Give a waiting job the earliest room that makes no other late, and never again delay it for a saving.
+        """Give a waiting job the earliest start that makes no other late, and never again delay it for a saving.
 
         A running job is returned as it is. Raises `InputError` for one that is unknown or closed.
         """
@@ -172,14 +170,14 @@ class Ledger:
             return controls.run_now(tx, job_id, by)
 
     def pause_shifting(self, by: str, reason: str = "") -> Pause:
-        """Until it is resumed, every job takes the earliest room. Returns the pause in force, which may be older."""
+        """Start every job as early as possible, until resumed. Returns the pause in force, which may be older."""
         with self.locked() as tx:
             pause = controls.pause(tx, by, reason)
         self._try_to_replan()
         return pause
 
     def resume_shifting(self, by: str) -> bool:
-        """Whether shifting was paused."""
+        """End the pause, and return whether there was one."""
         with self.locked() as tx:
             was_paused = controls.resume(tx, by)
         if was_paused:
@@ -191,30 +189,30 @@ class Ledger:
             capacity.save_states(tx, site, states, tx.now)
 
     def needs_repair(self) -> bool:
-        """Whether a waiting job has lost its room or is at risk, or a running one must stop for a power limit."""
+        """Whether a waiting job no longer fits or is at risk, or a running one must stop for a power limit."""
         with self.reading() as tx:
             waiting = jobs.WaitingJobs(tx).bookings()
             at_risk = jobs.any_waiting_at_risk(tx)
-            return at_risk or not fits(tx.room(), waiting) or curtailment.is_due(tx)
+            return at_risk or not fits(tx.capacity(), waiting) or curtailment.is_due(tx)
 
     @tracing.traced("plan")
     def replan(self) -> steps.RoundSummary:
-        """Improve all waiting jobs together. Plans outside the lock, and again inside it if that no longer fits."""
+        """Run a planning round, with optimistic locking: plan outside the lock, and again inside it on a conflict."""
         curtailed = self._curtail()
         with self.reading() as tx:
             snapshot, before = tx.snapshot(), jobs.WaitingJobs(tx).bookings()
             arrivals = jobs.arrivals(tx, tx.now - _ARRIVALS_SINCE, _MAX_ARRIVALS)
-            pace = tx.pace
-        plan, dealt = replan_in_turns(snapshot, before, arrivals, pace)
+            wakeup_rate = tx.wakeup_rate
+        plan, staggered = replan_with_wakeups(snapshot, before, arrivals, wakeup_rate)
         with self.locked() as tx:
             waiting = jobs.WaitingJobs(tx).bookings()
             untouched = {booking.job.id for booking in set(before) & set(waiting)}
             plan = replace(plan, decisions=[one for one in plan.decisions if one.job_id in untouched])
-            if tx.at_once() != snapshot.at_once or not fits(tx.room(), steps.with_plan(waiting, plan)):
-                plan, dealt = replan_in_turns(tx.snapshot(), waiting, arrivals, pace)
+            if tx.at_once() != snapshot.at_once or not fits(tx.capacity(), steps.with_plan(waiting, plan)):
+                plan, staggered = replan_with_wakeups(tx.snapshot(), waiting, arrivals, wakeup_rate)
                 untouched = {booking.job.id for booking in waiting}
             stored = {booking.job for booking in waiting}
-            jobs.save_remaining(tx, [job for job in dealt if job.id in untouched and job not in stored])
+            jobs.save_remaining(tx, [job for job in staggered if job.id in untouched and job not in stored])
             done = steps.commit(tx, waiting, plan)
         self._replan_shadow(arrivals)
         done = replace(done, pausing=done.pausing + curtailed)
@@ -232,11 +230,11 @@ class Ledger:
         with self.reading() as tx:
             due = due_for_settling(tx, tx.now, _MAX_SHADOWS)
         for job_id in due:
-            with self.locked() as tx, shadow.harmless():
+            with self.locked() as tx, shadow.isolated():
                 shadow.settle(tx, job_id)
 
     def _curtail(self) -> int:
-        """Ahead of the round and apart from it, so that a round that fails does not keep a site over its limit."""
+        """Ask for stops in a transaction of their own, so that a failed round does not keep a site over its limit."""
         with self.reading() as tx:
             if not curtailment.may_stop_any(tx):
                 return 0

@@ -16,9 +16,9 @@ class NodeUsage:
 
     name: str
     gpus: int
-    """Those that neither other people's pods nor endpoints take."""
+    """The GPUs that neither other people's pods nor endpoints take."""
     whole: bool
-    """Whether those are all that it has."""
+    """Whether `gpus` is all that the node has."""
     jobs: list[tuple[int, datetime]]
     """The GPUs of each of our jobs, and when it is due to end."""
 

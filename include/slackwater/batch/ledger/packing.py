@@ -14,7 +14,7 @@ from slackwater.planner.hardware import node_size
 from slackwater.planner.model import Booking, Job, Placement, PlanningSnapshot
 from slackwater.planner.planner import admit, fits, replan
 from slackwater.planner.spot.fallback import hold_of
-from slackwater.planner.wakeups import unqueued
+from slackwater.planner.wakeups import without_stagger
 
 MAX_OVERDUE = timedelta(minutes=15)
 """No job waits for one whose task has left its reservation unclaimed for longer."""
@@ -22,11 +22,11 @@ _MIN_WAIT = timedelta(minutes=1)
 
 
 @dataclass
-class Packing:
-    """A job that is about to start at `placement`, where it fits in `room`."""
+class NodePacker:
+    """Bin packing for a job that is about to start at `placement`, where it fits in `snapshot`."""
 
     tx: LedgerTransaction
-    room: PlanningSnapshot
+    snapshot: PlanningSnapshot
     job: Job
     placement: Placement
 
@@ -57,10 +57,10 @@ class Packing:
             if not self.job.at_once and (until := self._can_wait_for(booked)):
                 return self._wait(other, until)
             reason = f"It is not delayed for a saving, because job {self.job.id} could take the node that it needs."
-            hurried = replace(other, at_once=other.at_once or reason)
-            earliest = self._trial(hurried)
+            expedited = replace(other, at_once=other.at_once or reason)
+            earliest = self._trial(expedited)
             if earliest and (until := self._can_wait_for(earliest)):
-                self._rebook(hurried)
+                self._rebook(expedited)
                 return self._wait(other, until)
             if until := self._can_wait_for(booked):
                 return self._wait(other, until)
@@ -91,7 +91,7 @@ class Packing:
 
     def _endangered(self) -> list[tuple[Job, Placement]]:
         """The larger jobs that no new plan would keep on time, were this one to land on the wrong node."""
-        now, started = self.tx.now, replace(self.room, running=[*self.room.running, self._hold])
+        now, started = self.tx.now, replace(self.snapshot, running=[*self.snapshot.running, self._hold])
         larger = [
             (one.job, at)
             for one in (self._overlapping if self._nodes else ())
@@ -102,7 +102,9 @@ class Packing:
         ]
         for node in self._worst_nodes() if larger else ():
             holds = self._holds | {self.job.id: replace(self._hold, node=node)}
-            landed = replace(started, limits=capacity.limits(started.fleet, self._states, holds, now, started.tenants))
+            landed = replace(
+                started, limits=capacity.limits(started.fleet, self._states, holds, now, started.endpoints)
+            )
             if not fits(landed, self._overlapping) and (late := self._late(landed)):
                 late -= self._late(started)
                 if found := [(job, at) for job, at in larger if job.id in late]:
@@ -115,12 +117,12 @@ class Packing:
 
     def _trial(self, job: Job) -> Placement | None:
         """Where the job would be booked, if that is on time and costs no other job its deadline."""
-        made = admit(self.room, unqueued(job), jobs.WaitingJobs(self.tx, without=job.id), reasons=False)
+        made = admit(self.snapshot, without_stagger(job), jobs.WaitingJobs(self.tx, without=job.id), reasons=False)
         return made[0].placement if all(one.on_time for one in made) else None
 
     def _can_wait_for(self, other: Placement) -> datetime | None:
         """When the job that is booked there will have started, if this one is still on time after that."""
-        until = max(other.start, self.tx.now) + max(self.room.policy.batch.margins.resume, _MIN_WAIT)
+        until = max(other.start, self.tx.now) + max(self.snapshot.policy.batch.margins.resume, _MIN_WAIT)
         return until if self._trial(replace(self.job, not_before=until)) else None
 
     def _wait(self, other: Job, until: datetime) -> bool:

@@ -15,7 +15,7 @@ SHADOW = "It is not delayed for a saving, because it came in shadow mode."
 
 
 def unit_key(owner: Owner, unit: Unit) -> str:
-    """It names no try and no job id, so a task that is cleared comes back to the same group."""
+    """The key that decides a job's group. It has no try or job id, so a cleared task returns to the same group."""
     run = f"{owner.dag_id}\n{owner.run_id}"
     return run if unit == "dag_run" else f"{run}\n{owner.task_id}\n{owner.map_index}"
 
@@ -39,5 +39,7 @@ def enrol(tx: LedgerTransaction, request: JobRequest, job: Job, seen_late: bool 
     elif policy.rollout.has_two_groups:
         left_out: groups.LeftOut | None = "pause" if controls.paused(tx) else None
         stage, shifted = (policy.rollout.share, policy.rollout_unit), is_shifted(policy, request.owner)
-        membership = groups.Membership(*stage, shifted, request.job.deadline, "store_down" if seen_late else left_out)
+        membership = groups.RolloutMembership(
+            *stage, shifted, request.job.deadline, "store_down" if seen_late else left_out
+        )
         groups.save_membership(tx, job.id, membership)

@@ -13,12 +13,12 @@ from slackwater.batch.jobs import JobRecord, Run, speed_at
 from slackwater.batch.ledger.baseline import month_start
 from slackwater.batch.ledger.configuration import Configuration, stored_configuration
 from slackwater.batch.ledger.store import billing, jobs, loads
-from slackwater.batch.ledger.store.billing import Queued
+from slackwater.batch.ledger.store.billing import BaselineEntry
 from slackwater.batch.ledger.store.pod_power import pod_watts
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.batch.receipts import store as receipts
-from slackwater.batch.receipts.pricing import KnownSeries, Priced, Pricer, Ran
-from slackwater.batch.receipts.records import REPLAY, Awaited, Receipt
+from slackwater.batch.receipts.pricing import JobPricer, KnownSeries, PricedJob, RunToPrice
+from slackwater.batch.receipts.records import REPLAY, AwaitedValue, Receipt
 from slackwater.billing.meter import Meter, Usage
 from slackwater.billing.rates import series_of
 from slackwater.common.times import from_epoch, to_epoch
@@ -62,7 +62,7 @@ def _published(tx: LedgerTransaction) -> list[str]:
     read = {f"{site}/{pool}": to_epoch(until) for (site, pool), until in read_until(tx).items()}
 
     @cache
-    def has_come(one: Awaited) -> bool:
+    def has_come(one: AwaitedValue) -> bool:
         if one.signal == GPU_WATTS:
             return read.get(one.zone, one.at) >= one.at
         return not math.isnan(curve(SeriesKey(one.zone, one.signal)).at(one.at))
@@ -72,33 +72,33 @@ def _published(tx: LedgerTransaction) -> list[str]:
 
 def issue(tx: LedgerTransaction, ids: Collection[str], closing: Mapping[str, datetime] = {}) -> None:
     """Price these jobs in the order of the baseline's queue, each after the stored runs of those ahead of it."""
-    tx, fleet = tx, tx.config.fleet
+    fleet = tx.config.fleet
     places = billing.places(tx, ids)
     if not places:
         return
     entries = {entry.id: entry for entry in jobs.entries_with(tx, list(ids))}
     stored, since = receipts.closings(tx, ids), places[0].rank[0]
-    accounts = _Accounts(tx, since)
+    bills = _Bills(tx, since)
     ahead = deque(billing.runs_ahead(tx, fleet, since, places[-1].rank, but=ids))
     blocker = billing.first_not_final(tx, but=ids) or (math.inf, 0)
     for place in places:
         while ahead and ahead[0].job.rank < place.rank:
-            accounts.note(*ahead.popleft())
+            bills.note(*ahead.popleft())
         entry, was = entries[place.job_id], stored.get(place.job_id)
         if entry.state.is_open and from_epoch(place.rank[0]) >= tx.now - MAX_HORIZON - SETTLE_WITHIN:
             blocker = min(blocker, place.rank)
         final, keeps = place.rank < blocker, bool(was and was.settled and was.baseline_kind != REPLAY)
-        actual, baseline = accounts.price(place, entry, as_run=keeps)
+        actual, baseline = bills.price(place, entry, as_run=keeps)
         billing.save_usages(tx, entry.id, "actual", actual.usages)
         billing.save_usages(tx, entry.id, "baseline", baseline.usages)
         if (closed_at := closing.get(entry.id, was and was.closed_at)) and not keeps:
-            _save(tx, entry, closed_at, accounts.config_of(entry), (actual, baseline), final)
+            _save(tx, entry, closed_at, bills.config_of(entry), (actual, baseline), final)
         else:
             billing.mark_priced(tx, entry.id, final)
 
 
-class _Accounts:
-    """The two bills and the baseline's queue, as far as the jobs that they have been given."""
+class _Bills:
+    """The actual bill, the baseline bill and the baseline's queue, built up job by job."""
 
     def __init__(self, tx: LedgerTransaction, since: int) -> None:
         fleet, self._tx, self._since = tx.config.fleet, tx, from_epoch(since)
@@ -106,14 +106,14 @@ class _Accounts:
         self._meters, self._queue = {"actual": Meter(others), "baseline": Meter(others)}, Baseline()
         self._queue.note(others)
         self._shifted_until = 0
-        self._pricers: dict[frozenset[str], Pricer] = {}
+        self._pricers: dict[frozenset[str], JobPricer] = {}
 
-    def note(self, job: Queued, schedule: str, usage: Usage) -> None:
+    def note(self, job: BaselineEntry, schedule: str, usage: Usage) -> None:
         self._meters[schedule].note([usage])
         self._queue.note([usage] if schedule == "baseline" else [])
         self._count(job, [usage])
 
-    def _count(self, job: Queued, usages: Iterable[Usage]) -> None:
+    def _count(self, job: BaselineEntry, usages: Iterable[Usage]) -> None:
         self._shifted_until = max([self._shifted_until, *(usage.end for usage in usages if job.shifted)])
 
     def config_of(self, entry: JobRecord) -> Configuration:
@@ -122,14 +122,14 @@ class _Accounts:
     def _configs(self, entry: JobRecord) -> list[Configuration]:
         return configs_of(self._tx, entry) if entry.runs else []
 
-    def price(self, place: Queued, entry: JobRecord, as_run: bool) -> tuple[Priced, Priced]:
-        """A job that nothing shifted, with no shifted job in its way, is its own baseline."""
+    def price(self, place: BaselineEntry, entry: JobRecord, as_run: bool) -> tuple[PricedJob, PricedJob]:
+        """Price a job in both schedules. An unshifted job with no shifted job in its way is its own baseline."""
         tx, job, used = self._tx, entry.request.job, self._configs(entry) or [self._tx.config]
         if (key := frozenset(config.id for config in used)) not in self._pricers:
-            self._pricers[key] = Pricer(_evidence(tx, used, self._since), used[0].policy)
+            self._pricers[key] = JobPricer(_known_series(tx, used, self._since), used[0].policy)
         pricer, actual_meter, baseline_meter = self._pricers[key], self._meters["actual"], self._meters["baseline"]
         runs = [
-            Ran(_as_expected(tx, entry, run), config.fleet, pod_watts(tx, run, job.gpus))
+            RunToPrice(_as_expected(tx, entry, run), config.fleet, pod_watts(tx, run, job.gpus))
             for run, config in zip(entry.runs, used, strict=False)
         ]
         actual = pricer.as_run(job, runs, actual_meter)
@@ -137,7 +137,7 @@ class _Accounts:
             start = self._queue.start(
                 tx.config.fleet, tx.config.policy, job, place.rank[0], job.duration.total_seconds()
             )
-            baseline = Priced(usages=baseline_meter.add(*start) if start else [])
+            baseline = PricedJob(usages=baseline_meter.add(*start) if start else [])
         elif as_run or (not place.shifted and self._shifted_until <= place.rank[0]):
             baseline = pricer.as_run(job, runs, baseline_meter)
             self._queue.note(baseline.usages)
@@ -148,7 +148,7 @@ class _Accounts:
 
 
 def _as_expected(tx: LedgerTransaction, entry: JobRecord, run: Run) -> Run:
-    """A run that goes on is given the end that its duration says."""
+    """Give an unfinished run the end that its duration predicts."""
     if run.ended_at or not run.started_at:
         return run
     speed = speed_at(entry.remaining, tx.config.fleet, run.placement.site, run.placement.pool)
@@ -160,7 +160,7 @@ def _save(
     entry: JobRecord,
     closed_at: datetime,
     config: Configuration,
-    bills: tuple[Priced, Priced],
+    bills: tuple[PricedJob, PricedJob],
     final: bool,
 ) -> None:
     job, (actual, baseline) = entry.request.job, bills
@@ -185,12 +185,12 @@ def _save(
     billing.mark_priced(tx, job.id, final, list(awaits), min(awaits.values(), default=None))
 
 
-def _unread(tx: LedgerTransaction, runs: Sequence[Run]) -> dict[Awaited, datetime]:
+def _unread(tx: LedgerTransaction, runs: Sequence[Run]) -> dict[AwaitedValue, datetime]:
     """The ends of runs that their pool's power feed has not been read well past, each with the last moment to wait."""
     ended = [(run.placement, run.ended_at) for run in runs if run.pod and run.started_at and run.ended_at]
     read = read_until(tx) if ended else {}
     return {
-        Awaited(f"{at.site}/{at.pool}", GPU_WATTS, to_epoch(end + LATE)): end + LONGEST_HISTORY
+        AwaitedValue(f"{at.site}/{at.pool}", GPU_WATTS, to_epoch(end + LATE)): end + LONGEST_HISTORY
         for at, end in ended
         if read.get((at.site, at.pool), end + LATE) < end + LATE
     }
@@ -214,23 +214,27 @@ def in_shadow(
     versions: tuple[Sequence[Run], Sequence[Run]],
     config: Configuration,
     until: datetime,
-) -> tuple[Priced, Priced, bool]:
+) -> tuple[PricedJob, PricedJob, bool]:
     """A job as it ran and as it would have, on published signals and rated watts, and whether any is generated."""
     job = entry.request.job
     published = {
-        key: one._replace(estimate=Curve.empty()) for key, one in _evidence(tx, [config], job.earliest).items()
+        key: one._replace(estimate=Curve.empty()) for key, one in _known_series(tx, [config], job.earliest).items()
     }
     others = loads.other_loads(tx, config.fleet, month_start(config.fleet, to_epoch(job.earliest)), until)
     earlier = billing.shadow_context(tx, config.fleet, to_epoch(job.earliest), but=job.id)
     was, would_be = (
-        Pricer(published, config.policy).as_run(job, [Ran(run, config.fleet) for run in runs], Meter([*others, *ran]))
+        JobPricer(published, config.policy).as_run(
+            job, [RunToPrice(run, config.fleet) for run in runs], Meter([*others, *ran])
+        )
         for runs, ran in zip(versions, earlier, strict=True)
     )
     return was, would_be, _is_generated(tx, was.series | would_be.series, job.earliest, until)
 
 
-def _evidence(tx: LedgerTransaction, used: Sequence[Configuration], since: datetime) -> dict[SeriesKey, KnownSeries]:
-    tx, stale_after, found = tx, tx.config.policy.stale_after, {}
+def _known_series(
+    tx: LedgerTransaction, used: Sequence[Configuration], since: datetime
+) -> dict[SeriesKey, KnownSeries]:
+    stale_after, found = tx.config.policy.stale_after, {}
     since = min(since, tx.now) - stale_after
     for key in {key for config in used for key in series_of(config.fleet, used[0].policy)}:
         actual = known_curve(tx, key, since, tx.now)

@@ -28,7 +28,7 @@ def billed_months(tx: LedgerTransaction, since: datetime | None = None, until: d
 
 
 def statements(tx: LedgerTransaction, months: Sequence[str], shadow: bool = False) -> list[Statement]:
-    """With `shadow`, what ran stands as the baseline, beside what shadow mode would have run."""
+    """Each site's statements. With `shadow`, what ran is the baseline, beside what shadow mode would have run."""
     middles = [to_epoch(datetime.fromisoformat(f"{name}-15T00:00Z")) for name in months]
     own = ((site, month_at(site.timezone, middle)) for site in tx.config.fleet.sites for middle in middles)
     return [_statement(tx, site, month, shadow) for site, month in own if month.start < to_epoch(tx.now)]
@@ -36,7 +36,7 @@ def statements(tx: LedgerTransaction, months: Sequence[str], shadow: bool = Fals
 
 def _statement(tx: LedgerTransaction, site: Site, month: Month, shadow: bool) -> Statement:
     """A month that is over keeps the tariff under which it ended."""
-    tx, config, start, end = tx, tx.config, from_epoch(month.start), from_epoch(month.end)
+    config, start, end = tx.config, from_epoch(month.start), from_epoch(month.end)
     if end <= tx.now and (then := billing.config_before(tx, end)):
         config = stored_configuration(tx, then)
         site = next((one for one in config.fleet.sites if one.name == site.name), site)

@@ -1,24 +1,22 @@
-"""The changes that a job goes through, each inside a transaction that holds the lock."""
+"""A job's state transitions, each inside a transaction that holds the ledger's lock."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from sqlalchemy import select, update
-
 from slackwater.batch.estimates import experience_of, work_left
 from slackwater.batch.jobs import JobRecord, JobRequest, JobState, Run, RunOutcome
 from slackwater.batch.ledger import rollout, settlement
-from slackwater.batch.ledger.packing import Packing
+from slackwater.batch.ledger.packing import NodePacker
 from slackwater.batch.ledger.store import jobs, shadow
+from slackwater.batch.ledger.store.state import last_planned_at, save_round
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.batch.receipts import store as receipts
 from slackwater.common.times import format_instant
 from slackwater.planner.model import Booking, Fallback, Job, Placement, Plan, PlanningSnapshot, Stop
 from slackwater.planner.planner import fits, hold_time, review
 from slackwater.planner.spot.fallback import time_to_stop
-from slackwater.planner.wakeups import unqueued
-from slackwater.store.schema import ledger
+from slackwater.planner.wakeups import without_stagger
 
 PLAN_OVERDUE = timedelta(minutes=30)
 """With no round for this long, the planner counts as down."""
@@ -45,7 +43,7 @@ def reason_for(tx: LedgerTransaction, job_id: str) -> str:
 
 
 def admit(tx: LedgerTransaction, request: JobRequest, job: Job) -> None:
-    """A job that the ledger has not seen before."""
+    """Enqueue a job that the ledger has not seen before, and put it in its rollout group."""
     enqueue(tx, request, rollout.in_group(tx.config.policy, request.owner, job), "admitted")
     rollout.enrol(tx, request, job)
 
@@ -62,17 +60,17 @@ def is_due(tx: LedgerTransaction, entry: JobRecord) -> bool:
 
 def start(tx: LedgerTransaction, entry: JobRecord, first_number: int, woken_at: datetime | None = None) -> bool:
     """Start the job, or let it give way to a larger one. False if its reservation is not due or no longer holds."""
-    job, planned, room = unqueued(entry.remaining), entry.placement, tx.room()
+    job, planned, snapshot = without_stagger(entry.remaining), entry.placement, tx.capacity()
     if planned is None or not is_due(tx, entry) or not tx.config.fleet.find(planned.site, planned.pool):
         return False
     # The reservation allows for the task's wake-up. Only a later one pushes the end out.
-    needed = hold_time(room, job, planned.site, planned.pool) - tx.config.policy.batch.margins.resume
+    needed = hold_time(snapshot, job, planned.site, planned.pool) - tx.config.policy.batch.margins.resume
     allowed = timedelta(seconds=entry.remaining.queue_seconds)
     placement = replace(planned, end=max(planned.end - allowed, tx.now + needed))
-    whole = fits(room, [Booking(job, placement)])
-    if not (whole or _is_first_leg(room, job, planned)):
+    whole = fits(snapshot, [Booking(job, placement)])
+    if not (whole or _is_first_segment(snapshot, job, planned)):
         return False
-    packing = Packing(tx, room, job, placement if whole else planned)
+    packing = NodePacker(tx, snapshot, job, placement if whole else planned)
     if packing.give_way():
         return True
     run = Run(
@@ -90,23 +88,27 @@ def start(tx: LedgerTransaction, entry: JobRecord, first_number: int, woken_at: 
     return True
 
 
-def _is_first_leg(room: PlanningSnapshot, job: Job, planned: Placement) -> bool:
-    """Whether this is the part of a job that runs before a power limit, and it still has the time and the room."""
-    short = planned.end - planned.start < hold_time(room, job, planned.site, planned.pool)
-    if not (room.power_limits and job.interruptible and short and room.now + 2 * time_to_stop(room) < planned.end):
+def _is_first_segment(snapshot: PlanningSnapshot, job: Job, planned: Placement) -> bool:
+    """Whether this is the segment of a job that runs before a power limit, and it still has the time and capacity."""
+    short = planned.end - planned.start < hold_time(snapshot, job, planned.site, planned.pool)
+    if not (
+        snapshot.power_limits
+        and job.interruptible
+        and short
+        and snapshot.now + 2 * time_to_stop(snapshot) < planned.end
+    ):
         return False
-    return fits(room, [Booking(job, replace(planned, start=room.now))])
+    return fits(snapshot, [Booking(job, replace(planned, start=snapshot.now))])
 
 
 def _ready_at(tx: LedgerTransaction, job: Job) -> datetime:
-    """The seconds between a task's start and its admission are not a wait that the planner chose."""
+    """When the job became ready. The time between its task's start and its admission is not a wait for a saving."""
     admitted = (one.made_at for one in jobs.decisions_of(tx, job.id) if one.kind == "admitted")
     return max([job.earliest, *admitted])
 
 
 def _planner_is_down(tx: LedgerTransaction, job: Job) -> bool:
-    planned_at: datetime | None = tx.scalar(select(ledger.c.planned_at))
-    return tx.now - max(planned_at or job.submitted, job.submitted) > PLAN_OVERDUE
+    return tx.now - max(last_planned_at(tx) or job.submitted, job.submitted) > PLAN_OVERDUE
 
 
 def _begin(tx: LedgerTransaction, request: JobRequest, remaining: Job, run: Run) -> None:
@@ -128,7 +130,11 @@ def record(tx: LedgerTransaction, request: JobRequest, run: Run, again: Job | No
     if run.number not in runs:
         if entry and (unused := entry.open_run):  # Claimed, but the answer never reached the task.
             jobs.save_run(tx, job_id, unused.ended(RunOutcome.NOT_STARTED, tx.now), tx.config.id)
-        job = unqueued(entry.remaining) if entry else rollout.in_group(tx.config.policy, request.owner, request.job)
+        job = (
+            without_stagger(entry.remaining)
+            if entry
+            else rollout.in_group(tx.config.policy, request.owner, request.job)
+        )
         _begin(tx, request, job, run)
         if entry is None:
             rollout.enrol(tx, request, job, seen_late=True)
@@ -150,7 +156,7 @@ def conclude(tx: LedgerTransaction, request: JobRequest, run: Run, again: Job | 
 
 
 def with_orders(job: Job, entry: JobRecord | None) -> Job:
-    """A task's own copy of its job does not know that it is to run now, by order or by its rollout group."""
+    """Copy the stored `at_once` to the task's own copy of its job, which knows of no run-now order or rollout group."""
     return replace(job, at_once=entry.remaining.at_once) if entry and entry.remaining.at_once else job
 
 
@@ -173,7 +179,7 @@ def commit(tx: LedgerTransaction, waiting: list[Booking], plan: Plan) -> RoundSu
     moved = [one for one in plan.decisions if one.placement != before[one.job_id]]
     tx.apply("moved", moved, {booking.job.id: booking.job for booking in waiting})
     tx.record("kept", [one for one in plan.decisions if one.placement == before[one.job_id]])
-    tx.execute(update(ledger).values(planned_at=tx.now, memory=plan.memory))
+    save_round(tx, tx.now, plan.warm_start)
     pausing = ask_to_stop(tx, _gainful_stops(tx))
     return RoundSummary(len(waiting), len(moved), sum(not one.on_time for one in plan.decisions), pausing)
 

@@ -1,4 +1,4 @@
-"""One transaction on the ledger: the situation it sees, and the steps that every change is made of."""
+"""One transaction on the ledger: the snapshots that it gives the planner, and how decisions are stored."""
 
 import logging
 from collections.abc import Sequence
@@ -6,14 +6,11 @@ from dataclasses import asdict, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 
-from sqlalchemy import select
-from sqlalchemy.exc import DBAPIError
-
 from slackwater.batch.estimates import pace_of, work_left
 from slackwater.batch.jobs import JobRecord, JobState
 from slackwater.batch.ledger import baseline, capacity
 from slackwater.batch.ledger.configuration import Configuration
-from slackwater.batch.ledger.store import billing, controls, jobs
+from slackwater.batch.ledger.store import billing, controls, jobs, state
 from slackwater.billing.meter import Usage
 from slackwater.billing.rates import series_of
 from slackwater.common import tracing
@@ -41,40 +38,43 @@ from slackwater.signals.store.forecasts import forecast_curve, load_spells, typi
 from slackwater.signals.store.freshness import Freshness
 from slackwater.signals.store.power import measured_watts, with_watts
 from slackwater.signals.store.series import known_curve
-from slackwater.store import Transaction
-from slackwater.store.schema import ledger
+from slackwater.store import DatabaseError, Transaction
 
 log = logging.getLogger(__name__)
 _RESUMES_SINCE, _MAX_RESUMES = timedelta(days=7), 1000
 
 
 class LedgerTransaction(Transaction):
+    """A store transaction with the configuration in force and a fixed `now`."""
+
     def __init__(
         self, tx: Transaction, config: Configuration, now: datetime, assumed: EndpointHold | None = None
     ) -> None:
         super().__init__(tx)
         self.config, self.now, self._assumed = config, now, assumed
 
-    def assuming(self, tenant: EndpointHold) -> "LedgerTransaction":
+    def assuming(self, endpoint: EndpointHold) -> "LedgerTransaction":
         """The same transaction, seen as if that were the endpoint's booking at its site."""
-        return LedgerTransaction(self, self.config, self.now, tenant)
+        return LedgerTransaction(self, self.config, self.now, endpoint)
 
-    def room(self) -> PlanningSnapshot:
-        """The situation without its signals: enough to tell what fits."""
+    def capacity(self) -> PlanningSnapshot:
+        """Running jobs, endpoint replicas and power limits, without price signals. That is enough to tell what fits."""
         fleet, policy = self.config.fleet, self.config.policy
         running = list(jobs.entries(self, JobState.RUNNING))
         holds = self.holds(running)
-        tenants, kept = capacity.endpoint_room(self, self._assumed)
+        endpoints, kept = capacity.endpoint_holds(self, self._assumed)
         states = capacity.observed_states(self, self.now)
-        limits, foreign = capacity.limits(fleet, states, holds, self.now, tenants), capacity.foreign_gpus(states)
+        limits, foreign = capacity.limits(fleet, states, holds, self.now, endpoints), capacity.foreign_gpus(states)
         lost = jobs.preemptions(self, self.now - timedelta(days=7))
-        room = PlanningSnapshot(
+        snapshot = PlanningSnapshot(
             self.now, fleet, policy, {}, running=list(holds.values()), limits=limits, preemptions=lost
         )
         if self.power_limits:
-            room = replace(room, power_limits=self.power_limits, rated_watts=self.rated_watts)
+            snapshot = replace(snapshot, power_limits=self.power_limits, rated_watts=self.rated_watts)
         on_spot = [booking for entry in running if (booking := self._on_spot(entry))]
-        return replace(room, tenants=tenants, kept=kept, on_spot=on_spot, foreign_gpus=foreign, risk=self.risk)
+        return replace(
+            snapshot, endpoints=endpoints, wake_capacity=kept, on_spot=on_spot, foreign_gpus=foreign, risk=self.risk
+        )
 
     def holds(self, running: Sequence[JobRecord]) -> dict[str, Hold]:
         """What these running jobs and the bookings hold, by job id."""
@@ -118,23 +118,25 @@ class LedgerTransaction(Transaction):
         return Booking(replace(job, duration=left.duration), at)
 
     def snapshot(self) -> PlanningSnapshot:
-        memory = self.scalar(select(ledger.c.memory))
+        """`capacity` plus the signals, measured watts, monthly peaks and warm start."""
+
+        warm_start = state.warm_start(self)
         fleet = with_watts(self.config.fleet, measured_watts(self, self.config.fleet, self.config.policy, self.now))
         typical, spells = typical_values(self), load_spells(self, self.now)
-        room = replace(self.room(), fleet=fleet, at_once=self.at_once())
+        snapshot = replace(self.capacity(), fleet=fleet, at_once=self.at_once())
         if any(site.demand_charges for site in fleet.sites):
             running = jobs.entries(self, JobState.RUNNING)
-            room = replace(room, peaks_kw=baseline.peaks_reached(self, fleet, running, self.now))
-        return replace(room, curves=self.curves, typical=typical, memory=memory, spells=spells)
+            snapshot = replace(snapshot, peaks_kw=baseline.peaks_reached(self, fleet, running, self.now))
+        return replace(snapshot, curves=self.curves, typical=typical, warm_start=warm_start, spells=spells)
 
     @cached_property
     def curves(self) -> dict[SeriesKey, Curve]:
-        tx, now, found = self, self.now, {}
-        surcharges = surcharges_since(tx, now)
+        now, found = self.now, {}
+        surcharges = surcharges_since(self, now)
         for key in series_of(self.config.fleet, self.config.policy):
             stale_after = self._freshness.stale_after(key)
-            known = known_curve(tx, key, now - stale_after, now)
-            if curve := expected(known, forecast_curve(tx, key, now, stale_after), now, stale_after):
+            known = known_curve(self, key, now - stale_after, now)
+            if curve := expected(known, forecast_curve(self, key, now, stale_after), now, stale_after):
                 found[key] = surcharged(curve, surcharges, key.zone) if key.signal == PRICE else curve
         return found
 
@@ -148,8 +150,8 @@ class LedgerTransaction(Transaction):
         return self._freshness.stale(series_of(self.config.fleet, self.config.policy), self.now)
 
     @cached_property
-    def pace(self) -> wakeups.WakeupRate | None:
-        """None where the policy keeps no margin for waking tasks."""
+    def wakeup_rate(self) -> wakeups.WakeupRate | None:
+        """How fast Airflow resumes tasks. None where the policy keeps no margin for waking them."""
         policy = self.config.policy
         if not policy.batch.margins.resume:
             return None
@@ -157,7 +159,7 @@ class LedgerTransaction(Transaction):
 
     @tracing.traced("admission")
     def place(self, job: Job, kind: str, has_task: bool = True) -> Decision:
-        """Reserve room and a turn for a waiting job, moving others if it cannot be on time otherwise."""
+        """Reserve capacity and a wake-up time for a waiting job, moving others if it cannot be on time otherwise."""
         if self.join_baseline(job):
             job, usages = self._with_baseline(job)
             billing.save_usages(self, job.id, "baseline", usages)
@@ -180,13 +182,13 @@ class LedgerTransaction(Transaction):
         return self._on_config(self._on_signals(own))
 
     def join_baseline(self, job: Job) -> bool:
-        """Whether the job is new to the baseline's queue. If not, it is marked to be priced again."""
+        """Add the job to the baseline's queue and return whether it is new. If not, it is marked to be priced again."""
         return billing.enqueue(self, job, shifted=not (job.at_once or self.at_once()))
 
     def _with_baseline(self, job: Job) -> tuple[Job, list[Usage]]:
         try:
             option, usages = baseline.expected_baseline(self, self.config, job, self.curves, self.now)
-        except DBAPIError:
+        except DatabaseError:
             raise
         except Exception:
             log.exception("The job's baseline could not be estimated.")
@@ -196,38 +198,38 @@ class LedgerTransaction(Transaction):
     def _admit(self, job: Job, queue: jobs.WaitingJobs, has_task: bool = True) -> tuple[list[Job], list[Decision]]:
         try:
             return self._admit_in(self.snapshot(), job, queue, has_task)
-        except DBAPIError:
+        except DatabaseError:
             raise
         except Exception:
             log.exception("Planning on the signals failed. Taking the earliest room instead.")
-            changed, (own, *others) = self._admit_in(self.room(), job, queue, has_task)
+            changed, (own, *others) = self._admit_in(self.capacity(), job, queue, has_task)
             return changed, [replace(own, fallback=Fallback.PLANNER_ERROR), *others]
 
     def _admit_in(
         self, snapshot: PlanningSnapshot, job: Job, queue: jobs.WaitingJobs, has_task: bool
     ) -> tuple[list[Job], list[Decision]]:
-        """The jobs whose turns have changed, and the decisions."""
-        seated, yielded = wakeups.unqueued(job), []
-        made = admit(snapshot, seated, queue)
-        if has_task and (at := made[0].placement) and at.start > self.now and (pace := self.pace):
-            taken = wakeups.WakeupSchedule(pace, to_epoch(self.now), queue.turns())
+        """Admit the job. Returns the jobs whose wake-up times have changed, and the decisions."""
+        staggered, postponed = wakeups.without_stagger(job), []
+        made = admit(snapshot, staggered, queue)
+        if has_task and (at := made[0].placement) and at.start > self.now and (wakeup_rate := self.wakeup_rate):
+            booked = wakeups.WakeupSchedule(wakeup_rate, to_epoch(self.now), queue.wakeup_times())
 
             def push_in(first: int, last: int) -> int | None:
-                found = wakeups.yielding(snapshot, queue.bookings(), pace, taken, first, last)
-                yielded.extend([found[1]] if found else [])
+                found = wakeups.postpone_wakeup(snapshot, queue.bookings(), wakeup_rate, booked, first, last)
+                postponed.extend([found[1]] if found else [])
                 return found and found[0]
 
-            seated, made = wakeups.seat(
-                snapshot, seated, made, pace, taken, lambda again: admit(snapshot, again, queue), push_in
+            staggered, made = wakeups.assign_wakeup(
+                snapshot, staggered, made, wakeup_rate, booked, lambda again: admit(snapshot, again, queue), push_in
             )
-        return [*yielded, *([seated] if seated != job else [])], made
+        return [*postponed, *([staggered] if staggered != job else [])], made
 
     def _on_signals(self, made: Decision) -> Decision:
-        """With a word on the signals that it was made without."""
+        """Add to the reason which stale signals the decision was made without."""
         return replace(made, reason=" ".join([made.reason, *self.stale[:3]])) if self.stale else made
 
     def _on_config(self, made: Decision) -> Decision:
-        """Marked, if it was made on the stored configuration."""
+        """Mark the decision as a fallback, if it was made on the stored configuration."""
         return replace(made, fallback=made.fallback or Fallback.LAST_GOOD_CONFIG) if self.config.problem else made
 
     def apply(self, kind: str, made: Sequence[Decision], by_id: dict[str, Job]) -> None:
@@ -239,11 +241,11 @@ class LedgerTransaction(Transaction):
         self._save(kind, [self._on_signals(one) for one in made])
 
     def note(self, job_id: str, kind: str, reason: str, fallback: Fallback | None = None) -> None:
-        """Record a step that weighed no options."""
+        """Record a step that compared no options."""
         self._save(kind, [Decision(job_id, None, True, reason, fallback=fallback)])
 
     def _save(self, kind: str, made: Sequence[Decision]) -> None:
         made = [self._on_config(one) for one in made]
         if kind == "kept":
             jobs.drop_decisions(self, kind, made)
-        jobs.save_decisions(self, jobs.Stamp(self.now, self.config.policy_hash, self.config.id), kind, made)
+        jobs.save_decisions(self, jobs.DecisionStamp(self.now, self.config.policy_hash, self.config.id), kind, made)

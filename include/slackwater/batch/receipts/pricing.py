@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slackwater.batch.jobs import Run, speed_at
-from slackwater.batch.receipts.records import Awaited, Bill, Line
+from slackwater.batch.receipts.records import AwaitedValue, Bill, Line
 from slackwater.billing import rates as pricing
 from slackwater.billing.meter import Meter, Usage
 from slackwater.billing.rates import Charges, Rates, known
@@ -28,25 +28,27 @@ class KnownSeries(NamedTuple):
     estimate: Curve
 
 
-class Ran(NamedTuple):
+class RunToPrice(NamedTuple):
+    """A run, with what is needed to price it."""
+
     run: Run
     fleet: Fleet
-    """The one that was in force when it began."""
+    """The fleet configuration in force when the run began."""
     watts: Curve = Curve.empty()
     """Its pod's power, where that was read."""
 
 
 @dataclass
-class Priced:
-    """One job in one schedule."""
+class PricedJob:
+    """One job's charges under one schedule, actual or baseline."""
 
     lines: list[Line] = field(default_factory=list)
     usages: list[Usage] = field(default_factory=list)
     egress_usd: float = 0
     penalty_usd: float = 0
     series: set[SeriesKey] = field(default_factory=set)
-    """Those that it was priced on."""
-    awaits: dict[SeriesKey, Awaited] = field(default_factory=dict)
+    """The series that it was priced on."""
+    awaits: dict[SeriesKey, AwaitedValue] = field(default_factory=dict)
 
     @property
     def bill(self) -> Bill:
@@ -61,11 +63,11 @@ class _Draw:
     watts: Curve
     as_read: bool = True
 
-    def moved(self, origin: datetime, start: datetime, pace: float, ratio: float) -> "_Draw":
-        """The same work begun at `start`, on GPUs that take `pace` times as long and draw `ratio` times as much."""
+    def moved(self, origin: datetime, start: datetime, slowdown: float, ratio: float) -> "_Draw":
+        """The same work begun at `start`, on GPUs that take `slowdown` times as long and draw `ratio` times as much."""
         starts, ends, watts = self.watts.intervals()
-        starts, ends = (to_epoch(start) + np.round((edges - to_epoch(origin)) * pace) for edges in (starts, ends))
-        return _Draw(Curve.from_intervals(starts, ends, watts * ratio), as_read=pace == ratio == 1)
+        starts, ends = (to_epoch(start) + np.round((edges - to_epoch(origin)) * slowdown) for edges in (starts, ends))
+        return _Draw(Curve.from_intervals(starts, ends, watts * ratio), as_read=slowdown == ratio == 1)
 
     def cuts(self) -> Ints:
         """Where readings begin and end."""
@@ -77,15 +79,15 @@ class _Draw:
         return None if np.isnan(watts) else watts
 
 
-class Pricer:
+class JobPricer:
     """Prices one job's runs on the signals, against the runs that a meter has so far."""
 
-    def __init__(self, evidence: Mapping[SeriesKey, KnownSeries], policy: Policy) -> None:
-        self._evidence, self._policy = evidence, policy
-        self._rates = Rates({key: one.actual.over(one.estimate) for key, one in evidence.items()}, policy)
+    def __init__(self, known_series: Mapping[SeriesKey, KnownSeries], policy: Policy) -> None:
+        self._known_series, self._policy = known_series, policy
+        self._rates = Rates({key: one.actual.over(one.estimate) for key, one in known_series.items()}, policy)
 
-    def as_run(self, job: Job, runs: Sequence[Ran], meter: Meter) -> Priced:
-        priced, where = Priced(), job.home
+    def as_run(self, job: Job, runs: Sequence[RunToPrice], meter: Meter) -> PricedJob:
+        priced, where = PricedJob(), job.home
         for run, fleet, watts in runs:
             if run.started_at and run.ended_at:
                 at, times = run.placement, (to_epoch(run.started_at), to_epoch(run.ended_at))
@@ -96,9 +98,9 @@ class Pricer:
                 where = self._move(priced, job, fleet, where, at.site, times[0])
         return priced
 
-    def at_once(self, job: Job, runs: Sequence[Ran], meter: Meter, queue: Baseline) -> Priced:
-        """Each try joins the queue as early as it could have. Nothing interrupts it, and it has its pool's speed."""
-        priced, where, behind = Priced(), job.home, 0
+    def at_once(self, job: Job, runs: Sequence[RunToPrice], meter: Meter, queue: Baseline) -> PricedJob:
+        """Price the baseline: each try queues as early as it could have, and runs unbroken at its pool's speed."""
+        priced, where, behind = PricedJob(), job.home, 0
         for waited, parts in _tries(runs):
             began, fleet = parts[0].run.started_at, parts[0].fleet
             assert began is not None
@@ -123,14 +125,14 @@ class Pricer:
             behind = to_epoch(parts[-1].run.ended_at or began) - usage.end
         return priced
 
-    def _move(self, priced: Priced, job: Job, fleet: Fleet, origin: str, site: str, at: int) -> str:
+    def _move(self, priced: PricedJob, job: Job, fleet: Fleet, origin: str, site: str, at: int) -> str:
         if site != origin:
             priced.egress_usd += pricing.egress_usd(fleet, job.data_gb)
             priced.penalty_usd += self._policy.batch.migration_penalty_usd
             priced.usages.append(Usage.move(origin, at, pricing.move_usd(fleet, self._policy, job.data_gb)))
         return site
 
-    def _add(self, priced: Priced, meter: Meter, site: Site, pool: Pool, usage: Usage, draw: _Draw) -> None:
+    def _add(self, priced: PricedJob, meter: Meter, site: Site, pool: Pool, usage: Usage, draw: _Draw) -> None:
         """The peak is charged on the run's mean power, and the energy line by line."""
         rates = (self._rates.power(site), self._rates.carbon(site), self._rates.rent(pool))
         edges = np.concatenate([draw.cuts(), *(rate.curve.edges for rate in rates if rate.curve)])
@@ -170,22 +172,22 @@ class Pricer:
                 priced.lines.append(line)
             priced.usages.append(replace(piece, charges=Charges.sum(parts)))
 
-    def _note_signals(self, priced: Priced, site: Site, pool: Pool, at: int) -> bool:
+    def _note_signals(self, priced: PricedJob, site: Site, pool: Pool, at: int) -> bool:
         """Whether a published value may still replace an estimate. A price is awaited even if none was ever seen."""
         keys = (pricing.price_series(site), pricing.carbon_series(site, self._policy), pricing.spot_price_series(pool))
         estimated = False
         for key in filter(None, keys):
             priced.series.add(key)
-            unpublished = key in self._evidence and bool(np.isnan(self._evidence[key].actual.at(at)))
-            if unpublished or (key not in self._evidence and key.signal not in (CARBON, MARGINAL_CARBON)):
-                priced.awaits.setdefault(key, Awaited(*key, at))
+            unpublished = key in self._known_series and bool(np.isnan(self._known_series[key].actual.at(at)))
+            if unpublished or (key not in self._known_series and key.signal not in (CARBON, MARGINAL_CARBON)):
+                priced.awaits.setdefault(key, AwaitedValue(*key, at))
             estimated |= unpublished
         return estimated
 
 
-def _tries(runs: Iterable[Ran]) -> Iterator[tuple[timedelta, list[Ran]]]:
-    """The runs that only interruptions keep apart, each time with the wait that Slackwater put before them."""
-    waited, parts = timedelta(0), list[Ran]()
+def _tries(runs: Iterable[RunToPrice]) -> Iterator[tuple[timedelta, list[RunToPrice]]]:
+    """Group runs into tries, joining those that an interruption split. Each has the wait that Slackwater added."""
+    waited, parts = timedelta(0), list[RunToPrice]()
     for one in runs:
         if not parts:
             waited += max(one.run.placement.start - one.run.ready_at, timedelta(0))
@@ -203,7 +205,7 @@ def _watts_per_gpu(job: Job, pool: Pool) -> float:
 
 
 def _unknown(site: str, pool: str, start: int, end: int) -> Line:
-    """In a pool that the fleet does not have."""
+    """A line with unknown figures, for a pool that the fleet does not have."""
     figures = dict.fromkeys(("usd_per_mwh", "g_per_kwh", "instance_usd", "energy_usd", "carbon_kg"))
     times = {"start": from_epoch(start), "end": from_epoch(end)}
     return Line.model_validate({"site": site, "pool": pool, "kw": 0, "kwh": 0, "estimated": False} | times | figures)

@@ -9,7 +9,7 @@ from slackwater.batch.jobs import JobState, Record
 REPLAY: Final = "replay"
 
 
-class Awaited(NamedTuple):
+class AwaitedValue(NamedTuple):
     """A value that is not yet published."""
 
     zone: str
@@ -38,10 +38,12 @@ class Line(Record):
     """A signal for this stretch was not published yet."""
     energy_basis: Literal["measured", "modelled"] = "modelled"
     rented_gpus: int | None = None
-    """Those of the whole nodes that it added. It is 0 on GPUs that are paid for, and on another job's node."""
+    """The GPUs of the whole nodes that it added. It is 0 on GPUs that are paid for, and on another job's node."""
 
 
 class Bill(Record):
+    """One job's itemised cost and carbon under one schedule."""
+
     lines: tuple[Line, ...]
     egress_usd: float = 0
     migration_penalty_usd: float = 0
@@ -59,6 +61,8 @@ class Bill(Record):
 
 
 class Receipt(Record):
+    """A closed job's actual bill and its baseline bill. It is stored as JSON."""
+
     job_id: str
     state: JobState
     closed_at: datetime
@@ -70,10 +74,10 @@ class Receipt(Record):
     verified: bool
     """The end was seen, not assumed."""
     generated: bool
-    """Some signal was made up."""
+    """Some signal was synthetic."""
     carbon_kind: str
     baseline_kind: Literal["replay", "unqueued"] = "unqueued"
-    """`unqueued` took every job to start at once in the first pool of its home, whether or not that had room."""
+    """`unqueued` took every job to start at once in the first pool of its home, even if that was full."""
     provisional: bool = False
     """Jobs ahead of it in the baseline have not ended."""
 

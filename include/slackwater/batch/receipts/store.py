@@ -16,7 +16,7 @@ IS_REPLAYED = receipts.c.baseline_kind == REPLAY
 """Savings against another baseline are never added to these."""
 
 
-class Closing(NamedTuple):
+class ReceiptStatus(NamedTuple):
     closed_at: datetime
     settled: bool
     baseline_kind: str
@@ -57,10 +57,10 @@ def latest_receipts(tx: Transaction, most: int) -> list[Receipt]:
     return [Receipt.model_validate_json(text) for text in tx.scalars(query)]
 
 
-def closings(tx: Transaction, ids: Collection[str]) -> dict[str, Closing]:
+def closings(tx: Transaction, ids: Collection[str]) -> dict[str, ReceiptStatus]:
     c = receipts.c
     rows = tx.execute(select(c.job_id, c.closed_at, c.settled, c.baseline_kind).where(c.job_id.in_(ids)))
-    return {job_id: Closing(*rest) for job_id, *rest in rows}
+    return {job_id: ReceiptStatus(*rest) for job_id, *rest in rows}
 
 
 def count_unsettled(tx: Transaction) -> int:

@@ -31,7 +31,7 @@ def money(usd: float | None, currency: Currency, per: str = "") -> str:
 
 
 def in_currency(text: str, currency: Currency) -> str:
-    """A stored reason, whose amounts are in USD, with them converted."""
+    """Convert the USD amounts in a stored reason to another currency."""
     if currency.code == "USD":
         return text
     return _DOLLARS.sub(lambda match: money(float(match[1].replace(",", "")), currency), text)

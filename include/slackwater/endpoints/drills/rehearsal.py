@@ -44,21 +44,21 @@ class _Sandbox(Ledger):
     locked = reading
 
     @contextmanager
-    def rehearsing(self) -> Iterator[LedgerTransaction]:
+    def dry_run(self) -> Iterator[LedgerTransaction]:
         with self._tx.savepoint(keep=False), self.reading() as tx:
             yield tx
 
 
 def rehearse(ledger: Ledger, wish: DrillRequest) -> DrillReport:
     """Where the project has nothing that the drill bears on, it is given samples."""
-    with ledger.rehearsing() as tx:
+    with ledger.dry_run() as tx:
         if drill := drill_for(tx, wish):
             return _run(_Sandbox(ledger, tx), drill, DrillReport([str(drill)]))
     fleet = ledger.config.fleet
     home = fleet.site(wish.site) if wish.site else fleet.sites[0]
     samples = [_sample(fleet, home.name, name) for name in _SAMPLES]
     config = replace(ledger.config, fleet=fleet.model_copy(update={"endpoints": (*samples, *fleet.endpoints)}))
-    with Ledger(ledger.store, config, ledger.clock).rehearsing() as tx:
+    with Ledger(ledger.store, config, ledger.clock).dry_run() as tx:
         for sample in samples:
             book_in(tx, sample, home.name, _SAMPLE_REPLICAS, seen=True)
         if wish.kind == "curtailment":

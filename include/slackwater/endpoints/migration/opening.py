@@ -89,7 +89,7 @@ def open_migration(ledger: Ledger, request: MoveRequest, dag_id: str, run_id: st
         migration = _planned(ledger, endpoint, request, clusters).model_copy(
             update={"id": migration_id(dag_id, run_id), "dag_id": dag_id, "run_id": run_id}
         )
-        with ledger.locked() if acts else ledger.rehearsing() as tx:
+        with ledger.locked() if acts else ledger.dry_run() as tx:
             _lock_and_book(tx, migration, request.forced)
     except InputError as error:
         _record(ledger, request, "refused", str(error))

@@ -177,7 +177,7 @@ def _limit(shortfall: Shortfall, events: Iterable[GridEvent]) -> GridStress:
 
 def _lack(ledger: Ledger, claim: CapacityClaim, until: datetime, earlier: Sequence[CapacityClaim]) -> str | None:
     """Book the replicas as their migrations would, and throw that away."""
-    with ledger.rehearsing() as tx:
+    with ledger.dry_run() as tx:
         for other in earlier:
             if other.site == claim.site:
                 held = endpoints.presence(tx, other.standing.endpoint.name, other.site).booked

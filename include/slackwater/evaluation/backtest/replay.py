@@ -18,8 +18,8 @@ from slackwater.evaluation.backtest.signals import Recording, ReplayedSignals
 from slackwater.evaluation.backtest.spot import Outages
 from slackwater.planner.arrivals import LOOKBACK
 from slackwater.planner.model import Booking, Decision, Hold, Job, Placement, PlanningSnapshot, PowerLimit, Preemption
+from slackwater.planner.planned_job import PoolIndex, run_time
 from slackwater.planner.planner import admit, fits, hold_time, preempt, replan, review
-from slackwater.planner.request import Pools, run_time
 from slackwater.planner.risk import REMEMBERED_JOBS, Experience, learn, time_to_go
 from slackwater.planner.spot.fallback import hold_of
 from slackwater.signals.kinds import SeriesKey
@@ -43,7 +43,7 @@ def replay(
 def _with_margins_in_deadlines(scenario: Scenario) -> Scenario:
     """Each job keeps the time in hand that it would live. It holds no GPU for it, as a replay's pods start at once."""
     fleet, policy = scenario.fleet, scenario.policy
-    pools, jobs = Pools(PlanningSnapshot(scenario.jobs[0].submitted, fleet, policy, {})), []
+    pools, jobs = PoolIndex(PlanningSnapshot(scenario.jobs[0].submitted, fleet, policy, {})), []
     for job in scenario.jobs:
         request = pools.request(job)
         margin = max((held - request.run_in(pool) for pool, held in request.holds.items()), default=0)
@@ -240,7 +240,7 @@ class _Replay:
         while self._arrivals and to_epoch(self._arrivals[0].submitted) < to_epoch(now) - LOOKBACK:
             self._arrivals.popleft()
         plan = replan(self._snapshot(now), self.bookings(), list(self._arrivals), reasons=False)
-        self._memory = plan.memory
+        self._memory = plan.warm_start
         self._book(plan.decisions)
 
     def _book(self, decisions: Sequence[Decision]) -> None:
@@ -298,7 +298,7 @@ class _Replay:
             curves,
             typical,
             running=[hold_of(run.job, self._held(run, now)) for run in self._running.values()],
-            memory=self._memory,
+            warm_start=self._memory,
             risk=self._risk,
             preemptions=list(self._preemptions),
             on_spot=[Booking(self._rest(run, now), self._held(run, now)) for run in on_spot],

@@ -19,7 +19,7 @@ from slackwater.evaluation.backtest.hindsight import MEASURES, Hindsight, Measur
 from slackwater.evaluation.backtest.replay import replay, weighed_series
 from slackwater.evaluation.backtest.scenario import Scenario
 from slackwater.evaluation.backtest.spot import spot_first
-from slackwater.planner.compliance import ComplianceMinute, Loads, compliance, periods, verdict
+from slackwater.planner.compliance import ComplianceMinute, SiteLoads, compliance, periods, verdict
 from slackwater.planner.model import Placement, PlanningSnapshot
 from slackwater.planner.spot.fallback import hold_of
 from slackwater.signals.kinds import GENERATED
@@ -178,7 +178,7 @@ def _compliance(scenario: Scenario, ours: StrategyOutcome) -> list[ComplianceMin
         return []
     snapshot = PlanningSnapshot(limits[0].start, scenario.fleet, scenario.policy, {}, power_limits=limits)
     return compliance(
-        snapshot, Loads([hold_of(job, at) for job in scenario.real_jobs for at in ours.runs.get(job.id, ())])
+        snapshot, SiteLoads([hold_of(job, at) for job in scenario.real_jobs for at in ours.runs.get(job.id, ())])
     )
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from slackwater.batch.jobs import JobState
 from slackwater.batch.ledger.rollout import unit_key
 from slackwater.batch.ledger.statements import billed_months, statements
-from slackwater.batch.ledger.store.groups import Member, RolloutStage, latest_stage, members
-from slackwater.batch.ledger.store.shadow import Settlement, shadows_between
+from slackwater.batch.ledger.store.groups import RolloutMember, RolloutStage, latest_stage, members
+from slackwater.batch.ledger.store.shadow import ShadowSettlement, shadows_between
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.batch.receipts.wording import describe_statements
 from slackwater.config.rollout import WHOLE, Rollout, Unit
@@ -108,12 +108,12 @@ def _bills(tx: LedgerTransaction, since: datetime, until: datetime, shadow: bool
     return describe_statements(statements(tx, billed_months(tx, since, until), shadow), tx.config.fleet.currency)
 
 
-def _is_late(member: Member) -> bool:
+def _is_late(member: RolloutMember) -> bool:
     """Every member's deadline has passed, so one that is still open is late."""
     return member.closed_at is None or member.closed_at > member.request.job.deadline
 
 
-def _observe(member: Member, unit: Unit, now: datetime) -> Observation:
+def _observe(member: RolloutMember, unit: Unit, now: datetime) -> Observation:
     job, end = member.request.job, member.closed_at or now
     start, gpus = next((run.started_at for run in member.runs if run.started_at), end), max(job.gpus, 1)
     return Observation(
@@ -130,7 +130,7 @@ def _observe(member: Member, unit: Unit, now: datetime) -> Observation:
     )
 
 
-def _notes(found: Sequence[Member]) -> Iterator[str]:
+def _notes(found: Sequence[RolloutMember]) -> Iterator[str]:
     kept = [one for one in found if not one.left_out]
     if any(one.generated for one in kept):
         yield "Some signals are generated, not measured."
@@ -152,7 +152,7 @@ def _notes(found: Sequence[Member]) -> Iterator[str]:
 
 def _shadow(tx: LedgerTransaction, since: datetime, until: datetime) -> ShadowReport:
     found = shadows_between(tx, since, until, MAX_JOBS)
-    runs: dict[tuple[str, str], list[Settlement]] = defaultdict(list)
+    runs: dict[tuple[str, str], list[ShadowSettlement]] = defaultdict(list)
     for one in found:
         if one.settlement and one.settlement.late is not None:
             runs[one.dag_id, one.run_id].append(one.settlement)

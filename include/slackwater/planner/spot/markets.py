@@ -9,18 +9,18 @@ import numpy as np
 from slackwater.billing import rates as pricing
 from slackwater.common.times import to_epoch
 from slackwater.planner.model import PlanningSnapshot, Preemption
-from slackwater.planner.request import seconds
+from slackwater.planner.planned_job import seconds
 from slackwater.signals.curve import Curve
 from slackwater.signals.outlook import LONGEST_GAP
 
 REMEMBERED = timedelta(days=28)
 MAX_SPELLS = 2000
 COOL_OFF, LONGEST_COOL_OFF = 600, 6 * 3600
-"""Seconds for which a pool is left alone after one preemption, and after many."""
+"""The backoff in seconds, during which a pool is not used: after one preemption, and at most."""
 SHORT_RUN = 3600
 """A preemption of a run shorter than this is a strike, and each strike doubles the cool-off. A long run clears all."""
-FORETOLD = 3
-"""Where the market's signal went down too, it takes this many, since the signal already keeps jobs away."""
+STRIKES_PER_DOUBLING = 3
+"""The strikes per doubling if the market's signal went down too, since the signal already keeps jobs away."""
 SAME_EVENT = 120
 UNSEEN_AGE = 2 * 3600
 """How long a market with no signal, which has never preempted us, is taken to have been up."""
@@ -30,7 +30,9 @@ Runs = tuple[tuple[int, int], ...]
 """When each run was preempted, and its start in seconds from then."""
 
 
-class Market(NamedTuple):
+class SpotMarket(NamedTuple):
+    """The present state of one spot pool's market."""
+
     up: bool
     age: int
     """The seconds for which it has been up, or down."""
@@ -51,7 +53,7 @@ def spells(known: Curve, now: datetime) -> Curve:
     return Curve.from_intervals(start[first], end[np.append(first[1:] - 1, -1)], up[first])
 
 
-def markets_of(snapshot: PlanningSnapshot) -> dict[tuple[str, str], Market]:
+def markets_of(snapshot: PlanningSnapshot) -> dict[tuple[str, str], SpotMarket]:
     """By site and name, for every spot pool."""
     now, ours = to_epoch(snapshot.now), _by_pool(tuple(snapshot.preemptions))
     return {
@@ -76,19 +78,19 @@ def _by_pool(preemptions: tuple[Preemption, ...]) -> dict[tuple[str, str], Runs]
 
 
 @lru_cache(maxsize=256)
-def _market(now: int, recent: Curve | None, past: Curve, ours: Runs) -> Market:
+def _market(now: int, recent: Curve | None, past: Curve, ours: Runs) -> SpotMarket:
     lost = _cool_offs(ours, recent or _NO_HISTORY, past) if ours else []
-    history = _with_losses(past, _unforetold(past, lost))
+    history = _with_losses(past, _unsignalled(past, lost))
     signal = _spell_at(recent, past, now) if recent else None
     until = max((end for _, _, end in lost), default=0)
     if signal and not signal[0]:
-        return Market(False, now - signal[1], history, max(until, now + 1), until > now)
+        return SpotMarket(False, now - signal[1], history, max(until, now + 1), until > now)
     if until > now:
-        return Market(False, until - now, history, until, cooling=True)
+        return SpotMarket(False, until - now, history, until, cooling=True)
     if signal:
-        return Market(True, now - max(signal[1], until), history)
+        return SpotMarket(True, now - max(signal[1], until), history)
     # A signal that has gone silent is not the same as none at all.
-    return Market(not len(past.values), now - until if lost else UNSEEN_AGE, history)
+    return SpotMarket(not len(past.values), now - until if lost else UNSEEN_AGE, history)
 
 
 Loss = tuple[int, int, int]
@@ -96,22 +98,22 @@ Loss = tuple[int, int, int]
 
 
 def _cool_offs(runs: Runs, recent: Curve, past: Curve) -> list[Loss]:
-    """Jobs that lost their nodes together count once."""
+    """Apply exponential backoff to a pool's preemptions. Jobs that lost their nodes together count once."""
     times = np.array([at for at, _ in runs])
-    foretold = ((recent.at(times) == 0) | (past.at(times) == 0)).tolist()
+    signalled = ((recent.at(times) == 0) | (past.at(times) == 0)).tolist()
     losses: list[Loss] = []
     strikes = 0
-    for (at, before), seen in zip(runs, foretold, strict=True):
+    for (at, before), seen in zip(runs, signalled, strict=True):
         if losses and at - losses[-1][1] < SAME_EVENT:
             continue
         if losses and at - losses[-1][2] > LONGEST_COOL_OFF:
             strikes = 0
-        strikes = strikes + (1 if seen else FORETOLD) if -before < SHORT_RUN else 0
-        losses.append((at + before, at, at + min(COOL_OFF << strikes // FORETOLD, LONGEST_COOL_OFF)))
+        strikes = strikes + (1 if seen else STRIKES_PER_DOUBLING) if -before < SHORT_RUN else 0
+        losses.append((at + before, at, at + min(COOL_OFF << strikes // STRIKES_PER_DOUBLING, LONGEST_COOL_OFF)))
     return losses
 
 
-def _unforetold(past: Curve, lost: list[Loss]) -> tuple[Loss, ...]:
+def _unsignalled(past: Curve, lost: list[Loss]) -> tuple[Loss, ...]:
     """The losses that the market's own history does not show."""
     if not lost or not len(past.values):
         return tuple(lost)

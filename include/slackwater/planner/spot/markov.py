@@ -1,8 +1,8 @@
-"""How a site's spot supply changes from step to step, learnt from its markets' histories.
+"""A Markov chain of each site's spot availability, learned from its markets' histories.
 
-A market that has been up for long tends to stay up, and a long drought tends to go on. So a site's state is the age of
-its oldest market that is up or, if none is, the age of the drought. The markets of one site often fail together, and
-counting at the level of the site keeps that.
+A market that has been up for long tends to stay up, and a long outage tends to go on. So a site's state is the age of
+its oldest market that is up or, if none is, the age of the outage. The markets of one site often fail together, and
+counting at the level of the site keeps that correlation.
 """
 
 from bisect import bisect_right
@@ -16,14 +16,14 @@ from slackwater.signals.curve import Curve, Floats, Ints
 AGES = (0, 1, 2, 4, 8, 16, 48)
 """Where each class of age begins, in steps."""
 UP = len(AGES)
-"""States below this are up, by age. The same number again are down."""
+"""States below this are up, by class of age. As many states after them are down."""
 WIDTHS = np.diff([*AGES, 3 * AGES[-1]])
 HALF_LIFE = 7 * 86400
 """What happened this many seconds ago counts half."""
 PRIOR_ENDS = 2.0
 """In each state, the prior counts as much as this many spells that were seen to end."""
 SHARED = 2 / 3
-"""One site's good week says little about its next, so this much of each site's chain is the mean of all of them."""
+"""Shrinkage: one site's good week says little about its next, so this share of each chain is the mean of all sites."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""Weigh spot against steady capacity for one job: take spot now, wait for it, or leave it alone."""
+"""Compare spot with steady capacity for one job: take spot now, wait for it, or do without it."""
 
 import math
 from enum import Enum, auto
@@ -8,19 +8,19 @@ from typing import NamedTuple
 import numpy as np
 
 from slackwater.planner.model import Job, Placement
-from slackwater.planner.request import Candidate, PlannedJob, seconds
-from slackwater.planner.schedule import Choices, Schedule
-from slackwater.planner.spot import fallback as way_out
-from slackwater.planner.spot.markets import Market, markets_of
+from slackwater.planner.planned_job import Candidate, PlannedJob, seconds
+from slackwater.planner.schedule import CandidateGrid, Schedule
+from slackwater.planner.spot import fallback
+from slackwater.planner.spot.markets import SpotMarket, markets_of
 from slackwater.planner.spot.markov import UP, MarkovChain, learn, state_of
-from slackwater.planner.spot.value_table import STEPS, ActionCosts, SpotProblem, SpotSupply, Values, outlay
+from slackwater.planner.spot.value_table import STEPS, ActionCosts, SpotProblem, SpotSupply, Values, action_costs
 from slackwater.signals.curve import Floats
 
 SHORTEST_STEP = 600
 PRICED_FOR = 86400
 """A pool is rated on its mean score over the job's window, up to this many seconds."""
 MAX_SITES = 6
-"""Only the job's own site and the cheapest others are weighed."""
+"""Only the job's own site and the cheapest others are considered."""
 GRAIN = 0.02
 """Rates that differ by less than this share count as equal, so that jobs and rounds share one table."""
 
@@ -47,70 +47,74 @@ class SpotAdviser:
         self.schedule, self.pools = schedule, schedule.pools
 
     @cached_property
-    def markets(self) -> dict[int, Market]:
+    def markets(self) -> dict[int, SpotMarket]:
         return {self.pools.number[name]: market for name, market in markets_of(self.pools.snapshot).items()}
 
-    def may_ride(self, job: Job) -> bool:
-        return (job.interruptible or job.allow_spot) and bool(self.markets) and way_out.has_steady(self.pools, job)
+    def may_use_spot(self, job: Job) -> bool:
+        return (job.interruptible or job.allow_spot) and bool(self.markets) and fallback.has_steady(self.pools, job)
 
-    def weigh(self, request: PlannedJob, choices: Choices | None) -> "SpotOptions | None":
-        """For a job that is off the plan. None unless it has steady room in time, and spot might be better."""
-        if choices is None or not choices.room.any() or self.schedule.is_blind(request):
+    def options_for(self, planned: PlannedJob, choices: CandidateGrid | None) -> "SpotOptions | None":
+        """An unassigned job's spot options. None unless a steady pool is on time, and spot might be better."""
+        if choices is None or not choices.feasible.any() or self.schedule.ignores_signals(planned):
             return None
-        weighing = SpotOptions(self, request, choices)
-        return weighing if weighing.spot_rates else None
+        options = SpotOptions(self, planned, choices)
+        return options if options.spot_rates else None
 
-    def rates(self, request: PlannedJob, pool: int, slots: int) -> Floats:
+    def rates(self, planned: PlannedJob, pool: int, slots: int) -> Floats:
         """A pool's rates for this job: at its own watts, and with the rent of the whole nodes that it would add."""
-        schedule, job = self.schedule, request.job
-        terms = schedule.terms_of(request)
+        schedule, job = self.schedule, planned.job
+        terms = schedule.terms_of(planned)
         if not job.watts and pool not in schedule.timeline.billed:
             return schedule.scorer.rates(terms).values[pool, :slots]
         slots = min(slots, schedule.scorer.slots)
         return schedule.scorer.rates_for(job, pool, terms, schedule.timeline.rented(job, pool, 0, slots), 0, slots)
 
-    def safe_placement(self, job: Job, riding: PlannedJob, pool: int) -> Placement | None:
-        """A run on spot from now, if there is room for it and for its standby, and time to use that."""
-        spot, timeline = Candidate(pool, self.pools.now), self.schedule.timeline
-        if riding.first > self.pools.now or not timeline.fits(riding, spot):
+    def safe_placement(self, job: Job, spot_only: PlannedJob, pool: int) -> Placement | None:
+        """A run on spot from now, if it and its fallback reservation fit, and there is time to fall back."""
+        candidate, timeline = Candidate(pool, self.pools.now), self.schedule.timeline
+        if spot_only.first > self.pools.now or not timeline.fits(spot_only, candidate):
             return None
-        at = self.pools.placement(riding, spot)
-        standby = way_out.standby_for(self.pools, job, at)
-        return at if way_out.has_time(self.pools, job, at, standby) and way_out.has_room(timeline, standby) else None
+        at = self.pools.placement(spot_only, candidate)
+        reservation = fallback.reservation_for(self.pools, job, at)
+        return (
+            at
+            if fallback.has_time(self.pools, job, at, reservation) and fallback.has_capacity(timeline, reservation)
+            else None
+        )
 
 
 class SpotOptions:
     """One job's options. Costs are in the scorer's rates times steps, and rates are for the work of one step."""
 
-    def __init__(self, adviser: SpotAdviser, request: PlannedJob, choices: Choices) -> None:
+    def __init__(self, adviser: SpotAdviser, planned: PlannedJob, choices: CandidateGrid) -> None:
         self._adviser, self._schedule, self._pools = adviser, adviser.schedule, adviser.pools
-        self.request, self._choices, job = request, choices, request.job
-        self.riding = way_out.on_spot_only(self._pools, job)
-        rates = self._schedule.scorer.rates(self._schedule.terms_of(request))
-        window = self._schedule.timeline.end_slot(min(request.deadline, self._pools.now + PRICED_FOR))
+        self.planned, self._choices, job = planned, choices, planned.job
+        self.spot_only = fallback.on_spot_only(self._pools, job)
+        rates = self._schedule.scorer.rates(self._schedule.terms_of(planned))
+        window = self._schedule.timeline.end_slot(min(planned.deadline, self._pools.now + PRICED_FOR))
         means = rates.values[:, : max(window, 1)].mean(axis=1).tolist()
-        for pool in (*request.holds, *self.riding.holds) if job.watts or self._schedule.timeline.billed else ():
-            means[pool] = float(adviser.rates(request, pool, max(window, 1)).mean())
+        for pool in (*planned.holds, *self.spot_only.holds) if job.watts or self._schedule.timeline.billed else ():
+            means[pool] = float(adviser.rates(planned, pool, max(window, 1)).mean())
         known = self._known = (rates.known_until[:, 0] > self._pools.now).tolist()
-        offered = np.where(choices.room, choices.values, np.inf).min(axis=1).tolist()
+        offered = np.where(choices.feasible, choices.values, np.inf).min(axis=1).tolist()
         self.steady_value: float
-        self.steady_value, self.steady_pool = min(zip(offered, request.holds, strict=True))
-        self.seconds = way_out.work_seconds(self._pools, job, self.steady_pool)
+        self.steady_value, self.steady_pool = min(zip(offered, planned.holds, strict=True))
+        self.seconds = fallback.work_seconds(self._pools, job, self.steady_pool)
         self._rates = {
-            pool: means[pool] * way_out.work_seconds(self._pools, job, pool) / self.seconds
-            for pool in (*request.holds, *self.riding.holds)
+            pool: means[pool] * fallback.work_seconds(self._pools, job, pool) / self.seconds
+            for pool in (*planned.holds, *self.spot_only.holds)
             if self.seconds
         }
-        self._steady = [pool for pool, value in zip(request.holds, offered, strict=True) if value < np.inf]
-        self.worth = self._schedule.worth(request)
-        ceiling = (self.steady_value - self.worth) * 3600 / (self.seconds + seconds(job.startup) or 1)
-        priced = self._schedule.terms_of(request).price or not self._schedule.scorer.all_terms.price
+        self._steady = [pool for pool, value in zip(planned.holds, offered, strict=True) if value < np.inf]
+        self.min_gain = self._schedule.min_gain(planned)
+        ceiling = (self.steady_value - self.min_gain) * 3600 / (self.seconds + seconds(job.startup) or 1)
+        priced = self._schedule.terms_of(planned).price or not self._schedule.scorer.all_terms.price
         self.spot_rates = {
             pool: self._rates[pool]
-            for pool in self.riding.holds
+            for pool in self.spot_only.holds
             if priced and known[pool] and self._rates and self._steady and self._rates[pool] < ceiling
         }
-        restart = request.holds[self.steady_pool] - self.seconds - self._retry_seconds()
+        restart = planned.holds[self.steady_pool] - self.seconds - self._retry_seconds()
         self.step = max(math.ceil(restart / 60) * 60, SHORTEST_STEP)
         self._billed = _coarse(max(restart, 0) / self.step)
         self._origin = job.data_at or job.home
@@ -121,32 +125,32 @@ class SpotOptions:
         if self._slack < 2:
             return steady
         options = [self._start_spot(pool) for pool in self._usable if self._markets[pool].up]
-        if self.request.job.interruptible:
-            options.append(SpotAdvice(SpotAction.WAIT, float(self._outlay.wait[0, self._states[0]])))
+        if self.planned.job.interruptible:
+            options.append(SpotAdvice(SpotAction.WAIT, float(self._action_costs.wait[0, self._states[0]])))
         for option in sorted(options, key=lambda option: option.value):
-            if option.value >= steady.value or self._in_hours(option.value) >= self.steady_value - self.worth:
+            if option.value >= steady.value or self._in_hours(option.value) >= self.steady_value - self.min_gain:
                 break
             if option.action is SpotAction.WAIT or self._adviser.safe_placement(
-                self.request.job, self.riding, option.pool
+                self.planned.job, self.spot_only, option.pool
             ):
                 return option
         return steady
 
     def staying(self, pool: int) -> SpotAdvice | None:
-        """For a job that runs in this pool. None if it is a spot pool that would not be chosen at its price."""
+        """The value of staying in the pool where the job runs. None for a spot pool that is too dear to be chosen."""
         if pool in self._markets:
-            return self._on_spot(self._outlay.stay_spot, pool) if pool in self._usable else None
-        stay = float(self._outlay.stay_steady[0, self._states[0]])
+            return self._on_spot(self._action_costs.stay_spot, pool) if pool in self._usable else None
+        stay = float(self._action_costs.stay_steady[0, self._states[0]])
         return SpotAdvice(SpotAction.STEADY, stay, pool, self.seconds)
 
     def is_priced(self, pool: int) -> bool:
         return bool(self._known[pool])
 
     def fallback(self) -> Candidate:
-        """The last room on steady capacity that keeps the job's margin, or else the first."""
-        request = self.request
-        starts = self._choices.starts[self._choices.room[list(request.holds).index(self.steady_pool)]]
-        safe = starts[starts + request.holds[self.steady_pool] + request.margin <= request.deadline]
+        """The last steady candidate that keeps the job's margin, or else the first."""
+        planned = self.planned
+        starts = self._choices.starts[self._choices.feasible[list(planned.holds).index(self.steady_pool)]]
+        safe = starts[starts + planned.holds[self.steady_pool] + planned.margin <= planned.deadline]
         return Candidate(self.steady_pool, int(safe[-1] if len(safe) else starts[0]))
 
     def saves(self, advice: SpotAdvice, pool: int) -> float:
@@ -155,11 +159,11 @@ class SpotOptions:
         return 1 - self._in_hours(advice.value) / whole if whole > 0 else 0
 
     @property
-    def _markets(self) -> dict[int, Market]:
+    def _markets(self) -> dict[int, SpotMarket]:
         return self._adviser.markets
 
     def _retry_seconds(self) -> float:
-        job = self.request.job
+        job = self.planned.job
         return self.seconds + seconds(job.startup + job.retry_after) if job.retry_after is not None else 0
 
     def _site(self, pool: int) -> str:
@@ -178,7 +182,7 @@ class SpotOptions:
 
     @cached_property
     def _states(self) -> list[int]:
-        def state(markets: list[Market]) -> int:
+        def state(markets: list[SpotMarket]) -> int:
             up = [market.age for market in markets if market.up]
             return state_of(bool(up), max(up) if up else min((each.age for each in markets), default=0), self.step)
 
@@ -197,9 +201,9 @@ class SpotOptions:
 
     @cached_property
     def _slack(self) -> int:
-        job, request = self.request.job, self.request
-        reserve = seconds(job.loss_on_preemption + way_out.time_to_stop(self._pools.snapshot)) + request.margin
-        spare = min(request.deadline - request.holds[self.steady_pool] - reserve, self.fallback().start) - request.first
+        job, planned = self.planned.job, self.planned
+        reserve = seconds(job.loss_on_preemption + fallback.time_to_stop(self._pools.snapshot)) + planned.margin
+        spare = min(planned.deadline - planned.holds[self.steady_pool] - reserve, self.fallback().start) - planned.first
         return 1 + max(spare, 0) // self.step
 
     @cached_property
@@ -208,21 +212,21 @@ class SpotOptions:
 
     @cached_property
     def _scaled(self) -> tuple[int, int]:
-        """Slack and work, within the table. A longer window keeps its share of slack."""
+        """Slack and work, scaled to fit the value table. A longer window keeps its share of slack."""
         scale = min(STEPS / (self._slack + self._work), 1)
         slack = min(max(round(self._slack * scale), min(self._slack, 2)), STEPS - 1)
         return slack, min(self._work, STEPS - slack)
 
     def _in_hours(self, value: float) -> float:
-        """In the unit of the schedule's values. Of the work that was rounded up, only the cheapest is taken back."""
-        steps = value * self._work / self._scaled[1] if self.request.job.interruptible else value
+        """Convert to the schedule's unit. Work that was rounded up to whole steps is refunded at the lowest rate."""
+        steps = value * self._work / self._scaled[1] if self.planned.job.interruptible else value
         rounding = (self._work * self.step - self.seconds) * min(self.spot_rates.values())
         return float(steps * self.step - rounding) / 3600
 
     @cached_property
     def _move(self) -> float:
-        score = self._schedule.scorer.usd_score(self.request.move_usd)
-        return score / max(self.request.job.gpus, 1) * 3600 / self.step
+        score = self._schedule.scorer.usd_score(self.planned.move_usd)
+        return score / max(self.planned.job.gpus, 1) * 3600 / self.step
 
     @cached_property
     def _problem(self) -> SpotProblem:
@@ -233,9 +237,9 @@ class SpotOptions:
         for site, pools in self._sites.items():
             own = [self._rates[pool] for pool in self._steady if self._site(pool) == site]
             steady = min(own, default=cheapest)
-            spot = self._usual_spot[site] if pools else steady
-            supplies[site] = SpotSupply(self._chains[site], _coarse(spot), _coarse(steady), 0 if own else move)
-        loss = cheapest * seconds(self.request.job.loss_on_preemption) / self.step
+            spot_rate = self._usual_spot[site] if pools else steady
+            supplies[site] = SpotSupply(self._chains[site], _coarse(spot_rate), _coarse(steady), 0 if own else move)
+        loss = cheapest * seconds(self.planned.job.loss_on_preemption) / self.step
         waiting = self._schedule.scorer.latency * min(self._work / self._slack, 1)
         sites = tuple(supplies[site] for site in sorted(supplies))
         return SpotProblem(sites, self._billed, move, _coarse(loss, 0.2), _coarse(waiting, 0.7))
@@ -246,19 +250,19 @@ class SpotOptions:
         return [sorted(self._sites).index(site) for site in self._sites]
 
     @cached_property
-    def _outlay(self) -> ActionCosts:
-        return ActionCosts(*outlay(self._problem, *self._scaled)[:, self._order])
+    def _action_costs(self) -> ActionCosts:
+        return ActionCosts(*action_costs(self._problem, *self._scaled)[:, self._order])
 
     def _start_steady(self) -> float:
-        if not self.request.job.interruptible:
+        if not self.planned.job.interruptible:
             return self.steady_value * 3600 / self.step
-        planned = float(self._outlay.start_steady[0, self._states[0]])
-        return min(planned, self.steady_value * 3600 / self.seconds * self._scaled[1])
+        expected = float(self._action_costs.start_steady[0, self._states[0]])
+        return min(expected, self.steady_value * 3600 / self.seconds * self._scaled[1])
 
     def _start_spot(self, pool: int) -> SpotAdvice:
         away = self._site(pool) != self._origin
-        if self.request.job.interruptible:
-            advice = self._on_spot(self._outlay.start_spot, pool)
+        if self.planned.job.interruptible:
+            advice = self._on_spot(self._action_costs.start_spot, pool)
             return advice._replace(value=advice.value + away * self._problem.move)
         chain, steps = self._chains[self._site(pool)], self._work + self._billed
         state = state_of(True, self._markets[pool].age, self.step)
@@ -266,7 +270,7 @@ class SpotOptions:
         return SpotAdvice(SpotAction.SPOT, life * self._rates[pool] + again + away * self._move, pool, life * self.step)
 
     def _on_spot(self, values: Values, pool: int) -> SpotAdvice:
-        """The table knows the site's usual price. The pool's own counts for as long as it should last."""
+        """The value of a spot pool: the table's, corrected to the pool's own price for its expected lifetime."""
         market, site = self._markets[pool], self._usable[pool]
         state = min(state_of(True, market.age if market.up else 0, self.step), UP - 1)
         chain = self._chains[self._site(pool)]

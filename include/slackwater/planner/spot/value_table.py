@@ -1,7 +1,7 @@
-"""The expected cost of finishing a job, by time left, work left, site and state of its spot supply.
+"""Dynamic programming for the expected cost of finishing a job, by time left, work left, site and spot state.
 
 One step is the time that a restart takes. At each step a job waits, starts on spot, starts on steady capacity, or goes
-on where it is. Steady capacity never fails, so it is the way out that keeps every state of finite cost on time.
+on where it is. Steady capacity never fails, so it is the fallback that keeps every state of finite cost on time.
 """
 
 from functools import lru_cache
@@ -20,7 +20,7 @@ Values = NDArray[np.float32]
 
 
 class SpotSupply(NamedTuple):
-    """One site. Costs are in any one unit, for a step."""
+    """One site's spot availability and prices. Costs are per step, in any one unit."""
 
     chain: MarkovChain
     spot: float
@@ -30,6 +30,8 @@ class SpotSupply(NamedTuple):
 
 
 class SpotProblem(NamedTuple):
+    """The inputs of the dynamic programme, and the key of its cache."""
+
     sites: tuple[SpotSupply, ...]
     billed: float
     """The share of a restart that is paid for."""
@@ -49,7 +51,7 @@ class ActionCosts(NamedTuple):
     stay_steady: Values
 
 
-def outlay(problem: SpotProblem, slack: int, work: int) -> Values:
+def action_costs(problem: SpotProblem, slack: int, work: int) -> Values:
     """The parts of `ActionCosts`, for a job with this many steps of slack and work. A slack of 1 is just a start."""
     return _solve(problem, STEPS if slack + work > STEPS // 2 else STEPS // 2)[slack + work][..., work - 1]
 

@@ -30,7 +30,7 @@ UNSHED = Gauge("unshed_load_watts", "What endpoints draw that should leave the s
 
 
 def samples(tx: LedgerTransaction) -> Iterator[Sample]:
-    room = replace(tx.room(), rated_watts=tx.rated_watts)
+    room = replace(tx.capacity(), rated_watts=tx.rated_watts)
     events = events_between(tx, tx.now, tx.now + timedelta(seconds=1))
     for site in tx.config.fleet.sites:
         grid = condition(events, site, tx.now)

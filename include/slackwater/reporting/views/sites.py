@@ -46,7 +46,7 @@ def gpus_held(room: PlanningSnapshot) -> tuple[Counter[tuple[str, str]], Counter
     for hold in room.running:
         if hold.start <= room.now:  # A booking is among them before it begins.
             by_jobs[hold.site, hold.pool] += hold.gpus
-    for tenant in room.tenants:
+    for tenant in room.endpoints:
         by_endpoints[tenant.site, tenant.pool] += tenant.gpus * tenant.count
     return by_jobs, by_endpoints
 
@@ -57,7 +57,7 @@ def unshed_loads(tx: LedgerTransaction) -> list[UnshedLoad]:
 
 
 def sites_now(tx: LedgerTransaction) -> list[SiteNow]:
-    room, events = tx.room(), events_between(tx, tx.now, tx.now + timedelta(seconds=1))
+    room, events = tx.capacity(), events_between(tx, tx.now, tx.now + timedelta(seconds=1))
     by_jobs, by_endpoints = gpus_held(room)
     return [
         SiteNow(

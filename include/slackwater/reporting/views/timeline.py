@@ -20,7 +20,7 @@ from slackwater.common.times import to_epoch
 from slackwater.config import Site
 from slackwater.config.fleet import Purchase
 from slackwater.endpoints.store.replicas import presences
-from slackwater.planner.model import Limit, PowerLimit
+from slackwater.planner.model import PoolLimit, PowerLimit
 from slackwater.planner.power import strictest
 from slackwater.reporting.views.scope import Scope
 from slackwater.reporting.views.series import SeriesView, site_series
@@ -95,7 +95,7 @@ def timeline(tx: LedgerTransaction, scope: Scope, site: Site, ahead: timedelta) 
     """From a quarter of `ahead` ago."""
     start, end = tx.now - ahead / 4, tx.now + ahead
     events = [event for event in events_between(tx, start, end) if event.applies_to(site)]
-    capacity = _capacity(site, tx.room().limits, start, end)
+    capacity = _capacity(site, tx.capacity().limits, start, end)
     ended = _ended(tx, site, start)
     holds = [*_endpoints(tx, site, start, end), *ended, *_running(tx, site), *_planned(tx, site, end)]
     first = to_epoch(start)
@@ -116,7 +116,7 @@ def timeline(tx: LedgerTransaction, scope: Scope, site: Site, ahead: timedelta) 
     )
 
 
-def gpus_offered(site: Site, limits: Sequence[Limit], at: datetime) -> int:
+def gpus_offered(site: Site, limits: Sequence[PoolLimit], at: datetime) -> int:
     """What its pools hold, less maintenance, dead nodes and other people's pods, and within its quotas."""
     seen = {limit.pool: limit.gpus for limit in limits if limit.site == site.name and limit.end is None}
     bought: Counter[Purchase] = Counter()
@@ -126,7 +126,7 @@ def gpus_offered(site: Site, limits: Sequence[Limit], at: datetime) -> int:
     return sum(min(gpus, site.max_gpus.get(purchase, gpus)) for purchase, gpus in bought.items())
 
 
-def _capacity(site: Site, limits: Sequence[Limit], start: datetime, end: datetime) -> list[Span]:
+def _capacity(site: Site, limits: Sequence[PoolLimit], start: datetime, end: datetime) -> list[Span]:
     changes = (at for pool in site.pools for window in pool.maintenance for at in (window.start, window.end))
     edges = sorted({start, end, *(at for at in changes if start < at < end)})
     return [_span(since, until, gpus_offered(site, limits, since)) for since, until in pairwise(edges)]

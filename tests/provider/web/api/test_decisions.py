@@ -23,7 +23,7 @@ def test_an_unbooked_decision_gives_the_instance_and_neither_locks_nor_stores(pr
     project.write_fleet(site("texas", pool={"node_selector": {"pool": "big"}, "tolerations": [toleration]}))
     before = row_counts(project)
 
-    with project.ledger.rehearsing():
+    with project.ledger.dry_run():
         advice = post("decisions", NEEDS | {"team": None}, role="viewer").raise_for_status().json()
 
     assert advice["instance"] == {
@@ -73,7 +73,7 @@ def test_a_booking_is_never_moved_and_ends_by_the_clock(project, post, get):
 
     project.now = where.end
     with project.ledger.reading() as tx:
-        assert tx.room().running == [], "free even before the sweep has run"
+        assert tx.capacity().running == [], "free even before the sweep has run"
     assert sweep_booking(project.ledger, project.ledger.entry(job_id))
     receipt = get(f"receipts/{job_id}")
     assert (receipt["state"], receipt["verified"], receipt["on_time"]) == ("succeeded", False, True)

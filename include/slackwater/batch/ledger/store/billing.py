@@ -21,7 +21,7 @@ from sqlalchemy import (
 )
 
 from slackwater.batch.jobs import JobState
-from slackwater.batch.receipts.records import REPLAY, Awaited
+from slackwater.batch.receipts.records import REPLAY, AwaitedValue
 from slackwater.billing.calendar import month_at
 from slackwater.billing.meter import Usage
 from slackwater.billing.rates import Charges, known
@@ -45,7 +45,9 @@ _CHARGES = ("energy_usd", "demand_usd", "rent_usd", "egress_usd", "carbon_kg")
 _OPEN = jobs.c.state.in_([JobState.WAITING, JobState.RUNNING])
 
 
-class Queued(NamedTuple):
+class BaselineEntry(NamedTuple):
+    """A job's entry in the baseline's queue."""
+
     rank: Rank
     job_id: str
     shifted: bool
@@ -53,13 +55,13 @@ class Queued(NamedTuple):
 
 
 class StoredUsage(NamedTuple):
-    job: Queued
+    job: BaselineEntry
     schedule: Schedule
     usage: Usage
 
 
 def enqueue(tx: Transaction, job: Job, shifted: bool) -> bool:
-    """Give a job its place, and say whether it is new. One that has a place is marked to be priced again."""
+    """Add a job to the queue, and return whether it is new. One that is already there is marked to be priced again."""
     row = {"job_id": job.id, "ready_at": to_epoch(job.earliest), "shifted": shifted, "stale": True, "final": False}
     again = update(baseline_queue).where(_q.job_id == job.id).values(stale=True, final=False, awaits=None, due_at=None)
     if tx.execute(again.values(shifted=True) if shifted else again).rowcount:
@@ -73,18 +75,18 @@ def mark_open_jobs_shifted(tx: Transaction) -> None:
 
 
 def mark_priced(
-    tx: Transaction, job_id: str, final: bool, awaits: Sequence[Awaited] = (), due_at: datetime | None = None
+    tx: Transaction, job_id: str, final: bool, awaits: Sequence[AwaitedValue] = (), due_at: datetime | None = None
 ) -> None:
     waiting = {"awaits": json.dumps(awaits), "due_at": due_at} if awaits else {"awaits": None, "due_at": None}
     tx.execute(update(baseline_queue).where(_q.job_id == job_id).values(stale=False, final=final, **waiting))
 
 
-def _queued(tx: Transaction, *conditions: ColumnElement[bool], most: int | None = None) -> list[Queued]:
+def _queued(tx: Transaction, *conditions: ColumnElement[bool], most: int | None = None) -> list[BaselineEntry]:
     query = select(*_RANK, _q.job_id, _q.shifted).where(*conditions).order_by(*_RANK).limit(most)
-    return [Queued((ready, number), job, shifted) for ready, number, job, shifted in tx.execute(query)]
+    return [BaselineEntry((ready, number), job, shifted) for ready, number, job, shifted in tx.execute(query)]
 
 
-def places(tx: Transaction, ids: Collection[str]) -> list[Queued]:
+def places(tx: Transaction, ids: Collection[str]) -> list[BaselineEntry]:
     return _queued(tx, _q.job_id.in_(ids))
 
 
@@ -106,9 +108,9 @@ def ready_to_finalise(tx: Transaction, given_up_before: int, most: int) -> list[
     return [row.job_id for row in rows[: next((index for index, row in enumerate(rows) if row[1]), most)]]
 
 
-def awaiting(tx: Transaction) -> list[tuple[str, list[Awaited], datetime]]:
+def awaiting(tx: Transaction) -> list[tuple[str, list[AwaitedValue], datetime]]:
     rows = tx.execute(select(_q.job_id, _q.awaits, _q.due_at).where(_q.due_at.is_not(None)).order_by(*_RANK))
-    return [(job_id, [Awaited(*one) for one in json.loads(text)], due_at) for job_id, text, due_at in rows]
+    return [(job_id, [AwaitedValue(*one) for one in json.loads(text)], due_at) for job_id, text, due_at in rows]
 
 
 def save_usages(tx: Transaction, job_id: str, schedule: Schedule, pieces: Sequence[Usage]) -> None:
@@ -139,12 +141,12 @@ def runs_ahead(tx: Transaction, fleet: Fleet, since: int, of: Rank, but: Collect
     query = select(*_RANK, _q.job_id, _q.shifted, _u.schedule, *_USAGE).join(baseline_queue, _q.job_id == _u.job_id)
     query = query.where(_bearing_on(fleet, since), tuple_(*_RANK) < of, _u.job_id.not_in(but), _u.schedule != "shadow")
     rows: Iterable[Sequence[Any]] = tx.execute(query.select_from(usages))
-    found = [StoredUsage(Queued((row[0], row[1]), row[2], row[3]), row[4], Usage(*row[5:])) for row in rows]
+    found = [StoredUsage(BaselineEntry((row[0], row[1]), row[2], row[3]), row[4], Usage(*row[5:])) for row in rows]
     return sorted(found, key=lambda one: one.job.rank)
 
 
 def baseline_runs(tx: Transaction, fleet: Fleet, job: Job) -> list[Usage]:
-    """Those that a new job would queue behind."""
+    """The baseline runs that a new job would queue behind."""
     related = _u.site.in_([job.home, *job.sites]) | (_u.team == job.team if job.team else False)
     query = select(*_USAGE).where(_u.schedule == "baseline", _bearing_on(fleet, to_epoch(job.earliest)), related)
     return _usages(tx, query)

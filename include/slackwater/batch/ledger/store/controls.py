@@ -14,6 +14,8 @@ _OPEN = select(_c.paused_by, _c.paused_at, _c.reason).where(_c.resumed_at.is_(No
 
 @dataclass(frozen=True)
 class Pause:
+    """An operator's pause of all shifting."""
+
     by: str
     since: datetime
     reason: str
@@ -29,6 +31,6 @@ def save_pause(tx: Transaction, pause: Pause) -> None:
 
 
 def end_pause(tx: Transaction, by: str, now: datetime) -> bool:
-    """Whether there was one to end."""
+    """End the pause, and return whether there was one."""
     ending = update(shifting_pauses).where(_c.resumed_at.is_(None)).values(resumed_at=now, resumed_by=by)
     return bool(tx.execute(ending).rowcount)

@@ -25,7 +25,9 @@ class RolloutStage(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Membership:
+class RolloutMembership:
+    """A job's rollout group, as recorded at its admission."""
+
     share: int
     unit: Unit
     shifted: bool
@@ -35,7 +37,9 @@ class Membership:
 
 
 @dataclass(frozen=True)
-class Member:
+class RolloutMember:
+    """A job in a rollout group, with its runs and its receipt's totals."""
+
     request: JobRequest
     state: JobState
     runs: list[Run]
@@ -49,7 +53,7 @@ class Member:
     generated: bool | None
 
 
-def save_membership(tx: Transaction, job_id: str, membership: Membership) -> None:
+def save_membership(tx: Transaction, job_id: str, membership: RolloutMembership) -> None:
     tx.execute(insert(rollout_groups).values(job_id=job_id, **asdict(membership)))
 
 
@@ -58,7 +62,7 @@ def mark_by_hand(tx: Transaction, job_id: str) -> None:
 
 
 def mark_paused(tx: Transaction, now: datetime) -> None:
-    """Every job that could still be waiting, finished or not. Those that do wait are nearly all of one group."""
+    """Leave out of the comparison every job that is not yet due. Leaving out only waiting ones would bias one group."""
     tx.execute(update(rollout_groups).where(_c.deadline > now).values(left_out="pause"))
 
 
@@ -68,7 +72,7 @@ def latest_stage(tx: Transaction, share: int | None = None) -> RolloutStage | No
     return RolloutStage(*row) if row else None
 
 
-def members(tx: Transaction, stage: RolloutStage, since: datetime, until: datetime, most: int) -> list[Member]:
+def members(tx: Transaction, stage: RolloutStage, since: datetime, until: datetime, most: int) -> list[RolloutMember]:
     """The latest `most` whose deadline is in (since, until]. Going by when they ended would favour the control."""
     chosen = select(rollout_groups).where(_c.share == stage.share, _c.unit == stage.unit)
     chosen = chosen.where(_c.deadline > since, _c.deadline <= until)
@@ -82,6 +86,6 @@ def members(tx: Transaction, stage: RolloutStage, since: datetime, until: dateti
     query = query.add_columns(r.closed_at, r.cost_usd, r.carbon_kg, r.estimated, r.generated)
     query = query.select_from(g.join(jobs, jobs.c.id == g.c.job_id).outerjoin(receipts, r.job_id == jobs.c.id))
     return [
-        Member(JobRequest.model_validate_json(request), JobState(state), ran[job_id], *rest)
+        RolloutMember(JobRequest.model_validate_json(request), JobState(state), ran[job_id], *rest)
         for job_id, request, state, *rest in tx.execute(query)
     ]

@@ -30,7 +30,7 @@ from sqlalchemy import (
 from slackwater.batch.jobs import JobRecord, JobRequest, JobState, Owner, Record, Run, RunOutcome
 from slackwater.batch.spec import BOOKING_TASK, SUBMIT_DAG
 from slackwater.errors import InputError, suggest
-from slackwater.planner.model import Booking, Decision, Fallback, Hold, Holds, Job, Option, Placement, Preemption
+from slackwater.planner.model import Booking, BulkHolds, Decision, Fallback, Hold, Job, Option, Placement, Preemption
 from slackwater.planner.risk import Experience
 from slackwater.store import Transaction
 from slackwater.store.database import insert_into, upsert
@@ -44,7 +44,7 @@ _OPEN = jobs.c.state.in_([JobState.WAITING, JobState.RUNNING])
 
 
 class WeighedOptions(Record):
-    """What a decision weighed."""
+    """The options that a decision compared."""
 
     chosen: Option | None = None
     baseline: Option | None = None
@@ -73,7 +73,7 @@ class JobStatus:
 
 
 class _Resume(Record):
-    """A stored run, without what takes long to read."""
+    """The two fields of a stored run that time its wake-up. Parsing the rest would be slow."""
 
     woken_at: datetime | None = None
     claimed_at: datetime | None = None
@@ -152,7 +152,7 @@ def find(tx: Transaction, name: str) -> JobRecord:
     return _entries(tx, c.id == matches[0])[0]
 
 
-def standings(tx: Transaction) -> dict[str, JobStatus]:
+def statuses(tx: Transaction) -> dict[str, JobStatus]:
     """Every open job, in one query."""
     c = jobs.c
     query = select(c.id, c.state, c.at_risk, c.stop_reason, c.stagger_seconds, *_PLACEMENT)
@@ -213,14 +213,14 @@ class WaitingJobs:
 
     tx: Transaction
     without: str = ""
-    _bulk: dict[object, tuple[list[Holds], list[Booking]]] = field(default_factory=dict, init=False)
+    _bulk: dict[object, tuple[list[BulkHolds], list[Booking]]] = field(default_factory=dict, init=False)
 
-    def in_bulk(self, but: Collection[tuple[str, str]], watts: bool) -> tuple[list[Holds], list[Booking]]:
+    def in_bulk(self, but: Collection[tuple[str, str]], watts: bool) -> tuple[list[BulkHolds], list[Booking]]:
         if (key := (frozenset(but), watts)) not in self._bulk:
             self._bulk[key] = self._read_in_bulk(but, watts)
         return self._bulk[key]
 
-    def _read_in_bulk(self, but: Collection[tuple[str, str]], watts: bool) -> tuple[list[Holds], list[Booking]]:
+    def _read_in_bulk(self, but: Collection[tuple[str, str]], watts: bool) -> tuple[list[BulkHolds], list[Booking]]:
         c = reservations.c
         apart: list[ColumnElement[bool]] = [(c.site == site) & (c.pool == pool) for site, pool in but]
         apart += [jobs.c.remaining.not_like('%"watts":[]%')] if watts else []
@@ -230,7 +230,7 @@ class WaitingJobs:
         query = select(times, *shape).select_from(reservations.join(jobs) if watts else reservations)
         query = query.where(~c.claimed, c.job_id != self.without, ~or_(false(), *apart)).group_by(*shape)
         rows = [(np.array(text.split(), np.int64), shape) for text, *shape in self.tx.execute(query)]
-        bulk = [Holds(site, pool, gpus, team, gb, at[::2], at[1::2]) for at, (site, pool, gpus, team, gb) in rows]
+        bulk = [BulkHolds(site, pool, gpus, team, gb, at[::2], at[1::2]) for at, (site, pool, gpus, team, gb) in rows]
         return bulk, self._matching(c.job_id.is_not(None), or_(*apart)) if apart else []
 
     def overlapping(self, where: Placement) -> list[Booking]:
@@ -238,11 +238,11 @@ class WaitingJobs:
         there = (c.site == where.site, c.pool == where.pool, c.starts_at < where.end, c.ends_at > where.start)
         return self._matching(jobs.c.id.in_(select(c.job_id).where(*there).correlate(None)))
 
-    def turns(self) -> list[tuple[int, int]]:
-        """When they are to be woken, in epoch seconds, each with how many."""
+    def wakeup_times(self) -> list[tuple[int, int]]:
+        """The waiting jobs' wake-up times in epoch seconds, each with its number of jobs."""
         c = reservations.c
-        turn = (type_coerce(c.starts_at, BigInteger) + jobs.c.stagger_seconds).label("turn")
-        query = select(turn, func.count()).select_from(reservations.join(jobs)).group_by(turn)
+        wakeup = (type_coerce(c.starts_at, BigInteger) + jobs.c.stagger_seconds).label("wakeup")
+        query = select(wakeup, func.count()).select_from(reservations.join(jobs)).group_by(wakeup)
         query = query.where(jobs.c.state == JobState.WAITING, ~c.claimed, c.job_id != self.without)
         return [(at, count) for at, count in self.tx.execute(query)]
 
@@ -314,7 +314,7 @@ def run_configs(tx: Transaction, job_id: str) -> dict[int, str]:
 
 
 @dataclass(frozen=True)
-class Stamp:
+class DecisionStamp:
     """When a decision was made, and under which settings."""
 
     made_at: datetime
@@ -322,7 +322,7 @@ class Stamp:
     config_id: str
 
 
-def save_decisions(tx: Transaction, stamp: Stamp, kind: str, made: Sequence[Decision]) -> None:
+def save_decisions(tx: Transaction, stamp: DecisionStamp, kind: str, made: Sequence[Decision]) -> None:
     rows, common = [], asdict(stamp) | {"kind": kind}
     for one in made:
         options = WeighedOptions.model_construct(chosen=one.chosen, baseline=one.baseline, runner_up=one.runner_up)

@@ -26,7 +26,7 @@ def pod_watts(tx: Transaction, run: Run, gpus: int) -> Curve:
 
 
 def prune_power(store: Database, fleet: Fleet, now: datetime) -> dict[str, int]:
-    """The readings of a pod whose receipt may yet be written stay, and so do a pool's under a power limit."""
+    """Delete old readings, except a pod's whose receipt may yet be written, and a pool's under a power limit."""
     e, c, s = grid_events.c, pool_power.c, power_sources.c
     limited = select(e.id).where(e.limit_kw.is_not(None), e.site == s.site, s.source == c.source)
     limited = limited.where(e.starts_at < c.ends_at, c.starts_at < e.ends_at).correlate(pool_power)

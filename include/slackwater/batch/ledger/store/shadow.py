@@ -18,8 +18,8 @@ _PLACEMENT = (_c.site, _c.pool, _c.starts_at, _c.ends_at)
 
 
 @dataclass(frozen=True)
-class Settlement:
-    """The run that was, against the one that might have been, both on published signals and rated watts."""
+class ShadowSettlement:
+    """A job's real run compared with its shadow run, both priced on published signals and rated watts."""
 
     generated: bool | None = None
     late: bool | None = None
@@ -38,7 +38,7 @@ class ShadowJob:
     run_id: str
     reason: str
     placement: Placement | None
-    settlement: Settlement | None
+    settlement: ShadowSettlement | None
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class ShadowTotals:
     """Over the settled jobs for which it is known."""
 
 
-_SETTLEMENT = [_c[field.name] for field in fields(Settlement)]
+_SETTLEMENT = [_c[field.name] for field in fields(ShadowSettlement)]
 _SHADOW_JOBS = select(_c.dag_id, _c.run_id, _c.reason, _c.settled, *_PLACEMENT, *_SETTLEMENT)
 
 
@@ -72,7 +72,7 @@ def save_choices(tx: Transaction, made: Sequence[Decision]) -> None:
 
 
 def shadow_bookings(tx: Transaction, now: datetime) -> list[Booking]:
-    """Those that would not have ended yet."""
+    """The shadow jobs that would not have ended yet."""
     query = select(_c.job, *_PLACEMENT).where(_c.ends_at > now).order_by(_c.submitted_at, _c.job_id)
     return [Booking(_JOB.validate_json(job), Placement(*at)) for job, *at in tx.execute(query)]
 
@@ -84,7 +84,9 @@ def shadow_ids(tx: Transaction, among: Sequence[str]) -> set[str]:
 def _shadow_jobs(tx: Transaction, condition: ColumnElement[bool], most: int) -> list[ShadowJob]:
     rows = tx.execute(_SHADOW_JOBS.where(condition).order_by(_c.submitted_at.desc()).limit(most))
     return [
-        ShadowJob(dag, run, why, Placement(*rest[:4]) if rest[0] else None, Settlement(*rest[4:]) if settled else None)
+        ShadowJob(
+            dag, run, why, Placement(*rest[:4]) if rest[0] else None, ShadowSettlement(*rest[4:]) if settled else None
+        )
         for dag, run, why, settled, *rest in rows
     ]
 
@@ -105,8 +107,8 @@ def shadow_totals(tx: Transaction, *conditions: ColumnElement[bool]) -> ShadowTo
 
 
 def settle_at(tx: Transaction, job_id: str, due_at: datetime | None) -> None:
-    """None waits for the job to close."""
-    changes = asdict(Settlement()) | {"settled": False, "due_at": due_at}
+    """Set when the job is next due to be settled. With None, it waits for the job to close."""
+    changes = asdict(ShadowSettlement()) | {"settled": False, "due_at": due_at}
     tx.execute(update(shadow_jobs).where(_c.job_id == job_id).values(changes))
 
 
@@ -114,6 +116,6 @@ def due_for_settling(tx: Transaction, now: datetime, most: int) -> list[str]:
     return list(tx.scalars(select(_c.job_id).where(_c.due_at <= now).order_by(_c.due_at).limit(most)))
 
 
-def save_settlement(tx: Transaction, job_id: str, settlement: Settlement) -> None:
+def save_settlement(tx: Transaction, job_id: str, settlement: ShadowSettlement) -> None:
     changes = asdict(settlement) | {"settled": True, "due_at": None}
     tx.execute(update(shadow_jobs).where(_c.job_id == job_id).values(changes))

@@ -13,11 +13,11 @@ from slackwater.common.times import from_epoch, to_epoch
 from slackwater.config import Pool, Site
 from slackwater.planner.hardware import cost_order, may_use, usual_pools
 from slackwater.planner.model import Job, Placement, PlanningSnapshot
-from slackwater.planner.risk import Exposure
+from slackwater.planner.risk import DelayRisk
 from slackwater.signals.curve import Floats, Ints
 
 REAL_RISK = 0.2
-"""A risk of being late is real once it costs this share of the job's usual score."""
+"""A risk of being late is significant once its expected penalty is this share of the job's usual score."""
 SPOT_RISK = 0.6
 """The same for a job that may use spot capacity, where slack saves about this share of its cost."""
 
@@ -30,9 +30,9 @@ class Candidate(NamedTuple):
 
 
 class Timeliness(IntEnum):
-    """How well a spot serves a job's deadline."""
+    """How well a candidate meets a job's deadline."""
 
-    NO_ROOM = 0
+    NO_CAPACITY = 0
     LATE = 1
     TIGHT = 2
     """The run ends by the deadline, but its margin does not."""
@@ -41,6 +41,8 @@ class Timeliness(IntEnum):
 
 @dataclass(slots=True, eq=False)
 class PlannedJob:
+    """A `Job` prepared for one planning round. Instants are epoch seconds, and instances compare by identity."""
+
     job: Job
     first: int
     """The earliest start from now on."""
@@ -55,13 +57,13 @@ class PlannedJob:
     holds: dict[int, int]
     """The seconds that it would hold each of them for."""
     move_usd: float
-    exposure: Exposure
+    exposure: DelayRisk
     margin: int
-    """The seconds to spare below which being late is a real risk."""
+    """The slack, in seconds, below which the risk of being late is significant."""
     runs: dict[int, int] | None = None
     """The run in each pool that it may use, for a job that states its speeds."""
     at_once: str | None = None
-    """Why it takes the earliest room whatever that costs, if it does."""
+    """If set, why it starts as early as possible whatever that costs."""
 
     def run_in(self, pool: int) -> int:
         return self.runs.get(pool, self.run) if self.runs else self.run
@@ -71,19 +73,21 @@ class PlannedJob:
         return np.array([self.run_in(pool) for pool in self.holds], np.int64)[:, None]
 
     @property
-    def is_pressed(self) -> bool:
+    def lacks_slack(self) -> bool:
         """Whether it is short of its margin even if it starts at once."""
         return self.first + self.run + self.margin > self.deadline
 
-    def is_exposed(self, spot: Candidate) -> bool:
-        return max(spot.start, self.first) + self.holds[spot.pool] + self.margin > self.deadline
+    def is_exposed(self, candidate: Candidate) -> bool:
+        """Whether this candidate leaves the job less slack than its `margin`."""
 
-    def standing(self, spot: Candidate | None) -> Timeliness:
-        if spot is None:
-            return Timeliness.NO_ROOM
-        if max(spot.start, self.first) + self.run_in(spot.pool) > self.deadline:
+        return max(candidate.start, self.first) + self.holds[candidate.pool] + self.margin > self.deadline
+
+    def timeliness(self, candidate: Candidate | None) -> Timeliness:
+        if candidate is None:
+            return Timeliness.NO_CAPACITY
+        if max(candidate.start, self.first) + self.run_in(candidate.pool) > self.deadline:
             return Timeliness.LATE
-        return Timeliness.ON_TIME if spot.start + self.holds[spot.pool] <= self.deadline else Timeliness.TIGHT
+        return Timeliness.ON_TIME if candidate.start + self.holds[candidate.pool] <= self.deadline else Timeliness.TIGHT
 
 
 def seconds(span: timedelta) -> int:
@@ -120,10 +124,10 @@ class AllowedPools(NamedTuple):
     away_column: Floats
     """The same for the allowed pools alone."""
     gpus: int
-    """In all of them."""
+    """The total GPUs of the allowed pools."""
 
 
-class Pools:
+class PoolIndex:
     """The fleet's pools, numbered in the order of the file."""
 
     def __init__(self, snapshot: PlanningSnapshot) -> None:
@@ -137,14 +141,14 @@ class Pools:
     def move_usd(self, job: Job) -> float:
         return move_usd(self.snapshot.fleet, self.snapshot.policy, job.data_gb)
 
-    def request(self, job: Job) -> PlannedJob:
+    def prepare(self, job: Job) -> PlannedJob:
         pools, kinds, _, away, gpus_in_all = self.allowed(job)
         held = {kind: held_seconds(self.snapshot, job, *kind) for kind in {kind for _, kind in kinds}}
         earliest, run = to_epoch(job.earliest), max(seconds(job.startup + job.duration), 1)
-        exposure = Exposure.of(job, self.snapshot.risk, run, min(job.gpus / max(gpus_in_all, 1), 1))
+        exposure = DelayRisk.of(job, self.snapshot.risk, run, min(job.gpus / max(gpus_in_all, 1), 1))
         penalty = self.snapshot.policy.batch.late_penalty
         may_use_spot = (job.interruptible or job.allow_spot) and not self._spot_sites.isdisjoint(job.sites)
-        request = PlannedJob(
+        planned = PlannedJob(
             job=job,
             first=max(self.now, earliest),
             earliest=earliest,
@@ -160,22 +164,25 @@ class Pools:
         )
         if job.speeds and kinds:
             gpus = {pool: self.all[pool][1].gpu for pool, _ in kinds}
-            request.holds = {pool: held_seconds(self.snapshot, job, *kind, gpus[pool]) for pool, kind in kinds}
-            request.runs = {pool: max(seconds(run_time(job, gpu)), 1) for pool, gpu in gpus.items()}
-            request.run = min(request.runs.values())
-        return request
+            planned.holds = {pool: held_seconds(self.snapshot, job, *kind, gpus[pool]) for pool, kind in kinds}
+            planned.runs = {pool: max(seconds(run_time(job, gpu)), 1) for pool, gpu in gpus.items()}
+            planned.run = min(planned.runs.values())
+        return planned
 
-    def spot(self, request: PlannedJob, placement: Placement | None) -> Candidate | None:
-        """A placement as a spot, or None if the job may no longer be there or then."""
+    def candidate(self, planned: PlannedJob, placement: Placement | None) -> Candidate | None:
+        """Convert a placement to a candidate. None if the job may no longer use that pool or start."""
         if placement is None:
             return None
         pool, start = self.number.get((placement.site, placement.pool), -1), to_epoch(placement.start)
-        return Candidate(pool, start) if pool in request.holds and start >= request.earliest else None
+        return Candidate(pool, start) if pool in planned.holds and start >= planned.earliest else None
 
-    def placement(self, request: PlannedJob, spot: Candidate) -> Placement:
-        site, pool = self.all[spot.pool]
+    def placement(self, planned: PlannedJob, candidate: Candidate) -> Placement:
+        site, pool = self.all[candidate.pool]
         return Placement(
-            site.name, pool.name, from_epoch(spot.start), from_epoch(spot.start + request.holds[spot.pool])
+            site.name,
+            pool.name,
+            from_epoch(candidate.start),
+            from_epoch(candidate.start + planned.holds[candidate.pool]),
         )
 
     def usual(self, job: Job) -> int | None:
