@@ -45,7 +45,7 @@ def _with_margins_in_deadlines(scenario: Scenario) -> Scenario:
     fleet, policy = scenario.fleet, scenario.policy
     pools, jobs = PoolIndex(PlanningSnapshot(scenario.jobs[0].submitted, fleet, policy, {})), []
     for job in scenario.jobs:
-        request = pools.request(job)
+        request = pools.prepare(job)
         margin = max((held - request.run_in(pool) for pool, held in request.holds.items()), default=0)
         slack = max(request.deadline - request.earliest - request.run, 0)
         jobs.append(replace(job, deadline=job.deadline - timedelta(seconds=min(margin, slack))))
