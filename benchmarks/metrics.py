@@ -23,7 +23,7 @@ from slackwater.common import tracing
 from slackwater.endpoints.autoscaling import store as demand
 from slackwater.endpoints.autoscaling.records import TrafficMinute
 from slackwater.reporting.metrics.scrape import scrape
-from slackwater.reporting.views.scope import Scope
+from slackwater.reporting.scope import Scope
 from testkit.postgres import running_postgres
 from testkit.projects import HOUR, MINUTE, Project
 

@@ -19,9 +19,10 @@ from slackwater.endpoints.autoscaling import store as demand
 from slackwater.endpoints.placement import store as watch
 from slackwater.endpoints.placement.survey import standing_of
 from slackwater.endpoints.store import replicas
+from slackwater.reporting.scope import Scope
+from slackwater.reporting.store.savings import Selection
 from slackwater.reporting.views.overview import overview
-from slackwater.reporting.views.savings import Selection, savings
-from slackwater.reporting.views.scope import Scope
+from slackwater.reporting.views.savings import savings
 from slackwater.reporting.views.why import explain_job
 from slackwater.store import schema
 from slackwater.store.backup import restore

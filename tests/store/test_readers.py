@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 from slackwater.cli import app
 from slackwater.reporting.metrics.scrape import scrape
-from slackwater.reporting.views.scope import Scope
+from slackwater.reporting.scope import Scope
 from slackwater.store.database import OlderSchemaError
 from slackwater.store.migrations import steps
 from slackwater.store.schema import REVISION

@@ -5,7 +5,6 @@ from datetime import datetime
 
 from rich.console import Console
 from rich.table import Table
-from sqlalchemy import select
 
 from slackwater.batch.jobs import JobRecord, JobState
 from slackwater.batch.ledger.statements import billed_months, statements
@@ -19,10 +18,10 @@ from slackwater.common.times import format_duration, format_instant, to_epoch
 from slackwater.config.tariffs import Currency
 from slackwater.feeds.ingest import feed_health
 from slackwater.planner.model import Option
+from slackwater.reporting.store.jobs import last_planned_at
 from slackwater.signals.kinds import SeriesKey
 from slackwater.signals.store import series
 from slackwater.signals.store.forecast_errors import errors_of
-from slackwater.store.schema import ledger
 
 
 def print_table(title: str, headers: Sequence[str], rows: Sequence[Sequence[str]], empty: str) -> None:
@@ -43,11 +42,10 @@ def minute(moment: datetime | None) -> str:
 
 
 def show_status(tx: LedgerTransaction, limit: int) -> None:
-    tx = tx
     entries = jobs.entries(tx, JobState.WAITING, JobState.RUNNING)
     entries.sort(key=lambda entry: (not entry.at_risk, entry.placement.start if entry.placement else tx.now))
     running, at_risk = sum(e.state is JobState.RUNNING for e in entries), sum(e.at_risk for e in entries)
-    total, planned_at = receipts.totals(tx), tx.scalar(select(ledger.c.planned_at))
+    total, planned_at = receipts.totals(tx), last_planned_at(tx)
     print(f"{running} running, {len(entries) - running} waiting, {at_risk} at risk. Times are UTC.")
     currency = tx.config.fleet.currency
     print(
@@ -95,7 +93,7 @@ def _receipt_row(tx: LedgerTransaction, receipt: Receipt) -> Sequence[str]:
 
 
 def _series_row(tx: LedgerTransaction, key: SeriesKey) -> Sequence[str]:
-    tx, now, curve = tx, tx.now, tx.curves.get(key)
+    now, curve = tx.now, tx.curves.get(key)
     end = series.last_end(tx, key, now)
     error = next((one for one in errors_of(tx, key) if one.lead_hours == 24), None)
     flags = {

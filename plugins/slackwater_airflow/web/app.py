@@ -2,14 +2,15 @@
 
 from fastapi import Depends, FastAPI
 
-from slackwater_airflow.web import api, data, files, guards, metrics, reviews
+from slackwater_airflow.web import data, files, guards, metrics, reviews
+from slackwater_airflow.web.api.router import router as api_router
 from slackwater_airflow.web.errors import add_error_handlers
 from slackwater_airflow.web.limits import Limits
 
 ROUTERS = [
     files.router,
     data.router,
-    api.router,
+    api_router,
     reviews.router,
 ]
 

@@ -12,18 +12,19 @@ from slackwater.batch.ledger.store.controls import Pause, paused
 from slackwater.billing.export import statement_csv
 from slackwater.config.tariffs import Currency
 from slackwater.evaluation.review.store import latest_reviews
+from slackwater.reporting.scope import Scope
+from slackwater.reporting.store.job_list import JobList, Shown, list_jobs
+from slackwater.reporting.store.jobs import job_of_task
+from slackwater.reporting.store.savings import Grouping, Selection
 from slackwater.reporting.views.endpoints import Endpoints, endpoints
-from slackwater.reporting.views.export import savings_csv
 from slackwater.reporting.views.feeds import Feeds, feeds
-from slackwater.reporting.views.job_list import JobList, Shown, list_jobs
 from slackwater.reporting.views.notices import Notice, notices, rollout_notice
 from slackwater.reporting.views.overview import Overview, overview
-from slackwater.reporting.views.savings import Grouping, Savings, Selection, savings
-from slackwater.reporting.views.scope import Scope
+from slackwater.reporting.views.savings import Savings, savings, savings_csv
 from slackwater.reporting.views.sites import SiteNow, sites_now
 from slackwater.reporting.views.statements import Statements, month_statements
 from slackwater.reporting.views.timeline import Timeline, timeline
-from slackwater.reporting.views.why import Why, explain_job, job_of_task
+from slackwater.reporting.views.why import Why, explain_job
 from slackwater_airflow.web import reviews
 from slackwater_airflow.web.guards import Operator, Reader, Writer
 from slackwater_airflow.web.ledgers import OpenLedger

@@ -9,11 +9,10 @@ from airflow.api_fastapi.auth.managers.models.base_user import BaseUser
 from airflow.api_fastapi.auth.managers.models.resource_details import AccessView, DagAccessEntity, DagDetails
 from airflow.api_fastapi.core_api.security import GetUserDep
 from airflow.models.dag import DagModel
-from airflow.utils.session import create_session
 from fastapi import Depends, HTTPException, Request
-from sqlalchemy import select
 
-from slackwater.reporting.views.scope import Scope
+from slackwater.reporting.scope import Scope
+from slackwater_airflow.web.store import all_dag_ids
 
 INTENT_HEADER = "X-Requested-With"
 """No form can send it, and no other site's script can without the server's leave."""
@@ -31,8 +30,7 @@ class Caller:
     def scope(self) -> Scope:
         """Whoever may read every DAG also sees the jobs of DAGs that have been deleted."""
         allowed = frozenset(get_auth_manager().get_authorized_dag_ids(user=self.user))
-        with create_session() as session:
-            return Scope() if allowed.issuperset(session.scalars(select(DagModel.dag_id))) else Scope(allowed)
+        return Scope() if allowed.issuperset(all_dag_ids()) else Scope(allowed)
 
     def may_trigger(self, dag_id: str) -> bool:
         details = _details(dag_id)

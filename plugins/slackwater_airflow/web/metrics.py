@@ -13,7 +13,7 @@ from fastapi.security import HTTPAuthorizationCredentials
 
 from slackwater.reporting.metrics.gauges import CONTENT_TYPE
 from slackwater.reporting.metrics.scrape import scrape
-from slackwater.reporting.views.scope import Scope
+from slackwater.reporting.scope import Scope
 from slackwater_airflow.web import guards
 from slackwater_airflow.web.ledgers import OpenLedger
 

@@ -12,7 +12,7 @@ from slackwater.reporting.metrics import batch, endpoints
 from slackwater.reporting.metrics.costs import COMPONENTS
 from slackwater.reporting.metrics.gauges import Gauge, as_text
 from slackwater.reporting.metrics.scrape import scrape
-from slackwater.reporting.views.scope import Scope
+from slackwater.reporting.scope import Scope
 from slackwater.signals.kinds import SPOT_PRICE
 from testkit.projects import HOUR, MINUTE, Project, store_down
 from testkit.tools import CHECKOUT

@@ -4,11 +4,9 @@ While a migration is open, the replicas at its target are the price of moving, a
 """
 
 from collections.abc import Iterator
-from itertools import chain
 
 import numpy as np
 import pandas as pd
-from sqlalchemy import BigInteger, or_, select, type_coerce
 
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.billing import rates as pricing
@@ -23,13 +21,12 @@ from slackwater.endpoints.store.replicas import known_endpoints
 from slackwater.planner.model import Hold
 from slackwater.reporting.metrics.endpoints import recent_migrations
 from slackwater.reporting.metrics.gauges import WINDOWS, Gauge, Sample
+from slackwater.reporting.store.usage import endpoint_usage, request_counts
 from slackwater.signals.curve import Floats
 from slackwater.signals.events import surcharged
 from slackwater.signals.kinds import PRICE, SeriesKey
 from slackwater.signals.store.events import surcharges_since
 from slackwater.signals.store.series import known_curve
-from slackwater.store.schema.controls import endpoint_loads
-from slackwater.store.schema.demand import endpoint_minutes
 
 COMPONENTS = ("instance", "energy", "egress", "migration")
 _LABELS = ("endpoint", "component", "window")
@@ -67,17 +64,11 @@ class _Day:
         self.starts = np.arange(to_epoch(self._since), self.end, MINUTE)
 
     def holds(self, endpoint: str) -> list[Hold]:
-        c = endpoint_loads.c
-        query = select(c.site, c.pool, c.starts_at, c.ends_at, c.gpus).where(c.endpoint == endpoint)
-        rows = self._tx.execute(query.where(or_(c.ends_at.is_(None), c.ends_at > self._since)))
-        return [Hold(site, pool, start, end or self._tx.now, gpus) for site, pool, start, end, gpus in rows]
+        usage = endpoint_usage(self._tx, self._since, endpoint=endpoint)
+        return [Hold(one.site, one.pool, one.start, one.end or self._tx.now, one.gpus) for one in usage]
 
     def requests(self, endpoint: str) -> Floats:
-        c = endpoint_minutes.c
-        query = select(type_coerce(c.starts_at, BigInteger), c.requests).where(c.endpoint == endpoint)
-        query = query.where(c.starts_at >= self._since, c.starts_at < from_epoch(self.end), c.requests.is_not(None))
-        rows = self._tx.execute(query).all()
-        epochs, counts = np.fromiter(chain.from_iterable(rows), np.float64).reshape(-1, 2).T
+        epochs, counts = request_counts(self._tx, endpoint, self._since, from_epoch(self.end))
         requests = np.full(len(self.starts), np.nan)
         requests[((epochs - self.starts[0]) // MINUTE).astype(np.int64)] = counts
         return requests

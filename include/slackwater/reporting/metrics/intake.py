@@ -2,14 +2,11 @@
 
 from collections.abc import Iterator
 
-from sqlalchemy import func, select
-
 from slackwater.batch.intake.store.queues import states_since
-from slackwater.batch.intake.store.submissions import SubmissionStage
 from slackwater.batch.intake.submitting import backlog
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.reporting.metrics.gauges import WINDOWS, Gauge, Sample, seconds_since
-from slackwater.store.schema.intake import submissions
+from slackwater.reporting.store.jobs import oldest_untaken_at
 
 BACKLOG = Gauge("intake_backlog", "Jobs from the API and from queues that have not started.")
 LIMIT = Gauge("intake_backlog_limit", "The backlog at which no more is taken: intake.max_backlog in policy.yaml.")
@@ -22,10 +19,8 @@ DEAD_LETTERS = Gauge("queue_dead_letters", "Messages in the dead-letter queue.",
 
 
 def samples(tx: LedgerTransaction) -> Iterator[Sample]:
-    c = submissions.c
-    oldest = tx.scalar(select(func.min(c.accepted_at)).where(c.stage == SubmissionStage.ACCEPTED))
     yield from (BACKLOG(backlog(tx)), LIMIT(tx.config.policy.intake.max_backlog))
-    yield UNTAKEN(seconds_since(oldest or tx.now, tx.now))
+    yield UNTAKEN(seconds_since(oldest_untaken_at(tx) or tx.now, tx.now))
     for state in states_since(tx, tx.now - WINDOWS["24h"]):
         yield QUEUE_UP(state.ready is not None, state.conn_id)
         yield QUEUE_AGE(seconds_since(state.looked_at, tx.now), state.conn_id)

@@ -3,14 +3,13 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator
 
-from sqlalchemy.exc import DBAPIError
-
 from slackwater.batch.ledger import Ledger
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.errors import SlackwaterError
 from slackwater.reporting.metrics import batch, costs, endpoints, intake, signals, sites
 from slackwater.reporting.metrics.gauges import Gauge, Sample, as_text
-from slackwater.reporting.views.scope import Scope
+from slackwater.reporting.scope import Scope
+from slackwater.reporting.store import DBAPIError
 
 log = logging.getLogger(__name__)
 STORE_UP = Gauge("store_up", "Whether the store could be read. While it is 0, there is no other metric.")

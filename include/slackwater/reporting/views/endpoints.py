@@ -46,7 +46,6 @@ class Endpoints(Record):
 
 
 def endpoints(tx: LedgerTransaction) -> Endpoints:
-    tx = tx
     seen = {(one.endpoint, one.site): one for one in stored.presences(tx)}
     listed = [*moves.open_migrations(tx).values(), *moves.recent_migrations(tx, limit=MAX_MIGRATIONS)]
     return Endpoints(

@@ -4,17 +4,15 @@ from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import Literal
 
-from sqlalchemy import ColumnElement, func, select
-
-from slackwater.batch.jobs import JobState, Record
+from slackwater.batch.jobs import Record
 from slackwater.batch.ledger.steps import PLAN_OVERDUE
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.common.times import format_duration, format_instant
+from slackwater.reporting.scope import Scope
+from slackwater.reporting.store.jobs import last_planned_at, problem_counts
 from slackwater.reporting.views.feeds import feed_rows, series_states
-from slackwater.reporting.views.scope import Scope
 from slackwater.reporting.views.sites import unshed_loads
 from slackwater.signals.kinds import SPOT_AVAILABLE
-from slackwater.store.schema import jobs, ledger, reservations
 
 _START_OVERDUE = timedelta(minutes=10)
 
@@ -54,15 +52,7 @@ def _configuration(tx: LedgerTransaction) -> Iterator[Notice]:
 
 
 def _jobs(tx: LedgerTransaction, scope: Scope) -> Iterator[Notice]:
-    j, waits = jobs.c, jobs.c.state == JobState.WAITING
-    conditions: list[ColumnElement[bool]] = [
-        j.at_risk,
-        waits & ~reservations.c.claimed & (reservations.c.starts_at < tx.now - _START_OVERDUE),
-        waits & (j.submitted_at < tx.now - PLAN_OVERDUE),
-    ]
-    query = select(*(func.count().filter(one) for one in conditions)).select_from(jobs.outerjoin(reservations))
-    query = query.where(j.state.in_([JobState.WAITING, JobState.RUNNING]), scope.admits(j.dag_id))
-    at_risk, unstarted, long_waiting = list[int](tx.execute(query).one())
+    at_risk, unstarted, long_waiting = problem_counts(tx, scope, tx.now - _START_OVERDUE, tx.now - PLAN_OVERDUE)
     if at_risk:
         title = _count(at_risk, "job may miss its deadline.", "jobs may miss their deadlines.")
         yield Notice(level="error", title=title, text="Free some GPUs, or allow more sites.", view="at_risk")
@@ -70,7 +60,7 @@ def _jobs(tx: LedgerTransaction, scope: Scope) -> Iterator[Notice]:
         title = _count(unstarted, "job has", "jobs have") + f" been due for over {format_duration(_START_OVERDUE)}."
         text = "Check that Airflow's triggerer and workers are running, and that the DAGs are not paused."
         yield Notice(level="error", title=title, text=text, view="waiting")
-    planned_at = tx.scalar(select(ledger.c.planned_at))
+    planned_at = last_planned_at(tx)
     if long_waiting and (planned_at is None or tx.now - planned_at > PLAN_OVERDUE):
         title = f"No planning round since {format_instant(planned_at)}." if planned_at else "No planning round has run."
         text = "Jobs keep their reservations. Check that `slackwater_plan` is unpaused and running."

@@ -1,71 +1,23 @@
-"""What the receipts add up to, by day, site and DAG. The sums come from one index, and no receipt is read."""
+"""Savings for the page, and as CSV."""
 
-from dataclasses import dataclass, fields
-from datetime import date, datetime, timedelta
-from typing import Any, Literal
-
-from sqlalchemy import BigInteger, ColumnElement, case, func, literal_column, select, type_coerce
+from dataclasses import astuple
+from datetime import date
+from typing import Literal
 
 from slackwater.batch.jobs import Record
-from slackwater.batch.ledger.store.shadow import ShadowTotals, shadow_totals
+from slackwater.batch.ledger.store.shadow import ShadowTotals
 from slackwater.batch.ledger.transaction import LedgerTransaction
-from slackwater.batch.receipts.store import IS_REPLAYED
-from slackwater.common.times import from_epoch
-from slackwater.reporting.views.scope import Scope
-from slackwater.store.schema import receipts
-from slackwater.store.schema.review import shadow_jobs
-
-Grouping = Literal["day", "site", "dag"]
-_c = receipts.c
-_DAY = 86400
-_KEYS: dict[Grouping, ColumnElement[Any]] = {
-    "day": type_coerce(_c.closed_at, BigInteger) // literal_column(str(_DAY), BigInteger),
-    "site": _c.site,
-    "dag": _c.dag_id,
-}
-
-
-@dataclass(frozen=True)
-class Sum:
-    key: str | None = None
-    """A UTC date, a DAG, or a site, which is None for jobs that never ran."""
-    jobs: int = 0
-    on_time: int = 0
-    late: int = 0
-    negative: int = 0
-    """The jobs that cost more than they would have at once, at home."""
-    unknown: int = 0
-    """Those whose saving in USD is not known, and so is in no sum."""
-    estimated: int = 0
-    generated: int = 0
-    saving_usd: float | None = None
-    saving_kg: float | None = None
-    baseline_usd: float | None = None
-    """None unless it is known for every job whose saving is."""
-    baseline_kg: float | None = None
-    unqueued: int = 0
-    """The receipts whose baseline knew no queue. Their savings are in none of the figures above."""
-    unqueued_saving_usd: float | None = None
-
-
-FIGURES = tuple(field.name for field in fields(Sum))[1:]
-
-
-@dataclass(frozen=True)
-class Selection:
-    """The receipts of the last `days` UTC days, today included."""
-
-    scope: Scope
-    days: int
-    site: str | None = None
-    dag_id: str | None = None
-
-    def since(self, tx: LedgerTransaction) -> datetime:
-        return tx.now.replace(hour=0, minute=0, second=0) - timedelta(days=self.days - 1)
-
-    def conditions(self, tx: LedgerTransaction) -> list[ColumnElement[bool]]:
-        narrowed = [column == value for column, value in ((_c.site, self.site), (_c.dag_id, self.dag_id)) if value]
-        return [_c.closed_at >= self.since(tx), self.scope.admits(_c.dag_id), *narrowed]
+from slackwater.billing.export import as_csv
+from slackwater.reporting.store.savings import (
+    FIGURES,
+    Grouping,
+    Selection,
+    Sum,
+    savings_by_job,
+    sums,
+    total,
+    would_have_saved,
+)
 
 
 class Savings(Record):
@@ -90,47 +42,7 @@ def savings(tx: LedgerTransaction, selection: Selection) -> Savings:
     )
 
 
-def total(tx: LedgerTransaction, selection: Selection) -> Sum:
-    return Sum(None, *tx.execute(select(*_figures()).where(*selection.conditions(tx))).one())
-
-
-def would_have_saved(tx: LedgerTransaction, selection: Selection) -> ShadowTotals | None:
-    """For the jobs that ran in shadow mode, if any did. It is never added to real savings, and has no sites."""
-    c = shadow_jobs.c
-    conditions = [c.submitted_at >= selection.since(tx), selection.scope.admits(c.dag_id)]
-    found = shadow_totals(tx, *conditions, *([c.dag_id == selection.dag_id] if selection.dag_id else []))
-    return found if found.jobs and not selection.site else None
-
-
-def sums(tx: LedgerTransaction, selection: Selection, by: Grouping) -> list[Sum]:
-    """Days in their order, and the others with the largest saving first."""
-    key = _KEYS[by].label("grouped")
-    rows = tx.execute(select(key, *_figures()).where(*selection.conditions(tx)).group_by("grouped"))
-    if by == "day":
-        return [Sum(from_epoch(day * _DAY).date().isoformat(), *rest) for day, *rest in sorted(map(tuple, rows))]
-    return sorted((Sum(*row) for row in rows), key=lambda one: (-(one.saving_usd or 0), one.key or ""))
-
-
-def _figures() -> list[ColumnElement[Any]]:
-    losses = (IS_REPLAYED & (_c.saving_usd < -1e-9), IS_REPLAYED & _c.saving_usd.is_(None))
-    return [
-        func.count(),
-        *(
-            func.count().filter(condition)
-            for condition in (_c.on_time, ~_c.on_time, *losses, _c.estimated, _c.generated)
-        ),
-        _sum(_c.saving_usd),
-        _sum(_c.saving_kg),
-        _baseline(_c.saving_usd, _c.cost_usd),
-        _baseline(_c.saving_kg, _c.carbon_kg),
-        func.count().filter(~IS_REPLAYED),
-        func.sum(_c.saving_usd).filter(~IS_REPLAYED),
-    ]
-
-
-def _sum(figure: ColumnElement[float]) -> ColumnElement[float]:
-    return func.sum(figure).filter(IS_REPLAYED)
-
-
-def _baseline(saving: ColumnElement[float], actual: ColumnElement[float]) -> ColumnElement[float]:
-    return case((func.count(saving + actual) == func.count(saving), _sum(saving + actual)))
+def savings_csv(tx: LedgerTransaction, selection: Selection, by: Grouping | Literal["job"]) -> str:
+    if by == "job":
+        return as_csv(*savings_by_job(tx, selection))
+    return as_csv((by, *FIGURES), map(astuple, sums(tx, selection, by)))

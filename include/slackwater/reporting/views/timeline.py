@@ -1,6 +1,5 @@
 """One site over a window: its signals and grid events, above what holds its GPUs."""
 
-import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
@@ -8,8 +7,6 @@ from itertools import pairwise
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
-from pydantic_core import from_json
-from sqlalchemy import BigInteger, ColumnElement, select, type_coerce
 
 from slackwater.batch.jobs import JobState, Record
 from slackwater.batch.ledger.capacity import running_holds
@@ -22,13 +19,12 @@ from slackwater.config.fleet import Purchase
 from slackwater.endpoints.store.replicas import presences
 from slackwater.planner.model import Limit, PowerLimit
 from slackwater.planner.power import strictest
-from slackwater.reporting.views.scope import Scope
+from slackwater.reporting.scope import Scope
+from slackwater.reporting.store.usage import JobUsage, ended_runs, endpoint_usage, planned_runs
 from slackwater.reporting.views.series import SeriesView, site_series
 from slackwater.reporting.views.stacking import Span, Strip, mean_load, stack
 from slackwater.signals.events import GridEvent
 from slackwater.signals.store.events import events_between
-from slackwater.store.schema import jobs, reservations, runs
-from slackwater.store.schema.controls import endpoint_loads
 
 Kind = Literal["endpoint", "ended", "running", "planned"]
 MAX_BLOCKS = 200
@@ -96,8 +92,9 @@ def timeline(tx: LedgerTransaction, scope: Scope, site: Site, ahead: timedelta) 
     start, end = tx.now - ahead / 4, tx.now + ahead
     events = [event for event in events_between(tx, start, end) if event.applies_to(site)]
     capacity = _capacity(site, tx.room().limits, start, end)
-    ended = _ended(tx, site, start)
-    holds = [*_endpoints(tx, site, start, end), *ended, *_running(tx, site), *_planned(tx, site, end)]
+    ended = _of_jobs("ended", ended_runs(tx, site.name, start, MAX_ENDED))
+    planned = _of_jobs("planned", planned_runs(tx, site.name, end))
+    holds = [*_endpoints(tx, site, start, end), *ended, *_running(tx, site), *planned]
     first = to_epoch(start)
     holds = [hold for hold in holds if hold.span.gpus and hold.span.end > first]
     crowded = len(holds) > MAX_BLOCKS
@@ -146,42 +143,25 @@ def _span(start: datetime, end: datetime, gpus: int) -> Span:
     return Span(to_epoch(start), to_epoch(end), gpus)
 
 
-def _epoch(column: ColumnElement[datetime]) -> ColumnElement[int]:
-    return type_coerce(column, BigInteger)
-
-
 def _endpoints(tx: LedgerTransaction, site: Site, start: datetime, end: datetime) -> Iterator[_Hold]:
     """As they were booked in the past, and as they are booked now until further notice."""
-    c = endpoint_loads.c
-    query = select(c.endpoint, c.pool, c.starts_at, c.ends_at, c.gpus).where(c.site == site.name)
     since = {}
-    for row in tx.execute(query.where(c.ends_at.is_(None) | (c.ends_at > start))):
-        if row.ends_at is None:
-            since[row.endpoint] = row.starts_at
+    for row in endpoint_usage(tx, start, site=site.name):
+        if row.end is None:
+            since[row.endpoint] = row.start
         else:
-            yield _Hold("endpoint", _span(row.starts_at, row.ends_at, row.gpus), row.pool, row.endpoint)
+            yield _Hold("endpoint", _span(row.start, row.end, row.gpus), row.pool, row.endpoint)
     for one in presences(tx):
         if one.site == site.name:
             span = _span(since.get(one.endpoint, tx.now), end, one.gpus * one.booked)
             yield _Hold("endpoint", span, one.pool or "", one.endpoint)
 
 
-def _ended(tx: LedgerTransaction, site: Site, start: datetime) -> list[_Hold]:
-    """The latest first. A run's site is only in its JSON, whose text is matched to spare reading the others.
-
-    There may be thousands, so they are not read as models.
-    """
-    j, r = jobs.c, runs.c
-    here = r.run.contains(f'"site":{json.dumps(site.name, ensure_ascii=False)}', autoescape=True)
-    query = select(j.id, j.dag_id, j.task_id, j.request, r.run, _epoch(r.ended_at)).join_from(runs, jobs)
-    query = query.where(r.ended_at > start, here).order_by(r.ended_at.desc()).limit(MAX_ENDED)
-    found = []
-    for job_id, dag_id, task_id, request, text, end in tx.execute(query).all():
-        run, span = from_json(text), Span(end, end, 0)
-        if (began := run.get("started_at")) and run["placement"]["site"] == site.name:
-            span = Span(to_epoch(datetime.fromisoformat(began)), end, from_json(request)["job"]["gpus"])
-        found.append(_Hold("ended", span, run["placement"]["pool"], task_id, dag_id, job_id))
-    return found
+def _of_jobs(kind: Kind, usage: list[JobUsage]) -> list[_Hold]:
+    return [
+        _Hold(kind, Span(one.start, one.end, one.gpus), one.pool, one.task_id, one.dag_id, one.job_id, one.at_risk)
+        for one in usage
+    ]
 
 
 def _running(tx: LedgerTransaction, site: Site) -> Iterator[_Hold]:
@@ -193,16 +173,6 @@ def _running(tx: LedgerTransaction, site: Site) -> Iterator[_Hold]:
             entry, span = entries[job_id], _span(hold.start, hold.end, hold.gpus)
             owner = entry.request.owner
             yield _Hold("running", span, hold.pool, owner.task_id, owner.dag_id, job_id, entry.at_risk)
-
-
-def _planned(tx: LedgerTransaction, site: Site, end: datetime) -> Iterator[_Hold]:
-    j, c = jobs.c, reservations.c
-    query = select(_epoch(c.starts_at), _epoch(c.ends_at), c.gpus, c.pool, j.task_id, j.dag_id, j.id, j.at_risk)
-    query = query.join_from(reservations, jobs).where(
-        j.state == JobState.WAITING, c.site == site.name, c.starts_at < end
-    )
-    for since, until, gpus, *rest in tx.execute(query.order_by(c.job_id)).all():
-        yield _Hold("planned", Span(since, until, gpus), *rest)
 
 
 def _blocks(holds: list[_Hold], scope: Scope, capacity: int) -> list[TimelineBlock]:

@@ -2,9 +2,7 @@
 
 from datetime import datetime
 
-from sqlalchemy import select
-
-from slackwater.batch.jobs import JobRequest, Owner, Record, RunOutcome
+from slackwater.batch.jobs import Record, RunOutcome
 from slackwater.batch.ledger.store import jobs
 from slackwater.batch.ledger.store.jobs import StoredDecision
 from slackwater.batch.ledger.store.shadow import ShadowJob, shadow_of
@@ -14,10 +12,9 @@ from slackwater.batch.receipts.records import Bill, Line, Receipt
 from slackwater.batch.receipts.wording import basis
 from slackwater.billing.rates import carbon_series, price_series
 from slackwater.planner.model import Fallback
-from slackwater.reporting.views.job_list import PLACING, JobRow, job_rows
-from slackwater.reporting.views.scope import Scope
+from slackwater.reporting.scope import Scope
+from slackwater.reporting.store.job_list import PLACING, JobRow, job_rows
 from slackwater.signals.store.series import is_generated
-from slackwater.store import schema
 
 MAX_DECISIONS = 100
 MAX_LINES = 200
@@ -116,17 +113,3 @@ def _receipt(receipt: Receipt) -> ReceiptView:
 def _bill(bill: Bill) -> BillView:
     lines = {"lines": bill.lines[:MAX_LINES], "more_lines": max(len(bill.lines) - MAX_LINES, 0)}
     return BillView(**dict(bill) | lines, cost_usd=bill.cost_usd, carbon_kg=bill.carbon_kg)
-
-
-def job_of_task(tx: LedgerTransaction, task: Owner) -> str | None:
-    """The id of a task instance's latest job."""
-    c = schema.jobs.c
-    instance = {"run_id", "task_id", "map_index"}
-    # The run and the index are only in the JSON. A match on its text spares reading every job of the task.
-    hint = task.model_dump_json(include=instance).strip("{}")
-    query = select(c.id, c.request).where(c.dag_id == task.dag_id, c.task_id == task.task_id)
-    query = query.where(c.request.contains(hint, autoescape=True)).order_by(c.submitted_at.desc())
-    for job_id, text in tx.execute(query):
-        if JobRequest.model_validate_json(text).owner.model_dump(include=instance) == task.model_dump(include=instance):
-            return str(job_id)
-    return None

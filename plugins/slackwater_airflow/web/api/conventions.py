@@ -13,7 +13,7 @@ from slackwater.batch.intake.allow_list import NotAllowedError
 from slackwater.batch.intake.submitting import BacklogFullError, ConflictError
 from slackwater.batch.spec import describe_errors
 from slackwater.common.times import parse_instant
-from slackwater.reporting.views.paging import Search
+from slackwater.reporting.store.paging import Search
 from slackwater_airflow.web.guards import Reader
 from slackwater_airflow.web.limits import MAX_BODY_BYTES
 

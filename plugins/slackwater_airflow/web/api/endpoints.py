@@ -114,7 +114,7 @@ def _named(tx: LedgerTransaction, name: str) -> Endpoint:
 
 
 def _shown(tx: LedgerTransaction, listed: list[Endpoint]) -> list[EndpointResponse]:
-    tx, acts = tx, tx.config.policy.endpoints.acts
+    acts = tx.config.policy.endpoints.acts
     seen, migrating = endpoints.presences(tx), moves.open_migrations(tx)
     wakes = {one.name: wake for one in listed if (wake := wake_of(tx, one.name)) and wake.until > tx.now}
     return [

@@ -7,16 +7,15 @@ from typing import Literal
 from pydantic import ConfigDict
 
 from slackwater.batch.intake.advice import ApiModel, Instance, Saving
-from slackwater.batch.intake.store import submissions
 from slackwater.batch.intake.store.submissions import StoredSubmission, SubmissionStage
 from slackwater.batch.jobs import JobRecord, Run, RunOutcome
 from slackwater.batch.ledger.store import jobs
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.batch.spec import RUN_TASK, SUBMIT_DAG
 from slackwater.common.times import parse_instant
-from slackwater.reporting.views.job_list import PLACING
-from slackwater.reporting.views.paging import JobState
-from slackwater.store.schema import intake
+from slackwater.reporting.store.job_list import PLACING
+from slackwater.reporting.store.jobs import submissions_with
+from slackwater.reporting.store.paging import JobState
 
 _STATES: dict[SubmissionStage, JobState] = {SubmissionStage.CANCELLED: "cancelled", SubmissionStage.FAILED: "failed"}
 _STORED = "It is stored, and gets its reservation when its DAG run begins."
@@ -109,7 +108,7 @@ class JobResponse(ApiModel):
 
 def read_jobs(tx: LedgerTransaction, ids: Sequence[str]) -> list[JobResponse]:
     """Those that exist, in the order of `ids`."""
-    stored = {one.id: one for one in submissions.matching(tx, intake.submissions.c.id.in_(ids))}
+    stored = {one.id: one for one in submissions_with(tx, ids)}
     found = {name: of_submission(one) for name, one in stored.items()}
     entries = jobs.entries_with(tx, ids)
     placing = jobs.latest_decisions(tx, ids, (*PLACING, "cancelling"))

@@ -10,9 +10,9 @@ from slackwater.batch.intake.store.submissions import SubmissionStage
 from slackwater.batch.intake.submitting import accept
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.batch.spec import SUBMIT_DAG, Submission
-from slackwater.reporting.views.paging import JobState, job_ids
+from slackwater.reporting.store.paging import JobState, job_ids
 from slackwater_airflow.links import page_path
-from slackwater_airflow.web.api import runs
+from slackwater_airflow.web import store
 from slackwater_airflow.web.api.conventions import IdempotencyKey, Page, Searching, mark_repeat, problems, routes
 from slackwater_airflow.web.api.job_models import JobResponse, of_submission, read_jobs
 from slackwater_airflow.web.guards import Caller, Reader, Writer
@@ -38,9 +38,9 @@ def submit_job(
 ) -> JobResponse:
     """Store a job, and start a run of slackwater_submit_job for it."""
     require_submitter(caller, "submit jobs")
-    accepted = accept(ledger, body, key=key, source="api", sender=caller.name, hitch=runs.hitch())
+    accepted = accept(ledger, body, key=key, source="api", sender=caller.name, hitch=store.submit_dag_problem())
     if accepted.stored.stage is SubmissionStage.ACCEPTED:
-        runs.start(accepted.stored)
+        store.trigger_run(accepted.stored)
     mark_repeat(response, accepted.is_new)
     response.headers["Location"] = f"{page_path()}api/v1/jobs/{accepted.stored.id}"
     return of_submission(replace(accepted.stored, stage=SubmissionStage.ACCEPTED, run_id=None, detail=""))
@@ -71,6 +71,6 @@ def cancel_job(caller: Writer, ledger: OpenLedger, job_id: str, key: Idempotency
     def describe(tx: LedgerTransaction) -> str:
         return read_jobs(tx, [job_id])[0].model_dump_json()
 
-    answer, is_new = cancel(ledger, job_id, key=key, sender=caller.name, stop_task=runs.stop, describe=describe)
+    answer, is_new = cancel(ledger, job_id, key=key, sender=caller.name, stop_task=store.fail_task, describe=describe)
     mark_repeat(response, is_new)
     return JobResponse.model_validate_json(answer)

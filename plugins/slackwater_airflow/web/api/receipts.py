@@ -10,7 +10,7 @@ from slackwater.batch.jobs import JobState
 from slackwater.batch.ledger.store import jobs
 from slackwater.batch.receipts import records
 from slackwater.batch.receipts.store import receipt_of
-from slackwater.reporting.views.paging import receipt_page
+from slackwater.reporting.store.paging import receipt_page
 from slackwater_airflow.web.api.conventions import Page, Searching, problems, routes
 from slackwater_airflow.web.api.jobs import visible_job
 from slackwater_airflow.web.guards import Reader

@@ -6,18 +6,17 @@ from datetime import datetime, timedelta
 from typing import Annotated, TypeVar
 
 from fastapi import Depends, Query
-from sqlalchemy import func, select
 
 from slackwater.batch.intake.advice import ApiModel
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.billing.rates import series_of
-from slackwater.common.times import format_duration, from_epoch, parse_instant, to_epoch
+from slackwater.common.times import format_duration, from_epoch, parse_instant
 from slackwater.errors import InputError, suggest
+from slackwater.reporting.store.forecasts import latest_forecasts
 from slackwater.signals.kinds import SIGNALS, SUPPORTING, SeriesKey
 from slackwater.signals.store.forecasts import OWN
 from slackwater.signals.store.freshness import Freshness
-from slackwater.signals.store.series import is_generated, known_curve, last_end, of_series
-from slackwater.store.schema import forecast_models, forecasts
+from slackwater.signals.store.series import is_generated, known_curve, last_end
 from slackwater_airflow.web.api.conventions import Page, routes
 from slackwater_airflow.web.ledgers import OpenLedger
 
@@ -130,7 +129,7 @@ def _collect(
 
 
 def _signal(tx: LedgerTransaction, key: SeriesKey, since: datetime, until: datetime) -> Iterable[Signal]:
-    tx, now = tx, tx.now
+    now = tx.now
     steps = zip(*(part.tolist() for part in known_curve(tx, key, since, now, until).intervals()), strict=True)
     end, trusted = last_end(tx, key, now), Freshness(tx, tx.config.fleet, tx.config.policy)
     yield Signal(
@@ -143,19 +142,13 @@ def _signal(tx: LedgerTransaction, key: SeriesKey, since: datetime, until: datet
 
 
 def _forecasts(tx: LedgerTransaction, key: SeriesKey, since: datetime, until: datetime) -> Iterable[Forecast]:
-    tx, c, series = tx, forecasts.c, of_series(forecasts, key)
-    issues = select(c.source, func.max(c.issued_at)).where(series, c.issued_at <= to_epoch(tx.now))
-    steps = select(c.starts_at, c.ends_at, c.mean, c.p10, c.p50, c.p90).order_by(c.starts_at)
-    steps = steps.where(series, c.ends_at > to_epoch(since), c.starts_at < to_epoch(until))
-    method = tx.scalar(select(forecast_models.c.method).where(of_series(forecast_models, key)))
-    for source, issued in tx.execute(issues.group_by(c.source).order_by(c.source)).all():
-        rows = tx.execute(steps.where(c.source == source, c.issued_at == issued))
+    for source, method, issued, rows in latest_forecasts(tx, key, tx.now, since, until):
         yield Forecast(
             **key._asdict(),
             source=source,
-            method=method if source == OWN else None,
-            issued_at=from_epoch(issued),
-            generated=source == OWN and is_generated(tx, key, from_epoch(issued) - _BACK, tx.now),
+            method=method,
+            issued_at=issued,
+            generated=source == OWN and is_generated(tx, key, issued - _BACK, tx.now),
             values=[
                 Expected(start=from_epoch(low), end=from_epoch(high), mean=mean, p10=p10, p50=p50, p90=p90)
                 for low, high, mean, p10, p50, p90 in rows

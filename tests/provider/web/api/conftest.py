@@ -1,6 +1,6 @@
 import pytest
 
-from slackwater_airflow.web.api import runs
+from slackwater_airflow.web import store
 from testkit.projects import Project
 
 ALLOW = {
@@ -27,14 +27,14 @@ class Runs:
     def __init__(self):
         self.started, self.stopped, self.problem, self.dies = {}, [], "", False
 
-    def hitch(self):
+    def submit_dag_problem(self):
         return self.problem
 
-    def start(self, stored):
+    def trigger_run(self, stored):
         self._may_die()
         self.started.setdefault(stored.own_run_id, stored)
 
-    def stop(self, owner):
+    def fail_task(self, owner):
         self._may_die()
         self.stopped.append(owner.task_id)
 
@@ -47,8 +47,8 @@ class Runs:
 @pytest.fixture
 def airflow(monkeypatch):
     found = Runs()
-    for name in ("hitch", "start", "stop"):
-        monkeypatch.setattr(runs, name, getattr(found, name))
+    for name in ("submit_dag_problem", "trigger_run", "fail_task"):
+        monkeypatch.setattr(store, name, getattr(found, name))
     return found
 
 

@@ -13,7 +13,8 @@ from slackwater.batch.receipts.records import Receipt
 from slackwater.batch.spec import RUN_TASK, SUBMIT_DAG
 from slackwater.common.times import from_epoch, to_epoch
 from slackwater.errors import InputError
-from slackwater.reporting.views.scope import Scope
+from slackwater.reporting.scope import Scope
+from slackwater.reporting.store.expressions import in_scope
 from slackwater.store import Transaction
 from slackwater.store.schema import jobs, receipts, reservations
 from slackwater.store.schema.intake import submissions
@@ -69,7 +70,7 @@ class Search:
 
     def owners(self, dag_id: ColumnElement[str], task_id: ColumnElement[str]) -> list[ColumnElement[bool]]:
         asked = ((dag_id, self.dag_id), (task_id, self.task_id))
-        return [self.scope.admits(dag_id), *(column == value for column, value in asked if value is not None)]
+        return [in_scope(self.scope, dag_id), *(column == value for column, value in asked if value is not None)]
 
     def next_cursor(self, marks: list[Mark]) -> str | None:
         return marks[self.limit - 1].cursor() if len(marks) > self.limit else None

@@ -8,7 +8,8 @@ from sqlalchemy import ColumnElement, FromClause, Row, func, or_, select, true
 from slackwater.batch.jobs import JobRequest, JobState, Owner, Record, Run
 from slackwater.batch.ledger.store.jobs import WeighedOptions, is_booking, latest_decisions
 from slackwater.batch.ledger.transaction import LedgerTransaction
-from slackwater.reporting.views.scope import Scope
+from slackwater.reporting.scope import Scope
+from slackwater.reporting.store.expressions import IS_OPEN, in_scope
 from slackwater.store.schema import jobs, receipts, reservations, runs
 
 Shown = Literal["open", "running", "waiting", "at_risk", "ended", "late", "all"]
@@ -16,12 +17,11 @@ PLACING = ("admitted", "moved")
 """The kinds of decision that give a job its reservation."""
 
 _j, _r, _b = jobs.c, receipts.c, reservations.c
-_IS_OPEN = _j.state.in_([JobState.WAITING, JobState.RUNNING])
 _CONDITIONS: dict[Shown, ColumnElement[bool]] = {
-    "open": _IS_OPEN,
+    "open": IS_OPEN,
     "running": _j.state == JobState.RUNNING,
     "waiting": _j.state == JobState.WAITING,
-    "at_risk": _IS_OPEN & _j.at_risk,
+    "at_risk": IS_OPEN & _j.at_risk,
     "ended": true(),
     "late": ~_r.on_time,
     "all": true(),
@@ -63,7 +63,7 @@ def list_jobs(
     tx: LedgerTransaction, scope: Scope, shown: Shown, search: str = "", offset: int = 0, limit: int = 25
 ) -> JobList:
     """Open jobs come in the order of their starts, and the others with the latest first."""
-    conditions = [_CONDITIONS[shown], scope.admits(_j.dag_id), *map(_matches, search.split())]
+    conditions = [_CONDITIONS[shown], in_scope(scope, _j.dag_id), *map(_matches, search.split())]
     source: FromClause
     order: list[ColumnElement[Any]]
     if shown in ("ended", "late"):

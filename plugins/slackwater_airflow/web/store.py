@@ -1,4 +1,4 @@
-"""What the API does to Airflow's own records. The API server may use Airflow's database, as no task may."""
+"""Reads and writes in Airflow's metadata database, which the API server may use and tasks may not."""
 
 import logging
 
@@ -19,8 +19,13 @@ from slackwater.batch.spec import SUBMIT_DAG
 log = logging.getLogger(__name__)
 
 
-def hitch() -> str:
-    """Why a submission's run would not start, if that is so."""
+def all_dag_ids() -> list[str]:
+    with create_session() as session:
+        return list(session.scalars(select(DagModel.dag_id)))
+
+
+def submit_dag_problem() -> str:
+    """Why the DAG that runs submissions cannot start a run, or "" if it can."""
     with create_session() as session:
         dag = session.get(DagModel, SUBMIT_DAG)
         if dag is None or dag.is_stale or dag.has_import_errors:
@@ -28,8 +33,8 @@ def hitch() -> str:
         return f"The DAG {SUBMIT_DAG}, which runs submitted jobs, is paused. Unpause it." if dag.is_paused else ""
 
 
-def start(stored: StoredSubmission) -> None:
-    """As its sender. It is stored by now, so if this fails the sweep starts it."""
+def trigger_run(stored: StoredSubmission) -> None:
+    """Trigger a submission's DAG run as its sender. It is already stored, so the sweep retries a failure."""
     by = DagRunTriggeredByType.REST_API
     try:
         trigger_dag(
@@ -41,7 +46,7 @@ def start(stored: StoredSubmission) -> None:
         log.exception("The run of submission %s is left to the sweep to start.", stored.id)
 
 
-def stop(owner: Owner) -> None:
+def fail_task(owner: Owner) -> None:
     """Mark the task as failed, as Airflow's own button does. It is then killed, and not retried."""
     names = owner.model_dump(include={"dag_id", "run_id", "task_id", "map_index"})
     with create_session() as session:

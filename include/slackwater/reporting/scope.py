@@ -1,0 +1,12 @@
+"""Whose jobs a reader may see."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Scope:
+    dag_ids: frozenset[str] | None = None
+    """None stands for every DAG."""
+
+    def __contains__(self, dag_id: str) -> bool:
+        return self.dag_ids is None or dag_id in self.dag_ids
