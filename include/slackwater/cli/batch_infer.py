@@ -53,9 +53,8 @@ def batch_infer(
     """Run a batch against an OpenAI-compatible server. Run it again to resume."""
     from slackwater.batch.inference.stopping import Stopped, StopSignal
 
-    stop = (
-        StopSignal.on_signals()
-    )  # Before the slow imports: a container's first process drops a signal with no handler.
+    # Before the slow imports: a container's first process ignores a signal that has no handler.
+    stop = StopSignal.on_signals()
 
     from slackwater.batch.inference.api import ServerAddress
     from slackwater.batch.inference.batch import InferenceBatch, run_batch

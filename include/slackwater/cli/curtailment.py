@@ -49,7 +49,7 @@ def report(
 
 
 def _table(minutes: "list[ComplianceMinute]") -> list[str]:
-    """Minutes in a row that are alike share a line."""
+    """Consecutive minutes with the same figures are merged into one line."""
     width = max(len("site"), *(len(minute.site) for minute in minutes))
     figures = "".join(f"{name:>15}" for name in ("limit, kW", "load, kW", "shortfall, kW"))
     lines = [f"{'site':{width}}  {'from':20}  {'to':20}{figures}  basis"]

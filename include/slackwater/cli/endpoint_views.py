@@ -16,7 +16,7 @@ _RESULTS = {True: "ok", False: "FAILED", None: "no result"}
 
 
 def show_endpoints(tx: LedgerTransaction) -> None:
-    """Nothing, for a fleet that has none."""
+    """Prints nothing if the fleet has no endpoints."""
     if known := replicas.known_endpoints(tx, tx.config.fleet):
         headers = ("endpoint", "home", "serves at", "replicas ready", "last migration")
         rows = [_row(tx, one) for one in known.values()]

@@ -12,6 +12,6 @@ Home = Annotated[
 
 
 def scenario_folder(folder: Path) -> Path:
-    """A project may stand in for a folder that holds fleet.yaml."""
+    """The folder that holds fleet.yaml: `folder` itself, or its include/config if it is a project."""
     inner = folder / "include" / "config"
     return inner if not (folder / "fleet.yaml").exists() and (inner / "fleet.yaml").exists() else folder

@@ -66,7 +66,7 @@ def _bases(home: Path | None, names: list[str] | None, job_namespaces: list[str]
 
 
 def _problems(site: str, base: "Base") -> list[str]:
-    """What `slackwater doctor` would say of the base."""
+    """The problems that `slackwater doctor` finds in a site's kustomize base."""
     import json
 
     from slackwater.cli.doctor.manifests.checks import examine_files

@@ -1,4 +1,4 @@
-"""Whose jobs a reader may see."""
+"""The DAGs whose jobs a user may see."""
 
 from dataclasses import dataclass
 

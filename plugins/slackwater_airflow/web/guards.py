@@ -15,11 +15,13 @@ from slackwater.reporting.scope import Scope
 from slackwater_airflow.web.store import all_dag_ids
 
 INTENT_HEADER = "X-Requested-With"
-"""No form can send it, and no other site's script can without the server's leave."""
+"""CSRF protection: a form cannot send this header, and a cross-origin script cannot without a CORS preflight."""
 
 
 @dataclass(frozen=True)
 class Caller:
+    """The logged-in user of a request, and their permissions."""
+
     user: BaseUser
 
     @property
@@ -28,7 +30,7 @@ class Caller:
 
     @cached_property
     def scope(self) -> Scope:
-        """Whoever may read every DAG also sees the jobs of DAGs that have been deleted."""
+        """The DAGs that they may read. Whoever may read every DAG also sees the jobs of DAGs that have been deleted."""
         allowed = frozenset(get_auth_manager().get_authorized_dag_ids(user=self.user))
         return Scope() if allowed.issuperset(all_dag_ids()) else Scope(allowed)
 
@@ -46,7 +48,7 @@ class Caller:
         )
 
     def may_operate(self) -> bool:
-        """What bears on everyone's work takes the right to edit Airflow's pools, which the Op role has."""
+        """Fleet-wide actions need the permission to edit Airflow's pools, which the Op role has."""
         return get_auth_manager().is_authorized_pool(method="PUT", user=self.user)
 
     def require(self, allowed: bool, what: str) -> None:
@@ -68,7 +70,7 @@ def reader(request: Request, user: GetUserDep) -> Caller:
 
 
 def _refuse_other_sites(request: Request) -> None:
-    """A browser adds the login's cookie to whatever any page sends, but never a bearer token."""
+    """CSRF check. A browser attaches the login cookie to any site's requests, but never a bearer token."""
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() == "bearer" and token.strip():
         return
@@ -80,7 +82,7 @@ Reader = Annotated[Caller, Depends(reader)]
 
 
 def writer(caller: Reader) -> Caller:
-    """The User role, or its rights on some DAG. The route must still ask about the DAG in question."""
+    """Requires the User role, or its rights on some DAG. The route must still check the DAG in question."""
     allowed = caller.may_change() or get_auth_manager().get_authorized_dag_ids(user=caller.user, method="PUT")
     caller.require(bool(allowed), "change jobs. That takes the right to edit task instances")
     return caller

@@ -1,4 +1,4 @@
-"""The ledger for a request. Reading the configuration takes longer than most answers, so it is kept while it stands."""
+"""The ledger for a request. Reading the configuration takes longer than most answers, so it is cached until edited."""
 
 import time
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""What holds for every request and answer: a bound on what comes in, and what a browser may do with what goes out."""
+"""Middleware that limits the size of a request's body, and adds security headers to every response."""
 
 from fastapi import HTTPException
 from fastapi.responses import JSONResponse

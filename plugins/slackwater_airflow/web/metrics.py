@@ -1,4 +1,4 @@
-"""The route that Prometheus scrapes. Airflow's tokens expire, so it also takes one that is good for nothing else."""
+"""The route that Prometheus scrapes. Airflow's tokens expire, so it also accepts a token for this route alone."""
 
 import hmac
 import logging
@@ -24,7 +24,7 @@ Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(bearer_scheme)]
 
 
 async def scraper(request: Request, bearer: Bearer) -> Scope:
-    """The scrape token sees every DAG's jobs. Anyone else needs what every other route needs."""
+    """The scrape token sees every DAG's jobs. Any other caller needs Airflow's login, as on other routes."""
     if bearer is not None and await run_in_threadpool(_is_scrape_token, bearer.credentials):
         return Scope()
     user = await get_user(request, bearer_credentials=bearer)
@@ -32,7 +32,7 @@ async def scraper(request: Request, bearer: Bearer) -> Scope:
 
 
 def _is_scrape_token(offered: str) -> bool:
-    """The password may hold two tokens with a space between them, while one replaces the other."""
+    """The password may hold two tokens with a space between them, during a rotation."""
     try:
         tokens = (BaseHook.get_connection(CONN_ID).password or "").split()
     except AirflowNotFoundException:

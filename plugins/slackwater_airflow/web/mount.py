@@ -30,7 +30,7 @@ class LazyApp:
 
 
 class AddSlash:
-    """Leads from /slackwater to /slackwater/. Airflow would answer the first with its own "not found" page."""
+    """Redirects /slackwater to /slackwater/. Airflow would answer the first with its own "not found" page."""
 
     def __init__(self, app: "ASGIApp") -> None:
         self._app, self._page = app, page_path()

@@ -1,4 +1,4 @@
-"""An Airflow of our own on SQLite, as child processes that listen on loopback only."""
+"""A local Airflow on SQLite, as child processes that listen on loopback only."""
 
 import json
 import os
@@ -20,7 +20,7 @@ from slackwater.errors import InputError, SlackwaterError
 
 USER = "admin"
 VIEWER = "viewer"
-"""A second login, with the same password, that may only look."""
+"""A second login, with the same password, with read-only rights."""
 COMPONENTS = {
     "api-server": (),
     "dag-processor": (),
@@ -51,7 +51,7 @@ class LocalAirflow:
 
     def __init__(self, project: Path, port: int, settings: Mapping[str, str] | None = None) -> None:
         self.home, self.url, self.password = project / "airflow", f"http://127.0.0.1:{port}", secrets.token_urlsafe(12)
-        # Whatever Airflow or store the caller's shell is set up for must stay out of this.
+        # Whatever Airflow or store the caller's shell is set up for must not leak into this one.
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("AIRFLOW", "SLACKWATER", "KUBECONFIG"))}
         self.environment = inherited | self._settings(project, port) | dict(settings or {})
         self._children: dict[str, subprocess.Popen[bytes]] = {}
@@ -134,7 +134,7 @@ class LocalAirflow:
         del self._children[name]
 
     def stop(self, *names: str, grace: float = 8) -> None:
-        """End these components and all that they started, first with SIGTERM if there is any `grace`."""
+        """End these components and all that they started, with SIGTERM and then, after `grace` seconds, SIGKILL."""
         children = [self._children.pop(name) for name in names]
         family = _family(children)
         for child in children if grace else ():
@@ -149,7 +149,7 @@ class LocalAirflow:
             child.poll()
 
     def wait_for(self, condition: Callable[[], _Found | None], what: str, seconds: float = 300) -> _Found:
-        """The first true value of `condition`. Raises as soon as a component dies."""
+        """Poll `condition` and return its first true value. Raises as soon as a component dies."""
         give_up = time.monotonic() + seconds
         while not (found := condition()):
             self.check()

@@ -45,7 +45,7 @@ def say(text: str) -> None:
 
 
 def run_demo(world: DemoScenario, home: Path, port: int, once: bool) -> int:
-    """The exit code: with `once`, 0 if every quick job was on time."""
+    """Returns the exit code: with `once`, 0 if every quick job was on time."""
     home = home.absolute()
     settings = Settings(home, sqlite_url(home / "slackwater.db"))
     with _own_folder(home), _signals_interrupt(), LocalAirflow(home, port) as airflow:
@@ -165,7 +165,7 @@ def _warm_up(world: DemoScenario, settings: Settings, submit_at: datetime) -> Le
 
 
 def _dearest_site(tx: LedgerTransaction) -> Site:
-    """Also prints each site's price, now and once the quick jobs could have waited."""
+    """The site with the highest power price now. Also prints each site's price, now and three minutes later."""
     now, prices = to_epoch(tx.now), {}
     for site in tx.config.fleet.sites:
         if (key := price_series(site)) and key in tx.curves:

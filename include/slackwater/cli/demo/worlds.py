@@ -24,7 +24,7 @@ class DemoScenario(Protocol):
 
     @property
     def second(self) -> int | None:
-        """Where in its minute the jobs must be submitted, for shifted signals to change on slot boundaries."""
+        """The second of the minute at which to submit, so that time-shifted signals change on slot boundaries."""
 
     def describe(self) -> str: ...
 

@@ -10,11 +10,11 @@ from slackwater.kube.objects import NODE, Cluster
 
 
 def check_pools(site: Site, cluster: Cluster) -> Iterator[Finding]:
-    """Counted as the sweep counts. A pool whose nodes come on demand may well have none."""
+    """Counts each pool's usable GPUs as the sweep DAG does. An autoscaled pool may have no nodes."""
     try:
         states = pool_states(site, cluster.list(NODE), (), ())
     except ClusterError:
-        return  # The reading of the cluster has said why.
+        return  # `ClusterReading` has already reported this.
     for pool in site.pools:
         name, nodes = f"pool {site.name}/{pool.name}", states[pool.name].nodes
         usable = sum(node.gpus for node in nodes if node.usable)

@@ -24,7 +24,7 @@ CHECKS: list[Check] = [
 
 
 def examine(subject: Subject) -> Iterator[Finding]:
-    """A check may raise its finding. That stops no other check."""
+    """Run every check. A `SlackwaterError` from one becomes a finding, and the others still run."""
     for check in CHECKS:
         try:
             yield from check(subject)

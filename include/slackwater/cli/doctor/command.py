@@ -94,6 +94,6 @@ def _of_project(home: Path | None, cluster: "Cluster | None", site: str | None) 
 def _show(result: Finding) -> None:
     text = f"{result.subject}: {f'[{result.name}] ' if result.name else ''}{result.text}"
     text += f"\nFix: {result.fix}" if result.fix else ""
-    # Names and messages come from other people's files, and must not steer the terminal.
+    # Names and messages come from other people's files, so control characters are replaced.
     lines = ("".join(c if c.isprintable() else "?" for c in line) for line in text.split("\n"))
     typer.echo(typer.style(f"{result.level:{_INDENT}}", fg=_COLOURS[result.level]) + f"\n{'':{_INDENT}}".join(lines))

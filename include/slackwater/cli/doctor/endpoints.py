@@ -59,7 +59,7 @@ def _check_site(fleet: Fleet, endpoint: Endpoint, site: Site) -> Iterator[Findin
 
 
 def _too_big(endpoint: Endpoint, fit: Fit) -> str:
-    """A profile states the need itself, and the choice of a pool has heeded it."""
+    """Why the model does not fit in GPU memory, or "". With a profile, `choose_pool` has already checked that."""
     model, each = endpoint.model, fit.pool.gpu_memory_gb
     if endpoint.profile or not (model and each and fit.gpus):
         return ""
@@ -77,7 +77,7 @@ def _too_big(endpoint: Endpoint, fit: Fit) -> str:
 
 
 def check_in_cluster(fleet: Fleet, site: Site, cluster: Cluster) -> Iterator[Finding]:
-    """The objects that scaling and migration count on."""
+    """Check that the workloads, routers and ServiceAccount that scaling and migration need exist."""
     here = [endpoint for endpoint in fleet.endpoints if site.name in endpoint.allowed_sites]
     routed = [endpoint for endpoint in fleet.endpoints if endpoint.router and endpoint.router.site == site.name]
     checks = [_check_object(endpoint, site, cluster) for endpoint in here]

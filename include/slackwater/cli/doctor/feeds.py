@@ -1,4 +1,4 @@
-"""Try each feed, storing none of what it brings, and hold the answers against what the fleet needs."""
+"""Fetch each feed without storing its values, and compare the results with what the fleet needs."""
 
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -61,7 +61,7 @@ def check_feeds(subject: Subject) -> Iterator[Finding]:
 
 
 def check_ingest(subject: Subject) -> Iterator[Finding]:
-    """A feed that answers here may still fail on a worker, or never be run."""
+    """Check each feed's last stored fetch: one that works here may still fail on a worker, or never be run."""
     if subject.store is None or subject.fleet is None or not subject.fleet.feeds:
         return
     with subject.store.read() as tx:

@@ -1,4 +1,4 @@
-"""Checks of the two files and the store."""
+"""Checks of fleet.yaml, policy.yaml and the store."""
 
 import os
 from collections.abc import Iterator

@@ -21,7 +21,7 @@ from slackwater.kube.objects import Cluster
 
 
 def check_clusters(subject: Subject) -> Iterator[Finding]:
-    """All at once, so that one that does not answer holds up no other."""
+    """Check the clusters in parallel, so that an unreachable one delays no other."""
     if (fleet := subject.fleet) is None:
         return
     for name in subject.clusters:
@@ -50,7 +50,7 @@ def _check_site(subject: Subject, fleet: Fleet, site: Site, lookup: Lookup) -> I
 
 
 def _connect(site: Site, lookup: Lookup) -> Cluster:
-    """As Airflow's Kubernetes hook would, but never with the kubeconfig of whoever runs the command."""
+    """Connect as Airflow's Kubernetes hook would, but never with the kubeconfig of whoever runs the command."""
     conn_id = site.kubernetes_conn_id or ""
     if (found := lookup(conn_id)) is None:
         raise InputError(f"Airflow has no connection {conn_id}.")

@@ -20,13 +20,13 @@ class Subject:
     settings: Settings
     now: datetime
     lookup: Lookup | None = None
-    """Default: Airflow's connections."""
+    """Finds a connection's credentials. Default: Airflow's connections."""
     clock: Clock = field(default_factory=Clock)
     fleet: Fleet | None = None
     policy: Policy | None = None
     store: Database | None = None
     clusters: dict[str, Cluster] = field(default_factory=dict)
-    """By site, those that are not to be reached through their connection."""
+    """Clusters given with --kubeconfig, by site. They replace the site's Airflow connection."""
 
 
 Check = Callable[[Subject], Iterable[Finding]]

@@ -43,7 +43,7 @@ def samples(tx: LedgerTransaction, scope: Scope) -> Iterator[Sample]:
 
 
 def _open(tx: LedgerTransaction, scope: Scope) -> Iterator[Sample]:
-    """A booking, whose reservation is claimed from the first, is not ours to start, and so is never overdue."""
+    """A booking is never overdue: its caller starts the work, and its reservation is claimed when it is made."""
     found = {(state.value, site.name): (0, 0) for state in _STATES for site in tx.config.fleet.sites}
     first_start = tx.now
     for state, site, count, gpus, start in stored.open_job_counts(tx, scope):

@@ -1,6 +1,6 @@
 """What an endpoint costs for each request, minute by minute. The four components add up to the whole.
 
-While a migration is open, the replicas at its target are the price of moving, and count as that alone.
+While a migration is open, the replicas at its target count only toward the `migration` component.
 """
 
 from collections.abc import Iterator
@@ -97,12 +97,12 @@ class _Day:
         return to_epoch(move.ended_at or self._tx.now)
 
     def _share(self, start: int, end: int) -> Floats:
-        """Of each minute, the part between these times."""
+        """The fraction of each minute that lies between `start` and `end`."""
         seconds: Floats = np.minimum(self.starts + MINUTE, end) - np.maximum(self.starts, start)
         return np.clip(seconds, 0, None) / MINUTE
 
     def _usd_per_gpu_minute(self, endpoint: Endpoint, place: tuple[Site, Pool] | None) -> tuple[Floats, Floats]:
-        """For the instance and for its energy. A pool that has left the fleet has no price."""
+        """The instance price and the energy price. A pool that has left the fleet has no price."""
         if place is None:
             return np.full(len(self.starts), np.nan), np.full(len(self.starts), np.nan)
         site, pool = place
@@ -112,7 +112,7 @@ class _Day:
         return instance / 60, pricing.energy_usd(kw, self._price(pricing.price_series(site), site)) / 60
 
     def _price(self, key: SeriesKey | None, site: Site) -> Floats:
-        """0 where there is none to pay. The last value stands in for those not yet published, until it is stale."""
+        """The price in each minute, or 0 with no series. The last value is carried forward until it is stale."""
         if key is None:
             return np.zeros(len(self.starts))
         if (key, site.name) not in self._prices:
@@ -127,7 +127,7 @@ class _Day:
 
 
 def _times(amount: Floats, price: Floats) -> Floats:
-    """None of something costs nothing, even at an unknown price."""
+    """`amount * price`, but 0 for a zero amount even where the price is NaN."""
     return np.where(amount > 0, amount * price, 0)
 
 

@@ -87,5 +87,5 @@ def _migrations(tx: LedgerTransaction, name: str, unfinished: list[Migration]) -
 
 
 def recent_migrations(tx: LedgerTransaction, name: str) -> list[Migration]:
-    """They are stored by their start, and one that waited for approval may end long after it."""
+    """Those that started in the last two days: one that waited for approval may end long after its start."""
     return moves.recent_migrations(tx, name, since=tx.now - 2 * _DAY)

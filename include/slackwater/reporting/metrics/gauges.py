@@ -12,10 +12,12 @@ from prometheus_client.registry import Collector
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 WINDOWS = {"1h": timedelta(hours=1), "24h": timedelta(days=1)}
-"""The store forgets, so what would be a counter is a gauge over each of these, named by the label `window`."""
+"""Retention deletes old rows, so totals are gauges over these windows (the label `window`), and not counters."""
 
 
 class Gauge:
+    """A metric's name, help text and label names. Call it to make a sample."""
+
     def __init__(self, name: str, meaning: str, *labels: str) -> None:
         self.name, self.meaning, self.labels = f"slackwater_{name}", meaning, labels
 

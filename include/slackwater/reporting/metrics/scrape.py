@@ -1,4 +1,4 @@
-"""One scrape: every part, from one state of the store."""
+"""One scrape: all the metrics, read in one transaction."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
@@ -18,7 +18,7 @@ PART_UP = Gauge("metrics_part_up", "0 if this part of the metrics could not be w
 
 
 def scrape(ledger: Ledger, scope: Scope) -> bytes:
-    """Jobs and receipts count only if `scope` admits their DAG."""
+    """Jobs and receipts count only if their DAG is in `scope`."""
     try:
         with ledger.reading() as tx:
             return as_text([STORE_UP(1), CONFIG_OK(tx.config.problem is None), *_parts(tx, scope)])

@@ -56,7 +56,7 @@ def _pools(room: PlanningSnapshot, site: Site) -> Iterator[Sample]:
 
 
 def _shortfalls(tx: LedgerTransaction) -> Iterator[Sample]:
-    """Only for a site that has a limit then."""
+    """The worst excess over a power limit, now and ahead, for each site that has a limit at that time."""
     worst = {(one.site, "now"): 0.0 for one in tx.power_limits if one.start <= tx.now}
     worst |= {(one.site, "ahead"): 0.0 for one in tx.power_limits if one.start > tx.now}
     for one in shortfalls(tx):

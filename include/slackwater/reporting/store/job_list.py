@@ -41,14 +41,14 @@ class JobRow(Record):
     site: str | None
     pool: str | None
     start: datetime | None
-    """Of its reservation, while it is open."""
+    """The start of its reservation, while it is open."""
     started_at: datetime | None
-    """Of its first run."""
+    """The start of its first run."""
     end: datetime | None
-    """Of its reservation, or when it ended."""
+    """The end of its reservation, or when the job closed."""
     on_time: bool | None
     saving_usd: float | None
-    """While it is open, what the planner expects."""
+    """The receipt's saving or, while the job is open, the saving that the planner expects."""
     saving_kg: float | None
     estimated: bool
     generated: bool
@@ -62,7 +62,7 @@ class JobList(Record):
 def list_jobs(
     tx: LedgerTransaction, scope: Scope, shown: Shown, search: str = "", offset: int = 0, limit: int = 25
 ) -> JobList:
-    """Open jobs come in the order of their starts, and the others with the latest first."""
+    """One page of jobs. Open jobs are ordered by their start, and the other lists newest first."""
     conditions = [_CONDITIONS[shown], in_scope(scope, _j.dag_id), *map(_matches, search.split())]
     source: FromClause
     order: list[ColumnElement[Any]]
@@ -83,7 +83,7 @@ def _matches(word: str) -> ColumnElement[bool]:
 
 
 def job_rows(tx: LedgerTransaction, ids: list[str]) -> list[JobRow]:
-    """In the order of `ids`."""
+    """A row for each job, in the order of `ids`."""
     columns = (
         *(_j.id, _j.request, _j.state, _j.at_risk, _b.pool, _b.starts_at, _r.on_time, _r.generated),
         *(_r.saving_usd, _r.saving_kg, _r.estimated),

@@ -86,7 +86,7 @@ def ended_by_site(tx: Transaction, scope: Scope, since: datetime) -> dict[str | 
 def job_of_task(tx: Transaction, task: Owner) -> str | None:
     """The id of a task instance's latest job."""
     instance = {"run_id", "task_id", "map_index"}
-    # The run and the index are only in the JSON. A match on its text spares reading every job of the task.
+    # The run id and map index are only in the JSON. Matching its text avoids parsing every job of the task.
     hint = task.model_dump_json(include=instance).strip("{}")
     query = select(_j.id, _j.request).where(_j.dag_id == task.dag_id, _j.task_id == task.task_id)
     query = query.where(_j.request.contains(hint, autoescape=True)).order_by(_j.submitted_at.desc())

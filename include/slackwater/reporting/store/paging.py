@@ -1,4 +1,4 @@
-"""Pages of jobs and receipts, the latest first. A cursor names the last row seen, so new rows shift no page."""
+"""Keyset pagination of jobs and receipts, newest first. A cursor names the last row seen, so inserts shift no page."""
 
 import base64
 import json
@@ -47,6 +47,8 @@ class Mark(NamedTuple):
 
 @dataclass(frozen=True)
 class Search:
+    """The filters, cursor and size of one page of the API."""
+
     scope: Scope
     limit: int
     cursor: str | None = None
@@ -58,7 +60,7 @@ class Search:
     state: tuple[JobState, ...] = ()
 
     def page_of(self, query: Select[Any], at: ColumnElement[datetime], name: ColumnElement[str]) -> Select[Any]:
-        """One row more than the limit, which shows whether there is a next page."""
+        """Limit `query` to this page, plus one row that shows whether there is a next page."""
         if self.since:
             query = query.where(at >= self.since)
         if self.until:
@@ -77,7 +79,7 @@ class Search:
 
 
 def job_ids(tx: Transaction, search: Search) -> tuple[list[str], str | None]:
-    """The ledger's jobs and the submissions that have none, by when they were submitted."""
+    """A page of ids of jobs, and of submissions that have no job, by submission time; and the next cursor."""
     both = _in_ledger(search).subquery().select().union_all(_not_in_ledger(search).subquery().select()).subquery()
     at, name = both.c
     marks = [Mark(*row) for row in tx.execute(select(both).order_by(at.desc(), name.desc()))]
@@ -106,7 +108,7 @@ def _not_in_ledger(search: Search) -> Select[Any]:
 
 
 def receipt_page(tx: Transaction, search: Search) -> tuple[list[tuple[Receipt, str, str]], str | None]:
-    """Each receipt with its job's DAG and task, by when the job closed."""
+    """A page of receipts with their DAG and task ids, by closing time; and the next cursor."""
     c = receipts.c
     query: Select[Any] = select(c.closed_at, c.job_id, c.receipt, jobs.c.dag_id, jobs.c.task_id).join_from(
         receipts, jobs

@@ -1,4 +1,4 @@
-"""What the receipts add up to, by day, site and DAG. The sums come from one index, and no receipt is read."""
+"""Savings summed by day, site and DAG. The sums use a covering index, so no receipt's JSON is read."""
 
 from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
@@ -35,7 +35,7 @@ class Sum:
     negative: int = 0
     """The jobs that cost more than they would have at once, at home."""
     unknown: int = 0
-    """Those whose saving in USD is not known, and so is in no sum."""
+    """The jobs whose saving in USD is unknown, and is left out of the sums."""
     estimated: int = 0
     generated: int = 0
     saving_usd: float | None = None
@@ -44,7 +44,7 @@ class Sum:
     """None unless it is known for every job whose saving is."""
     baseline_kg: float | None = None
     unqueued: int = 0
-    """The receipts whose baseline knew no queue. Their savings are in none of the figures above."""
+    """Older receipts, whose baseline ignored queueing. Their savings are in none of the figures above."""
     unqueued_saving_usd: float | None = None
 
 
@@ -73,7 +73,7 @@ def total(tx: LedgerTransaction, selection: Selection) -> Sum:
 
 
 def would_have_saved(tx: LedgerTransaction, selection: Selection) -> ShadowTotals | None:
-    """For the jobs that ran in shadow mode, if any did. It is never added to real savings, and has no sites."""
+    """What shadow mode's jobs would have saved, if any ran. Never added to real savings, and not kept by site."""
     c = shadow_jobs.c
     conditions = [c.submitted_at >= selection.since(tx), in_scope(selection.scope, c.dag_id)]
     found = shadow_totals(tx, *conditions, *([c.dag_id == selection.dag_id] if selection.dag_id else []))
@@ -81,7 +81,7 @@ def would_have_saved(tx: LedgerTransaction, selection: Selection) -> ShadowTotal
 
 
 def sums(tx: LedgerTransaction, selection: Selection, by: Grouping) -> list[Sum]:
-    """Days in their order, and the others with the largest saving first."""
+    """A total for each group: days in date order, and sites or DAGs with the largest saving first."""
     key = _KEYS[by].label("grouped")
     rows = tx.execute(select(key, *_figures()).where(*selection.conditions(tx)).group_by("grouped"))
     if by == "day":

@@ -1,1 +1,1 @@
-"""What the page shows, as plain data. Each function reads one `Book`, and none knows of Airflow or HTTP."""
+"""What the page shows, as plain data. Each view reads one transaction, and imports neither Airflow nor FastAPI."""

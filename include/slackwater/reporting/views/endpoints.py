@@ -35,14 +35,14 @@ class EndpointRow(Record):
     """The last minute that was measured, if that is recent."""
     sites: list[Presence]
     decisions: list[EndpointDecision]
-    """The latest first."""
+    """The most recent decisions, newest first."""
 
 
 class Endpoints(Record):
     acts: bool
     endpoints: list[EndpointRow]
     migrations: list[Migration]
-    """The open ones, then the latest."""
+    """Open migrations, then the most recent ones."""
 
 
 def endpoints(tx: LedgerTransaction) -> Endpoints:

@@ -1,4 +1,4 @@
-"""The health of each feed, and of each series that plans rest on."""
+"""The health of each feed, and of each series that the planner uses."""
 
 from datetime import datetime, timedelta
 from typing import Literal
@@ -33,7 +33,7 @@ class FeedRow(Record):
     error: str | None
     series: int
     reaches: datetime | None
-    """Where the shortest of its series ends."""
+    """The earliest end among its series."""
     fallback: str | None
 
 
@@ -115,7 +115,7 @@ def _advice(state: FeedState, entry: FeedEntry) -> str:
 
 
 def series_states(tx: LedgerTransaction) -> dict[SeriesKey, tuple[SeriesState, datetime | None]]:
-    """How each series stands, and where it ends."""
+    """Each series' freshness, and the end of its last known value."""
     fleet, policy = tx.config.fleet, tx.config.policy
     freshness = Freshness(tx, fleet, policy)
     ends = {key: last_end(tx, key, tx.now) for key in series_of(fleet, policy)}

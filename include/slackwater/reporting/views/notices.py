@@ -22,11 +22,11 @@ class Notice(Record):
     title: str
     text: str
     view: Literal["at_risk", "waiting", "feeds", "endpoints"] | None = None
-    """Where the details are."""
+    """The view of the page that has the details."""
 
 
 def rollout_notice(tx: LedgerTransaction) -> Notice | None:
-    """No problem, but a reason why little is saved."""
+    """An informational notice if the rollout setting keeps some or all jobs from being shifted."""
     rollout = tx.config.policy.rollout
     if rollout.shadow:
         text = "New jobs run at once, and nothing is saved yet. Set `rollout: 10%` in `policy.yaml` to begin."

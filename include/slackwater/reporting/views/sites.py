@@ -41,10 +41,10 @@ class SiteNow(Record):
 
 
 def gpus_held(room: PlanningSnapshot) -> tuple[Counter[tuple[str, str]], Counter[tuple[str, str]]]:
-    """By jobs and by endpoints just now, for each site and pool."""
+    """The GPUs that jobs hold now, and those that endpoints hold, by site and pool."""
     by_jobs, by_endpoints = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
     for hold in room.running:
-        if hold.start <= room.now:  # A booking is among them before it begins.
+        if hold.start <= room.now:  # `running` also lists bookings that have not begun.
             by_jobs[hold.site, hold.pool] += hold.gpus
     for tenant in room.tenants:
         by_endpoints[tenant.site, tenant.pool] += tenant.gpus * tenant.count
@@ -52,7 +52,7 @@ def gpus_held(room: PlanningSnapshot) -> tuple[Counter[tuple[str, str]], Counter
 
 
 def unshed_loads(tx: LedgerTransaction) -> list[UnshedLoad]:
-    """What the grid watch has lately been unable to move."""
+    """The endpoint load that slackwater_watch_grid failed to move in the last few minutes."""
     return [load for load, _ in loads_since(tx, tx.now - _STILL_UNSHED)]
 
 

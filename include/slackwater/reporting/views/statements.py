@@ -13,14 +13,14 @@ from slackwater.config.tariffs import USD
 class Statements(Record):
     month: str | None
     months: list[str]
-    """Those to choose from, the latest first."""
+    """The months that have a statement, newest first."""
     rows: list[dict[str, Any]]
-    """In USD, like all that the page is sent."""
+    """Amounts are in USD, like all money that is sent to the page."""
     findings: list[str]
 
 
 def month_statements(tx: LedgerTransaction, month: str | None, site: str | None) -> Statements:
-    """By default, of the latest month."""
+    """The statements of `month`, or of the latest month if that has none."""
     months = billed_months(tx)[::-1]
     month = month if month in months else next(iter(months), None)
     found = [one for one in statements(tx, [month] if month else []) if site in (None, one.site.name)]

@@ -88,7 +88,7 @@ class _Hold(NamedTuple):
 
 
 def timeline(tx: LedgerTransaction, scope: Scope, site: Site, ahead: timedelta) -> Timeline:
-    """From a quarter of `ahead` ago."""
+    """The window runs from `ahead / 4` before now until `ahead` after it."""
     start, end = tx.now - ahead / 4, tx.now + ahead
     events = [event for event in events_between(tx, start, end) if event.applies_to(site)]
     capacity = _capacity(site, tx.room().limits, start, end)
@@ -114,7 +114,7 @@ def timeline(tx: LedgerTransaction, scope: Scope, site: Site, ahead: timedelta) 
 
 
 def gpus_offered(site: Site, limits: Sequence[Limit], at: datetime) -> int:
-    """What its pools hold, less maintenance, dead nodes and other people's pods, and within its quotas."""
+    """A site's usable GPUs: its pools' less maintenance, dead nodes and other workloads' pods, capped by its quotas."""
     seen = {limit.pool: limit.gpus for limit in limits if limit.site == site.name and limit.end is None}
     bought: Counter[Purchase] = Counter()
     for pool in site.pools:
@@ -144,7 +144,7 @@ def _span(start: datetime, end: datetime, gpus: int) -> Span:
 
 
 def _endpoints(tx: LedgerTransaction, site: Site, start: datetime, end: datetime) -> Iterator[_Hold]:
-    """As they were booked in the past, and as they are booked now until further notice."""
+    """Endpoints' past GPU use, and their current reservations extended to the end of the window."""
     since = {}
     for row in endpoint_usage(tx, start, site=site.name):
         if row.end is None:

@@ -62,13 +62,13 @@ class Why(Record):
     job: JobRow
     asked: Asked
     at_once: str | None
-    """Why it no longer waits for a saving."""
+    """Why it runs as soon as possible and is not shifted, if so."""
     placing: StoredDecision | None
     """The decision that gave it its last reservation."""
     generated: bool
-    """Whether a signal of its sites was made up, at the time of that decision."""
+    """Whether a signal of its sites was generated, at the time of that decision."""
     decisions: list[StoredDecision]
-    """The latest first."""
+    """The most recent decisions, newest first."""
     more_decisions: int
     shadow: ShadowJob | None
     """What shadow mode would have done with it."""

@@ -107,7 +107,7 @@ class JobResponse(ApiModel):
 
 
 def read_jobs(tx: LedgerTransaction, ids: Sequence[str]) -> list[JobResponse]:
-    """Those that exist, in the order of `ids`."""
+    """The jobs and submissions with these ids, in the order of `ids`. Unknown ids are left out."""
     stored = {one.id: one for one in submissions_with(tx, ids)}
     found = {name: of_submission(one) for name, one in stored.items()}
     entries = jobs.entries_with(tx, ids)

@@ -29,7 +29,7 @@ def examine_cluster(reading: ClusterReading, now: datetime) -> Iterator[Finding]
 
 
 def _speaks_for_itself(found: Object) -> bool:
-    """Not what has ended, nor what is made from another object that is checked."""
+    """False for objects that have ended or are being deleted, and for those whose controller is checked instead."""
     ended = found.kind == "Job" and (found.condition("Complete") or found.condition("Failed"))
     owner = (found.owner or "").partition(" ")[0]
     derived = bool(owner) if found.kind == "Pod" else owner in ("InferenceService", "CronJob")

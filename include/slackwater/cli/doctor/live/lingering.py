@@ -1,4 +1,4 @@
-"""Why a GPU node stays when nothing uses its GPUs, and protection that has outlasted its purpose."""
+"""Why an idle GPU node is not removed, and do-not-disrupt annotations that are no longer needed."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -27,7 +27,7 @@ class _Hold(NamedTuple):
 
 
 def check_serving_pod(pod: Object, state: ClusterState) -> Iterator[Finding]:
-    """An operator may put the mark on a pod whose owner shows none."""
+    """Find do-not-disrupt on a long-ready pod. An operator may add it although the owner's template has none."""
     mark, ready = pod.at("metadata.annotations")[DO_NOT_DISRUPT], pod.condition("Ready")
     serves = pod.at("spec.restartPolicy").text() == "Always" and ready["status"].text() == "True"
     ready_for = state.since(ready["lastTransitionTime"])
@@ -40,7 +40,7 @@ def check_serving_pod(pod: Object, state: ClusterState) -> Iterator[Finding]:
 
 
 def check_idle_node(node: NodeSource, state: ClusterState) -> Iterator[Finding]:
-    """Only Karpenter's nodes are expected to go."""
+    """Explain why an idle GPU node remains. Only Karpenter's nodes are expected to be removed."""
     found, gpus = node.object, (node.node.gpus or {}) if node.node else {}
     if not (found and POOL_LABEL in node.labels and any(is_gpu(name) and count for name, count in gpus.items())):
         return
@@ -66,7 +66,7 @@ def _uses_gpus(pod: Object) -> bool:
 
 
 def _is_for_good(pod: Object, state: ClusterState) -> bool:
-    """Slackwater's own mark for an older Karpenter counts only once the sweep should have ended it."""
+    """Whether do-not-disrupt is "true". Slackwater's own, for older Karpenters, counts once the sweep is overdue."""
     if pod.at("metadata.annotations")[DO_NOT_DISRUPT].text() != "true":
         return False
     return (span := own_span(pod.root.data)) is None or is_past(pod.root.data, span + _PATIENCE, state.now)

@@ -33,7 +33,7 @@ class _Reason(NamedTuple):
 
 
 def check_pending(state: ClusterState) -> Iterator[Finding]:
-    """The pods of one owner wait for one reason, so the oldest speaks for them."""
+    """One finding for each owner, about its oldest Pending pod: its other pods wait for the same reason."""
     groups = defaultdict(list)
     for pod in state.inventory.all("Pod"):
         if pod.at("status.phase").text() == "Pending" and not pod.at("metadata.deletionTimestamp"):

@@ -1,4 +1,4 @@
-"""Why a node never came."""
+"""Why Karpenter did not provision a node."""
 
 import re
 from collections.abc import Iterator

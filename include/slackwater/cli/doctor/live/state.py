@@ -1,4 +1,4 @@
-"""One reading of a cluster."""
+"""A snapshot of a cluster's objects."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ from slackwater.kube.api import ClusterError
 from slackwater.kube.objects import Cluster, Kind
 
 _PLACES = (objects.NODE, objects.NODE_POOL, objects.NODE_CLASS, objects.MODEL)
-"""Without these, nothing can be said to be missing."""
+"""Unless all these kinds can be listed, no check may conclude that an object is missing."""
 _FIELDS = {
     objects.POD: ACTIVE_PODS,
     objects.EVENT: "reason!=Pulled,reason!=Pulling,reason!=Created,reason!=Started,reason!=Scheduled",
@@ -22,6 +22,8 @@ _FIELDS = {
 
 @dataclass
 class ClusterReading:
+    """The objects listed from a cluster, and the kinds that RBAC did not allow it to list."""
+
     name: str
     objects: list[Object] = field(default_factory=list)
     refused: list[Kind] = field(default_factory=list)
@@ -57,7 +59,7 @@ class ClusterReading:
 
 
 class ClusterState:
-    """A reading, arranged for the questions that are asked of it."""
+    """A `ClusterReading`, with pods indexed by node and events by object."""
 
     def __init__(self, reading: ClusterReading, now: datetime) -> None:
         self.inventory, self.now = Inventory(reading.objects, reading.whole), now

@@ -14,7 +14,7 @@ from slackwater.common.text import to_text
 from slackwater.errors import InputError
 
 MAX_BYTES = 20_000_000
-"""Of all files together."""
+"""The limit for all files together."""
 MAX_FILES = 5_000
 _SUFFIXES = (".yaml", ".yml", ".json")
 _KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml")
@@ -32,7 +32,7 @@ class Files:
         files = cls()
         given = list(dict.fromkeys(paths))
         for path in given:
-            if path.name in _KUSTOMIZATIONS and len(given) > 1:  # A shell's *.yaml brings it along.
+            if path.name in _KUSTOMIZATIONS and len(given) > 1:  # A glob such as *.yaml matched it.
                 continue
             before = len(files.objects), len(files.faults)
             if str(path) != "-" and os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises on an overlong name)
@@ -44,7 +44,7 @@ class Files:
         return files
 
     def _add_folder(self, folder: Path) -> None:
-        """A kustomization's patches are parts of objects, and other YAML may lie about, so both are passed over."""
+        """A kustomization's patches are partial objects, so they are skipped, as is YAML that is no manifest."""
         found = {path: self._documents(path) for path in _walk(folder)}
         patches = {
             os.path.normpath(path.parent / patch)
@@ -118,4 +118,4 @@ def _patches(roots: list[ManifestValue]) -> Iterator[str]:
             yield from (patch["path"].text() for patch in root["patches"].each())
             yield from (patch.text() for patch in root["patchesStrategicMerge"].each())
     except ShapeError:
-        return  # kustomize's to report.
+        return  # kustomize reports a malformed kustomization itself.

@@ -8,9 +8,9 @@ from slackwater.cli.doctor.manifests.values import Object
 from slackwater.kube import DO_NOT_DISRUPT
 
 CLASS_KINDS = ("EC2NodeClass",)
-"""Those that are read from a cluster."""
+"""The NodeClass kinds that are listed from a cluster."""
 _BUILT_IN = {("NodeClass", "default"), ("AKSNodeClass", "default")}
-"""EKS Auto Mode and AKS bring these."""
+"""EKS Auto Mode and AKS create these themselves."""
 _SELECTORS = ("amiSelectorTerms", "subnetSelectorTerms", "securityGroupSelectorTerms")
 
 
@@ -21,7 +21,7 @@ def class_of(pool: Object, classes: list[Object]) -> Object | None:
 
 
 def check_node_pool(pool: Object, classes: list[Object], absent: Level) -> Iterator[Finding]:
-    """`absent` is how grave it is that an object is not among those read."""
+    """`absent` is the level of the finding for a NodeClass that is not among `classes`."""
     yield from _check_reference(pool, classes, absent)
     disruption = pool.at("spec.disruption")
     if disruption and not disruption["consolidateAfter"] and pool.at("apiVersion").text().endswith("/v1"):

@@ -15,12 +15,12 @@ _ALIKE = 0.75
 
 
 def is_namesake(found: Object) -> bool:
-    """Whether it has the name of a kind that is read, in another group: KServe's InferenceService, for one."""
+    """Whether its kind has a known name but another API group, like KServe's InferenceService."""
     return _GROUPS.get(found.kind, found.group) != found.group
 
 
 def check_namesake(found: Object) -> Iterator[Finding]:
-    """A group that is left out, or is nearly the known one, is more likely a slip than another project's."""
+    """Report an API group that is missing or nearly the known one, which is probably a typo."""
     known = _GROUPS[found.kind]
     if known and (not found.group or SequenceMatcher(None, found.group.lower(), known).ratio() >= _ALIKE):
         at = found.at("apiVersion")

@@ -27,7 +27,7 @@ _LOCAL = ("/", "file://", "pvc://")
 
 
 def service_workload(service: Object, model: Object | None) -> PodWorkload:
-    """Where its resources are wrongly in maps, they are read as they were meant, so that one run finds all faults."""
+    """The service's pods. Resources wrongly put under limits or requests still count, so one run finds all faults."""
     spec = service.at("spec")
     resources = spec["resources"]
     gpu = model.at("spec.hardware.gpu") if model else replace(spec, data=None)
@@ -57,7 +57,7 @@ def service_workload(service: Object, model: Object | None) -> PodWorkload:
 
 
 def model_workload(model: Object) -> PodWorkload:
-    """What a service would be that adds nothing to this Model, and tolerates any taint."""
+    """The pods of a minimal InferenceService for this Model, which tolerates any taint."""
     source = model.at("spec.source")
     bare = Object(replace(source, data={"spec": {"tolerations": [{"operator": "Exists"}]}}), GROUP, "", "", "")
     return service_workload(bare, model)

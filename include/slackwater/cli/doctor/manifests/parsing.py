@@ -50,7 +50,7 @@ def _unfenced(text: str) -> str:
 
 
 def _json_parts(text: str) -> list[tuple[int, str]]:
-    """JSON values one after another, as jq writes them, are not YAML, though each one is. Empty for other text."""
+    """Split concatenated JSON values, as jq writes them, into (first line, text) pairs. Empty for other text."""
     parts, decoder, at, line = [], json.JSONDecoder(), 0, 1
     while (start := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
         try:
@@ -77,7 +77,7 @@ def _syntax_error(error: yaml.YAMLError, text: str, name: str, first_line: int) 
 
 @dataclass
 class _Open:
-    """A block or list whose end has not been read."""
+    """A mapping or list whose end has not been parsed yet."""
 
     data: YamlMapping | YamlList
     anchor: str | None

@@ -1,4 +1,4 @@
-"""Where a workload's pods can land, and what keeps them from everywhere else."""
+"""Which nodes a workload's pods can be scheduled on, and what rules out the others."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,6 +14,8 @@ from slackwater.kube.machines import GIB, GPU_RESOURCES, Machine
 
 @dataclass(frozen=True)
 class Landing:
+    """A machine, of a NodePool or an existing node, that matches one of a workload's node selector terms."""
+
     pool: NodeSource
     term: Requirements
     machine: Machine
@@ -22,7 +24,7 @@ class Landing:
 @dataclass(frozen=True)
 class PodPlacement:
     landings: list[Landing]
-    """Where it would land with the obstacles gone, so that one run finds every fault."""
+    """The nodes that would suit it once the obstacles are fixed, so that one run finds every fault."""
     obstacles: list[Finding]
 
 
@@ -48,7 +50,7 @@ def place(workload: PodWorkload, pools: list[NodeSource]) -> PodPlacement:
 
 
 def _no_match(workload: PodWorkload, pools: list[NodeSource]) -> Iterator[Finding]:
-    """With what stands between it and the pools that it was probably meant for."""
+    """Report that no pool matches the selector, with the mismatches of the pools that it was probably meant for."""
     term = workload.terms[0]
     near = [pool for pool in pools if any(_has_gpus(workload, Landing(pool, {}, m)) for m in pool.machines({}))]
     near = near or pools
@@ -75,7 +77,7 @@ def _mismatch(pool: NodeSource, term: Requirements) -> str:
 
 
 def _gpus_of(workload: PodWorkload, landing: Landing) -> float | None:
-    """None if it is not known, as for the shares of a GPU that a node will offer once it is set up."""
+    """The node's count of the requested GPU resource. None if unknown, as for MIG slices of a node not yet started."""
     gpus = landing.machine.gpus
     if gpus is None or (gpus and not landing.pool.node and workload.gpu_resource not in GPU_RESOURCES.values()):
         return None

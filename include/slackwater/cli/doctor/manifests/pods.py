@@ -53,7 +53,7 @@ def pod_workload(found: Object) -> PodWorkload:
 
 
 class Command:
-    """A container's words and variables, each with its place. A script is read as plain words."""
+    """A container's arguments and environment variables, with their locations. A script is split into words."""
 
     def __init__(self, *lists: ManifestValue, env: ManifestValue) -> None:
         self.env = {one["name"].text(): one["value"] for one in env.each() if one["value"]}

@@ -55,7 +55,7 @@ class Disruption:
         return cls(only_empty, after.duration() if after else timedelta(0), block["budgets"].each())
 
     def closed_budgets(self, reason: str) -> list[ManifestValue]:
-        """Those that allow no node to be removed for that reason, at least while their schedule holds."""
+        """The disruption budgets of 0 nodes for this reason, including those that apply only on a schedule."""
         return [
             budget
             for budget in self.budgets
@@ -66,7 +66,7 @@ class Disruption:
 
 @dataclass(frozen=True, eq=False)
 class NodeSource:
-    """A NodePool, one node, or with no object whatever node a selector asks for."""
+    """A NodePool or an existing node. With no `object`, it stands for any node that a selector asks for."""
 
     object: Object | None = None
     labels: Requirements = field(default_factory=dict)
@@ -85,7 +85,7 @@ class NodeSource:
         return self.object.name if self.object else ""
 
     def clash(self, wanted: Requirements) -> str | None:
-        """The first label that its nodes cannot have as wanted."""
+        """The first label in `wanted` that its nodes cannot satisfy, if any."""
         for key, allowed in wanted.items():
             if key in self.labels or not self.object or (not self.node and key.startswith(_SET_BY_KARPENTER)):
                 if not (self.labels.get(key, ANY) & allowed).possible:

@@ -24,7 +24,7 @@ _NODE_GROUPS = ("eks.amazonaws.com/nodegroup", "alpha.eksctl.io/nodegroup-name")
 
 
 class Inventory:
-    """`whole` says that none of the objects failed to be read, so that what is absent is really absent."""
+    """Objects indexed by kind. `whole` means that none failed to be read, so a missing one does not exist."""
 
     def __init__(self, objects: Iterable[Object], whole: bool = True) -> None:
         self.whole = whole
@@ -51,7 +51,7 @@ class Inventory:
         return "problem" if self.whole else "note"
 
     def model_of(self, service: Object) -> Object | None:
-        """Of several by that name, the one whose file is nearest."""
+        """The Model that a service refers to. Of several with that name, the one whose file is nearest."""
         models = [model for model in self._models[service.at("spec.modelRef").text()] if model.beside(service)]
         return max(models, key=lambda model: _nearness(model, service), default=None)
 
@@ -91,7 +91,7 @@ def _nearest(pools: list[NodeSource], to: Object) -> NodeSource:
 
 
 def _nearness(one: Object | None, other: Object) -> int:
-    """Each site's folder may have an object of one name."""
+    """Ranks by how long a path prefix two objects' files share, since sites' folders may repeat a name."""
     if one is None or one.is_live != other.is_live:
         return 0
     steps = zip(PurePath(one.root.source).parts, PurePath(other.root.source).parts, strict=False)

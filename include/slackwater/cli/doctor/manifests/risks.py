@@ -38,7 +38,7 @@ def check_risks(workload: PodWorkload, landings: list[Landing], budgets: list[Ob
 
 
 def check_lone_model(workload: PodWorkload, landings: list[Landing]) -> Iterator[Finding]:
-    """Its service may select any of these, so only a model that fits none is too big."""
+    """Check a Model that has no service. A service could select any node, so it is too big only if it fits none."""
     if workload.weights and workload.gpus and landings and all(_gpu_bytes(workload, one) for one in landings):
         largest = max(landings, key=lambda landing: _gpu_bytes(workload, landing))
         yield from _gpu_memory(workload, workload.weights, [largest])
@@ -49,7 +49,7 @@ def _level(hit: list[Landing], landings: list[Landing], sure: bool = True) -> Le
 
 
 def _gpu_bytes(workload: PodWorkload, landing: Landing) -> float:
-    """Of one of its GPUs, or 0 if that is not known."""
+    """The memory of one GPU or MIG slice, or 0 if it is unknown."""
     if share := _SHARE.fullmatch(workload.gpu_resource):
         return int(share[1]) * GIB
     return landing.machine.gpu_memory or 0
@@ -112,7 +112,7 @@ def _spot(workload: PodWorkload, weights: ModelWeights, landings: list[Landing])
 
 
 def _guards(budget: Object, workload: PodWorkload) -> bool:
-    """A pod that is not ready counts against its PodDisruptionBudget, and Karpenter heeds that."""
+    """Whether a PodDisruptionBudget protects pods that are loading: unready pods count against it, for Karpenter too."""
     lenient = budget.at("spec.unhealthyPodEvictionPolicy").text() == "AlwaysAllow"
     return not lenient and budget.beside(workload.object) and selects(budget.at("spec.selector"), workload.labels)
 
@@ -147,7 +147,7 @@ def _consolidation(workload: PodWorkload, weights: ModelWeights, landings: list[
 
 
 def check_protection(workload: PodWorkload) -> Iterator[Finding]:
-    """A pod that runs to completion takes its protection with it."""
+    """Report a lasting do-not-disrupt. It is harmless on a pod that runs to completion."""
     mark, always = workload.annotations[DO_NOT_DISRUPT], workload.spec.at("disruption.protectAlways")
     timed = f'a duration that covers the start, such as {DO_NOT_DISRUPT}: "30m" (Karpenter 1.12 or later)'
     if not workload.ends and (mark.text() == "true" or (mark.duration() or timedelta(0)) > _LONGEST_PROTECTION):

@@ -44,7 +44,7 @@ class Taint(NamedTuple):
 class PodToleration(NamedTuple):
     key: str
     value: str | None
-    """None for any."""
+    """None for the operator Exists, which matches any value."""
     effect: str
 
     def covers(self, taint: Taint) -> bool:
@@ -53,7 +53,7 @@ class PodToleration(NamedTuple):
 
 
 def taints_in(items: ManifestValue) -> tuple[Taint, ...]:
-    """Those that keep pods off."""
+    """The taints that keep pods off a node: all but PreferNoSchedule."""
     taints = (Taint(one["key"].text(), one["value"].text(), one["effect"].text("NoSchedule")) for one in items.each())
     return tuple(taint for taint in taints if taint.effect != "PreferNoSchedule")
 

@@ -59,7 +59,7 @@ class ModelSize:
 
     @property
     def gpu_gb(self) -> float:
-        """With a short context. A long one needs more."""
+        """The GPU memory needed with a short context. A long one needs more."""
         return self.weights_gb * (1 + _CACHE_SHARE) + _RUNTIME_GB
 
     @property
@@ -67,13 +67,13 @@ class ModelSize:
         return timedelta(minutes=round((_START_SECONDS + _SECONDS_PER_GB * min(self.weights_gb, 1e6)) / 60))
 
     def share_of(self, layers: int) -> float:
-        """The part of it that so many layers make, were it as deep as models of its size get."""
+        """The share of the weights in `layers` layers, assuming the most layers that models of this size have."""
         billions = self.billions or self.weights_gb
         return min(layers / (126 if billions > 100 else 80 if billions > 20 else 48), 1) if layers > 0 else 1
 
 
 def estimate(names: Sequence[str], quantization: str = "", unquantized: bool = False) -> ModelSize | None:
-    """From the first of the names that gives a size. With no quantization named, 16 bits or else a usual 4."""
+    """Estimate from the first name with a parameter count. With no quantization named: Q4, or 16 bits if `unquantized`."""
     names = [name.lower().partition("?")[0][-300:] for name in names if name]
     parts = [part for name in names for part in (name.rstrip("/").rpartition("/")[2], name)]
     if (billions := next(filter(None, map(_billions, parts)), None)) is None:

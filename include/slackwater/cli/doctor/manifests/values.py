@@ -1,4 +1,4 @@
-"""The parts of a manifest. Each knows where it stands, and says so when it is not of the type that is asked for."""
+"""Typed access to a manifest's fields. Each value keeps its file and line, for findings and type errors."""
 
 import re
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from slackwater.errors import InputError
 from slackwater.kube.resources import quantity
 
 IGNORE = "slackwater/doctor-ignore"
-"""An annotation that lists the findings which are meant, and so only noted."""
+"""An annotation that lists the findings to downgrade to notes."""
 
 _DURATION_PART = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)([hms])")
 _SECONDS = {"h": 3600, "m": 60, "s": 1}
@@ -33,6 +33,8 @@ class YamlList(list[Any]):
 
 
 class ShapeError(InputError):
+    """A field has the wrong type or an invalid value. `result` is the finding to report."""
+
     def __init__(self, value: "ManifestValue", cause: str) -> None:
         super().__init__(f"{value.place}: {value.path} {cause}")
         self.result = Finding("problem", value.place, f"{value.path or 'It'} {cause}", "invalid-manifest")
@@ -40,7 +42,7 @@ class ShapeError(InputError):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class ManifestValue:
-    """Absent parts are values too: they are false, read as empty, and stand where their parent does."""
+    """A field and its location. A missing field is falsy, reads as empty, and has its parent's line."""
 
     data: Any
     source: str
@@ -143,7 +145,7 @@ class Object:
     kind: str
     name: str
     namespace: str
-    """Empty where it is left to kubectl."""
+    """Empty if the manifest names none."""
 
     @classmethod
     def of(cls, root: ManifestValue) -> Self:

@@ -23,7 +23,7 @@ class ModelWeights:
     cached: bool = False
     """It has a volume on which a download may outlive the pod."""
     gpu_layers: int = 0
-    """Where only so many are put on the GPU."""
+    """The number of layers on the GPU, or 0 for all."""
     spread: bool = False
     """Some part, of unknown size, is in host memory or in other pods."""
     stated_gpu_memory: float = 0
@@ -44,9 +44,9 @@ class PodWorkload:
     ends: bool = False
     """Its pods run to completion."""
     guarded_start: bool = False
-    """LLMKube keeps Karpenter off its pods until they are ready."""
+    """LLMKube sets do-not-disrupt on its pods until they are ready."""
     terms: list[Requirements] = field(init=False)
-    """A node must meet one of them."""
+    """The node selector terms, of which a node must match one."""
 
     def __post_init__(self) -> None:
         pinned = {NODE_NAME: AllowedValues.of(node)} if (node := self.spec["nodeName"].text()) else {}
@@ -81,7 +81,7 @@ class PodWorkload:
 
 
 def requests_in(resources: ManifestValue) -> dict[str, float]:
-    """A limit without a request is the request."""
+    """A container's requests. As in Kubernetes, a request defaults to the limit."""
     amounts = resources["limits"].entries() | resources["requests"].entries()
     return {name: amount.quantity() for name, amount in amounts.items()}
 
