@@ -23,7 +23,7 @@ from slackwater.common import tracing
 from slackwater.endpoints.autoscaling import store as demand
 from slackwater.endpoints.autoscaling.records import TrafficMinute
 from slackwater.reporting.metrics.scrape import scrape
-from slackwater.reporting.scope import Scope
+from slackwater.reporting.scope import DagScope
 from testkit.postgres import running_postgres
 from testkit.projects import HOUR, MINUTE, Project
 
@@ -53,7 +53,7 @@ def main() -> None:
         ledger, clock, cpu = project.ledger, [], []
         for _ in range(ROUNDS):
             began = time.perf_counter(), time.process_time()
-            lines = scrape(ledger, Scope()).decode().splitlines()
+            lines = scrape(ledger, DagScope()).decode().splitlines()
             clock.append(time.perf_counter() - began[0])
             cpu.append(time.process_time() - began[1])
     if any(line.startswith("slackwater_metrics_part_up") and line.endswith(" 0.0") for line in lines):

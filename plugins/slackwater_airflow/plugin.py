@@ -11,7 +11,7 @@ from airflow.sdk import conf
 
 from slackwater.common.times import format_instant
 from slackwater_airflow.links import NAME, PREFIX, page_path
-from slackwater_airflow.web.mount import AddSlash, LazyApp
+from slackwater_airflow.web.mount import LazyApp, TrailingSlashRedirect
 
 
 def next_time(after: datetime, clock: str, timezone: str = "UTC") -> str:
@@ -25,7 +25,7 @@ class SlackwaterPlugin(AirflowPlugin):
     name = NAME
     macros = [next_time]  # noqa: RUF012
     fastapi_apps = [{"name": "Slackwater", "app": LazyApp(), "url_prefix": PREFIX}]  # noqa: RUF012
-    fastapi_root_middlewares = [{"name": "Slackwater's address", "middleware": AddSlash}]  # noqa: RUF012
+    fastapi_root_middlewares = [{"name": "Slackwater's address", "middleware": TrailingSlashRedirect}]  # noqa: RUF012
     external_views = [  # noqa: RUF012
         {
             "name": "Slackwater",

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from slackwater.cli.demo.run import prepare
-from slackwater.cli.demo.worlds import Live
+from slackwater.cli.demo.scenarios import LiveScenario
 from testkit.projects import Project, site
 from testkit.tools import CHECKOUT, run
 
@@ -55,8 +55,8 @@ def test_the_live_demo_goes_on_without_a_feed_that_fails(tmp_path, capsys):
     broken = {"name": "broken", "type": "file", "options": {"path": "absent.csv"}}
     source.write_fleet(site("texas"), feeds=[broken, {"name": "tariff", "type": "tariff", "options": tariff}])
 
-    ledger, _ = prepare(Live(source.settings.fleet_path), project.settings)
+    ledger, _ = prepare(LiveScenario(source.settings.fleet_path), project.settings)
     with ledger.reading() as tx:
         assert list(tx.curves) == [("TEXAS", "price_usd_per_mwh")]
     assert "Going on without broken" in capsys.readouterr().out
-    assert {feed.type for feed in Live().fleet.feeds} >= {"caiso", "energy_charts", "neso"}
+    assert {feed.type for feed in LiveScenario().fleet.feeds} >= {"caiso", "energy_charts", "neso"}

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from slackwater.cli.doctor.checks import examine
 from slackwater.cli.doctor.command import doctor
-from slackwater.cli.doctor.subject import Subject
+from slackwater.cli.doctor.context import CheckContext
 from slackwater.feeds import FeedError
 from testkit.http import Response
 from tests.feeds.project import POOL, SITE, ZONE
@@ -16,7 +16,7 @@ BOTH = {"weights": {"cost": 1, "carbon": 1}}
 
 
 def problems(project):
-    results = examine(Subject(project.settings, project.now, project.credentials, project.clock))
+    results = examine(CheckContext(project.settings, project.now, project.credentials, project.clock))
     return [f"{result.subject}: {result.text}" for result in results if result.level == "problem"]
 
 

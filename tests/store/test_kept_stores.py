@@ -19,11 +19,11 @@ from slackwater.endpoints.autoscaling import store as demand
 from slackwater.endpoints.placement import store as watch
 from slackwater.endpoints.placement.survey import standing_of
 from slackwater.endpoints.store import replicas
-from slackwater.reporting.scope import Scope
-from slackwater.reporting.store.savings import Selection
+from slackwater.reporting.scope import DagScope
+from slackwater.reporting.store.savings import SavingsFilter
+from slackwater.reporting.views.job_detail import explain_job
 from slackwater.reporting.views.overview import overview
 from slackwater.reporting.views.savings import savings
-from slackwater.reporting.views.why import explain_job
 from slackwater.store import schema
 from slackwater.store.backup import restore
 from slackwater.store.migrations import steps
@@ -75,7 +75,7 @@ def check_jobs(tx, facts, capsys):
         said = capsys.readouterr().out
         assert reasons
         assert all(reason in said for reason in reasons)
-        assert explain_job(tx, Scope(), job_id)
+        assert explain_job(tx, DagScope(), job_id)
 
 
 def check_receipts(tx, facts):
@@ -94,11 +94,11 @@ def check_receipts(tx, facts):
         assert {name: getattr(rows[job_id], name) for name in figures} == pytest.approx(figures)
         assert rows[job_id].dag_id == "dag"
     priced = [one for one in facts["receipts"].values() if one["saving_usd"] is not None and not apart]
-    saved = overview(tx, Scope()).saved
+    saved = overview(tx, DagScope()).saved
     assert (saved.jobs, saved.late) == (facts["totals"]["jobs"], 1)
     assert saved.saving_usd == (None if apart else pytest.approx(totals["saving_usd"]))
     assert (saved.baseline_usd or 0) == pytest.approx(sum(one["saving_usd"] + one["cost_usd"] for one in priced))
-    assert [one.key for one in savings(tx, Selection(Scope(), 30)).by_dag] == ["dag"]
+    assert [one.key for one in savings(tx, SavingsFilter(DagScope(), 30)).by_dag] == ["dag"]
 
 
 def check_endpoints(tx):

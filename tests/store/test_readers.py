@@ -5,7 +5,7 @@ from typer.testing import CliRunner
 
 from slackwater.cli import app
 from slackwater.reporting.metrics.scrape import scrape
-from slackwater.reporting.scope import Scope
+from slackwater.reporting.scope import DagScope
 from slackwater.store.database import OlderSchemaError
 from slackwater.store.migrations import steps
 from slackwater.store.schema import REVISION
@@ -43,7 +43,7 @@ def test_a_command_that_reads_names_the_upgrade_and_changes_nothing(command, pro
 
 def test_a_scrape_or_a_read_does_not_upgrade_and_works_once_that_is_done(project):
     ledger = project.ledger
-    assert b"slackwater_store_up 0" in scrape(ledger, Scope())
+    assert b"slackwater_store_up 0" in scrape(ledger, DagScope())
     with pytest.raises(OlderSchemaError, match=f"schema {PREVIOUS}, and this release needs {REVISION}"):
         ledger.entry("waiting")
 

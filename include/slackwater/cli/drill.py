@@ -64,11 +64,13 @@ def curtailment(
     """Give a site a power limit. Exits 1 if the limit is exceeded, or a job is put at risk."""
     from slackwater.endpoints.drills.plan import DrillRequest
 
-    wish = DrillRequest("curtailment", site, lasts=parse_duration(lasts, "--for"), limit_kw=limit_kw, dry_run=dry_run)
-    _drill(home, wish, follow)
+    request = DrillRequest(
+        "curtailment", site, lasts=parse_duration(lasts, "--for"), limit_kw=limit_kw, dry_run=dry_run
+    )
+    _drill(home, request, follow)
 
 
-def _drill(home: Path | None, wish: "DrillRequest", follow: str) -> None:
+def _drill(home: Path | None, request: "DrillRequest", follow: str) -> None:
     from slackwater.batch.ledger import Ledger
     from slackwater.common.settings import Settings
     from slackwater.endpoints.drills import live
@@ -77,8 +79,8 @@ def _drill(home: Path | None, wish: "DrillRequest", follow: str) -> None:
     ledger = Ledger.open(Settings.load(home))
     if ledger.config.problem:
         raise InputError(ledger.config.problem)
-    if (underway := live.begin(ledger, wish, parse_duration(follow, "--follow"))) is None:
-        report = rehearse(ledger, wish)
+    if (underway := live.begin(ledger, request, parse_duration(follow, "--follow"))) is None:
+        report = rehearse(ledger, request)
     else:
         before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
         try:

@@ -70,12 +70,12 @@ def _problems(site: str, base: "Base") -> list[str]:
     import json
 
     from slackwater.cli.doctor.manifests.checks import examine_files
-    from slackwater.cli.doctor.manifests.files import Files
+    from slackwater.cli.doctor.manifests.files import ManifestFiles
     from slackwater.cli.doctor.manifests.parsing import documents
-    from slackwater.cli.doctor.manifests.values import Object
+    from slackwater.cli.doctor.manifests.values import ManifestObject
 
-    objects = [Object.of(root) for one in base.objects for root in documents(json.dumps(one), site)]
-    found = [one for one in examine_files(Files(objects)) if one.level == "problem"]
+    objects = [ManifestObject.of(root) for one in base.objects for root in documents(json.dumps(one), site)]
+    found = [one for one in examine_files(ManifestFiles(objects)) if one.level == "problem"]
     return [f"Site {site}: {one.subject.rpartition(': ')[2]}: {one.text} {one.fix}" for one in found]
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Scope:
+class DagScope:
     dag_ids: frozenset[str] | None = None
     """None stands for every DAG."""
 

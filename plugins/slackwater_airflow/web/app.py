@@ -5,7 +5,7 @@ from fastapi import Depends, FastAPI
 from slackwater_airflow.web import data, files, guards, metrics, reviews
 from slackwater_airflow.web.api.router import router as api_router
 from slackwater_airflow.web.errors import add_error_handlers
-from slackwater_airflow.web.limits import Limits
+from slackwater_airflow.web.limits import LimitsMiddleware
 
 ROUTERS = [
     files.router,
@@ -22,5 +22,5 @@ def create_app() -> FastAPI:
         app.include_router(router, dependencies=[Depends(guards.reader)])
     app.include_router(metrics.router)  # Its own guard also takes Prometheus's token.
     add_error_handlers(app)
-    app.add_middleware(Limits)
+    app.add_middleware(LimitsMiddleware)
     return app

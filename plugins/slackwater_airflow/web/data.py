@@ -12,19 +12,19 @@ from slackwater.batch.ledger.store.controls import Pause, paused
 from slackwater.billing.export import statement_csv
 from slackwater.config.tariffs import Currency
 from slackwater.evaluation.review.store import latest_reviews
-from slackwater.reporting.scope import Scope
-from slackwater.reporting.store.job_list import JobList, Shown, list_jobs
+from slackwater.reporting.scope import DagScope
+from slackwater.reporting.store.job_list import JobList, JobListFilter, list_jobs
 from slackwater.reporting.store.jobs import job_of_task
-from slackwater.reporting.store.savings import Grouping, Selection
-from slackwater.reporting.views.endpoints import Endpoints, endpoints
-from slackwater.reporting.views.feeds import Feeds, feeds
+from slackwater.reporting.store.savings import Grouping, SavingsFilter
+from slackwater.reporting.views.endpoints import EndpointsView, endpoints
+from slackwater.reporting.views.feeds import FeedsView, feeds
+from slackwater.reporting.views.job_detail import JobExplanation, explain_job
 from slackwater.reporting.views.notices import Notice, notices, rollout_notice
 from slackwater.reporting.views.overview import Overview, overview
-from slackwater.reporting.views.savings import Savings, savings, savings_csv
-from slackwater.reporting.views.sites import SiteNow, sites_now
-from slackwater.reporting.views.statements import Statements, month_statements
-from slackwater.reporting.views.timeline import Timeline, timeline
-from slackwater.reporting.views.why import Why, explain_job
+from slackwater.reporting.views.savings import SavingsView, savings, savings_csv
+from slackwater.reporting.views.sites import SiteView, sites_now
+from slackwater.reporting.views.statements import StatementsView, month_statements
+from slackwater.reporting.views.timeline import SiteTimeline, timeline
 from slackwater_airflow.web import reviews
 from slackwater_airflow.web.guards import Operator, Reader, Writer
 from slackwater_airflow.web.ledgers import OpenLedger
@@ -34,7 +34,7 @@ _NO_JOB = "There is no such job. It may be older than the policy's retention, or
 
 
 @dataclass(frozen=True)
-class Status:
+class PageStatus:
     now: datetime
     pause: Pause | None
     may_pause: bool
@@ -45,16 +45,16 @@ class Status:
 
 @dataclass(frozen=True)
 class JobPage:
-    why: Why
+    why: JobExplanation
     may_run_now: bool
 
 
 @router.get("/status")
-def read_status(caller: Reader, ledger: OpenLedger) -> Status:
+def read_status(caller: Reader, ledger: OpenLedger) -> PageStatus:
     with ledger.reading() as tx:
         found = notices(tx, caller.scope)
         pause, currency = paused(tx), tx.config.fleet.currency
-        return Status(tx.now, pause, caller.may_operate(), found, rollout_notice(tx), currency)
+        return PageStatus(tx.now, pause, caller.may_operate(), found, rollout_notice(tx), currency)
 
 
 @router.get("/overview")
@@ -64,7 +64,7 @@ def read_overview(caller: Reader, ledger: OpenLedger) -> Overview:
 
 
 @router.get("/sites")
-def read_sites(ledger: OpenLedger) -> list[SiteNow]:
+def read_sites(ledger: OpenLedger) -> list[SiteView]:
     with ledger.reading() as tx:
         return sites_now(tx)
 
@@ -72,7 +72,7 @@ def read_sites(ledger: OpenLedger) -> list[SiteNow]:
 @router.get("/timeline")
 def read_timeline(
     caller: Reader, ledger: OpenLedger, site: str, hours: Annotated[int, Query(ge=1, le=31 * 24)] = 48
-) -> Timeline:
+) -> SiteTimeline:
     with ledger.reading() as tx:
         return timeline(tx, caller.scope, tx.config.fleet.site(site), timedelta(hours=hours))
 
@@ -81,7 +81,7 @@ def read_timeline(
 def read_jobs(
     caller: Reader,
     ledger: OpenLedger,
-    shown: Shown = "open",
+    shown: JobListFilter = "open",
     search: Annotated[str, Query(max_length=200)] = "",
     offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
     limit: Annotated[int, Query(ge=1, le=100)] = 25,
@@ -110,12 +110,12 @@ def read_task(caller: Reader, ledger: OpenLedger, task: Annotated[Owner, Query()
 
 def _selection(
     caller: Reader, days: Annotated[int, Query(ge=1, le=3660)] = 30, site: str | None = None, dag: str | None = None
-) -> Selection:
-    return Selection(caller.scope, days, site, dag)
+) -> SavingsFilter:
+    return SavingsFilter(caller.scope, days, site, dag)
 
 
 @router.get("/savings")
-def read_savings(ledger: OpenLedger, selection: Annotated[Selection, Depends(_selection)]) -> Savings:
+def read_savings(ledger: OpenLedger, selection: Annotated[SavingsFilter, Depends(_selection)]) -> SavingsView:
     with ledger.reading() as tx:
         return savings(tx, selection)
 
@@ -123,15 +123,15 @@ def read_savings(ledger: OpenLedger, selection: Annotated[Selection, Depends(_se
 @router.get("/statements")
 def read_statements(
     caller: Reader, ledger: OpenLedger, month: str | None = None, site: str | None = None
-) -> Statements | None:
+) -> StatementsView | None:
     """A bill has every DAG's jobs in it, so it is only for those who may read them all."""
     with ledger.reading() as tx:
-        return month_statements(tx, month, site) if caller.scope == Scope() else None
+        return month_statements(tx, month, site) if caller.scope == DagScope() else None
 
 
 @router.get("/statements.csv")
 def export_statements(caller: Reader, ledger: OpenLedger, month: str | None = None) -> Response:
-    caller.require(caller.scope == Scope(), "read every DAG, and a statement has them all")
+    caller.require(caller.scope == DagScope(), "read every DAG, and a statement has them all")
     with ledger.reading() as tx:
         months = [one for one in billed_months(tx) if month in (None, one)]
         text = statement_csv(statements(tx, months), tx.config.fleet.currency)
@@ -146,7 +146,7 @@ def has_review(caller: Reader, ledger: OpenLedger) -> bool:
 
 @router.get("/savings.csv")
 def export_savings(
-    ledger: OpenLedger, selection: Annotated[Selection, Depends(_selection)], by: Grouping | Literal["job"] = "day"
+    ledger: OpenLedger, selection: Annotated[SavingsFilter, Depends(_selection)], by: Grouping | Literal["job"] = "day"
 ) -> Response:
     with ledger.reading() as tx:
         text, name = savings_csv(tx, selection, by), f"slackwater-savings-by-{by}-{tx.now.date()}.csv"
@@ -158,13 +158,13 @@ def _download(text: str, name: str) -> Response:
 
 
 @router.get("/endpoints")
-def read_endpoints(ledger: OpenLedger) -> Endpoints:
+def read_endpoints(ledger: OpenLedger) -> EndpointsView:
     with ledger.reading() as tx:
         return endpoints(tx)
 
 
 @router.get("/feeds")
-def read_feeds(ledger: OpenLedger) -> Feeds:
+def read_feeds(ledger: OpenLedger) -> FeedsView:
     with ledger.reading() as tx:
         return feeds(tx)
 

@@ -11,10 +11,10 @@ from airflow.api_fastapi.core_api.security import GetUserDep
 from airflow.models.dag import DagModel
 from fastapi import Depends, HTTPException, Request
 
-from slackwater.reporting.scope import Scope
+from slackwater.reporting.scope import DagScope
 from slackwater_airflow.web.store import all_dag_ids
 
-INTENT_HEADER = "X-Requested-With"
+CSRF_HEADER = "X-Requested-With"
 """CSRF protection: a form cannot send this header, and a cross-origin script cannot without a CORS preflight."""
 
 
@@ -29,10 +29,10 @@ class Caller:
         return self.user.get_name()
 
     @cached_property
-    def scope(self) -> Scope:
+    def scope(self) -> DagScope:
         """The DAGs that they may read. Whoever may read every DAG also sees the jobs of DAGs that have been deleted."""
         allowed = frozenset(get_auth_manager().get_authorized_dag_ids(user=self.user))
-        return Scope() if allowed.issuperset(all_dag_ids()) else Scope(allowed)
+        return DagScope() if allowed.issuperset(all_dag_ids()) else DagScope(allowed)
 
     def may_trigger(self, dag_id: str) -> bool:
         details = _details(dag_id)
@@ -65,17 +65,17 @@ def reader(request: Request, user: GetUserDep) -> Caller:
     caller = Caller(user)
     caller.require(get_auth_manager().is_authorized_view(access_view=AccessView.WEBSITE, user=user), "see Slackwater")
     if request.method not in ("GET", "HEAD"):
-        _refuse_other_sites(request)
+        _check_csrf(request)
     return caller
 
 
-def _refuse_other_sites(request: Request) -> None:
+def _check_csrf(request: Request) -> None:
     """CSRF check. A browser attaches the login cookie to any site's requests, but never a bearer token."""
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() == "bearer" and token.strip():
         return
-    if INTENT_HEADER not in request.headers or request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
-        raise HTTPException(403, f"Send a bearer token. A cookie counts only from this site, with {INTENT_HEADER}.")
+    if CSRF_HEADER not in request.headers or request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
+        raise HTTPException(403, f"Send a bearer token. A cookie counts only from this site, with {CSRF_HEADER}.")
 
 
 Reader = Annotated[Caller, Depends(reader)]

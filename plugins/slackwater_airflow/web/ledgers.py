@@ -13,19 +13,19 @@ from slackwater.common.settings import Settings
 from slackwater.errors import InputError
 from slackwater_airflow.execution import runtime
 
-_KEPT_SECONDS = 60
+_CACHE_SECONDS = 60
 """An edit to a file that the fleet only names, such as a profile, shows after this long."""
 
 
 def current_ledger() -> Ledger:
     try:
         settings = runtime.settings()
-        return _open(settings, _stamps(settings), time.monotonic() // _KEPT_SECONDS)
+        return _open(settings, _file_versions(settings), time.monotonic() // _CACHE_SECONDS)
     except (InputError, AirflowNotFoundException) as error:  # The server's set-up is at fault, not the request.
         raise HTTPException(503, f"Slackwater is not set up on the API server. {error}") from None
 
 
-def _stamps(settings: Settings) -> tuple[tuple[int, int], ...]:
+def _file_versions(settings: Settings) -> tuple[tuple[int, int], ...]:
     found = []
     for path in (settings.fleet_path, settings.policy_path):
         with suppress(OSError):

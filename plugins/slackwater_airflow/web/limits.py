@@ -20,7 +20,7 @@ _HEADERS = {
 }
 
 
-class Limits:
+class LimitsMiddleware:
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
 

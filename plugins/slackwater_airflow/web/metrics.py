@@ -13,20 +13,20 @@ from fastapi.security import HTTPAuthorizationCredentials
 
 from slackwater.reporting.metrics.gauges import CONTENT_TYPE
 from slackwater.reporting.metrics.scrape import scrape
-from slackwater.reporting.scope import Scope
+from slackwater.reporting.scope import DagScope
 from slackwater_airflow.web import guards
 from slackwater_airflow.web.ledgers import OpenLedger
 
 log = logging.getLogger(__name__)
 CONN_ID = "slackwater_metrics"
-SHORTEST_TOKEN = 32
+MIN_TOKEN_LENGTH = 32
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(bearer_scheme)]
 
 
-async def scraper(request: Request, bearer: Bearer) -> Scope:
+async def scraper(request: Request, bearer: Bearer) -> DagScope:
     """The scrape token sees every DAG's jobs. Any other caller needs Airflow's login, as on other routes."""
     if bearer is not None and await run_in_threadpool(_is_scrape_token, bearer.credentials):
-        return Scope()
+        return DagScope()
     user = await get_user(request, bearer_credentials=bearer)
     return await run_in_threadpool(lambda: guards.reader(request, user).scope)
 
@@ -37,9 +37,9 @@ def _is_scrape_token(offered: str) -> bool:
         tokens = (BaseHook.get_connection(CONN_ID).password or "").split()
     except AirflowNotFoundException:
         return False
-    usable = [token for token in tokens if len(token) >= SHORTEST_TOKEN]
+    usable = [token for token in tokens if len(token) >= MIN_TOKEN_LENGTH]
     if len(usable) < len(tokens) or not tokens:
-        log.warning("Connection %s: a token of fewer than %d characters does not count.", CONN_ID, SHORTEST_TOKEN)
+        log.warning("Connection %s: a token of fewer than %d characters does not count.", CONN_ID, MIN_TOKEN_LENGTH)
     return any(hmac.compare_digest(token.encode(), offered.encode()) for token in usable)
 
 
@@ -47,5 +47,5 @@ router = APIRouter(include_in_schema=False)
 
 
 @router.get("/metrics")
-def read_metrics(scope: Annotated[Scope, Depends(scraper)], ledger: OpenLedger) -> Response:
+def read_metrics(scope: Annotated[DagScope, Depends(scraper)], ledger: OpenLedger) -> Response:
     return Response(scrape(ledger, scope), media_type=CONTENT_TYPE)

@@ -29,7 +29,7 @@ class LazyApp:
         await app(scope, receive, send)
 
 
-class AddSlash:
+class TrailingSlashRedirect:
     """Redirects /slackwater to /slackwater/. Airflow would answer the first with its own "not found" page."""
 
     def __init__(self, app: "ASGIApp") -> None:

@@ -24,7 +24,7 @@ router = APIRouter(prefix="/reviews", include_in_schema=False, dependencies=[Dep
 
 
 @dataclass(frozen=True)
-class Listed:
+class ReviewListItem:
     id: str
     made_at: datetime
     verdict: str
@@ -33,10 +33,10 @@ class Listed:
 
 
 @router.get("")
-def list_reviews(ledger: OpenLedger) -> list[Listed]:
+def list_reviews(ledger: OpenLedger) -> list[ReviewListItem]:
     with ledger.store.read() as tx:
         found = latest_reviews(tx)
-    return [Listed(one.id, one.made_at, one.verdict, one.proposal is not None, one.outcome) for one in found]
+    return [ReviewListItem(one.id, one.made_at, one.verdict, one.proposal is not None, one.outcome) for one in found]
 
 
 @router.get("/{review_id}")

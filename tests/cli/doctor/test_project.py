@@ -5,7 +5,7 @@ import json
 import pytest
 
 from slackwater.cli.doctor.checks import examine
-from slackwater.cli.doctor.subject import Subject
+from slackwater.cli.doctor.context import CheckContext
 from slackwater.errors import InputError
 from slackwater.feeds.secrets import Credentials
 from testkit.http import Response, serve
@@ -17,7 +17,7 @@ SMALL = {"gpu_memory_gb": 24, "gpus_per_node": 4}
 
 
 def results(project, connections=None):
-    found = examine(Subject(project.settings, project.now, (connections or {}).get))
+    found = examine(CheckContext(project.settings, project.now, (connections or {}).get))
     return [result for result in found if result.name]
 
 

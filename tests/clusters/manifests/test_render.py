@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from slackwater.cli.doctor.manifests.checks import examine_files
-from slackwater.cli.doctor.manifests.files import Files
+from slackwater.cli.doctor.manifests.files import ManifestFiles
 from slackwater.config import Fleet, load_fleet
 from slackwater.errors import InputError
 from slackwater.kube import DO_NOT_DISRUPT
@@ -119,7 +119,7 @@ def test_what_could_not_work_is_refused_with_its_line_and_nothing_is_written(exa
 
 def test_doctor_finds_nothing_in_what_is_rendered_unless_the_user_insists(example, rendered):
     def problems(folder):
-        return {one.name for one in examine_files(Files.read([folder])) if one.level == "problem"}
+        return {one.name for one in examine_files(ManifestFiles.read([folder])) if one.level == "problem"}
 
     assert problems(rendered.out) == problems(rendered.out / "virginia") == set()
     example.summarise["model"]["memory_gb"] = 40

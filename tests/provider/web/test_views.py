@@ -15,7 +15,7 @@ from sqlalchemy import update
 from slackwater.common.times import to_epoch
 from slackwater.errors import InputError
 from slackwater.feeds.ingest import ingest
-from slackwater.reporting.views.stacking import Span, mean_load, stack
+from slackwater.reporting.views.stacking import GpuSpan, mean_load, stack
 from slackwater.reporting.views.timeline import MAX_BLOCKS
 from slackwater.signals.events import GridEvent
 from slackwater.signals.kinds import GENERATED, PRICE, SeriesKey
@@ -169,7 +169,7 @@ def test_the_timeline_has_known_values_then_the_band_over_capacity_and_limits(cl
 @settings(max_examples=30, derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.integers(0, 10), st.integers(1, 6), st.integers(1, 5)), max_size=12), st.integers(0, 12))
 def test_blocks_never_overlap_and_rise_above_capacity_only_where_the_load_does(shapes, capacity):
-    spans = [Span(start, start + length, gpus) for start, length, gpus in shapes]
+    spans = [GpuSpan(start, start + length, gpus) for start, length, gpus in shapes]
     placed, load = stack(spans, capacity), mean_load(spans, range(17))
     for at in range(16):
         strips = [

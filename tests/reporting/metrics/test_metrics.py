@@ -12,7 +12,7 @@ from slackwater.reporting.metrics import batch, endpoints
 from slackwater.reporting.metrics.costs import COMPONENTS
 from slackwater.reporting.metrics.gauges import Gauge, as_text
 from slackwater.reporting.metrics.scrape import scrape
-from slackwater.reporting.scope import Scope
+from slackwater.reporting.scope import DagScope
 from slackwater.signals.kinds import SPOT_PRICE
 from testkit.projects import HOUR, MINUTE, Project, store_down
 from testkit.tools import CHECKOUT
@@ -31,7 +31,7 @@ GAUGES = {
 
 
 def scraped(project, scope=None):
-    return Scraped(scrape(project.ledger, scope or Scope()).decode())
+    return Scraped(scrape(project.ledger, scope or DagScope()).decode())
 
 
 def costs(project, window="1h"):
@@ -147,7 +147,7 @@ def test_hostile_names_stay_text_and_their_number_is_bounded(scene, monkeypatch)
 
 
 def test_jobs_of_a_dag_that_the_reader_may_not_see_are_not_counted(scene):
-    found = scraped(scene, Scope(frozenset({"another"})))
+    found = scraped(scene, DagScope(frozenset({"another"})))
     assert [found(name) for name in ("jobs", "jobs_ended", "fallback_jobs", "task_jobs_at_risk")] == [0, 0, 0, None]
 
 

@@ -11,7 +11,7 @@ import requests
 from sqlalchemy import func, select
 
 from slackwater.cli.doctor.checks import examine
-from slackwater.cli.doctor.subject import Subject
+from slackwater.cli.doctor.context import CheckContext
 from slackwater.feeds import FeedError
 from slackwater.store.schema import pod_power
 from testkit.tools import run, tool, wait_for
@@ -109,7 +109,7 @@ def test_the_agent_s_counters_give_watts_across_its_restart(project, prometheus,
 
 def test_doctor_reports_the_sensors_of_a_real_agent(project, prometheus):
     project.write(project.feed("agent", options={"base_url": prometheus, "include_cpu": True}, conn_id=None))
-    results = examine(Subject(project.settings, datetime.now(UTC) + MINUTE, project.credentials, project.clock))
+    results = examine(CheckContext(project.settings, datetime.now(UTC) + MINUTE, project.credentials, project.clock))
     found = [result for result in results if result.subject == "feed agent"]
     assert not any(result.level == "problem" or "RAPL" in result.text for result in found)
     assert any("NVML is absent: 1." in result.text or "gpu_watts" in result.text for result in found)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from slackwater.cli.doctor.checks import examine
-from slackwater.cli.doctor.subject import Subject
+from slackwater.cli.doctor.context import CheckContext
 from slackwater.errors import InputError
 from slackwater.feeds import FeedError, Fetch
 from slackwater.feeds.http import Http
@@ -28,7 +28,7 @@ def planned_watts(project):
 
 
 def doctor(project):
-    return list(examine(Subject(project.settings, project.now, project.credentials, project.clock)))
+    return list(examine(CheckContext(project.settings, project.now, project.credentials, project.clock)))
 
 
 @every_reader

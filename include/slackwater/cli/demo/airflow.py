@@ -136,15 +136,15 @@ class LocalAirflow:
     def stop(self, *names: str, grace: float = 8) -> None:
         """End these components and all that they started, with SIGTERM and then, after `grace` seconds, SIGKILL."""
         children = [self._children.pop(name) for name in names]
-        family = _family(children)
+        processes = _process_tree(children)
         for child in children if grace else ():
             child.terminate()
-        psutil.wait_procs(family, timeout=grace)
-        family = list({*family, *_family(children)})
-        for process in family:
+        psutil.wait_procs(processes, timeout=grace)
+        processes = list({*processes, *_process_tree(children)})
+        for process in processes:
             with suppress(psutil.Error):
                 process.kill()
-        psutil.wait_procs(family, timeout=3)
+        psutil.wait_procs(processes, timeout=3)
         for child in children:
             child.poll()
 
@@ -212,7 +212,7 @@ class LocalAirflow:
         return run_id
 
 
-def _family(children: list["subprocess.Popen[bytes]"]) -> list[psutil.Process]:
+def _process_tree(children: list["subprocess.Popen[bytes]"]) -> list[psutil.Process]:
     """Every process in these children's sessions, orphans included, and whatever those have started."""
     sessions, found = {child.pid for child in children}, set()
     for process in psutil.process_iter():

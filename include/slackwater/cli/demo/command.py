@@ -29,20 +29,20 @@ def demo(
     """Run Airflow with sample jobs. It needs no key or cluster, and without --live no network."""
     from slackwater.cli.demo.airflow import free_port
     from slackwater.cli.demo.run import run_demo
-    from slackwater.cli.demo.worlds import DemoScenario, Generated, Live, Replayed
+    from slackwater.cli.demo.scenarios import DemoScenario, GeneratedScenario, LiveScenario, ReplayedScenario
     from slackwater.common.times import parse_instant
 
     if (scenario is None) != (start is None):
         raise InputError("--scenario and --from go together.")
     if live and scenario:
         raise InputError("Choose --live or --scenario, not both.")
-    world: DemoScenario = Live() if live else Generated()
+    demo_scenario: DemoScenario = LiveScenario() if live else GeneratedScenario()
     if scenario and start:
-        world = Replayed.load(scenario, parse_instant(start, "--from"))
+        demo_scenario = ReplayedScenario.load(scenario, parse_instant(start, "--from"))
     try:
         chosen = free_port(DEFAULT_PORT if port is None else port)
     except InputError:
         if port is not None:
             raise
         chosen = free_port()
-    raise typer.Exit(run_demo(world, home, chosen, once))
+    raise typer.Exit(run_demo(demo_scenario, home, chosen, once))

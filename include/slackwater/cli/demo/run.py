@@ -22,7 +22,7 @@ from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.batch.receipts.wording import amount, describe_receipt
 from slackwater.billing.rates import price_series
 from slackwater.cli.demo.airflow import USER, VIEWER, AirflowError, LocalAirflow
-from slackwater.cli.demo.worlds import DemoScenario
+from slackwater.cli.demo.scenarios import DemoScenario
 from slackwater.cli.project import project_files, write_project
 from slackwater.common.files import shipped_root
 from slackwater.common.settings import Settings, sqlite_url
@@ -44,7 +44,7 @@ def say(text: str) -> None:
     print(text, flush=True)
 
 
-def run_demo(world: DemoScenario, home: Path, port: int, once: bool) -> int:
+def run_demo(scenario: DemoScenario, home: Path, port: int, once: bool) -> int:
     """Returns the exit code: with `once`, 0 if every quick job was on time."""
     home = home.absolute()
     settings = Settings(home, sqlite_url(home / "slackwater.db"))
@@ -56,7 +56,7 @@ def run_demo(world: DemoScenario, home: Path, port: int, once: bool) -> int:
             airflow.wait_for_dags({DAG_ID, *_DAGS})
             say(f"Airflow is at {airflow.url}   user: {USER}   password: {airflow.password}")
             say(f"Slackwater's page: {airflow.url}/plugin/slackwater   (to only look, log in as {VIEWER})")
-            ledger, run_id = _submit(world, settings, airflow)
+            ledger, run_id = _submit(scenario, settings, airflow)
             return 0 if _watch(ledger, settings, airflow, run_id, once) else 1
         except KeyboardInterrupt:
             return 130 if once else 0
@@ -118,41 +118,41 @@ def _shipped_dags() -> dict[str, str]:
     return {name: text for name, text in project_files().items() if name.startswith("dags/")}
 
 
-def _submit(world: DemoScenario, settings: Settings, airflow: LocalAirflow) -> tuple[Ledger, str]:
-    say(f"Loading {world.describe()} ...")
-    ledger, submit_at = prepare(world, settings)
+def _submit(scenario: DemoScenario, settings: Settings, airflow: LocalAirflow) -> tuple[Ledger, str]:
+    say(f"Loading {scenario.describe()} ...")
+    ledger, submit_at = prepare(scenario, settings)
     for dag_id in (*_DAGS, DAG_ID):
         airflow.unpause(dag_id)
     with ledger.reading() as tx:
-        home = _dearest_site(LedgerTransaction(tx, tx.config, submit_at))
+        home = _most_expensive_site(LedgerTransaction(tx, tx.config, submit_at))
     say(f"The sample jobs are submitted at {format_instant(submit_at)}. Their home is {home.name}.")
     airflow.wait_for(lambda: utcnow() >= submit_at, "the moment to submit", seconds=3600)
     gpus = min(8, max(min(pool.gpus // 2 or 1, pool.gpus_per_node or pool.gpus) for pool in home.pools))
-    sites = " ".join(site.name for site in world.fleet.sites)
+    sites = " ".join(site.name for site in scenario.fleet.sites)
     return ledger, airflow.trigger(DAG_ID, {"home": home.name, "sites": sites, "gpus": gpus})
 
 
-def prepare(world: DemoScenario, settings: Settings) -> tuple[Ledger, datetime]:
+def prepare(scenario: DemoScenario, settings: Settings) -> tuple[Ledger, datetime]:
     """A ledger with signals and forecasts, and the moment at which the jobs are to be submitted."""
-    if world.second is None:
-        return _warm_up(world, settings, utcnow()), utcnow()
+    if scenario.second is None:
+        return _warm_up(scenario, settings, utcnow()), utcnow()
     lead = _WARM_UP
     while True:
         began = utcnow()
-        submit_at = (began + lead).replace(second=world.second)
+        submit_at = (began + lead).replace(second=scenario.second)
         submit_at += timedelta(minutes=submit_at < began + lead)
-        ledger = _warm_up(world, settings, submit_at)
+        ledger = _warm_up(scenario, settings, submit_at)
         if utcnow() <= submit_at:
             return ledger, submit_at
         lead = parse_duration(1.5 * (utcnow() - began))  # Too slow for that minute: aim at a later one.
 
 
-def _warm_up(world: DemoScenario, settings: Settings, submit_at: datetime) -> Ledger:
+def _warm_up(scenario: DemoScenario, settings: Settings, submit_at: datetime) -> Ledger:
     _remove_store(settings.home)
-    fleet = world.fleet.model_dump(mode="json", exclude_defaults=True)
+    fleet = scenario.fleet.model_dump(mode="json", exclude_defaults=True)
     for site in fleet["sites"]:
         site.pop("kubernetes_conn_id", None)
-    fleet["feeds"] = world.feeds(settings.fleet_path.parent, submit_at)
+    fleet["feeds"] = scenario.feeds(settings.fleet_path.parent, submit_at)
     settings.fleet_path.write_text(yaml.safe_dump(fleet, sort_keys=False), "utf-8")
     for feed in fleet["feeds"]:
         try:
@@ -164,7 +164,7 @@ def _warm_up(world: DemoScenario, settings: Settings, submit_at: datetime) -> Le
     return ledger
 
 
-def _dearest_site(tx: LedgerTransaction) -> Site:
+def _most_expensive_site(tx: LedgerTransaction) -> Site:
     """The site with the highest power price now. Also prints each site's price, now and three minutes later."""
     now, prices = to_epoch(tx.now), {}
     for site in tx.config.fleet.sites:
@@ -177,7 +177,7 @@ def _dearest_site(tx: LedgerTransaction) -> Site:
 
 
 def _watch(ledger: Ledger, settings: Settings, airflow: LocalAirflow, run_id: str, once: bool) -> bool:
-    said: dict[str, object] = {}
+    reported: dict[str, object] = {}
     on_time: dict[str, bool] = {}
     give_up, dags_to_add = utcnow() + _QUICK_WITHIN, not once
     while not (once and on_time.keys() >= QUICK):
@@ -185,15 +185,17 @@ def _watch(ledger: Ledger, settings: Settings, airflow: LocalAirflow, run_id: st
         with ledger.reading() as tx:
             entries = jobs.entries(tx, *JobState)
         for entry in entries:
-            task, now_is = (
+            task, placement = (
                 entry.request.owner.task_id,
                 entry.placement and (entry.placement.site, entry.placement.start),
             )
-            if entry.state.is_open and said.get(entry.id, "new") != now_is:
-                said[entry.id] = now_is
+            if entry.state.is_open and reported.get(entry.id, "new") != placement:
+                reported[entry.id] = placement
                 say(f"\n{task} (job {entry.id}): {ledger.reason(entry.id)}")
-            elif not entry.state.is_open and said.get(entry.id) != "closed" and (receipt := ledger.receipt(entry.id)):
-                said[entry.id], on_time[task] = "closed", bool(receipt.on_time)
+            elif (
+                not entry.state.is_open and reported.get(entry.id) != "closed" and (receipt := ledger.receipt(entry.id))
+            ):
+                reported[entry.id], on_time[task] = "closed", bool(receipt.on_time)
                 say(f"\n{task}: {describe_receipt(receipt, ledger.config.fleet.currency)}")
                 if not once and task in QUICK and on_time.keys() >= QUICK:
                     _say_what_next(settings.home)

@@ -59,9 +59,9 @@ def _open(kubeconfig: Path, context: str | None) -> "Cluster":
 
 def _of_files(paths: list[Path], cluster: "Cluster | None") -> Iterator[Finding]:
     from slackwater.cli.doctor.manifests.checks import examine_files
-    from slackwater.cli.doctor.manifests.files import Files
+    from slackwater.cli.doctor.manifests.files import ManifestFiles
 
-    files = Files.read(paths)
+    files = ManifestFiles.read(paths)
     if cluster is None:
         yield from examine_files(files)
         return
@@ -69,7 +69,7 @@ def _of_files(paths: list[Path], cluster: "Cluster | None") -> Iterator[Finding]
 
     reading = ClusterReading.of(cluster, "cluster")
     yield from reading.gaps
-    yield from examine_files(files, reading.objects, reading.whole)
+    yield from examine_files(files, reading.objects, reading.complete)
 
 
 def _of_cluster(cluster: "Cluster") -> Iterator[Finding]:
@@ -82,11 +82,13 @@ def _of_cluster(cluster: "Cluster") -> Iterator[Finding]:
 
 def _of_project(home: Path | None, cluster: "Cluster | None", site: str | None) -> Iterator[Finding]:
     from slackwater.cli.doctor.checks import examine
-    from slackwater.cli.doctor.subject import Subject
+    from slackwater.cli.doctor.context import CheckContext
     from slackwater.common.settings import Settings
     from slackwater.common.times import utcnow
 
-    yield from examine(Subject(Settings.load(home), utcnow(), clusters={site: cluster} if site and cluster else {}))
+    yield from examine(
+        CheckContext(Settings.load(home), utcnow(), clusters={site: cluster} if site and cluster else {})
+    )
     if cluster and not site:
         yield from _of_cluster(cluster)
 

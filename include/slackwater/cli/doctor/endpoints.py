@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from slackwater.cli.doctor.context import CheckContext
 from slackwater.cli.doctor.findings import Finding
-from slackwater.cli.doctor.manifests.pods import Command
+from slackwater.cli.doctor.manifests.pods import ContainerCommand
 from slackwater.cli.doctor.manifests.sizes import GB, ModelSize, estimate
 from slackwater.cli.doctor.manifests.values import ManifestValue
-from slackwater.cli.doctor.subject import Subject
 from slackwater.config import Fleet, Site
 from slackwater.config.endpoints import Endpoint
 from slackwater.endpoints.geography import users_rtt_ms
@@ -21,8 +21,8 @@ from slackwater.kube.objects import ROUTER_KINDS, SERVICE_ACCOUNT, Cluster
 _RENDER = "Apply what `slackwater render` writes for this site."
 
 
-def check_endpoints(subject: Subject) -> Iterator[Finding]:
-    if (fleet := subject.fleet) is None:
+def check_endpoints(context: CheckContext) -> Iterator[Finding]:
+    if (fleet := context.fleet) is None:
         return
     for endpoint in fleet.endpoints:
         for site in map(fleet.site, endpoint.allowed_sites):
@@ -63,7 +63,7 @@ def _too_big(endpoint: Endpoint, fit: Fit) -> str:
     model, each = endpoint.model, fit.pool.gpu_memory_gb
     if endpoint.profile or not (model and each and fit.gpus):
         return ""
-    command = Command(ManifestValue(list(model.extra_args), ""), env=ManifestValue(None, ""))
+    command = ContainerCommand(ManifestValue(list(model.extra_args), ""), env=ManifestValue(None, ""))
     if command.spreads or command.gpu_layers:
         return ""
     names, full = [*model.files[:1], model.source], model.is_whole_repository and model.format != "gguf"

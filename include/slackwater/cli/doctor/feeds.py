@@ -12,8 +12,8 @@ import pandas as pd
 
 from slackwater.billing.rates import series_of
 from slackwater.cli.doctor.connections import airflow_lookup
+from slackwater.cli.doctor.context import CheckContext
 from slackwater.cli.doctor.findings import Finding
-from slackwater.cli.doctor.subject import Subject
 from slackwater.common.settings import sqlite_url
 from slackwater.common.times import format_duration, format_instant
 from slackwater.config import Fleet, Policy, Pool
@@ -36,39 +36,39 @@ _OTHER_KIND = {kinds.CARBON: kinds.MARGINAL_CARBON, kinds.MARGINAL_CARBON: kinds
 
 
 @dataclass
-class _Trial:
+class _FetchResult:
     found: Harvest = field(default_factory=Harvest)
     ends: dict[SeriesKey, datetime] = field(default_factory=dict)
     error: str | None = None
 
 
-def check_feeds(subject: Subject) -> Iterator[Finding]:
-    if (fleet := subject.fleet) is None:
+def check_feeds(context: CheckContext) -> Iterator[Finding]:
+    if (fleet := context.fleet) is None:
         return
-    policy, trials = subject.policy or Policy(version=1), _try_all(subject)
+    policy, results = context.policy or Policy(version=1), _try_all(context)
     for entry in fleet.feeds:
-        trial, name = trials[entry.name], f"feed {entry.name}"
-        yield from _verdict(name, trial, entry.stale_after or policy.stale_after, subject.now)
-        spare = trials.get(entry.fallback or "")
-        if spare and trial.ends and spare.ends and not _planned(trial) & _planned(spare):
-            gives = ", ".join(map(str, sorted(spare.ends)))
+        result, name = results[entry.name], f"feed {entry.name}"
+        yield from _verdict(name, result, entry.stale_after or policy.stale_after, context.now)
+        fallback = results.get(entry.fallback or "")
+        if fallback and result.ends and fallback.ends and not _planned(result) & _planned(fallback):
+            gives = ", ".join(map(str, sorted(fallback.ends)))
             yield Finding("problem", name, f"Its fallback {entry.fallback} cannot stand in: it gives {gives}.")
-    yield from _coverage(subject, fleet, policy, trials)
-    published = {key: ps[-1].value for trial in trials.values() for key, ps in trial.found.values.items() if ps}
+    yield from _coverage(context, fleet, policy, results)
+    published = {key: ps[-1].value for result in results.values() for key, ps in result.found.values.items() if ps}
     for site in fleet.sites:
         for pool in site.pools:
             yield from _against_cloud(f"pool {site.name}/{pool.name}", pool, published)
 
 
-def check_ingest(subject: Subject) -> Iterator[Finding]:
+def check_ingest(context: CheckContext) -> Iterator[Finding]:
     """Check each feed's last stored fetch: one that works here may still fail on a worker, or never be run."""
-    if subject.store is None or subject.fleet is None or not subject.fleet.feeds:
+    if context.store is None or context.fleet is None or not context.fleet.feeds:
         return
-    with subject.store.read() as tx:
+    with context.store.read() as tx:
         health = feed_health(tx)
-    spares = {entry.fallback for entry in subject.fleet.feeds}
-    feeds = FleetFeeds(subject.settings.fleet_path)
-    for entry in (entry for entry in subject.fleet.feeds if entry.name not in spares):
+    fallbacks = {entry.fallback for entry in context.fleet.feeds}
+    feeds = FleetFeeds(context.settings.fleet_path)
+    for entry in (entry for entry in context.fleet.feeds if entry.name not in fallbacks):
         dag = "telemetry" if entry.type in POWER_TYPES else "ingest"
         if (last := health.get(entry.name)) is None:
             yield Finding("note", f"feed {entry.name}", f"The slackwater_{dag} DAG has not fetched it yet.")
@@ -77,58 +77,60 @@ def check_ingest(subject: Subject) -> Iterator[Finding]:
         if last.error:
             yield Finding("problem", f"feed {entry.name}", f"The {dag} DAG's last try, at {when}, failed: {last.error}")
         with suppress(InputError):
-            if subject.now - last.tried_at > (entry.every or feeds.open(entry.name).every) + _OVERDUE:
+            if context.now - last.tried_at > (entry.every or feeds.open(entry.name).every) + _OVERDUE:
                 yield Finding("problem", f"feed {entry.name}", f"Last tried at {when}. Is slackwater_{dag} running?")
 
 
-def _try_all(subject: Subject) -> dict[str, _Trial]:
-    feeds = FleetFeeds(subject.settings.fleet_path)
+def _try_all(context: CheckContext) -> dict[str, _FetchResult]:
+    feeds = FleetFeeds(context.settings.fleet_path)
     names, conn_ids = [entry.name for entry in feeds.fleet.feeds], []
     for entry in feeds.fleet.feeds:
         with suppress(InputError):
             conn_ids.append(connection_of(entry, feeds.open(entry.name)))
-    lookup = subject.lookup or airflow_lookup(filter(None, conn_ids))
+    lookup = context.lookup or airflow_lookup(filter(None, conn_ids))
     with TemporaryDirectory() as folder, ThreadPoolExecutor(8) as pool:
-        store = subject.store or Database(sqlite_url(Path(folder, "turns.db")))
+        store = context.store or Database(sqlite_url(Path(folder, "turns.db")))
         with store.read():  # Creates a new store's tables before the threads race to.
-            fetcher = Fetcher(feeds, store, lookup, subject.clock)
-        return dict(zip(names, pool.map(lambda name: _try(fetcher, name, subject.now), names), strict=True))
+            fetcher = Fetcher(feeds, store, lookup, context.clock)
+        return dict(zip(names, pool.map(lambda name: _try(fetcher, name, context.now), names), strict=True))
 
 
-def _try(fetcher: Fetcher, name: str, now: datetime) -> _Trial:
+def _try(fetcher: Fetcher, name: str, now: datetime) -> _FetchResult:
     try:
         found = fetcher.fetch(name, now, None, now - _LOOKBACK)
     except SlackwaterError as error:
-        return _Trial(error=str(error))
-    return _Trial(Harvest() if isinstance(found, pd.DataFrame) else found, ends_of(found))
+        return _FetchResult(error=str(error))
+    return _FetchResult(Harvest() if isinstance(found, pd.DataFrame) else found, ends_of(found))
 
 
-def _planned(trial: _Trial) -> set[SeriesKey]:
-    return {key for key in trial.ends if key.signal in (*kinds.SIGNALS, GPU_WATTS)}
+def _planned(result: _FetchResult) -> set[SeriesKey]:
+    return {key for key in result.ends if key.signal in (*kinds.SIGNALS, GPU_WATTS)}
 
 
-def _verdict(name: str, trial: _Trial, stale_after: timedelta, now: datetime) -> Iterator[Finding]:
-    if trial.error:
-        yield Finding("problem", name, trial.error)
-    elif trial.found.events is not None:
-        yield Finding("ok", name, f"grid events: {len(trial.found.events)}")
-    elif not trial.ends and trial.found.power is None:
+def _verdict(name: str, result: _FetchResult, stale_after: timedelta, now: datetime) -> Iterator[Finding]:
+    if result.error:
+        yield Finding("problem", name, result.error)
+    elif result.found.events is not None:
+        yield Finding("ok", name, f"grid events: {len(result.found.events)}")
+    elif not result.ends and result.found.power is None:
         yield Finding("problem", name, "It answers, but has no recent values. Check its node, region or zone.")
-    for key, end in sorted(trial.ends.items()):
+    for key, end in sorted(result.ends.items()):
         text = f"{key} until {format_instant(end)}"
         if key.signal in kinds.SIGNALS and end <= now - stale_after:
             yield Finding("problem", name, f"{text}, which is past its limit of {format_duration(stale_after)}.")
         else:
-            yield Finding("ok", name, text + (", with a forecast" if trial.found.forecasts.get(key) else ""))
-    yield from (Finding("note", name, note) for note in trial.found.notes)
+            yield Finding("ok", name, text + (", with a forecast" if result.found.forecasts.get(key) else ""))
+    yield from (Finding("note", name, note) for note in result.found.notes)
 
 
-def _coverage(subject: Subject, fleet: Fleet, policy: Policy, trials: Mapping[str, _Trial]) -> Iterator[Finding]:
-    given = {key for trial in trials.values() for key in trial.ends}
+def _coverage(
+    context: CheckContext, fleet: Fleet, policy: Policy, results: Mapping[str, _FetchResult]
+) -> Iterator[Finding]:
+    given = {key for result in results.values() for key in result.ends}
     weights = policy.batch.weights
     for key in series_of(fleet, policy):
         weight = weights.carbon if key.signal in _OTHER_KIND else weights.cost
-        if key in given or key.signal == kinds.SPOT_AVAILABLE or not weight or _is_stored(subject, key, policy):
+        if key in given or key.signal == kinds.SPOT_AVAILABLE or not weight or _is_stored(context, key, policy):
             continue
         if (other := SeriesKey(key.zone, _OTHER_KIND.get(key.signal, ""))) in given:
             cause = f"The policy plans on {policy.carbon} carbon, but the feeds give {other.signal}."
@@ -139,12 +141,12 @@ def _coverage(subject: Subject, fleet: Fleet, policy: Policy, trials: Mapping[st
             yield Finding("problem", str(key), "No working feed gives it, so plans go without it. Add or mend one.")
 
 
-def _is_stored(subject: Subject, key: SeriesKey, policy: Policy) -> bool:
-    if subject.store is None:
+def _is_stored(context: CheckContext, key: SeriesKey, policy: Policy) -> bool:
+    if context.store is None:
         return False
-    with subject.store.read() as tx:
-        end = last_end(tx, key, subject.now)
-    return end is not None and end > subject.now - policy.stale_after
+    with context.store.read() as tx:
+        end = last_end(tx, key, context.now)
+    return end is not None and end > context.now - policy.stale_after
 
 
 def _against_cloud(name: str, pool: Pool, published: Mapping[SeriesKey, float | None]) -> Iterator[Finding]:

@@ -17,6 +17,6 @@ class Finding:
     fix: str = ""
 
 
-def listed(names: list[str], most: int = 4) -> str:
+def listed(names: list[str], limit: int = 4) -> str:
     names = list(dict.fromkeys(names))
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 
+from slackwater.cli.doctor.context import CheckContext
 from slackwater.cli.doctor.findings import Finding
-from slackwater.cli.doctor.subject import Subject
 from slackwater.common.times import format_duration
 from slackwater.feeds.registry import POWER_TYPES
 from slackwater.signals.store.power import ENOUGH, measured_watts
 
 
-def check_power(subject: Subject) -> Iterator[Finding]:
-    fleet, policy, store = subject.fleet, subject.policy, subject.store
+def check_power(context: CheckContext) -> Iterator[Finding]:
+    fleet, policy, store = context.fleet, context.policy, context.store
     if not (fleet and policy and store and any(entry.type in POWER_TYPES for entry in fleet.feeds)):
         return
     with store.read() as tx:
-        measured = measured_watts(tx, fleet, policy, subject.now)
+        measured = measured_watts(tx, fleet, policy, context.now)
     for site in fleet.sites:
         for pool in site.pools:
             name, stated = f"pool {site.name}/{pool.name}", f"watts_per_gpu ({pool.watts_per_gpu:g})"

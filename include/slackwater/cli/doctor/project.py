@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from slackwater.cli.doctor.context import CheckContext
 from slackwater.cli.doctor.findings import Finding, listed
-from slackwater.cli.doctor.subject import Subject
 from slackwater.config import load_fleet, load_policy
 from slackwater.store import Database
 
@@ -15,8 +15,8 @@ _DEMAND = (
 )
 
 
-def check_fleet(subject: Subject) -> Iterator[Finding]:
-    subject.fleet = fleet = load_fleet(subject.settings.fleet_path)
+def check_fleet(context: CheckContext) -> Iterator[Finding]:
+    context.fleet = fleet = load_fleet(context.settings.fleet_path)
     gpus = sum(pool.gpus for site in fleet.sites for pool in site.pools)
     yield Finding("ok", "fleet", f"sites: {len(fleet.sites)}, GPUs: {gpus:,}, feeds: {len(fleet.feeds)}")
     if silent := [site.name for site in fleet.sites if site.lacks_demand_charges]:
@@ -25,13 +25,13 @@ def check_fleet(subject: Subject) -> Iterator[Finding]:
         )
 
 
-def check_policy(subject: Subject) -> Iterator[Finding]:
-    subject.policy = load_policy(subject.settings.policy_path, subject.fleet)
-    yield Finding("ok", "policy", f"plans on {subject.policy.carbon} carbon")
+def check_policy(context: CheckContext) -> Iterator[Finding]:
+    context.policy = load_policy(context.settings.policy_path, context.fleet)
+    yield Finding("ok", "policy", f"plans on {context.policy.carbon} carbon")
 
 
-def check_store(subject: Subject) -> Iterator[Finding]:
-    store = Database(subject.settings.store_url)
+def check_store(context: CheckContext) -> Iterator[Finding]:
+    store = Database(context.settings.store_url)
     if store.is_sqlite and not (path := Path(store.name)).exists():
         if os.access(path.parent, os.W_OK):
             yield Finding("note", "store", f"{path} does not exist yet. Its first use creates it.")
@@ -40,5 +40,5 @@ def check_store(subject: Subject) -> Iterator[Finding]:
         return
     store.check_schema()
     with store.write():
-        subject.store = store
+        context.store = store
     yield Finding("ok", "store", store.name)

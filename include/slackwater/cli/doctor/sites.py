@@ -8,11 +8,11 @@ from tempfile import NamedTemporaryFile
 
 from slackwater.cli.doctor.capacity import check_pools
 from slackwater.cli.doctor.connections import airflow_lookup
+from slackwater.cli.doctor.context import CheckContext
 from slackwater.cli.doctor.endpoints import check_in_cluster
 from slackwater.cli.doctor.findings import Finding
 from slackwater.cli.doctor.live.checks import examine_cluster
 from slackwater.cli.doctor.live.state import ClusterReading
-from slackwater.cli.doctor.subject import Subject
 from slackwater.config import Fleet, Site
 from slackwater.errors import InputError
 from slackwater.feeds.secrets import Lookup
@@ -20,31 +20,31 @@ from slackwater.kube.api import ClusterError
 from slackwater.kube.objects import Cluster
 
 
-def check_clusters(subject: Subject) -> Iterator[Finding]:
+def check_clusters(context: CheckContext) -> Iterator[Finding]:
     """Check the clusters in parallel, so that an unreachable one delays no other."""
-    if (fleet := subject.fleet) is None:
+    if (fleet := context.fleet) is None:
         return
-    for name in subject.clusters:
+    for name in context.clusters:
         fleet.site(name)
-    sites = [site for site in fleet.sites if site.kubernetes_conn_id or site.name in subject.clusters]
-    wanted = (site.kubernetes_conn_id for site in sites if site.name not in subject.clusters)
-    lookup = subject.lookup or airflow_lookup(filter(None, wanted))
+    sites = [site for site in fleet.sites if site.kubernetes_conn_id or site.name in context.clusters]
+    wanted = (site.kubernetes_conn_id for site in sites if site.name not in context.clusters)
+    lookup = context.lookup or airflow_lookup(filter(None, wanted))
     with ThreadPoolExecutor(8) as pool:
-        for results in pool.map(lambda site: list(_check_site(subject, fleet, site, lookup)), sites):
+        for results in pool.map(lambda site: list(_check_site(context, fleet, site, lookup)), sites):
             yield from results
 
 
-def _check_site(subject: Subject, fleet: Fleet, site: Site, lookup: Lookup) -> Iterator[Finding]:
+def _check_site(context: CheckContext, fleet: Fleet, site: Site, lookup: Lookup) -> Iterator[Finding]:
     name = f"site {site.name}"
     try:
-        cluster = subject.clusters.get(site.name) or _connect(site, lookup)
+        cluster = context.clusters.get(site.name) or _connect(site, lookup)
         reading = ClusterReading.of(cluster, name)
     except (InputError, ClusterError) as error:
         fix = f"Mend the connection, or give the cluster with --kubeconfig FILE --site {site.name}."
-        named = site.name in subject.clusters
+        named = site.name in context.clusters
         yield Finding("problem" if named else "note", name, f"Not checked. {error}", "cluster-unreachable", fix)
         return
-    yield from examine_cluster(reading, subject.now)
+    yield from examine_cluster(reading, context.now)
     yield from check_pools(site, cluster)
     yield from check_in_cluster(fleet, site, cluster)
 

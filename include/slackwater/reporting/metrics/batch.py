@@ -8,7 +8,7 @@ from slackwater.batch.ledger.store.controls import paused
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.planner.model import Fallback
 from slackwater.reporting.metrics.gauges import WINDOWS, Gauge, Sample, seconds_since
-from slackwater.reporting.scope import Scope
+from slackwater.reporting.scope import DagScope
 from slackwater.reporting.store import jobs as stored
 
 MAX_TASKS = 20
@@ -32,7 +32,7 @@ SAVING_GRAMS = Gauge("saving_co2_grams", "The carbon that the window's jobs save
 UNPRICED = Gauge("jobs_unpriced", "The window's jobs whose saving is unknown, and in no sum.", "site", "window")
 
 
-def samples(tx: LedgerTransaction, scope: Scope) -> Iterator[Sample]:
+def samples(tx: LedgerTransaction, scope: DagScope) -> Iterator[Sample]:
     yield from _open(tx, scope)
     yield from _at_risk(tx, scope)
     yield PLAN_AGE(seconds_since(stored.last_planned_at(tx), tx.now))
@@ -42,7 +42,7 @@ def samples(tx: LedgerTransaction, scope: Scope) -> Iterator[Sample]:
         yield from _ended(tx, scope, name, window)
 
 
-def _open(tx: LedgerTransaction, scope: Scope) -> Iterator[Sample]:
+def _open(tx: LedgerTransaction, scope: DagScope) -> Iterator[Sample]:
     """A booking is never overdue: its caller starts the work, and its reservation is claimed when it is made."""
     found = {(state.value, site.name): (0, 0) for state in _STATES for site in tx.config.fleet.sites}
     first_start = tx.now
@@ -55,18 +55,18 @@ def _open(tx: LedgerTransaction, scope: Scope) -> Iterator[Sample]:
     yield OVERDUE(seconds_since(first_start, tx.now))
 
 
-def _at_risk(tx: LedgerTransaction, scope: Scope) -> Iterator[Sample]:
+def _at_risk(tx: LedgerTransaction, scope: DagScope) -> Iterator[Sample]:
     rows = stored.at_risk_by_task(tx, scope)
     yield AT_RISK(sum(row[0] for row in rows))
     yield from (TASKS_AT_RISK(*row) for row in rows[:MAX_TASKS])
 
 
-def _fallbacks(tx: LedgerTransaction, scope: Scope) -> Iterator[Sample]:
+def _fallbacks(tx: LedgerTransaction, scope: DagScope) -> Iterator[Sample]:
     counts = stored.jobs_by_fallback(tx, scope, tx.now - WINDOWS["1h"])
     return (FALLBACKS(counts.get(one.value, 0), one.value) for one in Fallback)
 
 
-def _ended(tx: LedgerTransaction, scope: Scope, name: str, window: timedelta) -> Iterator[Sample]:
+def _ended(tx: LedgerTransaction, scope: DagScope, name: str, window: timedelta) -> Iterator[Sample]:
     found: dict[str, list[float | None]] = {site.name: [0] * 5 for site in tx.config.fleet.sites}
     for site, figures in stored.ended_by_site(tx, scope, tx.now - window).items():
         found[site or NO_SITE] = figures

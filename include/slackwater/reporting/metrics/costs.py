@@ -37,14 +37,14 @@ PER_INFERENCE = Gauge(
 
 
 def samples(tx: LedgerTransaction) -> Iterator[Sample]:
-    day = _Day(tx)
+    grid = _MinuteGrid(tx)
     for name, endpoint in known_endpoints(tx, tx.config.fleet).items():
-        if not (holds := day.holds(name)):
+        if not (holds := grid.holds(name)):
             continue
-        requests, usd = day.requests(name), day.usd(endpoint, holds)
-        measured = ~np.isnan(requests) & (day.starts + MINUTE > min(to_epoch(hold.start) for hold in holds))
+        requests, usd = grid.requests(name), grid.usd(endpoint, holds)
+        measured = ~np.isnan(requests) & (grid.starts + MINUTE > min(to_epoch(hold.start) for hold in holds))
         for label, window in WINDOWS.items():
-            counted = measured & (day.starts >= day.end - window.total_seconds())
+            counted = measured & (grid.starts >= grid.end - window.total_seconds())
             if not counted.any():
                 continue
             served = float(requests[counted].sum())
@@ -54,7 +54,7 @@ def samples(tx: LedgerTransaction) -> Iterator[Sample]:
                 yield PER_INFERENCE(spent / served if served >= 1 else None, name, component, label)
 
 
-class _Day:
+class _MinuteGrid:
     """The whole minutes of the longest window. Every array has a value for each, which is NaN where it is unknown."""
 
     def __init__(self, tx: LedgerTransaction) -> None:
@@ -83,9 +83,9 @@ class _Day:
                 if move.target == hold.site:
                     moving += self._share(max(start, to_epoch(move.started_at)), min(end, self._end_of(move)))
             instance, energy = self._usd_per_gpu_minute(endpoint, fleet.find(hold.site, hold.pool))
-            usd["instance"] += _times(hold.gpus * (held - moving), instance)
-            usd["energy"] += _times(hold.gpus * (held - moving), energy)
-            usd["migration"] += _times(hold.gpus * moving, instance + energy)
+            usd["instance"] += _cost_of(hold.gpus * (held - moving), instance)
+            usd["energy"] += _cost_of(hold.gpus * (held - moving), energy)
+            usd["migration"] += _cost_of(hold.gpus * moving, instance + energy)
         for move in filter(_has_copied, moves):
             data_gb = (move.terms.endpoint if move.terms else endpoint).moving.data_gb
             start = to_epoch(move.started_at)
@@ -126,7 +126,7 @@ class _Day:
         return self._prices[key, site.name]
 
 
-def _times(amount: Floats, price: Floats) -> Floats:
+def _cost_of(amount: Floats, price: Floats) -> Floats:
     """`amount * price`, but 0 for a zero amount even where the price is NaN."""
     return np.where(amount > 0, amount * price, 0)
 

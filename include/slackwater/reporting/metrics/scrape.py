@@ -8,7 +8,7 @@ from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.errors import SlackwaterError
 from slackwater.reporting.metrics import batch, costs, endpoints, intake, signals, sites
 from slackwater.reporting.metrics.gauges import Gauge, Sample, as_text
-from slackwater.reporting.scope import Scope
+from slackwater.reporting.scope import DagScope
 from slackwater.reporting.store import DBAPIError
 
 log = logging.getLogger(__name__)
@@ -17,7 +17,7 @@ CONFIG_OK = Gauge("config_ok", "0 while fleet.yaml or policy.yaml is broken, and
 PART_UP = Gauge("metrics_part_up", "0 if this part of the metrics could not be worked out, and is missing.", "part")
 
 
-def scrape(ledger: Ledger, scope: Scope) -> bytes:
+def scrape(ledger: Ledger, scope: DagScope) -> bytes:
     """Jobs and receipts count only if their DAG is in `scope`."""
     try:
         with ledger.reading() as tx:
@@ -27,7 +27,7 @@ def scrape(ledger: Ledger, scope: Scope) -> bytes:
         return as_text([STORE_UP(0)])
 
 
-def _parts(tx: LedgerTransaction, scope: Scope) -> Iterator[Sample]:
+def _parts(tx: LedgerTransaction, scope: DagScope) -> Iterator[Sample]:
     parts: dict[str, Callable[[], Iterable[Sample]]] = {
         "signals": lambda: signals.samples(tx),
         "sites": lambda: sites.samples(tx),

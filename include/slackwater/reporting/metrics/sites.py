@@ -30,29 +30,29 @@ UNSHED = Gauge("unshed_load_watts", "What endpoints draw that should leave the s
 
 
 def samples(tx: LedgerTransaction) -> Iterator[Sample]:
-    room = replace(tx.room(), rated_watts=tx.rated_watts)
+    snapshot = replace(tx.room(), rated_watts=tx.rated_watts)
     events = events_between(tx, tx.now, tx.now + timedelta(seconds=1))
     for site in tx.config.fleet.sites:
         grid = condition(events, site, tx.now)
         yield STRESS(None if grid.stress is None else STRESS_LEVELS.index(grid.stress), site.name)
         yield LIMIT(None if grid.limit_kw is None else grid.limit_kw * 1000, site.name)
-        yield LOAD(power.batch_watts(room, site.name, tx.now), site.name, "jobs")
-        yield LOAD(power.endpoint_watts(room, site.name), site.name, "endpoints")
-        yield from _pools(room, site)
+        yield LOAD(power.batch_watts(snapshot, site.name, tx.now), site.name, "jobs")
+        yield LOAD(power.endpoint_watts(snapshot, site.name), site.name, "endpoints")
+        yield from _pools(snapshot, site)
     yield from _shortfalls(tx)
     for load in unshed_loads(tx):
         yield UNSHED(None if load.drill else load.kw * 1000, load.site)
 
 
-def _pools(room: PlanningSnapshot, site: Site) -> Iterator[Sample]:
-    by_jobs, by_endpoints = gpus_held(room)
+def _pools(snapshot: PlanningSnapshot, site: Site) -> Iterator[Sample]:
+    by_jobs, by_endpoints = gpus_held(snapshot)
     for pool in site.pools:
         where = (site.name, pool.name)
         yield GPUS(pool.gpus, *where)
         yield from (HELD(by_jobs[where], *where, "jobs"), HELD(by_endpoints[where], *where, "endpoints"))
-        lost = [one.at for one in room.preemptions if (one.site, one.pool) == where]
+        lost = [one.at for one in snapshot.preemptions if (one.site, one.pool) == where]
         for name, window in WINDOWS.items():
-            yield PREEMPTIONS(sum(at > room.now - window for at in lost), *where, name)
+            yield PREEMPTIONS(sum(at > snapshot.now - window for at in lost), *where, name)
 
 
 def _shortfalls(tx: LedgerTransaction) -> Iterator[Sample]:

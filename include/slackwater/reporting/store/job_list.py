@@ -8,16 +8,16 @@ from sqlalchemy import ColumnElement, FromClause, Row, func, or_, select, true
 from slackwater.batch.jobs import JobRequest, JobState, Owner, Record, Run
 from slackwater.batch.ledger.store.jobs import WeighedOptions, is_booking, latest_decisions
 from slackwater.batch.ledger.transaction import LedgerTransaction
-from slackwater.reporting.scope import Scope
+from slackwater.reporting.scope import DagScope
 from slackwater.reporting.store.expressions import IS_OPEN, in_scope
 from slackwater.store.schema import jobs, receipts, reservations, runs
 
-Shown = Literal["open", "running", "waiting", "at_risk", "ended", "late", "all"]
+JobListFilter = Literal["open", "running", "waiting", "at_risk", "ended", "late", "all"]
 PLACING = ("admitted", "moved")
 """The kinds of decision that give a job its reservation."""
 
 _j, _r, _b = jobs.c, receipts.c, reservations.c
-_CONDITIONS: dict[Shown, ColumnElement[bool]] = {
+_CONDITIONS: dict[JobListFilter, ColumnElement[bool]] = {
     "open": IS_OPEN,
     "running": _j.state == JobState.RUNNING,
     "waiting": _j.state == JobState.WAITING,
@@ -60,7 +60,7 @@ class JobList(Record):
 
 
 def list_jobs(
-    tx: LedgerTransaction, scope: Scope, shown: Shown, search: str = "", offset: int = 0, limit: int = 25
+    tx: LedgerTransaction, scope: DagScope, shown: JobListFilter, search: str = "", offset: int = 0, limit: int = 25
 ) -> JobList:
     """One page of jobs. Open jobs are ordered by their start, and the other lists newest first."""
     conditions = [_CONDITIONS[shown], in_scope(scope, _j.dag_id), *map(_matches, search.split())]

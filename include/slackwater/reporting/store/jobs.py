@@ -9,7 +9,7 @@ from sqlalchemy import ColumnElement, distinct, func, select
 from slackwater.batch.intake.store.submissions import StoredSubmission, SubmissionStage, matching
 from slackwater.batch.jobs import JobRequest, JobState, Owner
 from slackwater.batch.receipts.store import IS_REPLAYED
-from slackwater.reporting.scope import Scope
+from slackwater.reporting.scope import DagScope
 from slackwater.reporting.store.expressions import IS_OPEN, in_scope
 from slackwater.store import Transaction
 from slackwater.store.schema import decisions, jobs, ledger, receipts, reservations
@@ -32,7 +32,7 @@ def last_planned_at(tx: Transaction) -> datetime | None:
     return tx.scalar(select(ledger.c.planned_at))
 
 
-def open_job_counts(tx: Transaction, scope: Scope) -> list[OpenJobCount]:
+def open_job_counts(tx: Transaction, scope: DagScope) -> list[OpenJobCount]:
     """Waiting and running jobs, grouped by state and by the site of their reservation."""
     figures = func.count(), func.coalesce(func.sum(_r.gpus), 0), func.min(_r.starts_at).filter(~_r.claimed)
     query = select(_j.state, _r.site, *figures).select_from(jobs.outerjoin(reservations))
@@ -40,14 +40,14 @@ def open_job_counts(tx: Transaction, scope: Scope) -> list[OpenJobCount]:
     return [OpenJobCount(*row) for row in tx.execute(query)]
 
 
-def at_risk_by_task(tx: Transaction, scope: Scope) -> list[tuple[int, str, str]]:
+def at_risk_by_task(tx: Transaction, scope: DagScope) -> list[tuple[int, str, str]]:
     """The count, DAG id and task id, with the largest count first."""
     task = (_j.dag_id, _j.task_id)
     query = select(func.count(), *task).where(IS_OPEN, _j.at_risk, in_scope(scope, _j.dag_id))
     return list(map(tuple, tx.execute(query.group_by(*task).order_by(func.count().desc(), *task))))
 
 
-def problem_counts(tx: Transaction, scope: Scope, due_before: datetime, submitted_before: datetime) -> list[int]:
+def problem_counts(tx: Transaction, scope: DagScope, due_before: datetime, submitted_before: datetime) -> list[int]:
     """Three counts: jobs at risk, waiting jobs due before `due_before`, and those from before `submitted_before`."""
     waits = _j.state == JobState.WAITING
     conditions: list[ColumnElement[bool]] = [
@@ -59,13 +59,13 @@ def problem_counts(tx: Transaction, scope: Scope, due_before: datetime, submitte
     return list(tx.execute(query.where(IS_OPEN, in_scope(scope, _j.dag_id))).one())
 
 
-def next_start(tx: Transaction, scope: Scope) -> datetime | None:
+def next_start(tx: Transaction, scope: DagScope) -> datetime | None:
     """The earliest reserved start of a waiting job."""
     query = select(func.min(_r.starts_at)).join_from(reservations, jobs)
     return tx.scalar(query.where(_j.state == JobState.WAITING, in_scope(scope, _j.dag_id)))
 
 
-def jobs_by_fallback(tx: Transaction, scope: Scope, since: datetime) -> dict[str, int]:
+def jobs_by_fallback(tx: Transaction, scope: DagScope, since: datetime) -> dict[str, int]:
     """How many jobs took each fallback. Decisions have no index by time, so only the latest are scanned."""
     d = decisions.c
     last = tx.scalar(select(func.max(d.id))) or 0
@@ -74,7 +74,7 @@ def jobs_by_fallback(tx: Transaction, scope: Scope, since: datetime) -> dict[str
     return dict(map(tuple, tx.execute(query.where(*recent, in_scope(scope, _j.dag_id)).group_by(d.fallback))))
 
 
-def ended_by_site(tx: Transaction, scope: Scope, since: datetime) -> dict[str | None, list[float | None]]:
+def ended_by_site(tx: Transaction, scope: DagScope, since: datetime) -> dict[str | None, list[float | None]]:
     """For each site: the jobs that ended, were late and are unpriced, and the savings in USD and in grams of CO2."""
     c = receipts.c
     counts = func.count(), func.count().filter(~c.on_time), func.count().filter(c.saving_usd.is_(None) | ~IS_REPLAYED)

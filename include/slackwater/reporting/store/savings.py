@@ -10,7 +10,7 @@ from slackwater.batch.ledger.store.shadow import ShadowTotals, shadow_totals
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.batch.receipts.store import IS_REPLAYED
 from slackwater.common.times import from_epoch
-from slackwater.reporting.scope import Scope
+from slackwater.reporting.scope import DagScope
 from slackwater.reporting.store.expressions import epoch, in_scope
 from slackwater.store.schema import jobs, receipts
 from slackwater.store.schema.review import shadow_jobs
@@ -26,7 +26,7 @@ _KEYS: dict[Grouping, ColumnElement[Any]] = {
 
 
 @dataclass(frozen=True)
-class Sum:
+class SavingsTotal:
     key: str | None = None
     """A UTC date, a DAG, or a site, which is None for jobs that never ran."""
     jobs: int = 0
@@ -48,14 +48,14 @@ class Sum:
     unqueued_saving_usd: float | None = None
 
 
-FIGURES = tuple(field.name for field in fields(Sum))[1:]
+FIGURES = tuple(field.name for field in fields(SavingsTotal))[1:]
 
 
 @dataclass(frozen=True)
-class Selection:
+class SavingsFilter:
     """The receipts of the last `days` UTC days, today included."""
 
-    scope: Scope
+    scope: DagScope
     days: int
     site: str | None = None
     dag_id: str | None = None
@@ -68,11 +68,11 @@ class Selection:
         return [_c.closed_at >= self.since(tx), in_scope(self.scope, _c.dag_id), *narrowed]
 
 
-def total(tx: LedgerTransaction, selection: Selection) -> Sum:
-    return Sum(None, *tx.execute(select(*_figures()).where(*selection.conditions(tx))).one())
+def total(tx: LedgerTransaction, selection: SavingsFilter) -> SavingsTotal:
+    return SavingsTotal(None, *tx.execute(select(*_figures()).where(*selection.conditions(tx))).one())
 
 
-def would_have_saved(tx: LedgerTransaction, selection: Selection) -> ShadowTotals | None:
+def would_have_saved(tx: LedgerTransaction, selection: SavingsFilter) -> ShadowTotals | None:
     """What shadow mode's jobs would have saved, if any ran. Never added to real savings, and not kept by site."""
     c = shadow_jobs.c
     conditions = [c.submitted_at >= selection.since(tx), in_scope(selection.scope, c.dag_id)]
@@ -80,16 +80,18 @@ def would_have_saved(tx: LedgerTransaction, selection: Selection) -> ShadowTotal
     return found if found.jobs and not selection.site else None
 
 
-def sums(tx: LedgerTransaction, selection: Selection, by: Grouping) -> list[Sum]:
+def sums(tx: LedgerTransaction, selection: SavingsFilter, by: Grouping) -> list[SavingsTotal]:
     """A total for each group: days in date order, and sites or DAGs with the largest saving first."""
     key = _KEYS[by].label("grouped")
     rows = tx.execute(select(key, *_figures()).where(*selection.conditions(tx)).group_by("grouped"))
     if by == "day":
-        return [Sum(from_epoch(day * _DAY).date().isoformat(), *rest) for day, *rest in sorted(map(tuple, rows))]
-    return sorted((Sum(*row) for row in rows), key=lambda one: (-(one.saving_usd or 0), one.key or ""))
+        return [
+            SavingsTotal(from_epoch(day * _DAY).date().isoformat(), *rest) for day, *rest in sorted(map(tuple, rows))
+        ]
+    return sorted((SavingsTotal(*row) for row in rows), key=lambda one: (-(one.saving_usd or 0), one.key or ""))
 
 
-def savings_by_job(tx: LedgerTransaction, selection: Selection) -> tuple[list[str], list[tuple[Any, ...]]]:
+def savings_by_job(tx: LedgerTransaction, selection: SavingsFilter) -> tuple[list[str], list[tuple[Any, ...]]]:
     """The column names, and a row for each receipt in the order of closing."""
     j = jobs.c
     names = (_c.job_id.label("job"), j.dag_id.label("dag"), j.task_id.label("task"), _c.site, j.state, _c.closed_at)

@@ -38,17 +38,17 @@ class EndpointRow(Record):
     """The most recent decisions, newest first."""
 
 
-class Endpoints(Record):
+class EndpointsView(Record):
     acts: bool
     endpoints: list[EndpointRow]
     migrations: list[Migration]
     """Open migrations, then the most recent ones."""
 
 
-def endpoints(tx: LedgerTransaction) -> Endpoints:
+def endpoints(tx: LedgerTransaction) -> EndpointsView:
     seen = {(one.endpoint, one.site): one for one in stored.presences(tx)}
     listed = [*moves.open_migrations(tx).values(), *moves.recent_migrations(tx, limit=MAX_MIGRATIONS)]
-    return Endpoints(
+    return EndpointsView(
         acts=tx.config.policy.endpoints.acts,
         endpoints=[_row(tx, one, seen) for one in stored.known_endpoints(tx, tx.config.fleet).values()],
         migrations=list({one.id: one for one in listed}.values()),

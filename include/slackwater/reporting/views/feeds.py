@@ -48,13 +48,13 @@ class SeriesRow(Record):
     coverage: float | None
 
 
-class Feeds(Record):
+class FeedsView(Record):
     feeds: list[FeedRow]
     series: list[SeriesRow]
 
 
-def feeds(tx: LedgerTransaction) -> Feeds:
-    return Feeds(feeds=feed_rows(tx), series=series_rows(tx))
+def feeds(tx: LedgerTransaction) -> FeedsView:
+    return FeedsView(feeds=feed_rows(tx), series=series_rows(tx))
 
 
 def feed_rows(tx: LedgerTransaction) -> list[FeedRow]:

@@ -8,7 +8,7 @@ from slackwater.batch.jobs import Record
 from slackwater.batch.ledger.steps import PLAN_OVERDUE
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.common.times import format_duration, format_instant
-from slackwater.reporting.scope import Scope
+from slackwater.reporting.scope import DagScope
 from slackwater.reporting.store.jobs import last_planned_at, problem_counts
 from slackwater.reporting.views.feeds import feed_rows, series_states
 from slackwater.reporting.views.sites import unshed_loads
@@ -40,7 +40,7 @@ def rollout_notice(tx: LedgerTransaction) -> Notice | None:
     return None
 
 
-def notices(tx: LedgerTransaction, scope: Scope) -> list[Notice]:
+def notices(tx: LedgerTransaction, scope: DagScope) -> list[Notice]:
     found = [*_configuration(tx), *_jobs(tx, scope), *_unshed(tx), *_signals(tx)]
     return sorted(found, key=lambda notice: notice.level != "error")
 
@@ -51,7 +51,7 @@ def _configuration(tx: LedgerTransaction) -> Iterator[Notice]:
         yield Notice(level="error", title="The configuration is broken.", text=text)
 
 
-def _jobs(tx: LedgerTransaction, scope: Scope) -> Iterator[Notice]:
+def _jobs(tx: LedgerTransaction, scope: DagScope) -> Iterator[Notice]:
     at_risk, unstarted, long_waiting = problem_counts(tx, scope, tx.now - _START_OVERDUE, tx.now - PLAN_OVERDUE)
     if at_risk:
         title = _count(at_risk, "job may miss its deadline.", "jobs may miss their deadlines.")
@@ -98,5 +98,5 @@ def _count(number: int, one: str, many: str) -> str:
     return f"{number:,} {one if number == 1 else many}"
 
 
-def _listed(names: Sequence[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+def _listed(names: Sequence[str], limit: int = 3) -> str:
+    return ", ".join(names[:limit]) + (f" and {len(names) - limit} more" if len(names) > limit else "")

@@ -5,11 +5,11 @@ from datetime import datetime
 from slackwater.batch.jobs import Record
 from slackwater.batch.ledger.store.shadow import ShadowTotals
 from slackwater.batch.ledger.transaction import LedgerTransaction
-from slackwater.reporting.scope import Scope
+from slackwater.reporting.scope import DagScope
 from slackwater.reporting.store.job_list import JobList, list_jobs
 from slackwater.reporting.store.jobs import next_start
-from slackwater.reporting.store.savings import Selection, Sum, total, would_have_saved
-from slackwater.reporting.views.sites import SiteNow, sites_now
+from slackwater.reporting.store.savings import SavingsFilter, SavingsTotal, total, would_have_saved
+from slackwater.reporting.views.sites import SiteView, sites_now
 
 DAYS = 30
 _ROWS = 8
@@ -20,19 +20,19 @@ class Overview(Record):
     waiting: JobList
     next_start: datetime | None
     days: int
-    saved: Sum
+    saved: SavingsTotal
     """Over the last `days`."""
     shadow: ShadowTotals | None
-    sites: list[SiteNow]
+    sites: list[SiteView]
 
 
-def overview(tx: LedgerTransaction, scope: Scope) -> Overview:
+def overview(tx: LedgerTransaction, scope: DagScope) -> Overview:
     return Overview(
         running=list_jobs(tx, scope, "running", limit=_ROWS),
         waiting=list_jobs(tx, scope, "waiting", limit=_ROWS),
         next_start=next_start(tx, scope),
         days=DAYS,
-        saved=total(tx, Selection(scope, DAYS)),
-        shadow=would_have_saved(tx, Selection(scope, DAYS)),
+        saved=total(tx, SavingsFilter(scope, DAYS)),
+        shadow=would_have_saved(tx, SavingsFilter(scope, DAYS)),
         sites=sites_now(tx),
     )

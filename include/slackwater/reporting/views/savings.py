@@ -11,8 +11,8 @@ from slackwater.billing.export import as_csv
 from slackwater.reporting.store.savings import (
     FIGURES,
     Grouping,
-    Selection,
-    Sum,
+    SavingsFilter,
+    SavingsTotal,
     savings_by_job,
     sums,
     total,
@@ -20,18 +20,18 @@ from slackwater.reporting.store.savings import (
 )
 
 
-class Savings(Record):
+class SavingsView(Record):
     first_day: date
     last_day: date
-    total: Sum
+    total: SavingsTotal
     shadow: ShadowTotals | None
-    by_day: list[Sum]
-    by_site: list[Sum]
-    by_dag: list[Sum]
+    by_day: list[SavingsTotal]
+    by_site: list[SavingsTotal]
+    by_dag: list[SavingsTotal]
 
 
-def savings(tx: LedgerTransaction, selection: Selection) -> Savings:
-    return Savings(
+def savings(tx: LedgerTransaction, selection: SavingsFilter) -> SavingsView:
+    return SavingsView(
         first_day=selection.since(tx).date(),
         last_day=tx.now.date(),
         total=total(tx, selection),
@@ -42,7 +42,7 @@ def savings(tx: LedgerTransaction, selection: Selection) -> Savings:
     )
 
 
-def savings_csv(tx: LedgerTransaction, selection: Selection, by: Grouping | Literal["job"]) -> str:
+def savings_csv(tx: LedgerTransaction, selection: SavingsFilter, by: Grouping | Literal["job"]) -> str:
     if by == "job":
         return as_csv(*savings_by_job(tx, selection))
     return as_csv((by, *FIGURES), map(astuple, sums(tx, selection, by)))

@@ -19,14 +19,14 @@ from slackwater.signals.store.events import events_between
 _STILL_UNSHED = timedelta(minutes=3)
 
 
-class PoolNow(Record):
+class PoolView(Record):
     name: str
     gpu: str
     purchase: str
     gpus: int
 
 
-class SiteNow(Record):
+class SiteView(Record):
     name: str
     zone: str | None
     usd_per_mwh: float | None
@@ -37,16 +37,16 @@ class SiteNow(Record):
     gpus: int
     job_gpus: int
     endpoint_gpus: int
-    pools: list[PoolNow]
+    pools: list[PoolView]
 
 
-def gpus_held(room: PlanningSnapshot) -> tuple[Counter[tuple[str, str]], Counter[tuple[str, str]]]:
+def gpus_held(snapshot: PlanningSnapshot) -> tuple[Counter[tuple[str, str]], Counter[tuple[str, str]]]:
     """The GPUs that jobs hold now, and those that endpoints hold, by site and pool."""
     by_jobs, by_endpoints = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
-    for hold in room.running:
-        if hold.start <= room.now:  # `running` also lists bookings that have not begun.
+    for hold in snapshot.running:
+        if hold.start <= snapshot.now:  # `running` also lists bookings that have not begun.
             by_jobs[hold.site, hold.pool] += hold.gpus
-    for tenant in room.tenants:
+    for tenant in snapshot.tenants:
         by_endpoints[tenant.site, tenant.pool] += tenant.gpus * tenant.count
     return by_jobs, by_endpoints
 
@@ -56,21 +56,21 @@ def unshed_loads(tx: LedgerTransaction) -> list[UnshedLoad]:
     return [load for load, _ in loads_since(tx, tx.now - _STILL_UNSHED)]
 
 
-def sites_now(tx: LedgerTransaction) -> list[SiteNow]:
-    room, events = tx.room(), events_between(tx, tx.now, tx.now + timedelta(seconds=1))
-    by_jobs, by_endpoints = gpus_held(room)
+def sites_now(tx: LedgerTransaction) -> list[SiteView]:
+    snapshot, events = tx.room(), events_between(tx, tx.now, tx.now + timedelta(seconds=1))
+    by_jobs, by_endpoints = gpus_held(snapshot)
     return [
-        SiteNow(
+        SiteView(
             name=site.name,
             zone=site.zone,
             usd_per_mwh=_value(tx, price_series(site)),
             g_per_kwh=_value(tx, carbon_series(site, tx.config.policy)),
             stress=grid.stress,
             limit_kw=grid.limit_kw,
-            gpus=gpus_offered(site, room.limits, tx.now),
+            gpus=gpus_offered(site, snapshot.limits, tx.now),
             job_gpus=sum(by_jobs[site.name, pool.name] for pool in site.pools),
             endpoint_gpus=sum(by_endpoints[site.name, pool.name] for pool in site.pools),
-            pools=[PoolNow(**dict(pool)) for pool in site.pools],
+            pools=[PoolView(**dict(pool)) for pool in site.pools],
         )
         for site in tx.config.fleet.sites
         for grid in [condition(events, site, tx.now)]

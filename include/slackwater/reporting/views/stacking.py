@@ -9,7 +9,7 @@ import numpy as np
 from slackwater.signals.curve import Curve
 
 
-class Span(NamedTuple):
+class GpuSpan(NamedTuple):
     start: int
     end: int
     gpus: int
@@ -19,7 +19,7 @@ Strip = tuple[int, int]
 """The lowest GPU of a block, and its height."""
 
 
-def stack(spans: Sequence[Span], capacity: int) -> list[list[Strip]]:
+def stack(spans: Sequence[GpuSpan], capacity: int) -> list[list[Strip]]:
     """The strips of each span. One is split only where that keeps it under `capacity`.
 
     So the picture rises above the capacity only where the load does.
@@ -47,9 +47,9 @@ def _take(taken: list[Strip], gpus: int, capacity: int) -> list[Strip]:
     return strips
 
 
-def mean_load(spans: Sequence[Span], edges: Sequence[int]) -> list[float]:
+def mean_load(spans: Sequence[GpuSpan], edges: Sequence[int]) -> list[float]:
     """The mean number of GPUs held between each pair of neighbouring `edges`."""
-    starts, ends, gpus = np.array([*spans, Span(edges[0], edges[-1], 0)], np.int64).T
+    starts, ends, gpus = np.array([*spans, GpuSpan(edges[0], edges[-1], 0)], np.int64).T
     moments, at = np.unique(np.concatenate([starts, ends]), return_inverse=True)
     held = np.cumsum(np.bincount(at, np.concatenate([gpus, -gpus])))[:-1]
     return [round(mean, 2) for mean in Curve(moments, held.astype(np.float64)).means(edges).tolist()]

@@ -10,7 +10,7 @@ from slackwater.billing.statement import statement_rows
 from slackwater.config.tariffs import USD
 
 
-class Statements(Record):
+class StatementsView(Record):
     month: str | None
     months: list[str]
     """The months that have a statement, newest first."""
@@ -19,12 +19,12 @@ class Statements(Record):
     findings: list[str]
 
 
-def month_statements(tx: LedgerTransaction, month: str | None, site: str | None) -> Statements:
+def month_statements(tx: LedgerTransaction, month: str | None, site: str | None) -> StatementsView:
     """The statements of `month`, or of the latest month if that has none."""
     months = billed_months(tx)[::-1]
     month = month if month in months else next(iter(months), None)
     found = [one for one in statements(tx, [month] if month else []) if site in (None, one.site.name)]
     rows = [row._asdict() for row in statement_rows(found, USD)]
-    return Statements(
+    return StatementsView(
         month=month, months=months, rows=rows, findings=describe_statements(found, tx.config.fleet.currency)
     )

@@ -19,10 +19,10 @@ from slackwater.config.fleet import Purchase
 from slackwater.endpoints.store.replicas import presences
 from slackwater.planner.model import Limit, PowerLimit
 from slackwater.planner.power import strictest
-from slackwater.reporting.scope import Scope
+from slackwater.reporting.scope import DagScope
 from slackwater.reporting.store.usage import JobUsage, ended_runs, endpoint_usage, planned_runs
 from slackwater.reporting.views.series import SeriesView, site_series
-from slackwater.reporting.views.stacking import Span, Strip, mean_load, stack
+from slackwater.reporting.views.stacking import GpuSpan, Strip, mean_load, stack
 from slackwater.signals.events import GridEvent
 from slackwater.signals.store.events import events_between
 
@@ -60,7 +60,7 @@ class PowerStep(Record):
     """How many of the site's GPUs draw that much, on average."""
 
 
-class Timeline(Record):
+class SiteTimeline(Record):
     """Times are epoch seconds."""
 
     site: str
@@ -69,7 +69,7 @@ class Timeline(Record):
     end: int
     series: list[SeriesView]
     events: list[GridEvent]
-    capacity: list[Span]
+    capacity: list[GpuSpan]
     power_limits: list[PowerStep]
     blocks: list[TimelineBlock]
     load: TimelineLoad | None
@@ -79,7 +79,7 @@ class Timeline(Record):
 
 class _Hold(NamedTuple):
     kind: Kind
-    span: Span
+    span: GpuSpan
     pool: str
     task_id: str
     dag_id: str | None = None
@@ -87,7 +87,7 @@ class _Hold(NamedTuple):
     at_risk: bool = False
 
 
-def timeline(tx: LedgerTransaction, scope: Scope, site: Site, ahead: timedelta) -> Timeline:
+def timeline(tx: LedgerTransaction, scope: DagScope, site: Site, ahead: timedelta) -> SiteTimeline:
     """The window runs from `ahead / 4` before now until `ahead` after it."""
     start, end = tx.now - ahead / 4, tx.now + ahead
     events = [event for event in events_between(tx, start, end) if event.applies_to(site)]
@@ -98,7 +98,7 @@ def timeline(tx: LedgerTransaction, scope: Scope, site: Site, ahead: timedelta) 
     first = to_epoch(start)
     holds = [hold for hold in holds if hold.span.gpus and hold.span.end > first]
     crowded = len(holds) > MAX_BLOCKS
-    return Timeline(
+    return SiteTimeline(
         site=site.name,
         start=first,
         now=to_epoch(tx.now),
@@ -123,7 +123,7 @@ def gpus_offered(site: Site, limits: Sequence[Limit], at: datetime) -> int:
     return sum(min(gpus, site.max_gpus.get(purchase, gpus)) for purchase, gpus in bought.items())
 
 
-def _capacity(site: Site, limits: Sequence[Limit], start: datetime, end: datetime) -> list[Span]:
+def _capacity(site: Site, limits: Sequence[Limit], start: datetime, end: datetime) -> list[GpuSpan]:
     changes = (at for pool in site.pools for window in pool.maintenance for at in (window.start, window.end))
     edges = sorted({start, end, *(at for at in changes if start < at < end)})
     return [_span(since, until, gpus_offered(site, limits, since)) for since, until in pairwise(edges)]
@@ -139,8 +139,8 @@ def _power_limits(site: Site, events: list[GridEvent]) -> list[PowerStep]:
     ]
 
 
-def _span(start: datetime, end: datetime, gpus: int) -> Span:
-    return Span(to_epoch(start), to_epoch(end), gpus)
+def _span(start: datetime, end: datetime, gpus: int) -> GpuSpan:
+    return GpuSpan(to_epoch(start), to_epoch(end), gpus)
 
 
 def _endpoints(tx: LedgerTransaction, site: Site, start: datetime, end: datetime) -> Iterator[_Hold]:
@@ -159,7 +159,7 @@ def _endpoints(tx: LedgerTransaction, site: Site, start: datetime, end: datetime
 
 def _of_jobs(kind: Kind, usage: list[JobUsage]) -> list[_Hold]:
     return [
-        _Hold(kind, Span(one.start, one.end, one.gpus), one.pool, one.task_id, one.dag_id, one.job_id, one.at_risk)
+        _Hold(kind, GpuSpan(one.start, one.end, one.gpus), one.pool, one.task_id, one.dag_id, one.job_id, one.at_risk)
         for one in usage
     ]
 
@@ -175,7 +175,7 @@ def _running(tx: LedgerTransaction, site: Site) -> Iterator[_Hold]:
             yield _Hold("running", span, hold.pool, owner.task_id, owner.dag_id, job_id, entry.at_risk)
 
 
-def _blocks(holds: list[_Hold], scope: Scope, capacity: int) -> list[TimelineBlock]:
+def _blocks(holds: list[_Hold], scope: DagScope, capacity: int) -> list[TimelineBlock]:
     blocks = []
     for hold, strips in zip(holds, stack([hold.span for hold in holds], capacity), strict=True):
         name = hold.task_id if hold.dag_id is None else f"{hold.dag_id}.{hold.task_id}"

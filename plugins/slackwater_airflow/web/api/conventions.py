@@ -13,7 +13,7 @@ from slackwater.batch.intake.allow_list import NotAllowedError
 from slackwater.batch.intake.submitting import BacklogFullError, ConflictError
 from slackwater.batch.spec import describe_errors
 from slackwater.common.times import parse_instant
-from slackwater.reporting.store.paging import Search
+from slackwater.reporting.store.paging import PageQuery
 from slackwater_airflow.web.guards import Reader
 from slackwater_airflow.web.limits import MAX_BODY_BYTES
 
@@ -106,9 +106,9 @@ def _search(
     until: Annotated[str | None, Query(description="A time with its zone. It does not count.")] = None,
     cursor: Annotated[str | None, Query(max_length=1000)] = None,
     limit: Annotated[int, Query(ge=1, le=MAX_ROWS)] = 100,
-) -> Search:
+) -> PageQuery:
     times = {name: parse_instant(text, name) for name, text in {"since": since, "until": until}.items() if text}
-    return Search(caller.scope, limit, cursor, times.get("since"), times.get("until"), dag_id, task_id, site)
+    return PageQuery(caller.scope, limit, cursor, times.get("since"), times.get("until"), dag_id, task_id, site)
 
 
-Searching = Annotated[Search, Depends(_search)]
+PageQueryDep = Annotated[PageQuery, Depends(_search)]

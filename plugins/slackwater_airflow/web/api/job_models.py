@@ -15,9 +15,9 @@ from slackwater.batch.spec import RUN_TASK, SUBMIT_DAG
 from slackwater.common.times import parse_instant
 from slackwater.reporting.store.job_list import PLACING
 from slackwater.reporting.store.jobs import submissions_with
-from slackwater.reporting.store.paging import JobState
+from slackwater.reporting.store.paging import ApiJobState
 
-_STATES: dict[SubmissionStage, JobState] = {SubmissionStage.CANCELLED: "cancelled", SubmissionStage.FAILED: "failed"}
+_STATES: dict[SubmissionStage, ApiJobState] = {SubmissionStage.CANCELLED: "cancelled", SubmissionStage.FAILED: "failed"}
 _STORED = "It is stored, and gets its reservation when its DAG run begins."
 _TOO_LATE = "It is stored, but its deadline is too near for its duration. It will run as soon as it can, and be late."
 
@@ -81,7 +81,7 @@ class JobResponse(ApiModel):
     """The user or queue that submitted it."""
     task: Task | None
     """Null for a booking."""
-    state: JobState
+    state: ApiJobState
     """`accepted` is a submission that has no reservation yet."""
     at_risk: bool = False
     """It may miss its deadline."""

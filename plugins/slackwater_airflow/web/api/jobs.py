@@ -10,10 +10,10 @@ from slackwater.batch.intake.store.submissions import SubmissionStage
 from slackwater.batch.intake.submitting import accept
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.batch.spec import SUBMIT_DAG, Submission
-from slackwater.reporting.store.paging import JobState, job_ids
+from slackwater.reporting.store.paging import ApiJobState, job_ids
 from slackwater_airflow.links import page_path
 from slackwater_airflow.web import store
-from slackwater_airflow.web.api.conventions import IdempotencyKey, Page, Searching, mark_repeat, problems, routes
+from slackwater_airflow.web.api.conventions import IdempotencyKey, Page, PageQueryDep, mark_repeat, problems, routes
 from slackwater_airflow.web.api.job_models import JobResponse, of_submission, read_jobs
 from slackwater_airflow.web.guards import Caller, Reader, Writer
 from slackwater_airflow.web.ledgers import OpenLedger
@@ -48,7 +48,7 @@ def submit_job(
 
 @router.get("/jobs")
 def list_jobs(
-    ledger: OpenLedger, search: Searching, state: Annotated[list[JobState] | None, Query()] = None
+    ledger: OpenLedger, search: PageQueryDep, state: Annotated[list[ApiJobState] | None, Query()] = None
 ) -> Page[JobResponse]:
     """Jobs, submissions and bookings, the latest first. `since` and `until` go by when they were submitted."""
     with ledger.reading() as tx:

@@ -11,7 +11,7 @@ from slackwater.batch.ledger.store import jobs
 from slackwater.batch.receipts import records
 from slackwater.batch.receipts.store import receipt_of
 from slackwater.reporting.store.paging import receipt_page
-from slackwater_airflow.web.api.conventions import Page, Searching, problems, routes
+from slackwater_airflow.web.api.conventions import Page, PageQueryDep, problems, routes
 from slackwater_airflow.web.api.jobs import visible_job
 from slackwater_airflow.web.guards import Reader
 from slackwater_airflow.web.ledgers import OpenLedger
@@ -74,7 +74,7 @@ class ItemisedReceipt(ReceiptResponse):
 
 
 @router.get("/receipts")
-def list_receipts(ledger: OpenLedger, search: Searching) -> Page[ReceiptResponse]:
+def list_receipts(ledger: OpenLedger, search: PageQueryDep) -> Page[ReceiptResponse]:
     """The latest first. `since` and `until` go by when the job closed."""
     with ledger.reading() as tx:
         found, cursor = receipt_page(tx, search)

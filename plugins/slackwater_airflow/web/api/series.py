@@ -21,7 +21,7 @@ from slackwater_airflow.web.api.conventions import Page, routes
 from slackwater_airflow.web.ledgers import OpenLedger
 
 router = routes("signals")
-LONGEST_WINDOW = timedelta(days=92)
+MAX_WINDOW = timedelta(days=92)
 MAX_VALUES = 50_000
 _BACK, _AHEAD = timedelta(days=1), timedelta(days=7)
 _Series = TypeVar("_Series", "Signal", "Forecast")
@@ -68,7 +68,7 @@ class Forecast(ApiModel):
 
 
 @dataclass(frozen=True)
-class Wanted:
+class SeriesQuery:
     site: Annotated[str | None, Query(description="Only the series that this site's jobs are planned on.")] = None
     zone: str | None = None
     signal: Annotated[str | None, Query(description="With `zone`, it may name any stored series.")] = None
@@ -95,33 +95,33 @@ class Wanted:
             until = until or since + _BACK + _AHEAD
         except OverflowError:
             raise InputError("since and until must lie within the calendar.") from None
-        if not timedelta(0) < until - since <= LONGEST_WINDOW:
-            raise InputError(f"until must come after since, by at most {format_duration(LONGEST_WINDOW)}.")
+        if not timedelta(0) < until - since <= MAX_WINDOW:
+            raise InputError(f"until must come after since, by at most {format_duration(MAX_WINDOW)}.")
         return since, until
 
 
 @router.get("/signals")
-def list_signals(ledger: OpenLedger, wanted: Annotated[Wanted, Depends()]) -> Page[Signal]:
+def list_signals(ledger: OpenLedger, query: Annotated[SeriesQuery, Depends()]) -> Page[Signal]:
     """The values that overlap a window, as published. By default, of every series that jobs are planned on."""
     with ledger.reading() as tx:
-        return Page(items=_collect(tx, wanted, _signal))
+        return Page(items=_collect(tx, query, _signal))
 
 
 @router.get("/forecasts")
-def list_forecasts(ledger: OpenLedger, wanted: Annotated[Wanted, Depends()]) -> Page[Forecast]:
+def list_forecasts(ledger: OpenLedger, query: Annotated[SeriesQuery, Depends()]) -> Page[Forecast]:
     """The latest forecast from each source, for the same series as `signals`."""
     with ledger.reading() as tx:
-        return Page(items=_collect(tx, wanted, _forecasts))
+        return Page(items=_collect(tx, query, _forecasts))
 
 
 def _collect(
     tx: LedgerTransaction,
-    wanted: Wanted,
+    query: SeriesQuery,
     read: Callable[[LedgerTransaction, SeriesKey, datetime, datetime], Iterable[_Series]],
 ) -> list[_Series]:
     found: list[_Series] = []
-    window = wanted.window(tx.now)
-    for key in wanted.keys(tx):
+    window = query.window(tx.now)
+    for key in query.keys(tx):
         found += read(tx, key, *window)
         if sum(len(one.values) for one in found) > MAX_VALUES:
             raise InputError(f"That is over {MAX_VALUES:,} values. Ask for a shorter window, or for one series.")

@@ -6,17 +6,17 @@ from datetime import timedelta
 from typing import NamedTuple
 
 from slackwater.cli.doctor.findings import Finding, listed
-from slackwater.cli.doctor.live.provisioning import check_claim, claims_under_way, hindrance
+from slackwater.cli.doctor.live.provisioning import check_claim, claims_under_way, provisioning_blocker
 from slackwater.cli.doctor.live.state import ClusterState, sentence, why_not
-from slackwater.cli.doctor.manifests.placement import Landing
+from slackwater.cli.doctor.manifests.placement import NodeCandidate
 from slackwater.cli.doctor.manifests.pods import pod_workload
-from slackwater.cli.doctor.manifests.values import Object
+from slackwater.cli.doctor.manifests.values import ManifestObject
 from slackwater.cli.doctor.manifests.workloads import PodWorkload, requests_of
 from slackwater.common.times import format_duration
 
-_PATIENCE = timedelta(minutes=2)
-_START_PATIENCE = timedelta(minutes=30)
-_NODE_PATIENCE = timedelta(minutes=15)
+_GRACE = timedelta(minutes=2)
+_START_GRACE = timedelta(minutes=30)
+_NODE_GRACE = timedelta(minutes=15)
 _REFUSALS = ("FailedScheduling", "InsufficientCapacityError", "NotTriggerScaleUp")
 _IMAGE_FIX = "Correct the image's name, or give the pod the right to pull it."
 _WAITING = {
@@ -46,7 +46,7 @@ def check_pending(state: ClusterState) -> Iterator[Finding]:
         yield pod.root.finding("pending-pod", cause, reason.fix, "problem" if reason.stuck else "note")
 
 
-def _not_started(pod: Object, state: ClusterState) -> _Reason:
+def _not_started(pod: ManifestObject, state: ClusterState) -> _Reason:
     inits = pod.at("status.initContainerStatuses").each()
     for status in inits + pod.at("status.containerStatuses").each():
         waiting = status.at("state.waiting")
@@ -54,57 +54,62 @@ def _not_started(pod: Object, state: ClusterState) -> _Reason:
             return _Reason(f"Container {status['name'].text()} is in {reason}: {why_not(waiting)}", fix)
     if running := [status["name"].text() for status in inits if status.at("state.running")]:
         return _Reason(f"Its init container {running[0]} is still running, as when a model downloads.", stuck=False)
-    said = [sentence(text) for text in state.events(pod, "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")]
-    stuck = state.age(pod) > (_PATIENCE if said else _START_PATIENCE)
-    cause = " ".join([f"It has node {pod.at('spec.nodeName').text()}, which has not started it.", *said])
+    messages = [
+        sentence(text) for text in state.events(pod, "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
+    ]
+    stuck = state.age(pod) > (_GRACE if messages else _START_GRACE)
+    cause = " ".join([f"It has node {pod.at('spec.nodeName').text()}, which has not started it.", *messages])
     return _Reason(cause, "Check its volumes, and that node's kubelet." if stuck else "", stuck)
 
 
-def _not_placed(pod: Object, state: ClusterState) -> _Reason:
+def _not_placed(pod: ManifestObject, state: ClusterState) -> _Reason:
     if gates := [gate["name"].text() for gate in pod.at("spec.schedulingGates").each()]:
         return _Reason(f"It is held by the scheduling gate {listed(gates)}.", stuck=False)
-    if (growing := state.events(pod, "TriggeredScaleUp")) and state.age(pod) < _NODE_PATIENCE:
+    if (growing := state.events(pod, "TriggeredScaleUp")) and state.age(pod) < _NODE_GRACE:
         return _Reason(f"The cluster autoscaler is adding a node: {sentence(growing[0])}", stuck=False)
     condition = pod.condition("PodScheduled")
-    said = [why_not(condition)] * bool(condition) + [sentence(text) for text in state.events(pod, *_REFUSALS)]
+    messages = [why_not(condition)] * bool(condition) + [sentence(text) for text in state.events(pod, *_REFUSALS)]
     workload = pod_workload(pod)
     placement = state.inventory.place(workload)
-    if placement.obstacles and state.inventory.whole:
+    if placement.obstacles and state.inventory.complete:
         causes = " ".join(f"{one.text} [{one.name}]" for one in placement.obstacles)
         reason = _Reason(causes, " ".join(one.fix for one in placement.obstacles))
     elif not condition:
         cause = f"The scheduler {pod.at('spec.schedulerName').text()} has not looked at it."
-        return _Reason(cause, "Check that it runs, or correct schedulerName.", state.age(pod) > _PATIENCE)
+        return _Reason(cause, "Check that it runs, or correct schedulerName.", state.age(pod) > _GRACE)
     else:
-        reason = _no_room(workload, placement.landings, state)
-    return reason._replace(cause="\n".join([reason.cause, *(f"Reported: {text}" for text in dict.fromkeys(said))]))
+        reason = _no_room(workload, placement.candidates, state)
+    return reason._replace(cause="\n".join([reason.cause, *(f"Reported: {text}" for text in dict.fromkeys(messages))]))
 
 
-def _no_room(workload: PodWorkload, landings: list[Landing], state: ClusterState) -> _Reason:
-    nodes = [one.pool.object for one in landings if one.pool.node and one.pool.object]
+def _no_room(workload: PodWorkload, candidates: list[NodeCandidate], state: ClusterState) -> _Reason:
+    nodes = [one.pool.object for one in candidates if one.pool.node and one.pool.object]
     full = [_node_state(workload, node, state) for node in dict.fromkeys(nodes)]
     causes = [f"Of the nodes that suit it, {listed(full, 3)}."] if full else []
-    pools = list(dict.fromkeys(one.pool.object for one in landings if one.pool.object and not one.pool.node))
+    pools = list(dict.fromkeys(one.pool.object for one in candidates if one.pool.object and not one.pool.node))
     if not pools:
-        cause = " ".join([*causes, "No NodePool can add one." if state.inventory.whole else "No node has room."])
+        cause = " ".join([*causes, "No NodePool can add one." if state.inventory.complete else "No node has room."])
         return _Reason(cause, "Free or add a node that suits it, or mend what is reported.")
     if claims := claims_under_way(pools, state):
         stuck = all(one.level == "problem" for claim in claims for one in check_claim(claim, state))
         cause = " ".join([*causes, f"It waits for {listed([str(claim) for claim in claims])}."])
         return _Reason(cause, "See the finding on that NodeClaim." if stuck else "", stuck)
-    found = [hindrance(workload, pool, [one for one in landings if one.pool.object is pool], state) for pool in pools]
+    found = [
+        provisioning_blocker(workload, pool, [one for one in candidates if one.pool.object is pool], state)
+        for pool in pools
+    ]
     if all(found):
         why, fixes = zip(*filter(None, found), strict=True)
         return _Reason(" ".join([*causes, "No node came. [node-never-came]", *why]), " ".join(dict.fromkeys(fixes)))
-    able = listed([str(pool) for pool, hindered in zip(pools, found, strict=True) if not hindered])
+    able = listed([str(pool) for pool, blocker in zip(pools, found, strict=True) if not blocker])
     return _Reason(
         " ".join([*causes, f"{able} could start a node for it, but has no NodeClaim under way."]),
         "If this lasts, check that Karpenter runs, and read its log.",
-        state.age(workload.object) > _PATIENCE,
+        state.age(workload.object) > _GRACE,
     )
 
 
-def _node_state(workload: PodWorkload, node: Object, state: ClusterState) -> str:
+def _node_state(workload: PodWorkload, node: ManifestObject, state: ClusterState) -> str:
     if node.at("spec.unschedulable").flag():
         return f"{node.name} is cordoned"
     if node.condition("Ready")["status"].text() != "True":

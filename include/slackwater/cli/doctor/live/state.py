@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from slackwater.cli.doctor.findings import Finding
-from slackwater.cli.doctor.manifests.review import Inventory
-from slackwater.cli.doctor.manifests.values import ManifestValue, Object
+from slackwater.cli.doctor.manifests.review import ObjectInventory
+from slackwater.cli.doctor.manifests.values import ManifestObject, ManifestValue
 from slackwater.clusters.manifests.rights import EXAMINED
 from slackwater.kube import ACTIVE_PODS, objects
 from slackwater.kube.api import ClusterError
 from slackwater.kube.objects import Cluster, Kind
 
-_PLACES = (objects.NODE, objects.NODE_POOL, objects.NODE_CLASS, objects.MODEL)
+_ESSENTIAL_KINDS = (objects.NODE, objects.NODE_POOL, objects.NODE_CLASS, objects.MODEL)
 """Unless all these kinds can be listed, no check may conclude that an object is missing."""
 _FIELDS = {
     objects.POD: ACTIVE_PODS,
@@ -25,7 +25,7 @@ class ClusterReading:
     """The objects listed from a cluster, and the kinds that RBAC did not allow it to list."""
 
     name: str
-    objects: list[Object] = field(default_factory=list)
+    objects: list[ManifestObject] = field(default_factory=list)
     refused: list[Kind] = field(default_factory=list)
 
     @classmethod
@@ -41,14 +41,14 @@ class ClusterReading:
                 if cluster.serves(kind):  # Rights to a kind are checked before its existence.
                     reading.refused.append(kind)
             else:
-                reading.objects += [Object.of(ManifestValue(item, name)) for item in items]
+                reading.objects += [ManifestObject.of(ManifestValue(item, name)) for item in items]
         if objects.NODE in reading.refused and objects.POD in reading.refused:
             raise ClusterError("This account may list neither nodes nor pods.", 403)
         return reading
 
     @property
-    def whole(self) -> bool:
-        return not any(kind in self.refused for kind in _PLACES)
+    def complete(self) -> bool:
+        return not any(kind in self.refused for kind in _ESSENTIAL_KINDS)
 
     @property
     def gaps(self) -> list[Finding]:
@@ -62,12 +62,12 @@ class ClusterState:
     """A `ClusterReading`, with pods indexed by node and events by object."""
 
     def __init__(self, reading: ClusterReading, now: datetime) -> None:
-        self.inventory, self.now = Inventory(reading.objects, reading.whole), now
+        self.inventory, self.now = ObjectInventory(reading.objects, reading.complete), now
         self.sees_pods = objects.POD not in reading.refused
-        self.pods_on: dict[str, list[Object]] = defaultdict(list)
+        self.pods_on: dict[str, list[ManifestObject]] = defaultdict(list)
         for pod in self.inventory.all("Pod"):
             self.pods_on[pod.at("spec.nodeName").text()].append(pod)
-        self._events: dict[tuple[str, str], list[Object]] = defaultdict(list)
+        self._events: dict[tuple[str, str], list[ManifestObject]] = defaultdict(list)
         for event in sorted(self.inventory.all("Event"), key=_last_seen):
             about = event.at("involvedObject")
             self._events[about["kind"].text(), about["name"].text()].append(event)
@@ -75,10 +75,10 @@ class ClusterState:
     def since(self, moment: ManifestValue) -> timedelta:
         return max(self.now - (moment.instant() or self.now), timedelta(0))
 
-    def age(self, found: Object) -> timedelta:
+    def age(self, found: ManifestObject) -> timedelta:
         return self.since(found.at("metadata.creationTimestamp"))
 
-    def events(self, found: Object, *reasons: str) -> list[str]:
+    def events(self, found: ManifestObject, *reasons: str) -> list[str]:
         """The latest message of each reporter and reason: for these reasons, or else of the warnings."""
         latest, uid = {}, found.at("metadata.uid").text()
         for event in self._events[found.kind, found.name]:
@@ -90,7 +90,7 @@ class ClusterState:
         return list(latest.values())
 
 
-def _last_seen(event: Object) -> str:
+def _last_seen(event: ManifestObject) -> str:
     return (event.at("lastTimestamp") or event.at("eventTime") or event.at("metadata.creationTimestamp")).text()
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from slackwater.cli.doctor.findings import Finding
 from slackwater.cli.doctor.manifests.parsing import documents
-from slackwater.cli.doctor.manifests.values import ManifestValue, Object, ShapeError
+from slackwater.cli.doctor.manifests.values import ManifestFieldError, ManifestObject, ManifestValue
 from slackwater.common.text import to_text
 from slackwater.errors import InputError
 
@@ -21,14 +21,14 @@ _KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml")
 
 
 @dataclass
-class Files:
-    objects: list[Object] = field(default_factory=list)
+class ManifestFiles:
+    objects: list[ManifestObject] = field(default_factory=list)
     faults: list[Finding] = field(default_factory=list)
     """What could not be read. It stops nothing else from being checked."""
     bytes_left: int = MAX_BYTES
 
     @classmethod
-    def read(cls, paths: Iterable[Path]) -> "Files":
+    def read(cls, paths: Iterable[Path]) -> "ManifestFiles":
         files = cls()
         given = list(dict.fromkeys(paths))
         for path in given:
@@ -77,7 +77,7 @@ class Files:
         for root in roots:
             try:
                 self._add_one(root, strict)
-            except ShapeError as error:
+            except ManifestFieldError as error:
                 self.faults.append(error.result)
 
     def _add_one(self, root: ManifestValue, strict: bool) -> None:
@@ -88,9 +88,9 @@ class Files:
         elif root["kind"].text().endswith("List") and "items" in root.data:
             self._add(root["items"].each(), strict)
         elif root["kind"] and root["apiVersion"]:
-            self.objects.append(Object.of(root))
+            self.objects.append(ManifestObject.of(root))
         elif strict and root["metadata"] and (root["kind"] or root["apiVersion"] or root["spec"]):
-            raise ShapeError(root["apiVersion" if root["kind"] else "kind"], "is required. Add it.")
+            raise ManifestFieldError(root["apiVersion" if root["kind"] else "kind"], "is required. Add it.")
 
     def _fault(self, message: str) -> None:
         place, _, cause = message.partition(": ")
@@ -117,5 +117,5 @@ def _patches(roots: list[ManifestValue]) -> Iterator[str]:
         for root in roots:
             yield from (patch["path"].text() for patch in root["patches"].each())
             yield from (patch.text() for patch in root["patchesStrategicMerge"].each())
-    except ShapeError:
+    except ManifestFieldError:
         return  # kustomize reports a malformed kustomization itself.

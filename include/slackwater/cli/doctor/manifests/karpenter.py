@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from slackwater.cli.doctor.findings import Finding, Level, listed
-from slackwater.cli.doctor.manifests.risks import left_on
-from slackwater.cli.doctor.manifests.values import Object
+from slackwater.cli.doctor.manifests.risks import protection_left_on
+from slackwater.cli.doctor.manifests.values import ManifestObject
 from slackwater.kube import DO_NOT_DISRUPT
 
 CLASS_KINDS = ("EC2NodeClass",)
@@ -14,25 +14,27 @@ _BUILT_IN = {("NodeClass", "default"), ("AKSNodeClass", "default")}
 _SELECTORS = ("amiSelectorTerms", "subnetSelectorTerms", "securityGroupSelectorTerms")
 
 
-def class_of(pool: Object, classes: list[Object]) -> Object | None:
+def class_of(pool: ManifestObject, classes: list[ManifestObject]) -> ManifestObject | None:
     reference = pool.at("spec.template.spec.nodeClassRef")
     name, kind = reference["name"].text(), reference["kind"].text()
     return next((one for one in classes if one.name == name and kind in (one.kind, "")), None)
 
 
-def check_node_pool(pool: Object, classes: list[Object], absent: Level) -> Iterator[Finding]:
+def check_node_pool(pool: ManifestObject, classes: list[ManifestObject], absent: Level) -> Iterator[Finding]:
     """`absent` is the level of the finding for a NodeClass that is not among `classes`."""
     yield from _check_reference(pool, classes, absent)
     disruption = pool.at("spec.disruption")
     if disruption and not disruption["consolidateAfter"] and pool.at("apiVersion").text().endswith("/v1"):
         cause = "Its disruption block has no consolidateAfter, without which the API server refuses it."
         yield disruption.finding("invalid-nodepool", cause, "Add one, such as consolidateAfter: 10m.")
-    if (mark := pool.at("spec.template.metadata.annotations")[DO_NOT_DISRUPT]).text() == "true":
+    if (annotation := pool.at("spec.template.metadata.annotations")[DO_NOT_DISRUPT]).text() == "true":
         fix = "Remove it, and protect the pods that need it with a duration."
-        yield left_on(mark, f"It puts {DO_NOT_DISRUPT} on every node for good, whatever pods they hold", fix)
+        yield protection_left_on(
+            annotation, f"It puts {DO_NOT_DISRUPT} on every node for good, whatever pods they hold", fix
+        )
 
 
-def _check_reference(pool: Object, classes: list[Object], absent: Level) -> Iterator[Finding]:
+def _check_reference(pool: ManifestObject, classes: list[ManifestObject], absent: Level) -> Iterator[Finding]:
     reference = pool.at("spec.template.spec.nodeClassRef")
     name, kind = reference["name"].text(), reference["kind"].text("NodeClass")
     if not name:
@@ -49,7 +51,7 @@ def _check_reference(pool: Object, classes: list[Object], absent: Level) -> Iter
         yield reference["name"].finding("missing-nodeclass", cause, fix, absent)
 
 
-def check_node_class(found: Object) -> Iterator[Finding]:
+def check_node_class(found: ManifestObject) -> Iterator[Finding]:
     spec = found.at("spec")
     images = spec["amiSelectorTerms"].each()
     if images and not spec["amiFamily"] and not any(term["alias"] for term in images):

@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from slackwater.cli.doctor.findings import Finding
 from slackwater.cli.doctor.manifests import llmkube
 from slackwater.cli.doctor.manifests.pods import TEMPLATES
-from slackwater.cli.doctor.manifests.values import Object
+from slackwater.cli.doctor.manifests.values import ManifestObject
 
 _GROUPS = {kind: group for group, kind in TEMPLATES}
 _GROUPS |= {"NodePool": "karpenter.sh", "NodeClaim": "karpenter.sh", "Node": "", "Event": ""}
@@ -14,12 +14,12 @@ _GROUPS |= {"Model": llmkube.GROUP, "InferenceService": llmkube.GROUP}
 _ALIKE = 0.75
 
 
-def is_namesake(found: Object) -> bool:
+def has_foreign_group(found: ManifestObject) -> bool:
     """Whether its kind has a known name but another API group, like KServe's InferenceService."""
     return _GROUPS.get(found.kind, found.group) != found.group
 
 
-def check_namesake(found: Object) -> Iterator[Finding]:
+def check_foreign_group(found: ManifestObject) -> Iterator[Finding]:
     """Report an API group that is missing or nearly the known one, which is probably a typo."""
     known = _GROUPS[found.kind]
     if known and (not found.group or SequenceMatcher(None, found.group.lower(), known).ratio() >= _ALIKE):

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from slackwater.cli.doctor.findings import Finding
-from slackwater.cli.doctor.manifests.pods import Command
+from slackwater.cli.doctor.manifests.pods import ContainerCommand
 from slackwater.cli.doctor.manifests.selectors import PodToleration, tolerations_in
 from slackwater.cli.doctor.manifests.sizes import estimate
-from slackwater.cli.doctor.manifests.values import ManifestValue, Object
+from slackwater.cli.doctor.manifests.values import ManifestObject, ManifestValue
 from slackwater.cli.doctor.manifests.workloads import ModelWeights, PodWorkload, requests_in, stated_size
 from slackwater.errors import suggest
 from slackwater.kube import SERVICE_LABEL
@@ -26,7 +26,7 @@ _QUANTIZATIONS = ("vllmConfig.quantization", "sglangConfig.quantization", "tgiCo
 _LOCAL = ("/", "file://", "pvc://")
 
 
-def service_workload(service: Object, model: Object | None) -> PodWorkload:
+def service_workload(service: ManifestObject, model: ManifestObject | None) -> PodWorkload:
     """The service's pods. Resources wrongly put under limits or requests still count, so one run finds all faults."""
     spec = service.at("spec")
     resources = spec["resources"]
@@ -52,18 +52,18 @@ def service_workload(service: Object, model: Object | None) -> PodWorkload:
         requests=requests,
         tolerations=built_in + tolerations_in(spec["tolerations"]),
         weights=_weights(service, model),
-        guarded_start=spec.at("disruption.protectStartup").flag(True) or spec.at("disruption.protectAlways").flag(),
+        protects_startup=spec.at("disruption.protectStartup").flag(True) or spec.at("disruption.protectAlways").flag(),
     )
 
 
-def model_workload(model: Object) -> PodWorkload:
+def model_workload(model: ManifestObject) -> PodWorkload:
     """The pods of a minimal InferenceService for this Model, which tolerates any taint."""
     source = model.at("spec.source")
-    bare = Object(replace(source, data={"spec": {"tolerations": [{"operator": "Exists"}]}}), GROUP, "", "", "")
+    bare = ManifestObject(replace(source, data={"spec": {"tolerations": [{"operator": "Exists"}]}}), GROUP, "", "", "")
     return service_workload(bare, model)
 
 
-def check_service(service: Object, model: Object | None) -> Iterator[Finding]:
+def check_service(service: ManifestObject, model: ManifestObject | None) -> Iterator[Finding]:
     resources = service.at("spec.resources")
     keys = resources.entries()
     if maps := [key for key in keys if key in _MAPS]:
@@ -76,15 +76,15 @@ def check_service(service: Object, model: Object | None) -> Iterator[Finding]:
     for key in (key for key in keys if key not in _MAPS + _RESOURCE_KEYS):
         hint = "Did you mean 'gpu'?" if is_gpu(key) else suggest(key[:60], _RESOURCE_KEYS)
         yield keys[key].finding("invalid-service", f"LLMKube has no resources.{key}.", hint)
-    for path, most in _RANGES.items():
-        if not 0 <= (value := service.at(path)).count() <= most:
-            yield value.finding("invalid-service", f"LLMKube refuses {path} {value.text()}.", f"Give 0 to {most}.")
+    for path, maximum in _RANGES.items():
+        if not 0 <= (value := service.at(path)).count() <= maximum:
+            yield value.finding("invalid-service", f"LLMKube refuses {path} {value.text()}.", f"Give 0 to {maximum}.")
     if model and not maps and _wants_gpu(model) and not service_workload(service, model).gpus:
         cause = f"{model} is set up for a GPU, but neither it nor this service asks for one."
         yield resources.finding("no-gpu-requested", cause, "Set resources.gpu.", "note")
 
 
-def _wants_gpu(model: Object) -> bool:
+def _wants_gpu(model: ManifestObject) -> bool:
     hardware = model.at("spec.hardware")
     return hardware["accelerator"].text() == "cuda" and not hardware.at("gpu.resourceClaims")
 
@@ -96,9 +96,9 @@ def _flattened(resources: ManifestValue) -> str:
     return ", ".join(flat) or "gpu: 1"
 
 
-def _weights(service: Object, model: Object | None) -> ModelWeights:
+def _weights(service: ManifestObject, model: ManifestObject | None) -> ModelWeights:
     spec = service.at("spec")
-    command = Command(spec["args"], spec["extraArgs"], env=spec["env"])
+    command = ContainerCommand(spec["args"], spec["extraArgs"], env=spec["env"])
     offloads = (spec.at(path) for path in _SPREADING)
     spread = command.spreads or any(value.data not in (None, False, 0, "false", "0", []) for value in offloads)
     quantization = " ".join([command.quantization, *(spec.at(path).text() for path in _QUANTIZATIONS)])

@@ -76,7 +76,7 @@ def _syntax_error(error: yaml.YAMLError, text: str, name: str, first_line: int) 
 
 
 @dataclass
-class _Open:
+class _OpenCollection:
     """A mapping or list whose end has not been parsed yet."""
 
     data: YamlMapping | YamlList
@@ -92,7 +92,7 @@ class _Builder:
     def __init__(self, name: str) -> None:
         self.name, self.values = name, 0
         self.documents: list[ManifestValue] = []
-        self.open: list[_Open] = []
+        self.open: list[_OpenCollection] = []
         self.anchors: dict[str | None, tuple[Any, int]] = {}
 
     def read(self, text: str, first_line: int) -> None:
@@ -110,7 +110,7 @@ class _Builder:
                 if len(self.open) >= MAX_DEPTH:
                     raise self._error(line, f"is nested more than {MAX_DEPTH} levels deep.")
                 data = YamlMapping() if isinstance(event, yaml.MappingStartEvent) else YamlList()
-                self.open.append(_Open(data, event.anchor, line, self.values))
+                self.open.append(_OpenCollection(data, event.anchor, line, self.values))
             elif isinstance(event, yaml.CollectionEndEvent):
                 done = self.open.pop()
                 self.anchors[done.anchor] = done.data, self.values - done.values_before + 1

@@ -13,7 +13,7 @@ from slackwater.kube.machines import GIB, GPU_RESOURCES, Machine
 
 
 @dataclass(frozen=True)
-class Landing:
+class NodeCandidate:
     """A machine, of a NodePool or an existing node, that matches one of a workload's node selector terms."""
 
     pool: NodeSource
@@ -23,41 +23,41 @@ class Landing:
 
 @dataclass(frozen=True)
 class PodPlacement:
-    landings: list[Landing]
+    candidates: list[NodeCandidate]
     """The nodes that would suit it once the obstacles are fixed, so that one run finds every fault."""
     obstacles: list[Finding]
 
 
 def place(workload: PodWorkload, pools: list[NodeSource]) -> PodPlacement:
-    landings = [
-        Landing(pool, term, machine)
+    candidates = [
+        NodeCandidate(pool, term, machine)
         for pool in pools
         for term in workload.terms
-        if pool.clash(term) is None
+        if pool.conflicting_label(term) is None
         for machine in pool.machines(term)
     ]
-    if not landings:
+    if not candidates:
         return PodPlacement([], list(_no_match(workload, pools)))
     obstacles = []
-    for passes, explain in _HURDLES:
-        if left := [landing for landing in landings if passes(workload, landing)]:
-            landings = left
+    for passes, explain in _FILTERS:
+        if left := [candidate for candidate in candidates if passes(workload, candidate)]:
+            candidates = left
         else:
-            obstacles.append(explain(workload, landings))
+            obstacles.append(explain(workload, candidates))
             if passes is _has_gpus:
                 return PodPlacement([], obstacles)
-    return PodPlacement(landings, obstacles)
+    return PodPlacement(candidates, obstacles)
 
 
 def _no_match(workload: PodWorkload, pools: list[NodeSource]) -> Iterator[Finding]:
     """Report that no pool matches the selector, with the mismatches of the pools that it was probably meant for."""
     term = workload.terms[0]
-    near = [pool for pool in pools if any(_has_gpus(workload, Landing(pool, {}, m)) for m in pool.machines({}))]
+    near = [pool for pool in pools if any(_has_gpus(workload, NodeCandidate(pool, {}, m)) for m in pool.machines({}))]
     near = near or pools
     causes = [_mismatch(pool, term) for pool in near]
-    key = next(filter(None, (pool.clash(term) for pool in near)), next(iter(term), ""))
+    key = next(filter(None, (pool.conflicting_label(term) for pool in near)), next(iter(term), ""))
     fix = "Select labels that the pool's nodes have, or widen the pool's requirements."
-    if any(key not in pool.labels and not pool.node and pool.clash(term) == key for pool in near):
+    if any(key not in pool.labels and not pool.node and pool.conflicting_label(term) == key for pool in near):
         fix = (
             f"Karpenter starts no node for a label that the NodePool does not declare. Add {key} to its "
             "spec.template.metadata.labels, or select on node.kubernetes.io/instance-type."
@@ -65,47 +65,47 @@ def _no_match(workload: PodWorkload, pools: list[NodeSource]) -> Iterator[Findin
     wanted = ", ".join(f"{name}={allowed}" for name, allowed in term.items())
     cause = f"No pool can satisfy its node selector ({wanted}): " if term else "No pool can start a node: "
     yield workload.selector_for(key).finding("selector-matches-no-pool", f"{cause}{listed(causes, 3)}.", fix)
-    anywhere = [Landing(pool, {}, Machine("")) for pool in near]
-    if not any(_tolerates(workload, landing) for landing in anywhere):
+    anywhere = [NodeCandidate(pool, {}, Machine("")) for pool in near]
+    if not any(_tolerates(workload, candidate) for candidate in anywhere):
         yield _not_tolerated(workload, anywhere)
 
 
 def _mismatch(pool: NodeSource, term: Requirements) -> str:
-    if (key := pool.clash(term)) is None:
+    if (key := pool.conflicting_label(term)) is None:
         return f"no instance type of {pool} has such labels" if term else f"no instance type meets all of {pool}"
     return f"{pool} has {key}={pool.labels[key]}" if key in pool.labels else f"{pool} has no label {key}"
 
 
-def _gpus_of(workload: PodWorkload, landing: Landing) -> float | None:
+def _gpus_of(workload: PodWorkload, candidate: NodeCandidate) -> float | None:
     """The node's count of the requested GPU resource. None if unknown, as for MIG slices of a node not yet started."""
-    gpus = landing.machine.gpus
-    if gpus is None or (gpus and not landing.pool.node and workload.gpu_resource not in GPU_RESOURCES.values()):
+    gpus = candidate.machine.gpus
+    if gpus is None or (gpus and not candidate.pool.node and workload.gpu_resource not in GPU_RESOURCES.values()):
         return None
     return gpus.get(workload.gpu_resource, 0)
 
 
-def _has_gpus(workload: PodWorkload, landing: Landing) -> bool:
-    return (gpus := _gpus_of(workload, landing)) is None or gpus >= workload.gpus
+def _has_gpus(workload: PodWorkload, candidate: NodeCandidate) -> bool:
+    return (gpus := _gpus_of(workload, candidate)) is None or gpus >= workload.gpus
 
 
-def _too_few_gpus(workload: PodWorkload, landings: list[Landing]) -> Finding:
-    best = max(landings, key=lambda landing: _gpus_of(workload, landing) or 0)
+def _too_few_gpus(workload: PodWorkload, candidates: list[NodeCandidate]) -> Finding:
+    best = max(candidates, key=lambda candidate: _gpus_of(workload, candidate) or 0)
     return workload.resources.finding(
         "too-few-gpus",
         f"One pod asks for {workload.gpus:g} {workload.gpu_resource}, and the most on a node that it can select is "
-        f"{_gpus_of(workload, best):g} ({named(best)}).",
+        f"{_gpus_of(workload, best):g} ({describe_node(best)}).",
         "Allow an instance type with that many GPUs, or ask for fewer. A Model's hardware.gpu.count overrides its "
         "service's resources.gpu, and a node shows its GPUs only once the device plugin runs on it.",
     )
 
 
-def _tolerates(workload: PodWorkload, landing: Landing) -> bool:
-    bound = NODE_NAME in landing.term and bool(workload.spec["nodeName"])
-    return bound or not untolerated(landing.pool.taints, workload.tolerations)
+def _tolerates(workload: PodWorkload, candidate: NodeCandidate) -> bool:
+    bound = NODE_NAME in candidate.term and bool(workload.spec["nodeName"])
+    return bound or not untolerated(candidate.pool.taints, workload.tolerations)
 
 
-def _not_tolerated(workload: PodWorkload, landings: list[Landing]) -> Finding:
-    pool = min((one.pool for one in landings), key=lambda pool: len(untolerated(pool.taints, workload.tolerations)))
+def _not_tolerated(workload: PodWorkload, candidates: list[NodeCandidate]) -> Finding:
+    pool = min((one.pool for one in candidates), key=lambda pool: len(untolerated(pool.taints, workload.tolerations)))
     taints = untolerated(pool.taints, workload.tolerations)
     cause = f"It has no toleration for the taint {listed([str(taint) for taint in taints])} of {pool}, so its pods stay"
     cause += " Pending."
@@ -116,42 +116,44 @@ def _not_tolerated(workload: PodWorkload, landings: list[Landing]) -> Finding:
     return at.finding("missing-toleration", cause, f"Add to {at.path}: {entries}")
 
 
-def _has_memory(workload: PodWorkload, landing: Landing) -> bool:
-    room = landing.machine.memory_for_pods
+def _has_memory(workload: PodWorkload, candidate: NodeCandidate) -> bool:
+    room = candidate.machine.memory_for_pods
     return room is None or workload.requests.get("memory", 0) <= room
 
 
-def _too_little_memory(workload: PodWorkload, landings: list[Landing]) -> Finding:
-    best = max(landings, key=lambda landing: landing.machine.memory_for_pods or 0)
+def _too_little_memory(workload: PodWorkload, candidates: list[NodeCandidate]) -> Finding:
+    best = max(candidates, key=lambda candidate: candidate.machine.memory_for_pods or 0)
     total, room = (best.machine.memory or 0) / GIB, (best.machine.memory_for_pods or 0) / GIB
     return (workload.resources["hostMemory"] or workload.resources["memory"] or workload.resources).finding(
         "host-memory",
         f"One pod asks for {workload.requests['memory'] / GIB:.4g} GiB of host memory. The largest node that it can "
-        f"use ({named(best)}) has {total:.4g} GiB, of which at most {room:.1f} are left for pods.",
+        f"use ({describe_node(best)}) has {total:.4g} GiB, of which at most {room:.1f} are left for pods.",
         "Ask for less memory, with room for the node's DaemonSets, or allow a larger instance type.",
     )
 
 
-def _has_cpus(workload: PodWorkload, landing: Landing) -> bool:
-    return landing.machine.cpus is None or workload.requests.get("cpu", 0) <= landing.machine.cpus
+def _has_cpus(workload: PodWorkload, candidate: NodeCandidate) -> bool:
+    return candidate.machine.cpus is None or workload.requests.get("cpu", 0) <= candidate.machine.cpus
 
 
-def _too_few_cpus(workload: PodWorkload, landings: list[Landing]) -> Finding:
-    best = max(landings, key=lambda landing: landing.machine.cpus or 0)
+def _too_few_cpus(workload: PodWorkload, candidates: list[NodeCandidate]) -> Finding:
+    best = max(candidates, key=lambda candidate: candidate.machine.cpus or 0)
     return workload.resources.finding(
         "too-few-cpus",
-        f"One pod asks for {workload.requests['cpu']:g} CPUs, and the largest node that it can use ({named(best)}) "
-        f"has {best.machine.cpus:g}.",
+        f"One pod asks for {workload.requests['cpu']:g} CPUs, and the largest node that it can use "
+        f"({describe_node(best)}) has {best.machine.cpus:g}.",
         "Ask for fewer, or allow a larger instance type.",
     )
 
 
-def named(landing: Landing) -> str:
-    pool = landing.pool
-    return str(pool) if pool.node else f"{landing.machine.name} in {pool}" if pool.object else landing.machine.name
+def describe_node(candidate: NodeCandidate) -> str:
+    pool = candidate.pool
+    return str(pool) if pool.node else f"{candidate.machine.name} in {pool}" if pool.object else candidate.machine.name
 
 
-_HURDLES: list[tuple[Callable[[PodWorkload, Landing], bool], Callable[[PodWorkload, list[Landing]], Finding]]] = [
+_FILTERS: list[
+    tuple[Callable[[PodWorkload, NodeCandidate], bool], Callable[[PodWorkload, list[NodeCandidate]], Finding]]
+] = [
     (_has_gpus, _too_few_gpus),
     (_tolerates, _not_tolerated),
     (_has_memory, _too_little_memory),

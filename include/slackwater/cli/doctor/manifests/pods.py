@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from slackwater.cli.doctor.manifests.selectors import tolerations_in
 from slackwater.cli.doctor.manifests.sizes import estimate
-from slackwater.cli.doctor.manifests.values import ManifestValue, Object
+from slackwater.cli.doctor.manifests.values import ManifestObject, ManifestValue
 from slackwater.cli.doctor.manifests.workloads import ModelWeights, PodWorkload, requests_in, requests_of, stated_size
 from slackwater.kube.resources import is_gpu
 
@@ -32,7 +32,7 @@ _DOWNLOADER = re.compile(r"\b(curl|wget|download|snapshot_download|s5cmd|gsutil|
 _VARIABLE = re.compile(r"\$[({]?(\w+)[)}]?")
 
 
-def pod_workload(found: Object) -> PodWorkload:
+def pod_workload(found: ManifestObject) -> PodWorkload:
     path = TEMPLATES[found.group, found.kind]
     template = found.at(path) if path else found.root
     spec = template["spec"]
@@ -52,7 +52,7 @@ def pod_workload(found: Object) -> PodWorkload:
     )
 
 
-class Command:
+class ContainerCommand:
     """A container's arguments and environment variables, with their locations. A script is split into words."""
 
     def __init__(self, *lists: ManifestValue, env: ManifestValue) -> None:
@@ -96,8 +96,8 @@ def _is_server(text: str) -> bool:
     return bool(_FULL_PRECISION_SERVERS.search(text) or _OTHER_SERVERS.search(text))
 
 
-def _weights(found: Object, spec: ManifestValue, container: ManifestValue) -> ModelWeights | None:
-    command = Command(container["command"], container["args"], env=container["env"])
+def _weights(found: ManifestObject, spec: ManifestValue, container: ManifestValue) -> ModelWeights | None:
+    command = ContainerCommand(container["command"], container["args"], env=container["env"])
     program = f"{container['image'].text()} {command}".lower()
     variables = [value for name, value in command.env.items() if _MODEL_VARIABLE.search(name)]
     named = command.after(*_MODEL_FLAGS, *_MODEL_VERBS) + variables
@@ -109,7 +109,9 @@ def _weights(found: Object, spec: ManifestValue, container: ManifestValue) -> Mo
         return None
     text = source.text() if source else ""
     remote = bool(text) and not text.startswith(("/", ".", "$"))
-    inits = (str(Command(one["command"], one["args"], env=one["env"])) for one in spec["initContainers"].each())
+    inits = (
+        str(ContainerCommand(one["command"], one["args"], env=one["env"])) for one in spec["initContainers"].each()
+    )
     full = remote and "gguf" not in text.lower() and bool(_FULL_PRECISION_SERVERS.search(program))
     names = [text] if source else [container["image"].text().partition("@")[0], found.name]
     volumes = (one["persistentVolumeClaim"] or one["nfs"] or one["csi"] for one in spec["volumes"].each())

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 
 from slackwater.cli.doctor.manifests.selectors import Taint, exactly, expressions, taints_in
-from slackwater.cli.doctor.manifests.values import ManifestValue, Object, ShapeError
+from slackwater.cli.doctor.manifests.values import ManifestFieldError, ManifestObject, ManifestValue
 from slackwater.kube import DO_NOT_DISRUPT
 from slackwater.kube.labels import (
     ANY,
@@ -32,12 +32,12 @@ _SET_BY_KARPENTER = (
     "kubernetes.azure.com/",
     "eks.amazonaws.com/compute-type",
 )
-_PASSING_TAINTS = ("node.kubernetes.io/", "karpenter.sh/", "ToBeDeletedByClusterAutoscaler")
+_TRANSIENT_TAINTS = ("node.kubernetes.io/", "karpenter.sh/", "ToBeDeletedByClusterAutoscaler")
 _AWS_CLASSES = ("EC2NodeClass", "NodeClass")
 
 
 @dataclass(frozen=True)
-class Disruption:
+class DisruptionRules:
     """A NodePool's rules for removing nodes, with Karpenter's defaults."""
 
     only_empty: bool
@@ -46,11 +46,13 @@ class Disruption:
     budgets: list[ManifestValue]
 
     @classmethod
-    def of(cls, pool: Object) -> "Disruption":
+    def of(cls, pool: ManifestObject) -> "DisruptionRules":
         block = pool.at("spec.disruption")
         after = block["consolidateAfter"]
         if after and after.text() != "Never" and after.duration() is None:
-            raise ShapeError(after, "should be Never, or a duration in s, m or h such as 10m. Karpenter has no days.")
+            raise ManifestFieldError(
+                after, "should be Never, or a duration in s, m or h such as 10m. Karpenter has no days."
+            )
         only_empty = block["consolidationPolicy"].text() == "WhenEmpty"
         return cls(only_empty, after.duration() if after else timedelta(0), block["budgets"].each())
 
@@ -68,13 +70,13 @@ class Disruption:
 class NodeSource:
     """A NodePool or an existing node. With no `object`, it stands for any node that a selector asks for."""
 
-    object: Object | None = None
+    object: ManifestObject | None = None
     labels: Requirements = field(default_factory=dict)
     taints: tuple[Taint, ...] = ()
     weight: int = 0
     on_aws: bool = False
     node: Machine | None = None
-    disruption: Disruption | None = None
+    disruption: DisruptionRules | None = None
     _machines: dict[frozenset[tuple[str, AllowedValues]], list[Machine]] = field(default_factory=dict, init=False)
 
     def __str__(self) -> str:
@@ -84,7 +86,7 @@ class NodeSource:
     def name(self) -> str:
         return self.object.name if self.object else ""
 
-    def clash(self, wanted: Requirements) -> str | None:
+    def conflicting_label(self, wanted: Requirements) -> str | None:
         """The first label in `wanted` that its nodes cannot satisfy, if any."""
         for key, allowed in wanted.items():
             if key in self.labels or not self.object or (not self.node and key.startswith(_SET_BY_KARPENTER)):
@@ -109,11 +111,11 @@ class NodeSource:
         return [one if one.gpu_memory or one.gpus == {} else replace(one, gpu_memory=card) for one in machines]
 
 
-def node_pool(found: Object) -> NodeSource:
+def node_pool(found: ManifestObject) -> NodeSource:
     template = found.at("spec.template")
     own = {POOL_LABEL: AllowedValues.of(found.name)}
     labels = combined(expressions(template.at("spec.requirements")), exactly(template.at("metadata.labels")), own)
-    disruption = Disruption.of(found)
+    disruption = DisruptionRules.of(found)
     if found.at("spec.replicas") or template.at("metadata.annotations")[DO_NOT_DISRUPT].text() == "true":
         disruption = replace(disruption, after=None)
     on_aws = template.at("spec.nodeClassRef.kind").text() in _AWS_CLASSES
@@ -121,7 +123,7 @@ def node_pool(found: Object) -> NodeSource:
     return NodeSource(found, labels, taints, found.at("spec.weight").count(), on_aws, disruption=disruption)
 
 
-def one_node(found: Object, node_pools: list[NodeSource]) -> NodeSource:
+def one_node(found: ManifestObject, node_pools: list[NodeSource]) -> NodeSource:
     labels = exactly(found.at("metadata.labels")) | {NODE_NAME: AllowedValues.of(found.name)}
     room = found.at("status.allocatable") or found.at("status.capacity")
     machine = INSTANCE_TYPES.get(str(labels.get(INSTANCE_TYPE))) or described_machine(labels)
@@ -131,6 +133,6 @@ def one_node(found: Object, node_pools: list[NodeSource]) -> NodeSource:
         gpu_memory = described_machine(labels).gpu_memory or machine.gpu_memory
         total = found.at("status.capacity.memory").quantity() or memory
         machine = Machine(found.name, {}, gpus, gpu_memory, total, memory, room["cpu"].quantity() or None)
-    taints = tuple(one for one in taints_in(found.at("spec.taints")) if not one.key.startswith(_PASSING_TAINTS))
+    taints = tuple(one for one in taints_in(found.at("spec.taints")) if not one.key.startswith(_TRANSIENT_TAINTS))
     owner = next((pool for pool in node_pools if pool.name == str(labels.get(POOL_LABEL))), NodeSource())
     return NodeSource(found, labels, taints, owner.weight, node=machine, disruption=owner.disruption)

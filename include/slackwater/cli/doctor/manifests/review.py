@@ -9,12 +9,12 @@ from pathlib import PurePath
 from slackwater.cli.doctor.findings import Finding, Level
 from slackwater.cli.doctor.manifests import llmkube
 from slackwater.cli.doctor.manifests.karpenter import check_node_class, check_node_pool
-from slackwater.cli.doctor.manifests.kinds import check_namesake, is_namesake
+from slackwater.cli.doctor.manifests.kinds import check_foreign_group, has_foreign_group
 from slackwater.cli.doctor.manifests.placement import PodPlacement, place
 from slackwater.cli.doctor.manifests.pods import TEMPLATES, pod_workload
 from slackwater.cli.doctor.manifests.pools import NodeSource, node_pool, one_node
 from slackwater.cli.doctor.manifests.risks import check_lone_model, check_protection, check_risks
-from slackwater.cli.doctor.manifests.values import Object, ShapeError
+from slackwater.cli.doctor.manifests.values import ManifestFieldError, ManifestObject
 from slackwater.cli.doctor.manifests.workloads import PodWorkload
 from slackwater.kube import NODES
 from slackwater.kube.labels import AWS, INSTANCE_TYPE, POOL_LABEL
@@ -23,74 +23,76 @@ _NODE_GROUPS = ("eks.amazonaws.com/nodegroup", "alpha.eksctl.io/nodegroup-name")
 """Labels of nodes that no manifest describes."""
 
 
-class Inventory:
-    """Objects indexed by kind. `whole` means that none failed to be read, so a missing one does not exist."""
+class ObjectInventory:
+    """Objects indexed by kind. `complete` means that none failed to be read, so a missing one does not exist."""
 
-    def __init__(self, objects: Iterable[Object], whole: bool = True) -> None:
-        self.whole = whole
+    def __init__(self, objects: Iterable[ManifestObject], complete: bool = True) -> None:
+        self.complete = complete
         self.faults: list[Finding] = []
-        self._by_kind: dict[str, list[Object]] = defaultdict(list)
+        self._by_kind: dict[str, list[ManifestObject]] = defaultdict(list)
         for found in objects:
-            if not is_namesake(found):
+            if not has_foreign_group(found):
                 self._by_kind[found.kind].append(found)
         self.classes = [one for kind, found in self._by_kind.items() if kind.endswith("NodeClass") for one in found]
         self.node_pools = self._pools("NodePool", node_pool)
         self.nodes = self._pools("Node", lambda found: one_node(found, self.node_pools))
-        self._namesakes = defaultdict(list)
+        self._pools_by_name = defaultdict(list)
         for pool in self.node_pools + self.nodes:
-            self._namesakes[str(pool)].append(pool)
+            self._pools_by_name[str(pool)].append(pool)
         self._models = defaultdict(list)
         for model in self.all("Model"):
             self._models[model.name].append(model)
 
-    def all(self, kind: str) -> list[Object]:
+    def all(self, kind: str) -> list[ManifestObject]:
         return self._by_kind.get(kind, [])
 
     @property
     def absent(self) -> Level:
-        return "problem" if self.whole else "note"
+        return "problem" if self.complete else "note"
 
-    def model_of(self, service: Object) -> Object | None:
+    def model_of(self, service: ManifestObject) -> ManifestObject | None:
         """The Model that a service refers to. Of several with that name, the one whose file is nearest."""
-        models = [model for model in self._models[service.at("spec.modelRef").text()] if model.beside(service)]
+        models = [
+            model for model in self._models[service.at("spec.modelRef").text()] if model.may_share_namespace(service)
+        ]
         return max(models, key=lambda model: _nearness(model, service), default=None)
 
     def place(self, workload: PodWorkload) -> PodPlacement:
         """With no pool among the objects, only what the workload's own selector says of its nodes is known."""
-        pools = [_nearest(namesakes, workload.object) for namesakes in self._namesakes.values()]
+        pools = [_nearest(same_name, workload.object) for same_name in self._pools_by_name.values()]
         is_external = workload.object.at("metadata.annotations")[NODES].text() == "external" and not self.nodes
         return place(workload, pools if pools and not is_external else [NodeSource()])
 
-    def _pools(self, kind: str, read: Callable[[Object], NodeSource]) -> list[NodeSource]:
+    def _pools(self, kind: str, read: Callable[[ManifestObject], NodeSource]) -> list[NodeSource]:
         pools = []
         for found in self.all(kind):
             try:
                 pools.append(read(found))
-            except ShapeError as error:
+            except ManifestFieldError as error:
                 self.faults.append(error.result)
-                self.whole = False
+                self.complete = False
         return pools
 
 
-def review(objects: Iterable[Object], inventory: Inventory) -> Iterator[Finding]:
+def review(objects: Iterable[ManifestObject], inventory: ObjectInventory) -> Iterator[Finding]:
     yield from inventory.faults
     for found in objects:
-        yield from guarded(_check(found, inventory))
+        yield from catching_field_errors(_check(found, inventory))
 
 
-def guarded(results: Iterable[Finding]) -> Iterator[Finding]:
+def catching_field_errors(results: Iterable[Finding]) -> Iterator[Finding]:
     """A field of the wrong type ends the check of its own object, and no other."""
     try:
         yield from results
-    except ShapeError as error:
+    except ManifestFieldError as error:
         yield error.result
 
 
-def _nearest(pools: list[NodeSource], to: Object) -> NodeSource:
+def _nearest(pools: list[NodeSource], to: ManifestObject) -> NodeSource:
     return pools[0] if len(pools) == 1 else max(pools, key=lambda pool: _nearness(pool.object, to))
 
 
-def _nearness(one: Object | None, other: Object) -> int:
+def _nearness(one: ManifestObject | None, other: ManifestObject) -> int:
     """Ranks by how long a path prefix two objects' files share, since sites' folders may repeat a name."""
     if one is None or one.is_live != other.is_live:
         return 0
@@ -98,9 +100,9 @@ def _nearness(one: Object | None, other: Object) -> int:
     return 1 + len(list(takewhile(lambda pair: pair[0] == pair[1], steps)))
 
 
-def _check(found: Object, inventory: Inventory) -> Iterator[Finding]:
-    if is_namesake(found):
-        yield from check_namesake(found)
+def _check(found: ManifestObject, inventory: ObjectInventory) -> Iterator[Finding]:
+    if has_foreign_group(found):
+        yield from check_foreign_group(found)
     elif (found.group, found.kind) == ("karpenter.sh", "NodePool"):
         yield from check_node_pool(found, inventory.classes, inventory.absent)
     elif found.kind == "EC2NodeClass" and not found.is_live:
@@ -113,12 +115,12 @@ def _check(found: Object, inventory: Inventory) -> Iterator[Finding]:
         yield from _check_workload(llmkube.service_workload(found, model), inventory)
     elif (found.group, found.kind) == (llmkube.GROUP, "Model") and not inventory.all("InferenceService"):
         workload = llmkube.model_workload(found)
-        yield from check_lone_model(workload, inventory.place(workload).landings)
+        yield from check_lone_model(workload, inventory.place(workload).candidates)
     elif (found.group, found.kind) in TEMPLATES:
         yield from _check_workload(pod_workload(found), inventory)
 
 
-def _no_model(service: Object, inventory: Inventory) -> Finding:
+def _no_model(service: ManifestObject, inventory: ObjectInventory) -> Finding:
     at = service.at("spec.modelRef")
     if service.is_live:
         cause = f"Its modelRef names Model {at.text()}, which is not in its namespace, so it gets no pods."
@@ -127,11 +129,11 @@ def _no_model(service: Object, inventory: Inventory) -> Finding:
     return at.finding("not-checked", cause, "Give its file too.", "note")
 
 
-def _check_workload(workload: PodWorkload, inventory: Inventory) -> Iterator[Finding]:
-    found, is_ours = workload.object, bool(workload.gpus or workload.weights)
-    if is_ours or not found.is_live:
+def _check_workload(workload: PodWorkload, inventory: ObjectInventory) -> Iterator[Finding]:
+    found, is_gpu_or_model = workload.object, bool(workload.gpus or workload.weights)
+    if is_gpu_or_model or not found.is_live:
         yield from check_protection(workload)
-    if not (is_ours or (workload.asks_for(POOL_LABEL, INSTANCE_TYPE, AWS) and not found.is_live)):
+    if not (is_gpu_or_model or (workload.asks_for(POOL_LABEL, INSTANCE_TYPE, AWS) and not found.is_live)):
         return
     placement = inventory.place(workload)
     sure = bool(placement.obstacles) and _knows_enough(workload, inventory)
@@ -139,20 +141,20 @@ def _check_workload(workload: PodWorkload, inventory: Inventory) -> Iterator[Fin
         shown = placement.obstacles if sure or workload.gpus or any(workload.terms) else []
         yield from (one if sure else _unsure(one) for one in shown)
     if workload.gpus or sure or not placement.obstacles:
-        yield from check_risks(workload, placement.landings, inventory.all("PodDisruptionBudget"))
+        yield from check_risks(workload, placement.candidates, inventory.all("PodDisruptionBudget"))
     if workload.gpus and not inventory.node_pools and not inventory.nodes:
         cause = "With no NodePool or Node to hold it against, where it can run was not checked in full."
         yield found.root.finding("not-checked", cause, "Give their files too, or a cluster with --kubeconfig.", "note")
 
 
-def _knows_enough(workload: PodWorkload, inventory: Inventory) -> bool:
+def _knows_enough(workload: PodWorkload, inventory: ObjectInventory) -> bool:
     """Whether the pools that were read are likely to be all that the workload could use."""
     pools, in_group = inventory.node_pools + inventory.nodes, workload.asks_for(*_NODE_GROUPS)
     if workload.object.is_live:
         idle = workload.object.at("spec.replicas").count(1) == 0 or workload.object.kind == "CronJob"
-        return inventory.whole and (not idle or (bool(inventory.node_pools) and not in_group))
-    if not inventory.whole or not pools:
-        return inventory.whole
+        return inventory.complete and (not idle or (bool(inventory.node_pools) and not in_group))
+    if not inventory.complete or not pools:
+        return inventory.complete
     if workload.gpus and not in_group and any(one.gpus != {} for pool in pools for one in pool.machines({})):
         return True
     return any(_picks(workload, pool) for pool in pools)
@@ -162,7 +164,7 @@ def _picks(workload: PodWorkload, pool: NodeSource) -> bool:
     """Whether it selects that pool by a label that a pool which was not read is unlikely to have."""
     general = ("kubernetes.io/", "topology.", "karpenter.sh/capacity-type")
     return any(
-        pool.clash(term) is None and any(key in pool.labels and not key.startswith(general) for key in term)
+        pool.conflicting_label(term) is None and any(key in pool.labels and not key.startswith(general) for key in term)
         for term in workload.terms
     )
 

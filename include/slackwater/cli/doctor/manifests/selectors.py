@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from slackwater.cli.doctor.manifests.values import ManifestValue, ShapeError
+from slackwater.cli.doctor.manifests.values import ManifestFieldError, ManifestValue
 from slackwater.errors import suggest
 from slackwater.kube.labels import OPERATORS, AllowedValues, combined, usual_key
 
@@ -24,11 +24,11 @@ def selects(selector: ManifestValue, labels: Mapping[str, str]) -> bool:
 def _expression(item: ManifestValue) -> AllowedValues:
     operator, values = item["operator"].text(), item["values"].each()
     if operator not in OPERATORS:
-        raise ShapeError(item["operator"], f"is not an operator. {suggest(operator[:40], OPERATORS)}")
+        raise ManifestFieldError(item["operator"], f"is not an operator. {suggest(operator[:40], OPERATORS)}")
     if not operator.startswith(("G", "L")):
         return AllowedValues.by(operator, [value.text() for value in values])
     if len(values) != 1:
-        raise ShapeError(item["values"], f"should hold one number for {operator}.")
+        raise ManifestFieldError(item["values"], f"should hold one number for {operator}.")
     return AllowedValues.by(operator, [str(values[0].count())])
 
 

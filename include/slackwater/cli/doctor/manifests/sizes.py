@@ -43,7 +43,7 @@ _BY_NAME = {
     r"deepseek-(?:r1|v3)(?:[-.]\d+)?(?:$|/|\.gguf|-(?:gguf|awq|ud|i?q\d))": 671,
     r"kimi-k2": 1000,
 }
-_BORN_QUANTIZED = re.compile(r"deepseek-(?:r1|v3)|kimi-k2")
+_RELEASED_QUANTIZED = re.compile(r"deepseek-(?:r1|v3)|kimi-k2")
 _START = r"(?<![\d.a-fx])"
 _EXPERTS = re.compile(_START + r"(\d{1,3})x(\d{1,3}(?:\.\d)?)b(?![a-z])")
 _BILLIONS = re.compile(r"(?:" + _START + r"|(?<=[a-z]\.)|(?<=llama))(\d{1,4}(?:\.\d{1,2})?|[01]_\d)b(?![a-z]|\d\w)")
@@ -73,14 +73,14 @@ class ModelSize:
 
 
 def estimate(names: Sequence[str], quantization: str = "", unquantized: bool = False) -> ModelSize | None:
-    """Estimate from the first name with a parameter count. With no quantization named: Q4, or 16 bits if `unquantized`."""
+    """Uses the first name with a parameter count. With no quantization named: Q4, or 16 bits if `unquantized`."""
     names = [name.lower().partition("?")[0][-300:] for name in names if name]
     parts = [part for name in names for part in (name.rstrip("/").rpartition("/")[2], name)]
     if (billions := next(filter(None, map(_billions, parts)), None)) is None:
         return None
     if found := next(filter(None, map(_bits, (quantization.lower(), *parts))), None):
         bits, words = found[0], f"at {found[1]}"
-    elif unquantized and not (billions > 600 and _BORN_QUANTIZED.search(" ".join(names))):
+    elif unquantized and not (billions > 600 and _RELEASED_QUANTIZED.search(" ".join(names))):
         bits, words = 16, "at 16 bits"
     else:
         bits, words = _USUAL_QUANTIZED_BITS, "even at Q4"

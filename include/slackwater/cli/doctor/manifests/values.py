@@ -32,7 +32,7 @@ class YamlList(list[Any]):
         self.lines: dict[Any, int] = {}
 
 
-class ShapeError(InputError):
+class ManifestFieldError(InputError):
     """A field has the wrong type or an invalid value. `result` is the finding to report."""
 
     def __init__(self, value: "ManifestValue", cause: str) -> None:
@@ -78,12 +78,12 @@ class ManifestValue:
 
     def each(self) -> list[Self]:
         if not isinstance(self.data, list | None):
-            raise ShapeError(self, "should be a list, with a dash before each item.")
+            raise ManifestFieldError(self, "should be a list, with a dash before each item.")
         return [self._child(index, item, f"{self.path}[{index}]") for index, item in enumerate(self.data or ())]
 
     def text(self, default: str = "") -> str:
         if isinstance(self.data, dict | list):
-            raise ShapeError(self, f"should be a single value, not a {self._shape}.")
+            raise ManifestFieldError(self, f"should be a single value, not a {self._shape}.")
         if self.data is None:
             return default
         return self.data if isinstance(self.data, str) else str(self.data).lower()
@@ -125,12 +125,12 @@ class ManifestValue:
     def _shape(self) -> str:
         return "list" if isinstance(self.data, list) else "block" if isinstance(self.data, dict) else "single value"
 
-    def _not(self, wanted: str) -> ShapeError:
-        return ShapeError(self, f"should be {wanted}, not {self.text()[:40]!r}.")
+    def _not(self, wanted: str) -> ManifestFieldError:
+        return ManifestFieldError(self, f"should be {wanted}, not {self.text()[:40]!r}.")
 
     def _block(self) -> dict[str, Any]:
         if not isinstance(self.data, dict | None):
-            raise ShapeError(self, f"should be a block of `key: value` lines, not a {self._shape}.")
+            raise ManifestFieldError(self, f"should be a block of `key: value` lines, not a {self._shape}.")
         return self.data or {}
 
     def _child(self, key: str | int, data: Any, path: str) -> Self:
@@ -139,7 +139,7 @@ class ManifestValue:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Object:
+class ManifestObject:
     root: ManifestValue
     group: str
     kind: str
@@ -176,6 +176,6 @@ class Object:
         conditions = self.at("status.conditions")
         return next((one for one in conditions.each() if one["type"].text() == name), replace(conditions, data=None))
 
-    def beside(self, other: "Object") -> bool:
+    def may_share_namespace(self, other: "ManifestObject") -> bool:
         """Whether the two may be in one namespace."""
         return self.namespace == other.namespace or not self.namespace or not other.namespace

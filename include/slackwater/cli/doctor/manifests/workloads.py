@@ -5,7 +5,7 @@ from functools import cached_property
 
 from slackwater.cli.doctor.manifests.selectors import PodToleration, exactly, expressions
 from slackwater.cli.doctor.manifests.sizes import ModelSize
-from slackwater.cli.doctor.manifests.values import ManifestValue, Object, ShapeError
+from slackwater.cli.doctor.manifests.values import ManifestFieldError, ManifestObject, ManifestValue
 from slackwater.kube import MODEL_SIZE
 from slackwater.kube.labels import NODE_NAME, AllowedValues, Requirements, combined
 from slackwater.kube.resources import is_gpu, pod_requests
@@ -32,7 +32,7 @@ class ModelWeights:
 
 @dataclass
 class PodWorkload:
-    object: Object
+    object: ManifestObject
     spec: ManifestValue
     """The block that has its nodeSelector and tolerations."""
     resources: ManifestValue
@@ -43,7 +43,7 @@ class PodWorkload:
     weights: ModelWeights | None = None
     ends: bool = False
     """Its pods run to completion."""
-    guarded_start: bool = False
+    protects_startup: bool = False
     """LLMKube sets do-not-disrupt on its pods until they are ready."""
     terms: list[Requirements] = field(init=False)
     """The node selector terms, of which a node must match one."""
@@ -53,7 +53,7 @@ class PodWorkload:
         always = combined(exactly(self.spec["nodeSelector"]), pinned)
         terms = self._affinity["nodeSelectorTerms"]
         if len(terms.each()) > _MAX_TERMS:
-            raise ShapeError(terms, f"has more than {_MAX_TERMS} terms, which is too many to check.")
+            raise ManifestFieldError(terms, f"has more than {_MAX_TERMS} terms, which is too many to check.")
         self.terms = [
             combined(always, expressions(term["matchExpressions"]), expressions(term["matchFields"]))
             for term in terms.each()
@@ -100,6 +100,6 @@ def requests_of(spec: ManifestValue) -> dict[str, float]:
     return pod_requests({**part(spec), **containers, "overhead": amounts(spec["overhead"])})
 
 
-def stated_size(*objects: Object | None) -> ModelSize | None:
+def stated_size(*objects: ManifestObject | None) -> ModelSize | None:
     stated = next(filter(None, (one.at("metadata.annotations")[MODEL_SIZE] for one in objects if one)), None)
     return ModelSize(stated.quantity(), "as annotated") if stated else None

@@ -14,7 +14,7 @@ from slackwater.store import Database
 
 
 @dataclass
-class Subject:
+class CheckContext:
     """The project under examination. The first checks fill in its parts, and leave None where one is unusable."""
 
     settings: Settings
@@ -29,4 +29,4 @@ class Subject:
     """Clusters given with --kubeconfig, by site. They replace the site's Airflow connection."""
 
 
-Check = Callable[[Subject], Iterable[Finding]]
+Check = Callable[[CheckContext], Iterable[Finding]]

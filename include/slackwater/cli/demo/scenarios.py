@@ -32,7 +32,7 @@ class DemoScenario(Protocol):
         """The feeds for fleet.yaml. Writes what they read into `folder`."""
 
 
-class Generated:
+class GeneratedScenario:
     second = 0
 
     def __init__(self) -> None:
@@ -49,7 +49,7 @@ class Generated:
         return [{"name": "generated", "type": "generated", "options": options}]
 
 
-class Live:
+class LiveScenario:
     second = None
 
     def __init__(self, fleet_path: Path | None = None) -> None:
@@ -63,14 +63,14 @@ class Live:
 
 
 @dataclass(frozen=True)
-class Replayed:
+class ReplayedScenario:
     fleet: Fleet
     signals: pd.DataFrame
     folder: Path
     moment: datetime
 
     @classmethod
-    def load(cls, folder: Path, moment: datetime) -> "Replayed":
+    def load(cls, folder: Path, moment: datetime) -> "ReplayedScenario":
         fleet = load_fleet(folder / "fleet.yaml")
         path = folder / "signals.csv" if (folder / "signals.csv").exists() else folder / "signals.csv.gz"
         signals = read_signals(path)

@@ -12,7 +12,7 @@ from slackwater.batch.receipts.records import Bill, Line, Receipt
 from slackwater.batch.receipts.wording import basis
 from slackwater.billing.rates import carbon_series, price_series
 from slackwater.planner.model import Fallback
-from slackwater.reporting.scope import Scope
+from slackwater.reporting.scope import DagScope
 from slackwater.reporting.store.job_list import PLACING, JobRow, job_rows
 from slackwater.signals.store.series import is_generated
 
@@ -20,7 +20,7 @@ MAX_DECISIONS = 100
 MAX_LINES = 200
 
 
-class Asked(Record):
+class JobRequestView(Record):
     submitted: datetime
     not_before: datetime | None
     duration_seconds: float
@@ -58,9 +58,9 @@ class ReceiptView(Record):
     basis: str
 
 
-class Why(Record):
+class JobExplanation(Record):
     job: JobRow
-    asked: Asked
+    asked: JobRequestView
     at_once: str | None
     """Why it runs as soon as possible and is not shifted, if so."""
     placing: StoredDecision | None
@@ -76,7 +76,7 @@ class Why(Record):
     receipt: ReceiptView | None
 
 
-def explain_job(tx: LedgerTransaction, scope: Scope, job_id: str) -> Why | None:
+def explain_job(tx: LedgerTransaction, scope: DagScope, job_id: str) -> JobExplanation | None:
     """None for a job that is out of scope too, so that nobody learns that it exists."""
     entry = jobs.entry(tx, job_id)
     if entry is None or entry.request.owner.dag_id not in scope:
@@ -84,10 +84,10 @@ def explain_job(tx: LedgerTransaction, scope: Scope, job_id: str) -> Why | None:
     job, made = entry.request.job, jobs.decisions_of(tx, job_id)[::-1]
     receipt = receipts.receipt_of(tx, job_id)
     placing = next((one for one in made if one.kind in PLACING), None)
-    asked = {name: getattr(job, name) for name in Asked.model_fields if hasattr(job, name)}
-    return Why(
+    asked = {name: getattr(job, name) for name in JobRequestView.model_fields if hasattr(job, name)}
+    return JobExplanation(
         job=job_rows(tx, [job_id])[0],
-        asked=Asked(**asked, duration_seconds=job.duration.total_seconds()),
+        asked=JobRequestView(**asked, duration_seconds=job.duration.total_seconds()),
         at_once=entry.remaining.at_once,
         placing=placing,
         generated=placing is not None and _on_generated_signals(tx, job.sites, placing.made_at),
