@@ -178,7 +178,7 @@ def test_mangled_manifests_give_findings_and_never_an_exception(tmp_path):
         if rng.random() < 0.15:
             raw[rng.randrange(len(raw))] = rng.randrange(256)
         path.write_bytes(raw)
-        for result in examine_files(files.Files.read([path])):
+        for result in examine_files(files.ManifestFiles.read([path])):
             assert result.level == "ok" or (result.subject.startswith(str(path)) and result.name and result.text)
             seen.add(result.name)
     assert seen >= {"invalid-manifest", "unreadable-file", "model-too-big", "consolidation-during-load"}

@@ -29,7 +29,8 @@ class OpenJobCount(NamedTuple):
 
 
 def last_planned_at(tx: Transaction) -> datetime | None:
-    return tx.scalar(select(ledger.c.planned_at))
+    found: datetime | None = tx.scalar(select(ledger.c.planned_at))
+    return found
 
 
 def open_job_counts(tx: Transaction, scope: DagScope) -> list[OpenJobCount]:
@@ -44,7 +45,8 @@ def at_risk_by_task(tx: Transaction, scope: DagScope) -> list[tuple[int, str, st
     """The count, DAG id and task id, with the largest count first."""
     task = (_j.dag_id, _j.task_id)
     query = select(func.count(), *task).where(IS_OPEN, _j.at_risk, in_scope(scope, _j.dag_id))
-    return list(map(tuple, tx.execute(query.group_by(*task).order_by(func.count().desc(), *task))))
+    rows = tx.execute(query.group_by(*task).order_by(func.count().desc(), *task))
+    return [(count, dag_id, task_id) for count, dag_id, task_id in rows]
 
 
 def problem_counts(tx: Transaction, scope: DagScope, due_before: datetime, submitted_before: datetime) -> list[int]:
@@ -62,7 +64,8 @@ def problem_counts(tx: Transaction, scope: DagScope, due_before: datetime, submi
 def next_start(tx: Transaction, scope: DagScope) -> datetime | None:
     """The earliest reserved start of a waiting job."""
     query = select(func.min(_r.starts_at)).join_from(reservations, jobs)
-    return tx.scalar(query.where(_j.state == JobState.WAITING, in_scope(scope, _j.dag_id)))
+    found: datetime | None = tx.scalar(query.where(_j.state == JobState.WAITING, in_scope(scope, _j.dag_id)))
+    return found
 
 
 def jobs_by_fallback(tx: Transaction, scope: DagScope, since: datetime) -> dict[str, int]:
@@ -71,7 +74,8 @@ def jobs_by_fallback(tx: Transaction, scope: DagScope, since: datetime) -> dict[
     last = tx.scalar(select(func.max(d.id))) or 0
     query = select(d.fallback, func.count(distinct(d.job_id))).join_from(decisions, jobs)
     recent = d.id > last - MAX_DECISIONS, d.made_at > since, d.fallback.is_not(None)
-    return dict(map(tuple, tx.execute(query.where(*recent, in_scope(scope, _j.dag_id)).group_by(d.fallback))))
+    rows = tx.execute(query.where(*recent, in_scope(scope, _j.dag_id)).group_by(d.fallback))
+    return {name: count for name, count in rows}  # noqa: C416
 
 
 def ended_by_site(tx: Transaction, scope: DagScope, since: datetime) -> dict[str | None, list[float | None]]:
@@ -103,4 +107,5 @@ def submissions_with(tx: Transaction, ids: Sequence[str]) -> list[StoredSubmissi
 def oldest_untaken_at(tx: Transaction) -> datetime | None:
     """When the oldest submission that no DAG run has taken was accepted."""
     c = submissions.c
-    return tx.scalar(select(func.min(c.accepted_at)).where(c.stage == SubmissionStage.ACCEPTED))
+    found: datetime | None = tx.scalar(select(func.min(c.accepted_at)).where(c.stage == SubmissionStage.ACCEPTED))
+    return found
