@@ -9,18 +9,19 @@ from airflow.api_fastapi.auth.managers.models.base_user import BaseUser
 from airflow.api_fastapi.auth.managers.models.resource_details import AccessView, DagAccessEntity, DagDetails
 from airflow.api_fastapi.core_api.security import GetUserDep
 from airflow.models.dag import DagModel
-from airflow.utils.session import create_session
 from fastapi import Depends, HTTPException, Request
-from sqlalchemy import select
 
-from slackwater.reporting.views.scope import Scope
+from slackwater.reporting.scope import DagScope
+from slackwater_airflow.web.store import all_dag_ids
 
-INTENT_HEADER = "X-Requested-With"
-"""No form can send it, and no other site's script can without the server's leave."""
+CSRF_HEADER = "X-Requested-With"
+"""CSRF protection: a form cannot send this header, and a cross-origin script cannot without a CORS preflight."""
 
 
 @dataclass(frozen=True)
 class Caller:
+    """The logged-in user of a request, and their permissions."""
+
     user: BaseUser
 
     @property
@@ -28,11 +29,10 @@ class Caller:
         return self.user.get_name()
 
     @cached_property
-    def scope(self) -> Scope:
-        """Whoever may read every DAG also sees the jobs of DAGs that have been deleted."""
+    def scope(self) -> DagScope:
+        """The DAGs that they may read. Whoever may read every DAG also sees the jobs of DAGs that have been deleted."""
         allowed = frozenset(get_auth_manager().get_authorized_dag_ids(user=self.user))
-        with create_session() as session:
-            return Scope() if allowed.issuperset(session.scalars(select(DagModel.dag_id))) else Scope(allowed)
+        return DagScope() if allowed.issuperset(all_dag_ids()) else DagScope(allowed)
 
     def may_trigger(self, dag_id: str) -> bool:
         details = _details(dag_id)
@@ -48,7 +48,7 @@ class Caller:
         )
 
     def may_operate(self) -> bool:
-        """What bears on everyone's work takes the right to edit Airflow's pools, which the Op role has."""
+        """Fleet-wide actions need the permission to edit Airflow's pools, which the Op role has."""
         return get_auth_manager().is_authorized_pool(method="PUT", user=self.user)
 
     def require(self, allowed: bool, what: str) -> None:
@@ -65,24 +65,24 @@ def reader(request: Request, user: GetUserDep) -> Caller:
     caller = Caller(user)
     caller.require(get_auth_manager().is_authorized_view(access_view=AccessView.WEBSITE, user=user), "see Slackwater")
     if request.method not in ("GET", "HEAD"):
-        _refuse_other_sites(request)
+        _check_csrf(request)
     return caller
 
 
-def _refuse_other_sites(request: Request) -> None:
-    """A browser adds the login's cookie to whatever any page sends, but never a bearer token."""
+def _check_csrf(request: Request) -> None:
+    """CSRF check. A browser attaches the login cookie to any site's requests, but never a bearer token."""
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() == "bearer" and token.strip():
         return
-    if INTENT_HEADER not in request.headers or request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
-        raise HTTPException(403, f"Send a bearer token. A cookie counts only from this site, with {INTENT_HEADER}.")
+    if CSRF_HEADER not in request.headers or request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
+        raise HTTPException(403, f"Send a bearer token. A cookie counts only from this site, with {CSRF_HEADER}.")
 
 
 Reader = Annotated[Caller, Depends(reader)]
 
 
 def writer(caller: Reader) -> Caller:
-    """The User role, or its rights on some DAG. The route must still ask about the DAG in question."""
+    """Requires the User role, or its rights on some DAG. The route must still check the DAG in question."""
     allowed = caller.may_change() or get_auth_manager().get_authorized_dag_ids(user=caller.user, method="PUT")
     caller.require(bool(allowed), "change jobs. That takes the right to edit task instances")
     return caller

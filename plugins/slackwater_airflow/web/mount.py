@@ -29,8 +29,8 @@ class LazyApp:
         await app(scope, receive, send)
 
 
-class AddSlash:
-    """Leads from /slackwater to /slackwater/. Airflow would answer the first with its own "not found" page."""
+class TrailingSlashRedirect:
+    """Redirects /slackwater to /slackwater/. Airflow would answer the first with its own "not found" page."""
 
     def __init__(self, app: "ASGIApp") -> None:
         self._app, self._page = app, page_path()

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from slackwater.cli.doctor.context import CheckContext
 from slackwater.cli.doctor.findings import Finding
-from slackwater.cli.doctor.manifests.pods import Command
+from slackwater.cli.doctor.manifests.pods import ContainerCommand
 from slackwater.cli.doctor.manifests.sizes import GB, ModelSize, estimate
 from slackwater.cli.doctor.manifests.values import ManifestValue
-from slackwater.cli.doctor.subject import Subject
 from slackwater.config import Fleet, Site
 from slackwater.config.endpoints import Endpoint
 from slackwater.endpoints.geography import users_rtt_ms
@@ -21,8 +21,8 @@ from slackwater.kube.objects import ROUTER_KINDS, SERVICE_ACCOUNT, Cluster
 _RENDER = "Apply what `slackwater render` writes for this site."
 
 
-def check_endpoints(subject: Subject) -> Iterator[Finding]:
-    if (fleet := subject.fleet) is None:
+def check_endpoints(context: CheckContext) -> Iterator[Finding]:
+    if (fleet := context.fleet) is None:
         return
     for endpoint in fleet.endpoints:
         for site in map(fleet.site, endpoint.allowed_sites):
@@ -59,11 +59,11 @@ def _check_site(fleet: Fleet, endpoint: Endpoint, site: Site) -> Iterator[Findin
 
 
 def _too_big(endpoint: Endpoint, fit: Fit) -> str:
-    """A profile states the need itself, and the choice of a pool has heeded it."""
+    """Why the model does not fit in GPU memory, or "". With a profile, `choose_pool` has already checked that."""
     model, each = endpoint.model, fit.pool.gpu_memory_gb
     if endpoint.profile or not (model and each and fit.gpus):
         return ""
-    command = Command(ManifestValue(list(model.extra_args), ""), env=ManifestValue(None, ""))
+    command = ContainerCommand(ManifestValue(list(model.extra_args), ""), env=ManifestValue(None, ""))
     if command.spreads or command.gpu_layers:
         return ""
     names, full = [*model.files[:1], model.source], model.is_whole_repository and model.format != "gguf"
@@ -77,7 +77,7 @@ def _too_big(endpoint: Endpoint, fit: Fit) -> str:
 
 
 def check_in_cluster(fleet: Fleet, site: Site, cluster: Cluster) -> Iterator[Finding]:
-    """The objects that scaling and migration count on."""
+    """Check that the workloads, routers and ServiceAccount that scaling and migration need exist."""
     here = [endpoint for endpoint in fleet.endpoints if site.name in endpoint.allowed_sites]
     routed = [endpoint for endpoint in fleet.endpoints if endpoint.router and endpoint.router.site == site.name]
     checks = [_check_object(endpoint, site, cluster) for endpoint in here]

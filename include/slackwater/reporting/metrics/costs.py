@@ -1,14 +1,12 @@
 """What an endpoint costs for each request, minute by minute. The four components add up to the whole.
 
-While a migration is open, the replicas at its target are the price of moving, and count as that alone.
+While a migration is open, the replicas at its target count only toward the `migration` component.
 """
 
 from collections.abc import Iterator
-from itertools import chain
 
 import numpy as np
 import pandas as pd
-from sqlalchemy import BigInteger, or_, select, type_coerce
 
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.billing import rates as pricing
@@ -23,13 +21,12 @@ from slackwater.endpoints.store.replicas import known_endpoints
 from slackwater.planner.model import Hold
 from slackwater.reporting.metrics.endpoints import recent_migrations
 from slackwater.reporting.metrics.gauges import WINDOWS, Gauge, Sample
+from slackwater.reporting.store.usage import endpoint_usage, request_counts
 from slackwater.signals.curve import Floats
 from slackwater.signals.events import surcharged
 from slackwater.signals.kinds import PRICE, SeriesKey
 from slackwater.signals.store.events import surcharges_since
 from slackwater.signals.store.series import known_curve
-from slackwater.store.schema.controls import endpoint_loads
-from slackwater.store.schema.demand import endpoint_minutes
 
 COMPONENTS = ("instance", "energy", "egress", "migration")
 _LABELS = ("endpoint", "component", "window")
@@ -40,14 +37,14 @@ PER_INFERENCE = Gauge(
 
 
 def samples(tx: LedgerTransaction) -> Iterator[Sample]:
-    day = _Day(tx)
+    grid = _MinuteGrid(tx)
     for name, endpoint in known_endpoints(tx, tx.config.fleet).items():
-        if not (holds := day.holds(name)):
+        if not (holds := grid.holds(name)):
             continue
-        requests, usd = day.requests(name), day.usd(endpoint, holds)
-        measured = ~np.isnan(requests) & (day.starts + MINUTE > min(to_epoch(hold.start) for hold in holds))
+        requests, usd = grid.requests(name), grid.usd(endpoint, holds)
+        measured = ~np.isnan(requests) & (grid.starts + MINUTE > min(to_epoch(hold.start) for hold in holds))
         for label, window in WINDOWS.items():
-            counted = measured & (day.starts >= day.end - window.total_seconds())
+            counted = measured & (grid.starts >= grid.end - window.total_seconds())
             if not counted.any():
                 continue
             served = float(requests[counted].sum())
@@ -57,7 +54,7 @@ def samples(tx: LedgerTransaction) -> Iterator[Sample]:
                 yield PER_INFERENCE(spent / served if served >= 1 else None, name, component, label)
 
 
-class _Day:
+class _MinuteGrid:
     """The whole minutes of the longest window. Every array has a value for each, which is NaN where it is unknown."""
 
     def __init__(self, tx: LedgerTransaction) -> None:
@@ -67,17 +64,11 @@ class _Day:
         self.starts = np.arange(to_epoch(self._since), self.end, MINUTE)
 
     def holds(self, endpoint: str) -> list[Hold]:
-        c = endpoint_loads.c
-        query = select(c.site, c.pool, c.starts_at, c.ends_at, c.gpus).where(c.endpoint == endpoint)
-        rows = self._tx.execute(query.where(or_(c.ends_at.is_(None), c.ends_at > self._since)))
-        return [Hold(site, pool, start, end or self._tx.now, gpus) for site, pool, start, end, gpus in rows]
+        usage = endpoint_usage(self._tx, self._since, endpoint=endpoint)
+        return [Hold(one.site, one.pool, one.start, one.end or self._tx.now, one.gpus) for one in usage]
 
     def requests(self, endpoint: str) -> Floats:
-        c = endpoint_minutes.c
-        query = select(type_coerce(c.starts_at, BigInteger), c.requests).where(c.endpoint == endpoint)
-        query = query.where(c.starts_at >= self._since, c.starts_at < from_epoch(self.end), c.requests.is_not(None))
-        rows = self._tx.execute(query).all()
-        epochs, counts = np.fromiter(chain.from_iterable(rows), np.float64).reshape(-1, 2).T
+        epochs, counts = request_counts(self._tx, endpoint, self._since, from_epoch(self.end))
         requests = np.full(len(self.starts), np.nan)
         requests[((epochs - self.starts[0]) // MINUTE).astype(np.int64)] = counts
         return requests
@@ -92,9 +83,9 @@ class _Day:
                 if move.target == hold.site:
                     moving += self._share(max(start, to_epoch(move.started_at)), min(end, self._end_of(move)))
             instance, energy = self._usd_per_gpu_minute(endpoint, fleet.find(hold.site, hold.pool))
-            usd["instance"] += _times(hold.gpus * (held - moving), instance)
-            usd["energy"] += _times(hold.gpus * (held - moving), energy)
-            usd["migration"] += _times(hold.gpus * moving, instance + energy)
+            usd["instance"] += _cost_of(hold.gpus * (held - moving), instance)
+            usd["energy"] += _cost_of(hold.gpus * (held - moving), energy)
+            usd["migration"] += _cost_of(hold.gpus * moving, instance + energy)
         for move in filter(_has_copied, moves):
             data_gb = (move.terms.endpoint if move.terms else endpoint).moving.data_gb
             start = to_epoch(move.started_at)
@@ -106,12 +97,12 @@ class _Day:
         return to_epoch(move.ended_at or self._tx.now)
 
     def _share(self, start: int, end: int) -> Floats:
-        """Of each minute, the part between these times."""
+        """The fraction of each minute that lies between `start` and `end`."""
         seconds: Floats = np.minimum(self.starts + MINUTE, end) - np.maximum(self.starts, start)
         return np.clip(seconds, 0, None) / MINUTE
 
     def _usd_per_gpu_minute(self, endpoint: Endpoint, place: tuple[Site, Pool] | None) -> tuple[Floats, Floats]:
-        """For the instance and for its energy. A pool that has left the fleet has no price."""
+        """The instance price and the energy price. A pool that has left the fleet has no price."""
         if place is None:
             return np.full(len(self.starts), np.nan), np.full(len(self.starts), np.nan)
         site, pool = place
@@ -121,7 +112,7 @@ class _Day:
         return instance / 60, pricing.energy_usd(kw, self._price(pricing.price_series(site), site)) / 60
 
     def _price(self, key: SeriesKey | None, site: Site) -> Floats:
-        """0 where there is none to pay. The last value stands in for those not yet published, until it is stale."""
+        """The price in each minute, or 0 with no series. The last value is carried forward until it is stale."""
         if key is None:
             return np.zeros(len(self.starts))
         if (key, site.name) not in self._prices:
@@ -135,8 +126,8 @@ class _Day:
         return self._prices[key, site.name]
 
 
-def _times(amount: Floats, price: Floats) -> Floats:
-    """None of something costs nothing, even at an unknown price."""
+def _cost_of(amount: Floats, price: Floats) -> Floats:
+    """`amount * price`, but 0 for a zero amount even where the price is NaN."""
     return np.where(amount > 0, amount * price, 0)
 
 

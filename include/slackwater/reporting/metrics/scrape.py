@@ -1,16 +1,15 @@
-"""One scrape: every part, from one state of the store."""
+"""One scrape: all the metrics, read in one transaction."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
-
-from sqlalchemy.exc import DBAPIError
 
 from slackwater.batch.ledger import Ledger
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.errors import SlackwaterError
 from slackwater.reporting.metrics import batch, costs, endpoints, intake, signals, sites
 from slackwater.reporting.metrics.gauges import Gauge, Sample, as_text
-from slackwater.reporting.views.scope import Scope
+from slackwater.reporting.scope import DagScope
+from slackwater.reporting.store import DBAPIError
 
 log = logging.getLogger(__name__)
 STORE_UP = Gauge("store_up", "Whether the store could be read. While it is 0, there is no other metric.")
@@ -18,8 +17,8 @@ CONFIG_OK = Gauge("config_ok", "0 while fleet.yaml or policy.yaml is broken, and
 PART_UP = Gauge("metrics_part_up", "0 if this part of the metrics could not be worked out, and is missing.", "part")
 
 
-def scrape(ledger: Ledger, scope: Scope) -> bytes:
-    """Jobs and receipts count only if `scope` admits their DAG."""
+def scrape(ledger: Ledger, scope: DagScope) -> bytes:
+    """Jobs and receipts count only if their DAG is in `scope`."""
     try:
         with ledger.reading() as tx:
             return as_text([STORE_UP(1), CONFIG_OK(tx.config.problem is None), *_parts(tx, scope)])
@@ -28,7 +27,7 @@ def scrape(ledger: Ledger, scope: Scope) -> bytes:
         return as_text([STORE_UP(0)])
 
 
-def _parts(tx: LedgerTransaction, scope: Scope) -> Iterator[Sample]:
+def _parts(tx: LedgerTransaction, scope: DagScope) -> Iterator[Sample]:
     parts: dict[str, Callable[[], Iterable[Sample]]] = {
         "signals": lambda: signals.samples(tx),
         "sites": lambda: sites.samples(tx),

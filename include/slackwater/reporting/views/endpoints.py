@@ -35,21 +35,20 @@ class EndpointRow(Record):
     """The last minute that was measured, if that is recent."""
     sites: list[Presence]
     decisions: list[EndpointDecision]
-    """The latest first."""
+    """The most recent decisions, newest first."""
 
 
-class Endpoints(Record):
+class EndpointsView(Record):
     acts: bool
     endpoints: list[EndpointRow]
     migrations: list[Migration]
-    """The open ones, then the latest."""
+    """Open migrations, then the most recent ones."""
 
 
-def endpoints(tx: LedgerTransaction) -> Endpoints:
-    tx = tx
+def endpoints(tx: LedgerTransaction) -> EndpointsView:
     seen = {(one.endpoint, one.site): one for one in stored.presences(tx)}
     listed = [*moves.open_migrations(tx).values(), *moves.recent_migrations(tx, limit=MAX_MIGRATIONS)]
-    return Endpoints(
+    return EndpointsView(
         acts=tx.config.policy.endpoints.acts,
         endpoints=[_row(tx, one, seen) for one in stored.known_endpoints(tx, tx.config.fleet).values()],
         migrations=list({one.id: one for one in listed}.values()),

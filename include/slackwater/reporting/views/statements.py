@@ -10,21 +10,21 @@ from slackwater.billing.statement import statement_rows
 from slackwater.config.tariffs import USD
 
 
-class Statements(Record):
+class StatementsView(Record):
     month: str | None
     months: list[str]
-    """Those to choose from, the latest first."""
+    """The months that have a statement, newest first."""
     rows: list[dict[str, Any]]
-    """In USD, like all that the page is sent."""
+    """Amounts are in USD, like all money that is sent to the page."""
     findings: list[str]
 
 
-def month_statements(tx: LedgerTransaction, month: str | None, site: str | None) -> Statements:
-    """By default, of the latest month."""
+def month_statements(tx: LedgerTransaction, month: str | None, site: str | None) -> StatementsView:
+    """The statements of `month`, or of the latest month if that has none."""
     months = billed_months(tx)[::-1]
     month = month if month in months else next(iter(months), None)
     found = [one for one in statements(tx, [month] if month else []) if site in (None, one.site.name)]
     rows = [row._asdict() for row in statement_rows(found, USD)]
-    return Statements(
+    return StatementsView(
         month=month, months=months, rows=rows, findings=describe_statements(found, tx.config.fleet.currency)
     )

@@ -7,18 +7,17 @@ from typing import Literal
 from pydantic import ConfigDict
 
 from slackwater.batch.intake.advice import ApiModel, Instance, Saving
-from slackwater.batch.intake.store import submissions
 from slackwater.batch.intake.store.submissions import StoredSubmission, SubmissionStage
 from slackwater.batch.jobs import JobRecord, Run, RunOutcome
 from slackwater.batch.ledger.store import jobs
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.batch.spec import RUN_TASK, SUBMIT_DAG
 from slackwater.common.times import parse_instant
-from slackwater.reporting.views.job_list import PLACING
-from slackwater.reporting.views.paging import JobState
-from slackwater.store.schema import intake
+from slackwater.reporting.store.job_list import PLACING
+from slackwater.reporting.store.jobs import submissions_with
+from slackwater.reporting.store.paging import ApiJobState
 
-_STATES: dict[SubmissionStage, JobState] = {SubmissionStage.CANCELLED: "cancelled", SubmissionStage.FAILED: "failed"}
+_STATES: dict[SubmissionStage, ApiJobState] = {SubmissionStage.CANCELLED: "cancelled", SubmissionStage.FAILED: "failed"}
 _STORED = "It is stored, and gets its reservation when its DAG run begins."
 _TOO_LATE = "It is stored, but its deadline is too near for its duration. It will run as soon as it can, and be late."
 
@@ -82,7 +81,7 @@ class JobResponse(ApiModel):
     """The user or queue that submitted it."""
     task: Task | None
     """Null for a booking."""
-    state: JobState
+    state: ApiJobState
     """`accepted` is a submission that has no reservation yet."""
     at_risk: bool = False
     """It may miss its deadline."""
@@ -108,8 +107,8 @@ class JobResponse(ApiModel):
 
 
 def read_jobs(tx: LedgerTransaction, ids: Sequence[str]) -> list[JobResponse]:
-    """Those that exist, in the order of `ids`."""
-    stored = {one.id: one for one in submissions.matching(tx, intake.submissions.c.id.in_(ids))}
+    """The jobs and submissions with these ids, in the order of `ids`. Unknown ids are left out."""
+    stored = {one.id: one for one in submissions_with(tx, ids)}
     found = {name: of_submission(one) for name, one in stored.items()}
     entries = jobs.entries_with(tx, ids)
     placing = jobs.latest_decisions(tx, ids, (*PLACING, "cancelling"))

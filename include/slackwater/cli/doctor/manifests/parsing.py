@@ -50,7 +50,7 @@ def _unfenced(text: str) -> str:
 
 
 def _json_parts(text: str) -> list[tuple[int, str]]:
-    """JSON values one after another, as jq writes them, are not YAML, though each one is. Empty for other text."""
+    """Split concatenated JSON values, as jq writes them, into (first line, text) pairs. Empty for other text."""
     parts, decoder, at, line = [], json.JSONDecoder(), 0, 1
     while (start := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
         try:
@@ -76,8 +76,8 @@ def _syntax_error(error: yaml.YAMLError, text: str, name: str, first_line: int) 
 
 
 @dataclass
-class _Open:
-    """A block or list whose end has not been read."""
+class _OpenCollection:
+    """A mapping or list whose end has not been parsed yet."""
 
     data: YamlMapping | YamlList
     anchor: str | None
@@ -92,7 +92,7 @@ class _Builder:
     def __init__(self, name: str) -> None:
         self.name, self.values = name, 0
         self.documents: list[ManifestValue] = []
-        self.open: list[_Open] = []
+        self.open: list[_OpenCollection] = []
         self.anchors: dict[str | None, tuple[Any, int]] = {}
 
     def read(self, text: str, first_line: int) -> None:
@@ -110,7 +110,7 @@ class _Builder:
                 if len(self.open) >= MAX_DEPTH:
                     raise self._error(line, f"is nested more than {MAX_DEPTH} levels deep.")
                 data = YamlMapping() if isinstance(event, yaml.MappingStartEvent) else YamlList()
-                self.open.append(_Open(data, event.anchor, line, self.values))
+                self.open.append(_OpenCollection(data, event.anchor, line, self.values))
             elif isinstance(event, yaml.CollectionEndEvent):
                 done = self.open.pop()
                 self.anchors[done.anchor] = done.data, self.values - done.values_before + 1

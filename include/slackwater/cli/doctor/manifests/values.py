@@ -1,4 +1,4 @@
-"""The parts of a manifest. Each knows where it stands, and says so when it is not of the type that is asked for."""
+"""Typed access to a manifest's fields. Each value keeps its file and line, for findings and type errors."""
 
 import re
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from slackwater.errors import InputError
 from slackwater.kube.resources import quantity
 
 IGNORE = "slackwater/doctor-ignore"
-"""An annotation that lists the findings which are meant, and so only noted."""
+"""An annotation that lists the findings to downgrade to notes."""
 
 _DURATION_PART = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)([hms])")
 _SECONDS = {"h": 3600, "m": 60, "s": 1}
@@ -32,7 +32,9 @@ class YamlList(list[Any]):
         self.lines: dict[Any, int] = {}
 
 
-class ShapeError(InputError):
+class ManifestFieldError(InputError):
+    """A field has the wrong type or an invalid value. `result` is the finding to report."""
+
     def __init__(self, value: "ManifestValue", cause: str) -> None:
         super().__init__(f"{value.place}: {value.path} {cause}")
         self.result = Finding("problem", value.place, f"{value.path or 'It'} {cause}", "invalid-manifest")
@@ -40,7 +42,7 @@ class ShapeError(InputError):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class ManifestValue:
-    """Absent parts are values too: they are false, read as empty, and stand where their parent does."""
+    """A field and its location. A missing field is falsy, reads as empty, and has its parent's line."""
 
     data: Any
     source: str
@@ -76,12 +78,12 @@ class ManifestValue:
 
     def each(self) -> list[Self]:
         if not isinstance(self.data, list | None):
-            raise ShapeError(self, "should be a list, with a dash before each item.")
+            raise ManifestFieldError(self, "should be a list, with a dash before each item.")
         return [self._child(index, item, f"{self.path}[{index}]") for index, item in enumerate(self.data or ())]
 
     def text(self, default: str = "") -> str:
         if isinstance(self.data, dict | list):
-            raise ShapeError(self, f"should be a single value, not a {self._shape}.")
+            raise ManifestFieldError(self, f"should be a single value, not a {self._shape}.")
         if self.data is None:
             return default
         return self.data if isinstance(self.data, str) else str(self.data).lower()
@@ -123,12 +125,12 @@ class ManifestValue:
     def _shape(self) -> str:
         return "list" if isinstance(self.data, list) else "block" if isinstance(self.data, dict) else "single value"
 
-    def _not(self, wanted: str) -> ShapeError:
-        return ShapeError(self, f"should be {wanted}, not {self.text()[:40]!r}.")
+    def _not(self, wanted: str) -> ManifestFieldError:
+        return ManifestFieldError(self, f"should be {wanted}, not {self.text()[:40]!r}.")
 
     def _block(self) -> dict[str, Any]:
         if not isinstance(self.data, dict | None):
-            raise ShapeError(self, f"should be a block of `key: value` lines, not a {self._shape}.")
+            raise ManifestFieldError(self, f"should be a block of `key: value` lines, not a {self._shape}.")
         return self.data or {}
 
     def _child(self, key: str | int, data: Any, path: str) -> Self:
@@ -137,13 +139,13 @@ class ManifestValue:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Object:
+class ManifestObject:
     root: ManifestValue
     group: str
     kind: str
     name: str
     namespace: str
-    """Empty where it is left to kubectl."""
+    """Empty if the manifest names none."""
 
     @classmethod
     def of(cls, root: ManifestValue) -> Self:
@@ -174,6 +176,6 @@ class Object:
         conditions = self.at("status.conditions")
         return next((one for one in conditions.each() if one["type"].text() == name), replace(conditions, data=None))
 
-    def beside(self, other: "Object") -> bool:
+    def may_share_namespace(self, other: "ManifestObject") -> bool:
         """Whether the two may be in one namespace."""
         return self.namespace == other.namespace or not self.namespace or not other.namespace

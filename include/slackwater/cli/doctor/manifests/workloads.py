@@ -5,7 +5,7 @@ from functools import cached_property
 
 from slackwater.cli.doctor.manifests.selectors import PodToleration, exactly, expressions
 from slackwater.cli.doctor.manifests.sizes import ModelSize
-from slackwater.cli.doctor.manifests.values import ManifestValue, Object, ShapeError
+from slackwater.cli.doctor.manifests.values import ManifestFieldError, ManifestObject, ManifestValue
 from slackwater.kube import MODEL_SIZE
 from slackwater.kube.labels import NODE_NAME, AllowedValues, Requirements, combined
 from slackwater.kube.resources import is_gpu, pod_requests
@@ -23,7 +23,7 @@ class ModelWeights:
     cached: bool = False
     """It has a volume on which a download may outlive the pod."""
     gpu_layers: int = 0
-    """Where only so many are put on the GPU."""
+    """The number of layers on the GPU, or 0 for all."""
     spread: bool = False
     """Some part, of unknown size, is in host memory or in other pods."""
     stated_gpu_memory: float = 0
@@ -32,7 +32,7 @@ class ModelWeights:
 
 @dataclass
 class PodWorkload:
-    object: Object
+    object: ManifestObject
     spec: ManifestValue
     """The block that has its nodeSelector and tolerations."""
     resources: ManifestValue
@@ -43,17 +43,17 @@ class PodWorkload:
     weights: ModelWeights | None = None
     ends: bool = False
     """Its pods run to completion."""
-    guarded_start: bool = False
-    """LLMKube keeps Karpenter off its pods until they are ready."""
+    protects_startup: bool = False
+    """LLMKube sets do-not-disrupt on its pods until they are ready."""
     terms: list[Requirements] = field(init=False)
-    """A node must meet one of them."""
+    """The node selector terms, of which a node must match one."""
 
     def __post_init__(self) -> None:
         pinned = {NODE_NAME: AllowedValues.of(node)} if (node := self.spec["nodeName"].text()) else {}
         always = combined(exactly(self.spec["nodeSelector"]), pinned)
         terms = self._affinity["nodeSelectorTerms"]
         if len(terms.each()) > _MAX_TERMS:
-            raise ShapeError(terms, f"has more than {_MAX_TERMS} terms, which is too many to check.")
+            raise ManifestFieldError(terms, f"has more than {_MAX_TERMS} terms, which is too many to check.")
         self.terms = [
             combined(always, expressions(term["matchExpressions"]), expressions(term["matchFields"]))
             for term in terms.each()
@@ -81,7 +81,7 @@ class PodWorkload:
 
 
 def requests_in(resources: ManifestValue) -> dict[str, float]:
-    """A limit without a request is the request."""
+    """A container's requests. As in Kubernetes, a request defaults to the limit."""
     amounts = resources["limits"].entries() | resources["requests"].entries()
     return {name: amount.quantity() for name, amount in amounts.items()}
 
@@ -100,6 +100,6 @@ def requests_of(spec: ManifestValue) -> dict[str, float]:
     return pod_requests({**part(spec), **containers, "overhead": amounts(spec["overhead"])})
 
 
-def stated_size(*objects: Object | None) -> ModelSize | None:
+def stated_size(*objects: ManifestObject | None) -> ModelSize | None:
     stated = next(filter(None, (one.at("metadata.annotations")[MODEL_SIZE] for one in objects if one)), None)
     return ModelSize(stated.quantity(), "as annotated") if stated else None

@@ -8,20 +8,20 @@ from sqlalchemy import ColumnElement, FromClause, Row, func, or_, select, true
 from slackwater.batch.jobs import JobRequest, JobState, Owner, Record, Run
 from slackwater.batch.ledger.store.jobs import WeighedOptions, is_booking, latest_decisions
 from slackwater.batch.ledger.transaction import LedgerTransaction
-from slackwater.reporting.views.scope import Scope
+from slackwater.reporting.scope import DagScope
+from slackwater.reporting.store.expressions import IS_OPEN, in_scope
 from slackwater.store.schema import jobs, receipts, reservations, runs
 
-Shown = Literal["open", "running", "waiting", "at_risk", "ended", "late", "all"]
+JobListFilter = Literal["open", "running", "waiting", "at_risk", "ended", "late", "all"]
 PLACING = ("admitted", "moved")
 """The kinds of decision that give a job its reservation."""
 
 _j, _r, _b = jobs.c, receipts.c, reservations.c
-_IS_OPEN = _j.state.in_([JobState.WAITING, JobState.RUNNING])
-_CONDITIONS: dict[Shown, ColumnElement[bool]] = {
-    "open": _IS_OPEN,
+_CONDITIONS: dict[JobListFilter, ColumnElement[bool]] = {
+    "open": IS_OPEN,
     "running": _j.state == JobState.RUNNING,
     "waiting": _j.state == JobState.WAITING,
-    "at_risk": _IS_OPEN & _j.at_risk,
+    "at_risk": IS_OPEN & _j.at_risk,
     "ended": true(),
     "late": ~_r.on_time,
     "all": true(),
@@ -41,14 +41,14 @@ class JobRow(Record):
     site: str | None
     pool: str | None
     start: datetime | None
-    """Of its reservation, while it is open."""
+    """The start of its reservation, while it is open."""
     started_at: datetime | None
-    """Of its first run."""
+    """The start of its first run."""
     end: datetime | None
-    """Of its reservation, or when it ended."""
+    """The end of its reservation, or when the job closed."""
     on_time: bool | None
     saving_usd: float | None
-    """While it is open, what the planner expects."""
+    """The receipt's saving or, while the job is open, the saving that the planner expects."""
     saving_kg: float | None
     estimated: bool
     generated: bool
@@ -60,10 +60,10 @@ class JobList(Record):
 
 
 def list_jobs(
-    tx: LedgerTransaction, scope: Scope, shown: Shown, search: str = "", offset: int = 0, limit: int = 25
+    tx: LedgerTransaction, scope: DagScope, shown: JobListFilter, search: str = "", offset: int = 0, limit: int = 25
 ) -> JobList:
-    """Open jobs come in the order of their starts, and the others with the latest first."""
-    conditions = [_CONDITIONS[shown], scope.admits(_j.dag_id), *map(_matches, search.split())]
+    """One page of jobs. Open jobs are ordered by their start, and the other lists newest first."""
+    conditions = [_CONDITIONS[shown], in_scope(scope, _j.dag_id), *map(_matches, search.split())]
     source: FromClause
     order: list[ColumnElement[Any]]
     if shown in ("ended", "late"):
@@ -83,7 +83,7 @@ def _matches(word: str) -> ColumnElement[bool]:
 
 
 def job_rows(tx: LedgerTransaction, ids: list[str]) -> list[JobRow]:
-    """In the order of `ids`."""
+    """A row for each job, in the order of `ids`."""
     columns = (
         *(_j.id, _j.request, _j.state, _j.at_risk, _b.pool, _b.starts_at, _r.on_time, _r.generated),
         *(_r.saving_usd, _r.saving_kg, _r.estimated),

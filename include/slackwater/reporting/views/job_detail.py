@@ -2,9 +2,7 @@
 
 from datetime import datetime
 
-from sqlalchemy import select
-
-from slackwater.batch.jobs import JobRequest, Owner, Record, RunOutcome
+from slackwater.batch.jobs import Record, RunOutcome
 from slackwater.batch.ledger.store import jobs
 from slackwater.batch.ledger.store.jobs import StoredDecision
 from slackwater.batch.ledger.store.shadow import ShadowJob, shadow_of
@@ -14,16 +12,15 @@ from slackwater.batch.receipts.records import Bill, Line, Receipt
 from slackwater.batch.receipts.wording import basis
 from slackwater.billing.rates import carbon_series, price_series
 from slackwater.planner.model import Fallback
-from slackwater.reporting.views.job_list import PLACING, JobRow, job_rows
-from slackwater.reporting.views.scope import Scope
+from slackwater.reporting.scope import DagScope
+from slackwater.reporting.store.job_list import PLACING, JobRow, job_rows
 from slackwater.signals.store.series import is_generated
-from slackwater.store import schema
 
 MAX_DECISIONS = 100
 MAX_LINES = 200
 
 
-class Asked(Record):
+class JobRequestView(Record):
     submitted: datetime
     not_before: datetime | None
     duration_seconds: float
@@ -61,17 +58,17 @@ class ReceiptView(Record):
     basis: str
 
 
-class Why(Record):
+class JobExplanation(Record):
     job: JobRow
-    asked: Asked
+    asked: JobRequestView
     at_once: str | None
-    """Why it no longer waits for a saving."""
+    """Why it runs as soon as possible and is not shifted, if so."""
     placing: StoredDecision | None
     """The decision that gave it its last reservation."""
     generated: bool
-    """Whether a signal of its sites was made up, at the time of that decision."""
+    """Whether a signal of its sites was generated, at the time of that decision."""
     decisions: list[StoredDecision]
-    """The latest first."""
+    """The most recent decisions, newest first."""
     more_decisions: int
     shadow: ShadowJob | None
     """What shadow mode would have done with it."""
@@ -79,7 +76,7 @@ class Why(Record):
     receipt: ReceiptView | None
 
 
-def explain_job(tx: LedgerTransaction, scope: Scope, job_id: str) -> Why | None:
+def explain_job(tx: LedgerTransaction, scope: DagScope, job_id: str) -> JobExplanation | None:
     """None for a job that is out of scope too, so that nobody learns that it exists."""
     entry = jobs.entry(tx, job_id)
     if entry is None or entry.request.owner.dag_id not in scope:
@@ -87,10 +84,10 @@ def explain_job(tx: LedgerTransaction, scope: Scope, job_id: str) -> Why | None:
     job, made = entry.request.job, jobs.decisions_of(tx, job_id)[::-1]
     receipt = receipts.receipt_of(tx, job_id)
     placing = next((one for one in made if one.kind in PLACING), None)
-    asked = {name: getattr(job, name) for name in Asked.model_fields if hasattr(job, name)}
-    return Why(
+    asked = {name: getattr(job, name) for name in JobRequestView.model_fields if hasattr(job, name)}
+    return JobExplanation(
         job=job_rows(tx, [job_id])[0],
-        asked=Asked(**asked, duration_seconds=job.duration.total_seconds()),
+        asked=JobRequestView(**asked, duration_seconds=job.duration.total_seconds()),
         at_once=entry.remaining.at_once,
         placing=placing,
         generated=placing is not None and _on_generated_signals(tx, job.sites, placing.made_at),
@@ -116,17 +113,3 @@ def _receipt(receipt: Receipt) -> ReceiptView:
 def _bill(bill: Bill) -> BillView:
     lines = {"lines": bill.lines[:MAX_LINES], "more_lines": max(len(bill.lines) - MAX_LINES, 0)}
     return BillView(**dict(bill) | lines, cost_usd=bill.cost_usd, carbon_kg=bill.carbon_kg)
-
-
-def job_of_task(tx: LedgerTransaction, task: Owner) -> str | None:
-    """The id of a task instance's latest job."""
-    c = schema.jobs.c
-    instance = {"run_id", "task_id", "map_index"}
-    # The run and the index are only in the JSON. A match on its text spares reading every job of the task.
-    hint = task.model_dump_json(include=instance).strip("{}")
-    query = select(c.id, c.request).where(c.dag_id == task.dag_id, c.task_id == task.task_id)
-    query = query.where(c.request.contains(hint, autoescape=True)).order_by(c.submitted_at.desc())
-    for job_id, text in tx.execute(query):
-        if JobRequest.model_validate_json(text).owner.model_dump(include=instance) == task.model_dump(include=instance):
-            return str(job_id)
-    return None
