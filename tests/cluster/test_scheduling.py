@@ -13,7 +13,7 @@ from airflow.sdk.exceptions import AirflowException
 
 from slackwater.clusters.manifests import scheduler
 from slackwater.clusters.manifests.energy_signal import energy_signal_crd
-from slackwater.clusters.publish import Published, publish
+from slackwater.clusters.publish import PublishResult, publish
 from slackwater.common.times import utcnow
 from slackwater.config.endpoints import OwnPods
 from slackwater.kube.energy_signals import read_signals
@@ -97,18 +97,21 @@ def test_every_cluster_gets_every_signal_and_loses_what_is_stale(clusters, proje
     texas.cluster().create(ENERGY_SIGNAL, {"metadata": {"name": "by-hand"}, "spec": {"priceUsdPerMWh": 1}})
     project.write_fleet(*sites)
     project.now = utcnow()
-    assert publish(project.ledger, runtime.cluster_of) == {"texas": Published(0, 1, 0), "virginia": Published(2, 0, 0)}
+    assert publish(project.ledger, runtime.cluster_of) == {
+        "texas": PublishResult(0, 1, 0),
+        "virginia": PublishResult(2, 0, 0),
+    }
     assert [(name, one.local) for name, one in read_signals(virginia.cluster()).items()] == [
         ("texas", False),
         ("virginia", True),
     ]
     project.now += MINUTE
-    assert publish(project.ledger, runtime.cluster_of) == {"texas": Published(), "virginia": Published()}
+    assert publish(project.ledger, runtime.cluster_of) == {"texas": PublishResult(), "virginia": PublishResult()}
     project.now += 5 * MINUTE
-    assert publish(project.ledger, runtime.cluster_of)["texas"] == Published(signals_written=2)
+    assert publish(project.ledger, runtime.cluster_of)["texas"] == PublishResult(signals_written=2)
 
     project.now += 8 * HOUR
-    assert publish(project.ledger, runtime.cluster_of)["texas"] == Published(2, 0, 1)
+    assert publish(project.ledger, runtime.cluster_of)["texas"] == PublishResult(2, 0, 1)
     assert not {PRICE, "power.stress", "spot.available"} & {*metadata(texas)["labels"], *metadata(texas)["annotations"]}
     left = read_signals(texas.cluster())
     assert list(left) == ["by-hand", "texas", "virginia"]

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from slackwater.endpoints.bookings import book_in
+from slackwater.endpoints.bookings import book_endpoint
 from slackwater.endpoints.migration import store as moves
 from slackwater.endpoints.migration.records import Migration, MigrationState
 from slackwater.endpoints.placement.watch import watch
@@ -32,7 +32,7 @@ class Watching(Project):
         self.write_policy(endpoints={"mode": mode, "watch": settings})
         with self.ledger.locked() as tx:
             for one in self.ledger.config.fleet.endpoints:
-                book_in(tx, one, moves.serving_site(tx, one), one.replicas.min, seen=True)
+                book_endpoint(tx, one, moves.serving_site(tx, one), one.replicas.min, seen=True)
         return self
 
     def day_ahead(self, **by_site):
@@ -80,4 +80,4 @@ class Watching(Project):
             one = endpoints.endpoint_named(tx, tx.config.fleet, migration.endpoint)
             moves.save_migration(tx, migration)
             for name, held in holds.items():
-                book_in(tx, one, name, one.replicas.min * held, seen=True)
+                book_endpoint(tx, one, name, one.replicas.min * held, seen=True)

@@ -23,7 +23,7 @@ from slackwater.common.files import shipped_root
 from slackwater.config.migration import MigrationPolicy
 from slackwater.endpoints.autoscaling import store as demand
 from slackwater.endpoints.autoscaling.records import ColdStart, ScalingState, TrafficMinute, Wake
-from slackwater.endpoints.bookings import book_in
+from slackwater.endpoints.bookings import book_endpoint
 from slackwater.endpoints.migration import store as moves
 from slackwater.endpoints.migration.records import JournalLine, Migration, MigrationSettings
 from slackwater.endpoints.placement import store as watch
@@ -114,7 +114,7 @@ def moving_endpoints(project):
     ledger.pause_shifting("operator", "A test.")
     ledger.resume_shifting("operator")
     with ledger.locked() as tx:
-        book_in(tx, chat, "ohio", 1)
+        book_endpoint(tx, chat, "ohio", 1)
     with project.store.write() as tx:
         replicas.save_found(tx, [chat.model_copy(update={"name": "found"})], now)
         said = EndpointDecision(endpoint="chat", topic="watch", action="move", made_at=now, reason="Dear.")

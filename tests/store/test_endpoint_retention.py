@@ -7,8 +7,8 @@ import pytest
 
 from slackwater.endpoints.migration import store as moves
 from slackwater.endpoints.migration.records import Migration
-from slackwater.endpoints.placement.history import ORDERED
-from slackwater.endpoints.placement.survey import standing_of
+from slackwater.endpoints.placement.history import AUTOMATIC_RUN_PREFIX
+from slackwater.endpoints.placement.survey import endpoint_state
 from slackwater.endpoints.records import EndpointDecision
 from slackwater.endpoints.store import replicas
 from slackwater.retention.store import prune
@@ -39,7 +39,7 @@ def standings(project):
     with project.ledger.reading() as tx:
         rules, found = tx.config.policy.endpoints.watch, {}
         for endpoint in tx.config.fleet.endpoints:
-            one = standing_of(tx, endpoint)
+            one = endpoint_state(tx, endpoint)
             times = [one.cools_until(rules), one.capped_until(rules), *(one.shunned_until(rules, to) for to in SITES)]
             found[endpoint.name] = (one.site, one.base, one.moving, [max(at or tx.now, tx.now) for at in times])
         return found, moves.unfinished(tx)
@@ -53,7 +53,10 @@ def test_old_migrations_go_and_no_endpoint_s_standing_changes(project):
                 at, ordered = T0 - (age - 1) * DAY - HOUR, draw.random() < 0.95
                 terms = {"source": "texas", "target": draw.choice(SITES), "started_at": at, "ended_at": at + HOUR}
                 terms |= {"state": draw.choice(["moved", "rolled_back"]), "leftover": draw.random() < 0.05}
-                terms |= {"run_id": ORDERED if ordered else "manual", "drill": draw.choice([None, None, "drill"])}
+                terms |= {
+                    "run_id": AUTOMATIC_RUN_PREFIX if ordered else "manual",
+                    "drill": draw.choice([None, None, "drill"]),
+                }
                 terms |= {"move_class": "safe", "reason": "", "steps": (100,), "endpoint": endpoint.name}
                 moves.save_migration(tx, Migration(id=f"{endpoint.name}-{age}", **terms))
     before = standings(project)

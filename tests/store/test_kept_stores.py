@@ -17,7 +17,7 @@ from slackwater.cli.views import show_job, show_status
 from slackwater.config import load_fleet, load_policy
 from slackwater.endpoints.autoscaling import store as demand
 from slackwater.endpoints.placement import store as watch
-from slackwater.endpoints.placement.survey import standing_of
+from slackwater.endpoints.placement.survey import endpoint_state
 from slackwater.endpoints.store import replicas
 from slackwater.reporting.views.overview import overview
 from slackwater.reporting.views.savings import Selection, savings
@@ -102,7 +102,7 @@ def check_receipts(tx, facts):
 
 def check_endpoints(tx):
     known = replicas.known_endpoints(tx, tx.config.fleet)
-    standing = standing_of(tx, known["chat"])
+    standing = endpoint_state(tx, known["chat"])
     assert (list(known), standing.site, standing.replicas) == (["chat", "found"], "ohio", 1)
     assert [one.settings.endpoint for one in standing.moves] == [known["chat"]]
     assert [one.action for one in replicas.decisions_on(tx, "chat")] == ["move"]

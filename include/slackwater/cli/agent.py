@@ -31,10 +31,11 @@ def agent(
     """Serve this machine's GPU (NVML) and CPU (RAPL) energy to Prometheus. Either may be absent."""
     from prometheus_client import CollectorRegistry, start_http_server
 
-    from slackwater.clusters.agent import Agent
+    from slackwater.clusters.agent import PowerAgent
 
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    sensors, registry, stopping = Agent(node or socket.gethostname(), powercap), CollectorRegistry(), threading.Event()
+    sensors = PowerAgent(node or socket.gethostname(), powercap)
+    registry, stopping = CollectorRegistry(), threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopping.set())
     sensors.sample(time.monotonic())

@@ -8,7 +8,7 @@ from slackwater.common.times import format_instant
 from slackwater.config.endpoints import Endpoint
 from slackwater.endpoints.migration import store as moves
 from slackwater.endpoints.migration.records import Migration
-from slackwater.endpoints.records import Presence
+from slackwater.endpoints.records import SitePresence
 from slackwater.endpoints.store import replicas
 
 _DECISIONS = 10
@@ -34,7 +34,7 @@ def _row(tx: LedgerTransaction, endpoint: Endpoint) -> Sequence[str]:
     return (endpoint.name, endpoint.home, serving, ", ".join(map(_replicas, seen)), _state(last) if last else "")
 
 
-def _replicas(seen: Presence) -> str:
+def _replicas(seen: SitePresence) -> str:
     return f"{seen.site} not seen" if seen.replicas is None else f"{seen.site} {seen.ready}/{seen.replicas}"
 
 

@@ -11,7 +11,7 @@ from slackwater.cli.options import Home
 from slackwater.errors import InputError
 
 if TYPE_CHECKING:
-    from slackwater.clusters.manifests.base import Base
+    from slackwater.clusters.manifests.base import KustomizeBase
 
 
 def render(
@@ -44,7 +44,7 @@ def render(
         print(f"Removed {out / name}. What it held stays in the cluster until you delete it.")
 
 
-def _bases(home: Path | None, names: list[str] | None, job_namespaces: list[str]) -> "dict[str, Base]":
+def _bases(home: Path | None, names: list[str] | None, job_namespaces: list[str]) -> "dict[str, KustomizeBase]":
     from slackwater.clusters.manifests.base import site_base
     from slackwater.common.fields import NestedError
     from slackwater.common.settings import Settings
@@ -65,7 +65,7 @@ def _bases(home: Path | None, names: list[str] | None, job_namespaces: list[str]
         raise InputError("\n".join(document.describe(at, cause) for at, cause in error.findings)) from None
 
 
-def _problems(site: str, base: "Base") -> list[str]:
+def _problems(site: str, base: "KustomizeBase") -> list[str]:
     """What `slackwater doctor` would say of the base."""
     import json
 
@@ -85,7 +85,7 @@ def _require_namespaces(where: str, names: list[str]) -> None:
             raise InputError(f"{where}: {name!r} cannot name a namespace. Use up to 63 of a-z, 0-9 and '-'.")
 
 
-def _report(folder: Path, base: "Base") -> None:
+def _report(folder: Path, base: "KustomizeBase") -> None:
     from slackwater.clusters.manifests.folder import FIRST_TIME
 
     print(f"{folder.name}: {len(base.objects)} objects. In its cluster, run")

@@ -1,4 +1,4 @@
-"""Sample a node's sensors, and keep counters for Prometheus that neither wrap nor fall."""
+"""The power agent: samples a node's sensors, and keeps monotonic energy counters for Prometheus."""
 
 import logging
 from collections import defaultdict
@@ -16,13 +16,13 @@ from slackwater.signals.power.readings import CPU_ENERGY, GPU_ENERGY, GPU_POWER,
 log = logging.getLogger(__name__)
 _Found = TypeVar("_Found")
 _LONGEST_STEP_SECONDS = 120
-"""Power is not taken to have held for longer than this between two samples."""
+"""Power is not integrated over a longer gap between two samples."""
 _MAX_ZONE_WATTS = 2000
-"""A fall in a RAPL counter that implies more than this was a reset, and no wrap."""
+"""If a wraparound of a RAPL counter would imply more power than this, the counter was reset instead."""
 
 
-class Agent(Collector):
-    """A scrape gets the last sample, so it never waits for a sensor."""
+class PowerAgent(Collector):
+    """A Prometheus collector of GPU and CPU energy. A scrape gets the last sample, and never waits for a sensor."""
 
     def __init__(self, node: str, powercap: Path) -> None:
         self._node, self._powercap, self._driver = node, powercap, NvmlDriver()
@@ -36,7 +36,7 @@ class Agent(Collector):
         return self._metrics
 
     def sample(self, now: float) -> None:
-        """`now` is in seconds, by a clock that never goes back."""
+        """Read the sensors. `now` is in seconds, from a monotonic clock."""
         gpus, zones = self._read("nvml", self._driver.gpus), self._read("rapl", lambda: rapl.zones(self._powercap))
         states = GaugeMetricFamily(SENSOR_STATE, "1 for each sensor's state.", labels=("node", "sensor", "state"))
         for sensor, state in self._states.items():
@@ -85,7 +85,7 @@ class Agent(Collector):
 
 
 def _gpu_joules(before: Gpu, after: Gpu, seconds: float) -> float:
-    """By the card's counter. Without one, or across its reset, by the card's power."""
+    """Energy used between two samples: from the card's counter or, if that is missing or was reset, its power."""
     if before.joules is not None and after.joules is not None and after.joules >= before.joules:
         return after.joules - before.joules
     watts = [gpu.watts for gpu in (before, after) if gpu.watts is not None]

@@ -12,12 +12,12 @@ from kubernetes import client, config
 from slackwater.errors import InputError, suggest
 from slackwater.kube import SPOT_LABELS
 from slackwater.kube.api import ClusterError, list_all
+from slackwater.kube.labels import INSTANCE_TYPE
 from slackwater.kube.nodes import allocatable
 from slackwater.kube.objects import Manifest
 
 _RESOURCES = ("nvidia.com/gpu", "amd.com/gpu")
 _GPU_LABELS = ("nvidia.com/gpu.product", "karpenter.k8s.aws/instance-gpu-name", "cloud.google.com/gke-accelerator")
-_INSTANCE_LABEL = "node.kubernetes.io/instance-type"
 _CLOUDS = ("aws:", "gce:", "azure:")
 # Board power in watts, longest name first so that L40S is not taken for L4.
 _WATTS = {"H200": 700, "H100": 700, "A100": 400, "A10G": 300, "V100": 300, "L40S": 350, "L4": 72, "T4": 70}
@@ -59,7 +59,7 @@ def draft_site(context: str, nodes: Sequence[Manifest]) -> dict[str, Any]:
     groups = defaultdict(list)
     for node in nodes:
         labels = node["metadata"].get("labels", {})
-        kind = next((key for key in (*_GPU_LABELS, _INSTANCE_LABEL) if key in labels), "")
+        kind = next((key for key in (*_GPU_LABELS, INSTANCE_TYPE) if key in labels), "")
         selector = tuple((key, labels[key]) for key in (kind, *SPOT_LABELS) if key in labels)
         for resource in _RESOURCES:
             if allocatable(node, resource):

@@ -11,7 +11,7 @@ from slackwater.billing import rates as pricing
 from slackwater.common.times import to_epoch
 from slackwater.config import Fleet, Pool, Site
 from slackwater.endpoints.geography import site_rtt_ms, users_rtt_ms
-from slackwater.kube.energy_signals import EnergySignal, PoolSignal, Scoring, Served, object_name
+from slackwater.kube.energy_signals import EndpointSignal, EnergySignal, PoolSignal, ScoringPolicy, object_name
 from slackwater.planner.model import PlanningSnapshot
 from slackwater.planner.spot.markets import Market, markets_of
 from slackwater.signals.curve import Curve
@@ -25,7 +25,7 @@ _SECOND = timedelta(seconds=1)
 
 
 def signals_now(tx: LedgerTransaction) -> dict[str, EnergySignal]:
-    """By the names of their objects, in the fleet's order. None of them is marked as local."""
+    """Each site's signal, by object name, in the fleet's order. None of them is marked as local."""
     fleet, policy, now = tx.config.fleet, tx.config.policy, tx.now
     # A renter pays no power price, but its grid has one all the same.
     as_metered = tuple(site.model_copy(update={"energy": "metered"}) for site in fleet.sites)
@@ -85,7 +85,7 @@ def _pool(snapshot: PlanningSnapshot, site: Site, pool: Pool, market: Market | N
 
 
 def _preemptions_per_hour(history: Curve, now: datetime) -> float | None:
-    """How often the market went down for each hour that it was up. An hour is added, to temper a short history."""
+    """Spot outages per hour of uptime. One hour is added to the uptime, to smooth a short history."""
     start, end, up = history.intervals()
     since = to_epoch(now - _PREEMPTIONS_OVER)
     seconds_up = np.clip(np.minimum(end, to_epoch(now)) - np.maximum(start, since), 0, None)[up > 0].sum()
@@ -93,24 +93,24 @@ def _preemptions_per_hour(history: Curve, now: datetime) -> float | None:
     return round(float(falls / (seconds_up / 3600 + 1)), 3) if seconds_up else None
 
 
-def _served(fleet: Fleet, site: Site, pool: Pool) -> dict[str, Served]:
+def _served(fleet: Fleet, site: Site, pool: Pool) -> dict[str, EndpointSignal]:
     served = {}
     for endpoint in fleet.endpoints:
         profile, trip = endpoint.profile, users_rtt_ms(fleet, endpoint, site)
         measured = profile.on(pool.gpu) if profile else None
         if measured:
-            served[f"{endpoint.namespace}/{endpoint.name}"] = Served(
+            served[f"{endpoint.namespace}/{endpoint.name}"] = EndpointSignal(
                 speed=measured.tokens_per_second / measured.gpus,
                 latency_ms=round(measured.p95_ms + (trip or 0), 1),
                 watts_per_gpu=measured.watts_per_gpu,
             )
         elif trip is not None and not (profile and profile.gpu_types):
-            served[f"{endpoint.namespace}/{endpoint.name}"] = Served(latency_ms=round(trip, 1))
+            served[f"{endpoint.namespace}/{endpoint.name}"] = EndpointSignal(latency_ms=round(trip, 1))
     return served
 
 
-def _scoring(snapshot: PlanningSnapshot) -> Scoring:
-    fleet, policy, default = snapshot.fleet, snapshot.policy, Scoring()
+def _scoring(snapshot: PlanningSnapshot) -> ScoringPolicy:
+    fleet, policy, default = snapshot.fleet, snapshot.policy, ScoringPolicy()
     weights, own = policy.endpoints.weights, policy.extender
 
     def usual(keys: list[SeriesKey | None], otherwise: float) -> float:
@@ -119,7 +119,7 @@ def _scoring(snapshot: PlanningSnapshot) -> Scoring:
 
     prices = [pricing.price_series(site) for site in fleet.sites]
     carbons = [pricing.carbon_series(site, policy) for site in fleet.sites]
-    return Scoring(
+    return ScoringPolicy(
         latency_weight=weights.latency,
         cost_weight=weights.cost,
         carbon_weight=weights.carbon,

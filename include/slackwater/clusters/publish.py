@@ -13,7 +13,7 @@ from slackwater.errors import SlackwaterError
 from slackwater.kube import node_signals
 from slackwater.kube.api import ClusterError
 from slackwater.kube.energy_signals import EnergySignal, object_name, parse_signals
-from slackwater.kube.node_signals import NodeLabels, Regions, label_value, labels_for
+from slackwater.kube.node_signals import NodeLabels, RegionResolver, label_value, labels_for
 from slackwater.kube.objects import ENERGY_SIGNAL, NODE, Cluster, Manifest
 
 _PUBLISHED = {"app.kubernetes.io/managed-by": "slackwater-publish"}
@@ -25,7 +25,7 @@ Signals = Mapping[str, EnergySignal]
 
 
 @dataclass
-class Published:
+class PublishResult:
     """What changed in one cluster."""
 
     signals_written: int = 0
@@ -34,8 +34,8 @@ class Published:
     problems: list[str] = field(default_factory=list)
 
 
-def publish(ledger: Ledger, connect: Callable[[Site], Cluster]) -> dict[str, Published]:
-    """By cluster, which goes by the names of its sites. One that fails or hangs holds up no other."""
+def publish(ledger: Ledger, connect: Callable[[Site], Cluster]) -> dict[str, PublishResult]:
+    """Publish to all clusters in parallel, so none blocks another. Results are keyed by each cluster's site names."""
     with ledger.reading() as tx:
         signals = signals_now(tx)
     clusters: dict[tuple[str, str | None], list[Site]] = {}
@@ -45,30 +45,30 @@ def publish(ledger: Ledger, connect: Callable[[Site], Cluster]) -> dict[str, Pub
     results, topology = {}, ledger.config.policy.extender.topology_labels
     with ThreadPoolExecutor(max(len(clusters), 1)) as threads:
         for sites in clusters.values():
-            done = results[", ".join(site.name for site in sites)] = Published()
+            done = results[", ".join(site.name for site in sites)] = PublishResult()
             own = {object_name(site.name) for site in sites}
             marked = {name: signal.model_copy(update={"local": name in own}) for name, signal in signals.items()}
-            with _noting(done, "Connecting"):
+            with _recording_errors(done, "Connecting"):
                 threads.submit(_publish_to, connect(sites[0]), marked, topology, done)
     return results
 
 
 @contextmanager
-def _noting(done: Published, what: str) -> Iterator[None]:
+def _recording_errors(done: PublishResult, what: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
         done.problems.append(f"{what}: {error}")
 
 
-def _publish_to(cluster: Cluster, signals: Signals, topology: bool, done: Published) -> None:
-    with _noting(done, "EnergySignals"):
+def _publish_to(cluster: Cluster, signals: Signals, topology: bool, done: PublishResult) -> None:
+    with _recording_errors(done, "EnergySignals"):
         _write_signals(cluster, signals, done)
-    with _noting(done, "Nodes"):
+    with _recording_errors(done, "Nodes"):
         _patch_nodes(cluster, node_patches(cluster.list(NODE), signals, topology), done)
 
 
-def _write_signals(cluster: Cluster, signals: Signals, done: Published) -> None:
+def _write_signals(cluster: Cluster, signals: Signals, done: PublishResult) -> None:
     objects, version = cluster.snapshot(ENERGY_SIGNAL)
     if version is None:
         raise SlackwaterError("the cluster lacks the CRD. Apply what `slackwater render` writes.")
@@ -99,7 +99,7 @@ def _write_signal(cluster: Cluster, name: str, signal: EnergySignal, present: Ma
 
 
 def _is_current(old: EnergySignal, new: EnergySignal) -> bool:
-    """It says the same, and has used up less than a third of its life."""
+    """Whether the published signal has the same values, and is less than a third of the way to its expiry."""
     if not (old.timestamp and old.expires_at and new.timestamp and new.expires_at):
         return False
     life = new.expires_at - new.timestamp
@@ -118,7 +118,7 @@ def _changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> Manifest:
 
 def node_patches(manifests: Sequence[Manifest], signals: Signals, topology: bool = True) -> dict[str, Manifest]:
     """A merge patch for each node whose labels are not as they should be."""
-    regions, patches = Regions(signals), {}
+    regions, patches = RegionResolver(signals), {}
     by_region: dict[str | None, list[tuple[Manifest, NodeLabels]]] = {}
     for manifest in manifests:
         node = NodeLabels.of(manifest)
@@ -148,7 +148,7 @@ def _free_topology(signal: EnergySignal, nodes: Sequence[NodeLabels]) -> dict[st
     }
 
 
-def _patch_nodes(cluster: Cluster, patches: Mapping[str, Manifest], done: Published) -> None:
+def _patch_nodes(cluster: Cluster, patches: Mapping[str, Manifest], done: PublishResult) -> None:
     failures: list[str] = []
 
     def patch(name: str) -> bool:

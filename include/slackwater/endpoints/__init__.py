@@ -1,5 +1,5 @@
-"""Decisions about endpoints. They do no I/O, and time is an argument."""
+"""Inference endpoints: autoscaling, placement, migration, canary analysis, routing and drills."""
 
 STAGES = ("survey", "provision", "warm", "shift", "bake", "drain", "scale_down")
-"""Of a migration. Its DAG has a task for each."""
+"""The stages of a migration. Its DAG has a task for each."""
 LAST_STAGE = "settle"

@@ -31,17 +31,17 @@ _LONGEST_ROUTER = 10_000
 
 
 def annotations_of(found: Manifest) -> dict[str, str]:
-    """Those that describe an endpoint, the object's own before its pods'. Empty unless it states an SLO."""
+    """The annotations that describe an endpoint. The object's override its pods'. Empty unless an SLO is stated."""
     spec, metadata = found.get("spec", {}), found["metadata"]
     if any(owner.get("controller") for owner in metadata.get("ownerReferences", [])) and found["kind"] == "Deployment":
         return {}  # Its owner sets its replicas, and is the endpoint if anything is.
     pods = spec.get("podAnnotations") or spec.get("template", {}).get("metadata", {}).get("annotations") or {}
-    said = {key: text.strip() for key, text in (pods | (metadata.get("annotations") or {})).items() if key in _FIELDS}
-    return said if SLO in said else {}
+    stated = {key: text.strip() for key, text in (pods | (metadata.get("annotations") or {})).items() if key in _FIELDS}
+    return stated if SLO in stated else {}
 
 
 def endpoint_from(fleet: Fleet, copies: Mapping[str, Manifest], earlier: Endpoint | None = None) -> Endpoint:
-    """From its annotated object at each site. Raises `InputError`, which names the object and the annotation."""
+    """Build an endpoint from its object at each site. Raises `InputError`, naming the object and the annotation."""
     first = next(iter(copies.values()))
     try:
         home = _home(copies, earlier)
@@ -66,7 +66,7 @@ def replicas_of(found: Manifest) -> int:
 
 
 def _home(copies: Mapping[str, Manifest], earlier: Endpoint | None) -> str:
-    """A move changes where the replicas are, so they tell only the first time."""
+    """The home site: as annotated, else as stored, else where replicas run (which a later move would change)."""
     stated = {home for found in copies.values() if (home := annotations_of(found).get(HOME))}
     running = [site for site, found in copies.items() if replicas_of(found)] or list(copies)
     known = [earlier.home] if earlier and earlier.home in copies else []

@@ -6,7 +6,7 @@ from slackwater.batch.ledger.store import jobs, loads
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.config.endpoints import Endpoint
 from slackwater.endpoints.hardware import choose_pool
-from slackwater.endpoints.records import Presence
+from slackwater.endpoints.records import SitePresence
 from slackwater.endpoints.store import replicas as endpoints
 from slackwater.errors import InputError
 from slackwater.planner.capacity import CapacityTimeline
@@ -15,51 +15,51 @@ from slackwater.planner.planner import fits, replan
 from slackwater.planner.request import Pools
 
 
-def book_in(tx: LedgerTransaction, endpoint: Endpoint, site: str, replicas: int, *, seen: bool = False) -> int:
-    """Under the ledger's lock: book up to this many replicas in all, and answer how many that is.
+def book_endpoint(tx: LedgerTransaction, endpoint: Endpoint, site: str, replicas: int, *, seen: bool = False) -> int:
+    """Book up to this many replicas in total, and return how many were granted. Needs the ledger's lock.
 
-    Waiting jobs move out of the way, but none is made late. Replicas that were `seen` running are booked regardless.
+    Waiting jobs are replanned, but none is made late. Replicas that were `seen` running are booked regardless.
     """
     before = endpoints.presence(tx, endpoint.name, site)
     if replicas == before.booked:
         return replicas
     grows = replicas > before.booked and not seen
-    seat = _seat(tx, endpoint, site, strict=grows)
+    hold = _empty_hold(tx, endpoint, site, strict=grows)
     if grows:
-        replicas = max(_room(tx, seat, replicas), before.booked)
-        while replicas > before.booked and not _make_way(tx, replace(seat, count=replicas)):
+        replicas = max(_replicas_that_fit(tx, hold, replicas), before.booked)
+        while replicas > before.booked and not _replan_around(tx, replace(hold, count=replicas)):
             replicas = before.booked + (replicas - before.booked) // 2
-    endpoints.save_booking(tx, endpoint.name, site, seat.pool, seat.gpus, replicas)
-    loads.note_replicas(tx, endpoint.name, site, seat.pool, seat.gpus * replicas, tx.now)
+    endpoints.save_booking(tx, endpoint.name, site, hold.pool, hold.gpus, replicas)
+    loads.note_replicas(tx, endpoint.name, site, hold.pool, hold.gpus * replicas, tx.now)
     return replicas
 
 
-def keep_room(tx: LedgerTransaction, endpoint: Endpoint, site: str, replicas: int) -> None:
-    """Under the ledger's lock: keep jobs off the GPUs of up to this many replicas, the booked ones included.
+def reserve_capacity(tx: LedgerTransaction, endpoint: Endpoint, site: str, replicas: int) -> None:
+    """Keep jobs off the GPUs of up to this many replicas, booked ones included. Needs the ledger's lock.
 
     Running jobs finish first, and no waiting job is made late.
     """
-    before, seat = endpoints.presence(tx, endpoint.name, site), _seat(tx, endpoint, site, strict=False)
-    held = max(before.booked, before.kept if _has_seat(before, seat) else 0)
-    while replicas > held and not _make_way(tx, replace(seat, count=replicas)):
+    before, hold = endpoints.presence(tx, endpoint.name, site), _empty_hold(tx, endpoint, site, strict=False)
+    held = max(before.booked, before.kept if _same_pool(before, hold) else 0)
+    while replicas > held and not _replan_around(tx, replace(hold, count=replicas)):
         replicas = held + (replicas - held) // 2
-    endpoints.save_kept(tx, endpoint.name, site, seat.pool, seat.gpus, replicas)
+    endpoints.save_kept(tx, endpoint.name, site, hold.pool, hold.gpus, replicas)
 
 
-def is_kept(tx: LedgerTransaction, endpoint: Endpoint, site: str, replicas: int) -> bool:
-    """Whether `keep_room` has nothing to do."""
+def is_reserved(tx: LedgerTransaction, endpoint: Endpoint, site: str, replicas: int) -> bool:
+    """Whether `reserve_capacity` has nothing to do."""
     held = endpoints.presence(tx, endpoint.name, site)
-    return held.kept == replicas and (not replicas or _has_seat(held, _seat(tx, endpoint, site, strict=False)))
+    return held.kept == replicas and (not replicas or _same_pool(held, _empty_hold(tx, endpoint, site, strict=False)))
 
 
-def _has_seat(held: Presence, seat: EndpointHold) -> bool:
-    return (held.pool, held.gpus) == (seat.pool, seat.gpus)
+def _same_pool(held: SitePresence, hold: EndpointHold) -> bool:
+    return (held.pool, held.gpus) == (hold.pool, hold.gpus)
 
 
-def _seat(tx: LedgerTransaction, endpoint: Endpoint, site: str, strict: bool = True) -> EndpointHold:
-    """Its pool at that site, with no replica yet. Booked replicas stay in the pool that they were given."""
+def _empty_hold(tx: LedgerTransaction, endpoint: Endpoint, site: str, strict: bool = True) -> EndpointHold:
+    """A hold of 0 replicas in the endpoint's pool at that site. Booked replicas stay in their current pool."""
     fleet, held = tx.config.fleet, endpoints.presence(tx, endpoint.name, site)
-    if _stays(tx, held):
+    if _keeps_pool(tx, held):
         return EndpointHold(endpoint.name, site, held.pool or "", held.gpus, 0)
     try:
         fit = choose_pool(fleet, endpoint, fleet.site(site))
@@ -72,30 +72,30 @@ def _seat(tx: LedgerTransaction, endpoint: Endpoint, site: str, strict: bool = T
     return EndpointHold(endpoint.name, site, fit.pool.name, fit.gpus, 0)
 
 
-def _stays(tx: LedgerTransaction, held: Presence) -> bool:
+def _keeps_pool(tx: LedgerTransaction, held: SitePresence) -> bool:
     return bool(held.booked and held.pool and tx.config.fleet.find(held.site, held.pool))
 
 
-def _room(tx: LedgerTransaction, seat: EndpointHold, most: int) -> int:
-    held = endpoints.presence(tx, seat.name, seat.site)
-    low = held.booked if _stays(tx, held) else 0
+def _replicas_that_fit(tx: LedgerTransaction, hold: EndpointHold, most: int) -> int:
+    held = endpoints.presence(tx, hold.name, hold.site)
+    low = held.booked if _keeps_pool(tx, held) else 0
     while low < most:
         count = (low + most + 1) // 2
-        pools = Pools(replace(tx.assuming(replace(seat, count=count - 1)).room(), kept=()))  # Only jobs keep off it.
-        if CapacityTimeline(pools).has_room(pools.number[seat.site, seat.pool], seat.gpus, None, (0, 1)):
+        pools = Pools(replace(tx.assuming(replace(hold, count=count - 1)).room(), kept=()))  # Only jobs keep off it.
+        if CapacityTimeline(pools).has_room(pools.number[hold.site, hold.pool], hold.gpus, None, (0, 1)):
             low = count
         else:
             most = count - 1
     return low
 
 
-def _make_way(tx: LedgerTransaction, tenant: EndpointHold) -> bool:
-    """Move the waiting jobs that are in its way, unless one that is on time would no longer be."""
+def _replan_around(tx: LedgerTransaction, hold: EndpointHold) -> bool:
+    """Replan the waiting jobs around the hold. Returns False, and changes nothing, if one would become late."""
     waiting = jobs.WaitingJobs(tx).bookings()
-    if fits(tx.assuming(tenant).room(), waiting):
+    if fits(tx.assuming(hold).room(), waiting):
         return True
     on_time = {one.job.id for one in waiting if one.placement and one.placement.end <= one.job.deadline}
-    plan = replan(tx.assuming(tenant).snapshot(), waiting)
+    plan = replan(tx.assuming(hold).snapshot(), waiting)
     if any(one.job_id in on_time and not one.on_time for one in plan.decisions):
         return False
     before = {one.job.id: one for one in waiting}

@@ -26,7 +26,7 @@ def authorization(login: str | None, password: str | None) -> dict[str, str]:
 def call(
     url: str, seconds: float, body: bytes | None = None, headers: Mapping[str, str] | None = None
 ) -> tuple[int, bytes]:
-    """A POST if there is a body. Gives the status and the content."""
+    """Send a GET, or a POST if there is a body. Returns the status and the content."""
     request = requests.Request("GET" if body is None else "POST", url, headers, data=body)
     try:
         reply = send(request, seconds, MAX_REPLY_BYTES)

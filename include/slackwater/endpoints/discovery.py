@@ -1,4 +1,4 @@
-"""Find the annotated endpoints in every cluster, and keep the store's list of them true."""
+"""Find the annotated endpoints in every cluster, and keep the store's list of them up to date."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -10,7 +10,7 @@ from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.config import Fleet, Site
 from slackwater.config.endpoints import Endpoint
 from slackwater.endpoints.annotations import annotations_of, describe, endpoint_from, replicas_of
-from slackwater.endpoints.bookings import book_in
+from slackwater.endpoints.bookings import book_endpoint
 from slackwater.endpoints.migration import store as moves
 from slackwater.endpoints.store import replicas as endpoints
 from slackwater.errors import InputError, SlackwaterError
@@ -22,16 +22,16 @@ Copies = dict[str, Manifest]
 
 
 @dataclass
-class Discovered:
+class DiscoveryResult:
     found: list[str] = field(default_factory=list)
     forgotten: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
 
-def discover(ledger: Ledger, clusters: Callable[[Site], Cluster]) -> Discovered:
-    """An endpoint is left as it was stored while it moves, and while one of its clusters does not answer."""
-    fleet, done = ledger.config.fleet, Discovered()
-    objects, silent = _annotated(fleet, clusters, done.problems)
+def discover(ledger: Ledger, clusters: Callable[[Site], Cluster]) -> DiscoveryResult:
+    """Sync the store with the clusters. An endpoint is skipped while it moves or one of its clusters is down."""
+    fleet, done = ledger.config.fleet, DiscoveryResult()
+    objects, unreachable = _annotated(fleet, clusters, done.problems)
     listed = {endpoint.name for endpoint in fleet.endpoints}
     if len(objects.keys() - listed) > MAX_FOUND:
         raise InputError(f"{len(objects):,} objects have llm.* annotations, and at most {MAX_FOUND} can be followed.")
@@ -39,7 +39,7 @@ def discover(ledger: Ledger, clusters: Callable[[Site], Cluster]) -> Discovered:
         stored, moving = endpoints.known_endpoints(tx, fleet), moves.open_migrations(tx)
         for name in sorted((objects.keys() | stored.keys()) - listed - moving.keys()):
             earlier = stored.get(name)
-            if earlier and not silent.isdisjoint(earlier.allowed_sites):
+            if earlier and not unreachable.isdisjoint(earlier.allowed_sites):
                 continue
             try:
                 if name in objects:
@@ -59,27 +59,27 @@ def _annotated(
 ) -> tuple[dict[str, dict[str, Copies]], set[str]]:
     """The objects by name and then by kind and namespace, and the sites that did not answer."""
     objects: dict[str, dict[str, Copies]] = defaultdict(lambda: defaultdict(dict))
-    looks, silent = {}, set()
+    listings, unreachable = {}, set()
     with ThreadPoolExecutor(8) as pool:
         for site in fleet.sites:
             try:
                 if site.kubernetes_conn_id:
-                    looks[site.name] = pool.submit(_list, clusters(site))
+                    listings[site.name] = pool.submit(_list, clusters(site))
             except Exception as error:  # Whatever is wrong with one connection, the other sites are read.
                 problems.append(f"{site.name}: {error}")
-                silent.add(site.name)
-    for name, look in looks.items():
+                unreachable.add(site.name)
+    for name, listing in listings.items():
         try:
-            for found in look.result():
+            for found in listing.result():
                 objects[found["metadata"]["name"]][describe(found)][name] = found
         except SlackwaterError as error:
             problems.append(f"{name}: {error}")
-            silent.add(name)
-    return objects, silent
+            unreachable.add(name)
+    return objects, unreachable
 
 
 def _list(cluster: Cluster) -> list[Manifest]:
-    """Annotations cannot be selected on, so each look lists every Deployment."""
+    """The annotated objects. Annotations cannot be selected on, so this lists every Deployment."""
     return [found for kind in (DEPLOYMENT, INFERENCE_SERVICE) for found in cluster.list(kind) if annotations_of(found)]
 
 
@@ -90,17 +90,17 @@ def _only(namesakes: Mapping[str, Copies]) -> Copies:
 
 
 def _keep(tx: LedgerTransaction, copies: Copies, earlier: Endpoint | None) -> None:
-    """After the first sight of it, the scaling DAG keeps count of its replicas."""
+    """Store a discovered endpoint. Its replicas are booked the first time, and then tracked by the scaling DAG."""
     endpoint = endpoint_from(tx.config.fleet, copies, earlier)
     endpoints.save_found(tx, [endpoint], tx.now)
     for site in () if earlier else copies.keys() & endpoint.allowed_sites:
         replicas, ready = replicas_of(copies[site]), copies[site].get("status", {}).get("readyReplicas", 0)
         endpoints.save_seen(tx, endpoint.name, site, replicas, ready, tx.now)
-        book_in(tx, endpoint, site, replicas, seen=True)
+        book_endpoint(tx, endpoint, site, replicas, seen=True)
 
 
 def _forget(tx: LedgerTransaction, endpoint: Endpoint) -> None:
-    """Pods that it still has count as anyone else's."""
+    """Drop an endpoint and its bookings. Any pods that it still has count as foreign load."""
     for held in endpoints.presences(tx, endpoint.name):
-        book_in(tx, endpoint, held.site, 0, seen=True)
+        book_endpoint(tx, endpoint, held.site, 0, seen=True)
     endpoints.forget_found(tx, [endpoint.name])

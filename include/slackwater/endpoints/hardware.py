@@ -12,13 +12,13 @@ USUAL_USD_PER_MWH = 60.0
 
 
 @dataclass(frozen=True, slots=True)
-class Fit:
-    """One replica in one pool. Figures from the profile are None without one."""
+class PoolFit:
+    """The size, cost and speed of one replica in one pool. Profile figures are None if there is no profile."""
 
     pool: Pool
     gpus: int
     kw: float
-    """At the meter, so with the site's PUE."""
+    """Power at the meter, so including the site's PUE."""
     instance_usd_per_hour: float
     """Its rent, which is 0 on GPUs that are paid for already."""
     energy_usd_per_hour: float
@@ -38,20 +38,20 @@ def has_spot(site: Site) -> bool:
     return site.kubernetes_conn_id is not None and any(pool.purchase == "spot" for pool in site.pools)
 
 
-def fit_in(endpoint: Endpoint, site: Site, pool: Pool, usd_per_mwh: float, spot_usd_per_gpu_hour: float = 0) -> Fit:
+def fit_in(endpoint: Endpoint, site: Site, pool: Pool, usd_per_mwh: float, spot_usd_per_gpu_hour: float = 0) -> PoolFit:
     measured = endpoint.profile.on(pool.gpu) if endpoint.profile else None
     gpus = measured.gpus if measured and endpoint.gpus else endpoint.gpus
     kw = gpus * ((measured and measured.watts_per_gpu) or pool.watts_per_gpu) * site.pue / 1000
     instance = gpus * (pool.rent_per_gpu_hour + (spot_usd_per_gpu_hour if pool.purchase == "spot" else 0))
     energy = kw * usd_per_mwh / 1000 if site.energy == "metered" else 0
     if measured is None:
-        return Fit(pool, gpus, kw, instance, energy)
+        return PoolFit(pool, gpus, kw, instance, energy)
     speeds = measured.requests_per_second, measured.tokens_per_second
-    return Fit(pool, gpus, kw, instance, energy, *speeds, measured.p95_ms, measured.warmup.total_seconds())
+    return PoolFit(pool, gpus, kw, instance, energy, *speeds, measured.p95_ms, measured.warmup.total_seconds())
 
 
-def choose_pool(fleet: Fleet, endpoint: Endpoint, site: Site, usd_per_mwh: float = USUAL_USD_PER_MWH) -> Fit:
-    """Raises `InputError`, with each pool's cause, if none will do.
+def choose_pool(fleet: Fleet, endpoint: Endpoint, site: Site, usd_per_mwh: float = USUAL_USD_PER_MWH) -> PoolFit:
+    """The cheapest pool per request. Raises `InputError`, with each pool's reason, if none is suitable.
 
     A spot pool has no price of its own to compare, so it is taken only where it is named or nothing else serves.
     """
@@ -64,14 +64,14 @@ def choose_pool(fleet: Fleet, endpoint: Endpoint, site: Site, usd_per_mwh: float
         raise InputError(f"No pool of {site.name} can serve endpoint {endpoint.name}: {listed}.")
     by_request = all(fit.requests_per_second for fit in usable)
 
-    def cost(fit: Fit) -> tuple[bool, float, float]:
+    def cost(fit: PoolFit) -> tuple[bool, float, float]:
         speed = (fit.requests_per_second if by_request else fit.tokens_per_second) or 1
         return fit.pool.purchase == "spot", fit.usd_per_hour / speed, fit.kw / speed
 
     return min(usable, key=cost)
 
 
-def _misfit(endpoint: Endpoint, site: Site, fit: Fit, rtt_ms: float, named: bool) -> str | None:
+def _misfit(endpoint: Endpoint, site: Site, fit: PoolFit, rtt_ms: float, named: bool) -> str | None:
     pool, profile = fit.pool, endpoint.profile
     if endpoint.critical and pool.purchase == "spot":
         return "is spot capacity, and the endpoint is critical"

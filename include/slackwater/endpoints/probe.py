@@ -1,4 +1,4 @@
-"""Asking one replica: whether it really serves, and how many requests it has in hand."""
+"""Probing one replica: whether it really serves, and how many requests it has in flight."""
 
 import json
 import math
@@ -28,18 +28,18 @@ _SAMPLE = re.compile(r'^([a-zA-Z_:][\w:]*)(?:\{(?:[^"}\n]|"(?:[^"\\\n]|\\.)*")*\
 
 
 @dataclass(frozen=True, slots=True)
-class Attempt:
+class ProbeResult:
     ok: bool
     ms: float
-    """Of the completion alone, to the end of its reply."""
+    """The latency of the completion request alone, to the end of its reply."""
     error: str | None = None
     model: str | None = None
-    """The one that was asked for."""
+    """The model that was requested."""
 
 
 def complete(
     url: str, probe: Probe, timeout_seconds: float, api_key: str | None = None, host: str | None = None
-) -> Attempt:
+) -> ProbeResult:
     """One real request to the replica at `url`, which must answer with content. Never raises."""
     key = (api_key or "").strip()
     headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
@@ -55,7 +55,7 @@ def complete(
         error = _fault(probe, status, content.decode(errors="replace"), key)
     except CallError as failure:
         error = str(failure)
-    return Attempt(error is None, (time.monotonic() - began) * 1000, error, model)
+    return ProbeResult(error is None, (time.monotonic() - began) * 1000, error, model)
 
 
 def in_flight(url: str, probe: Probe | None = None, timeout_seconds: float = 5) -> int | None:
@@ -104,7 +104,7 @@ def _body(probe: Probe) -> dict[str, Any]:
 
 
 def _first_model(url: str, probe: Probe, seconds: float, headers: dict[str, str]) -> str | None:
-    """None from a server that lists none, and may well need no name."""
+    """The first model that the server lists. None if it lists none, in which case it may need no name."""
     prefix = probe.path.partition("/v1/")[0] if "/v1/" in probe.path else ""
     status, content = call(f"{url}{prefix}/v1/models", seconds, headers=headers)
     name = _dig(_parse(content.decode(errors="replace")), "data", 0, "id")
@@ -126,7 +126,7 @@ def _fault(probe: Probe, status: int, text: str, key: str) -> str | None:
         ended = any(_dig(part, "choices", 0, "finish_reason") for part in parts) or "[DONE]" in "".join(lines[-1:])
         if streamed and not ended:
             return "the stream was cut"
-        text = "".join(map(_said, parts))
+        text = "".join(map(_generated_text, parts))
     elif probe.path.endswith("/embeddings"):
         text = text if any(_dig(part, "data", 0, "embedding") for part in parts) else ""
     elif parts and not any(parts):
@@ -136,8 +136,8 @@ def _fault(probe: Probe, status: int, text: str, key: str) -> str | None:
     return f"the reply does not hold {probe.expect!r}" if probe.expect and probe.expect not in text else None
 
 
-def _said(part: Any) -> str:
-    """A reasoning model may spend a short reply on thought alone, which shows as well that it runs."""
+def _generated_text(part: Any) -> str:
+    """A reply's generated text. Reasoning counts too, since a short reply may hold nothing else."""
     choice, fields = _dig(part, "choices", 0), ("content", "reasoning_content", "reasoning", "tool_calls")
     found = [_dig(choice, "text"), *(_dig(choice, holder, one) for holder in ("message", "delta") for one in fields)]
     return "".join(str(one) for one in found if one)

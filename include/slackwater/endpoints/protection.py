@@ -13,7 +13,7 @@ from slackwater.kube.objects import INFERENCE_SERVICE
 def protect_loading(
     workload: EndpointWorkload, karpenter: Karpenter | None = None, now: datetime | None = None
 ) -> None:
-    """Annotate the pods that are loading, and clear those that are ready or overdue. It can be repeated at will.
+    """Annotate the pods that are loading, and clear those that are ready or overdue. Idempotent.
 
     Only pods are changed, since a change to their template would restart them. A value of the user's own is kept.
     """
@@ -34,7 +34,7 @@ def protect_loading(
 
 
 def _llmkube_protects_the_start(workload: EndpointWorkload) -> bool:
-    """Then a "true" on its pods is meant for their start alone, though LLMKube never takes it off."""
+    """Whether a "true" on its pods is LLMKube's, meant only for start-up, though LLMKube never removes it."""
     if workload.kind is not INFERENCE_SERVICE:
         return False
     spec = workload.read()["spec"]

@@ -8,14 +8,14 @@ from pydantic import BaseModel
 
 
 @dataclass(frozen=True, slots=True)
-class Presence:
-    """An endpoint at one site. A figure is None until it has been seen."""
+class SitePresence:
+    """An endpoint's booking and observed replicas at one site. A figure is None until it has been observed."""
 
     endpoint: str
     site: str
     pool: str | None = None
     gpus: int = 0
-    """Of one replica."""
+    """GPUs per replica."""
     booked: int = 0
     """The replicas that hold GPUs in the ledger."""
     replicas: int | None = None
@@ -24,7 +24,7 @@ class Presence:
     cold_start_seconds: float | None = None
     """From asking for a replica until it served."""
     kept: int = 0
-    """The replicas whose GPUs no job may take, even while fewer are booked."""
+    """Replicas reserved for waking: no job may take their GPUs, even while fewer are booked."""
     stranded_at: datetime | None = None
     """When its last ready pod had a spot notice, unless one has been seen ready since."""
     is_origin: bool = False

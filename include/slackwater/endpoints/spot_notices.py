@@ -12,7 +12,7 @@ from slackwater.kube.disruption import PROTECTED_FOR
 from slackwater.kube.objects import EVENT, INFERENCE_SERVICE, NODE, POD, SERVICE, Cluster, Manifest, has_condition
 
 EVICTED = "slackwater/evicted"
-"""On a pod that its ReplicaSet no longer counts. The value is the notice."""
+"""An annotation on a pod that its ReplicaSet no longer counts. The value is the notice."""
 LAST_REQUESTS = timedelta(minutes=5)
 """How long a pod that takes no new requests is kept, should its node outlive the notice."""
 
@@ -23,52 +23,56 @@ _INTERRUPTIONS = ("SpotInterrupted", "TerminatingOnInterruption", "InstanceStopp
 
 
 @dataclass(frozen=True)
-class ReclaimedNode:
+class InterruptedPod:
+    """A replica whose spot node has had an interruption notice."""
+
     replica: Replica
     notice: str
 
 
 @dataclass(frozen=True)
 class SpotExposure:
-    doomed: list[ReclaimedNode]
+    """An endpoint's interrupted and surviving pods at one site."""
+
+    interrupted: list[InterruptedPod]
     survivors: int
     """The ready pods that have had no notice."""
 
 
 def exposure(workload: EndpointWorkload, site: Site, nodes: dict[str, Manifest | None] | None = None) -> SpotExposure:
-    """`nodes` keeps the nodes that were read, for the other endpoints of the same look."""
-    nodes, doomed, survivors = {} if nodes is None else nodes, [], 0
+    """Find the endpoint's interrupted pods. `nodes` caches the nodes that were read, across endpoints."""
+    nodes, interrupted, survivors = {} if nodes is None else nodes, [], 0
     for replica in workload.pods():
         if replica.node is None:
             continue
         if replica.node not in nodes:
             nodes[replica.node] = workload.cluster.get(NODE, replica.node)
         if notice := _notice(workload.cluster, site, replica, nodes[replica.node]):
-            doomed.append(ReclaimedNode(replica, notice))
+            interrupted.append(InterruptedPod(replica, notice))
         else:
             survivors += replica.ready
-    return SpotExposure(doomed, survivors)
+    return SpotExposure(interrupted, survivors)
 
 
-def replace_pod(workload: EndpointWorkload, doomed: ReclaimedNode) -> None:
-    """Its ReplicaSet lets go of it and starts another at once, while it goes on serving."""
-    _patch(workload, doomed, {_TEMPLATE_LABEL}, {})
+def replace_pod(workload: EndpointWorkload, interrupted: InterruptedPod) -> None:
+    """Detach the pod from its ReplicaSet, which starts a replacement at once while the pod keeps serving."""
+    _patch(workload, interrupted, {_TEMPLATE_LABEL}, {})
 
 
-def withdraw_pod(workload: EndpointWorkload, doomed: ReclaimedNode, now: datetime) -> None:
-    """It is replaced, and leaves its Services too. It gets no signal, so it finishes the requests that it has."""
-    pod = doomed.replica.manifest
+def withdraw_pod(workload: EndpointWorkload, interrupted: InterruptedPod, now: datetime) -> None:
+    """Detach the pod from its ReplicaSet and its Services. It gets no signal, so it finishes its requests."""
+    pod = interrupted.replica.manifest
     keys = {_TEMPLATE_LABEL, *_workload_keys(workload), *_service_keys(workload, pod)}
     started = parse_instant(pod.get("status", {}).get("startTime") or now)
     seconds = max(int((now - started + LAST_REQUESTS).total_seconds()), 1)
     deadline = min(seconds, pod["spec"].get("activeDeadlineSeconds", seconds))
-    _patch(workload, doomed, keys, {"activeDeadlineSeconds": deadline})
+    _patch(workload, interrupted, keys, {"activeDeadlineSeconds": deadline})
 
 
-def _patch(workload: EndpointWorkload, doomed: ReclaimedNode, labels: set[str], spec: Manifest) -> None:
-    """Karpenter would otherwise drain it at once, since no disruption budget covers it any more."""
-    meta = doomed.replica.manifest["metadata"]
-    notes = {EVICTED: doomed.notice, DO_NOT_DISRUPT: "true", PROTECTED_FOR: None}
+def _patch(workload: EndpointWorkload, interrupted: InterruptedPod, labels: set[str], spec: Manifest) -> None:
+    """Remove the labels and set do-not-disrupt. With no disruption budget left, Karpenter would drain it at once."""
+    meta = interrupted.replica.manifest["metadata"]
+    notes = {EVICTED: interrupted.notice, DO_NOT_DISRUPT: "true", PROTECTED_FOR: None}
     changes = {"metadata": {"uid": meta["uid"], "labels": dict.fromkeys(labels), "annotations": notes}, "spec": spec}
     try:
         workload.cluster.patch(POD, meta["name"], changes, meta["namespace"])
@@ -124,7 +128,7 @@ def _is_spot(site: Site, node: Manifest) -> bool:
 
 
 def _interruption(cluster: Cluster, node: Manifest) -> str | None:
-    """Karpenter sets the same taint when it merely consolidates, so only the event tells."""
+    """The node's interruption event, if any. The taint is not enough, since consolidation sets the same one."""
     about = f"involvedObject.kind=Node,involvedObject.name={node['metadata']['name']}"
     try:
         events = cluster.list(EVENT, "default", fields=about)

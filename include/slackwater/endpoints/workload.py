@@ -26,7 +26,7 @@ class WorkloadError(SlackwaterError):
 @dataclass(frozen=True, slots=True)
 class ReplicaCounts:
     replicas: int
-    """What is asked for. 0 while an InferenceService is suspended."""
+    """The desired count. 0 while an InferenceService is suspended."""
     ready: int
     owner: str | None = None
     """An autoscaler or a controller that sets its replicas, in words."""
@@ -34,6 +34,8 @@ class ReplicaCounts:
 
 @dataclass(frozen=True, slots=True)
 class Replica:
+    """One pod of an endpoint."""
+
     name: str
     node: str | None
     url: str | None
@@ -44,7 +46,7 @@ class Replica:
 
 
 class EndpointWorkload:
-    """Changes an InferenceService and never its Deployment, which LLMKube would change back."""
+    """An endpoint's Deployment or InferenceService. The latter's own Deployment is left to LLMKube."""
 
     def __init__(self, cluster: Cluster, endpoint: Endpoint) -> None:
         self.cluster, self.endpoint = cluster, endpoint
@@ -80,7 +82,7 @@ class EndpointWorkload:
         return size
 
     def pods(self) -> list[Replica]:
-        """Those that have not ended."""
+        """The endpoint's pods that have not terminated."""
         found = self.cluster.list(POD, self.endpoint.namespace, labels=self.selector(), fields=ACTIVE_PODS)
         return [self._replica(pod) for pod in found]
 

@@ -23,7 +23,7 @@ def go_duration(span: timedelta) -> str:
 
 
 def ends_by_itself(karpenter: Karpenter | None) -> bool:
-    """A site that says nothing of Karpenter is taken to have a current one, or none."""
+    """Whether Karpenter accepts a duration in the annotation. A site that does not say is assumed to."""
     return karpenter is None or karpenter.takes_durations
 
 
@@ -45,13 +45,13 @@ def own_span(pod: Manifest) -> timedelta | None:
 
 
 def is_past(pod: Manifest, span: timedelta, now: datetime) -> bool:
-    """Counted from the pod's start on its node, as Karpenter counts."""
+    """Whether `span` has passed since the pod started on its node, which is how Karpenter counts."""
     started = pod.get("status", {}).get("startTime")
     return started is not None and now - parse_instant(started) >= span
 
 
 def annotate(cluster: Cluster, pod: Manifest, notes: dict[str, str] | None) -> None:
-    """None ends the protection. A pod that has gone, or been replaced under its name, is passed over."""
+    """Set the protection, or remove it with None. A pod that is gone or was recreated is skipped."""
     meta = pod["metadata"]
     changes = {"uid": meta["uid"], "annotations": notes or dict.fromkeys((DO_NOT_DISRUPT, PROTECTED_FOR))}
     try:
@@ -62,7 +62,7 @@ def annotate(cluster: Cluster, pod: Manifest, notes: dict[str, str] | None) -> N
 
 
 def end_overdue_protection(cluster: Cluster, pods: Iterable[Manifest], now: datetime) -> None:
-    """Do for an older Karpenter what a newer one does itself. A pod that cannot be changed holds up no other."""
+    """Remove expired protection, as a newer Karpenter does itself. A pod that cannot be patched blocks no other."""
     refused = []
     for pod in pods:
         span = own_span(pod)

@@ -22,7 +22,7 @@ def selector_conflict(spec: Mapping[str, Any], site: Site, pool: Pool) -> str | 
 
 
 def _terms(spec: Mapping[str, Any]) -> list[Requirements]:
-    """A node must meet one of them."""
+    """The pod's node selector terms, of which a node must meet one."""
     selector = _exactly(spec.get("nodeSelector") or {})
     affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
     terms = (affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}).get("nodeSelectorTerms") or [{}]

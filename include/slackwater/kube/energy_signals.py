@@ -31,7 +31,7 @@ class _Part(BaseModel):
     )
 
 
-class Served(_Part):
+class EndpointSignal(_Part):
     """How one endpoint runs in one pool."""
 
     speed: _Positive | None = None
@@ -55,11 +55,11 @@ class PoolSignal(_Part):
     """The throughput of one GPU. Only the proportions between pools matter."""
     spot_available: bool | None = None
     preemptions_per_hour: _Amount | None = None
-    endpoints: dict[str, Served] = Field(default_factory=dict)
+    endpoints: dict[str, EndpointSignal] = Field(default_factory=dict)
     """By namespace/name."""
 
 
-class Scoring(_Part):
+class ScoringPolicy(_Part):
     """The policy that the extender applies."""
 
     latency_weight: _Amount = 0.5
@@ -105,7 +105,7 @@ class EnergySignal(_Part):
     rtt_ms: dict[str, _Amount] = Field(default_factory=dict)
     """Round trips to other regions, by the names of their objects."""
     pools: tuple[PoolSignal, ...] = ()
-    scoring: Scoring | None = None
+    scoring: ScoringPolicy | None = None
 
     def is_fresh(self, now: datetime) -> bool:
         if self.expires_at:
@@ -125,7 +125,7 @@ def object_name(site: str) -> str:
 
 
 def parse_signals(objects: Iterable[Manifest]) -> dict[str, EnergySignal]:
-    """By the objects' names, in order. One that makes no sense is logged and left out."""
+    """The signals by object name, sorted. An invalid one is logged and left out."""
     signals = {}
     for one in sorted(objects, key=lambda one: one["metadata"]["name"]):
         name = one["metadata"]["name"]
@@ -138,5 +138,5 @@ def parse_signals(objects: Iterable[Manifest]) -> dict[str, EnergySignal]:
 
 
 def read_signals(cluster: Cluster) -> dict[str, EnergySignal]:
-    """Expired ones included. Empty if the cluster lacks the CRD."""
+    """The cluster's signals, expired ones included. Empty if it lacks the CRD."""
     return parse_signals(cluster.list(ENERGY_SIGNAL))

@@ -77,7 +77,7 @@ class AllowedValues:
 
     @property
     def values(self) -> list[str]:
-        """Those that are named. Empty where any other would do."""
+        """The allowed values, if they are listed. Empty if the set is open-ended."""
         return sorted(value for value in self.only or () if value in self)
 
     @property

@@ -68,14 +68,14 @@ _RESERVED = 355 * MIB
 
 @dataclass(frozen=True, eq=False)
 class Machine:
-    """What is None is not known. Memory is in bytes."""
+    """An instance type or node. None means unknown, and memory is in bytes."""
 
     name: str
     labels: Mapping[str, str | None] = field(default_factory=dict)
-    """Those that are known. None for one that it lacks."""
+    """Its known labels. None marks a label that it is known to lack."""
     gpus: Mapping[str, float] | None = None
     gpu_memory: float | None = None
-    """Of one GPU."""
+    """The memory of one GPU."""
     memory: float | None = None
     memory_for_pods: float | None = None
     cpus: float | None = None
@@ -159,7 +159,7 @@ def _words(name: str) -> set[str]:
 
 
 def _card_memory(name: str) -> float:
-    """0 if the name does not tell."""
+    """A GPU's memory in bytes, from its product name. 0 if the name does not tell."""
     if stated := re.findall(r"(?<!\d)(\d{1,4})gb", name.lower()):
         return int(stated[-1]) * GIB
     if name == "nvidia-tesla-a100":  # GKE's name for the smaller one.

@@ -36,11 +36,11 @@ _Pool = TypeVar("_Pool", bound=_Selecting)
 
 
 class NodeLabels(NamedTuple):
-    """As much of a node as bears on its signals."""
+    """The parts of a node that determine its signals."""
 
     labels: Mapping[str, str]
     resources: frozenset[str] = frozenset()
-    """Those of which it has any."""
+    """The resources of which it has a nonzero allocatable amount."""
     exact_price: str | None = None
 
     @classmethod
@@ -56,7 +56,7 @@ class NodeLabels(NamedTuple):
         return cls(labels, resources, annotations.get(PRICE))
 
 
-class Regions:
+class RegionResolver:
     """Finds the EnergySignal of a node."""
 
     def __init__(self, signals: Mapping[str, EnergySignal]) -> None:
@@ -68,7 +68,7 @@ class Regions:
                 self._by_label.setdefault(label, []).append(name)
 
     def find(self, node: NodeLabels) -> str | None:
-        """By its region label, or else the cluster's own. Among several, the pools' selectors decide."""
+        """The signal's name, by the node's region label or else the cluster's own. Pool selectors break ties."""
         named = self._by_label.get(node.labels.get(TOPOLOGY_REGION, ""), [])
         candidates = [name for name in named if name in self._local] or named or self._local
         if len(candidates) == 1:

@@ -23,6 +23,8 @@ _MERGE_PATCH = "application/merge-patch+json"
 
 
 class Kind(NamedTuple):
+    """A Kubernetes resource type."""
+
     api_version: str
     kind: str
     plural: str
@@ -45,9 +47,9 @@ HTTP_ROUTE = Kind("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes")
 VIRTUAL_SERVICE = Kind("networking.istio.io/v1", "VirtualService", "virtualservices")
 ENERGY_SIGNAL = Kind("slackwater.energy/v1alpha1", "EnergySignal", "energysignals")
 WORKLOAD_KINDS = {"Deployment": DEPLOYMENT, "InferenceService": INFERENCE_SERVICE}
-"""By an endpoint's `kind`."""
+"""The Kubernetes kind for each `kind` of endpoint."""
 ROUTER_KINDS = {"httproute": HTTP_ROUTE, "virtualservice": VIRTUAL_SERVICE}
-"""By a router's `type`, for those that are objects in a cluster."""
+"""The Kubernetes kind for each `type` of router that is an object in a cluster."""
 
 
 def controller_of(found: Manifest) -> Manifest | None:
@@ -60,14 +62,14 @@ def has_condition(found: Manifest, kind: str) -> bool:
 
 
 class Cluster:
-    """Every call has a time limit, and raises `ClusterError`. `options` are those of the dynamic client."""
+    """A Kubernetes client. Every call has a timeout and raises `ClusterError`. `options` go to the dynamic client."""
 
     def __init__(self, client: ApiClient) -> None:
         self.client = client
 
     @classmethod
     def open(cls, kubeconfig: Path | str | None = None, context: str | None = None) -> Self:
-        """From that file, or else as the service account of the pod that this runs in. $KUBECONFIG is never read."""
+        """Connect with that kubeconfig, or else as the pod's service account. $KUBECONFIG is never read."""
         settings = Configuration()
         if kubeconfig is None:
             if "KUBERNETES_SERVICE_HOST" not in os.environ:
@@ -115,7 +117,7 @@ class Cluster:
     def watch(
         self, kind: Kind, version: str, namespace: str | None = None, *, labels: str = "", seconds: int = 60
     ) -> Iterator[tuple[str, Manifest]]:
-        """Changes after `version` for so long, bookmarks included. Status 410 means that it is too old."""
+        """Watch from `version` for `seconds`, bookmarks included. Status 410 means that the version is too old."""
         with cluster_errors():
             for change in Watch().stream(
                 self._resource(kind, namespace).get,
@@ -158,7 +160,7 @@ class Cluster:
     def change(
         self, kind: Kind, name: str, edit: Callable[[Manifest], Manifest | None], namespace: str | None = None
     ) -> Manifest:
-        """Read, patch with what `edit` answers, and start again if someone else wrote in between."""
+        """Read, then patch with what `edit` returns, under optimistic locking: a conflict starts it again."""
         for left in reversed(range(_CONFLICT_TRIES)):
             current = self._call("get", kind, name, namespace)
             version = {"resourceVersion": current["metadata"]["resourceVersion"]}
@@ -186,7 +188,7 @@ class Cluster:
         return json_reply(method, name=name and quote(name, safe=""), namespace=namespace, serialize=False, **options)
 
     def _resource(self, kind: Kind, namespace: str | None = None, part: str | None = None) -> Any:
-        """`Kind` holds all that discovery would tell, which would take requests and a cache on disk."""
+        """A dynamic resource built from `Kind`, which avoids API discovery with its requests and disk cache."""
         group, _, version = kind.api_version.rpartition("/")
         parts = {part: {"kind": kind.kind, "name": f"{kind.plural}/{part}", "namespaced": bool(namespace)}}
         resource = Resource(

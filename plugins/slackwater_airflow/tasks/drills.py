@@ -11,7 +11,7 @@ from slackwater_airflow.execution import runtime
 from slackwater_airflow.tasks.core import no_retry_on_bad_input
 
 if TYPE_CHECKING:
-    from slackwater.endpoints.drills.live import Underway
+    from slackwater.endpoints.drills.live import LiveDrill
     from slackwater.endpoints.drills.plan import DrillReport
 
 log = logging.getLogger(__name__)
@@ -57,11 +57,11 @@ def report() -> None:
     _publish(live.report_on(ledger, underway))
 
 
-def _underway() -> "Underway":
-    from slackwater.endpoints.drills.live import Underway
+def _underway() -> "LiveDrill":
+    from slackwater.endpoints.drills.live import LiveDrill
 
     if text := get_current_context()["ti"].xcom_pull(task_ids="begin"):
-        return Underway.model_validate_json(text)
+        return LiveDrill.model_validate_json(text)
     raise AirflowSkipException("No event was stored. The log of `begin` has the report.")
 
 

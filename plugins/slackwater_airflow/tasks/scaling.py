@@ -14,7 +14,7 @@ from slackwater_airflow.tasks.core import no_retry_on_bad_input
 
 if TYPE_CHECKING:
     from slackwater.config import Site
-    from slackwater.endpoints.autoscaling.samples import Metrics
+    from slackwater.endpoints.autoscaling.samples import SitePrometheus
 
 log = logging.getLogger(__name__)
 
@@ -61,9 +61,9 @@ def has_work() -> bool:
         return booked or bool(replicas.known_endpoints(tx, fleet))
 
 
-def metrics_of(site: "Site") -> "Metrics | None":
+def metrics_of(site: "Site") -> "SitePrometheus | None":
     """At the connection's host, or at the site's `prometheus_url` if the connection has none."""
-    from slackwater.endpoints.autoscaling.samples import Metrics
+    from slackwater.endpoints.autoscaling.samples import SitePrometheus
 
     if site.prometheus_conn_id is None:
         return None
@@ -72,4 +72,4 @@ def metrics_of(site: "Site") -> "Metrics | None":
     except AirflowNotFoundException:
         raise InputError(f"The connection {site.prometheus_conn_id} of site {site.name} does not exist.") from None
     url = url_of(found, "http") if found.host else site.prometheus_url or ""
-    return Metrics(url, found.login or "", found.password or "")
+    return SitePrometheus(url, found.login or "", found.password or "")

@@ -41,7 +41,7 @@ def decide() -> list[dict[str, Any]]:
     with no_retry_on_bad_input():
         if not fleet_may_have(lambda fleet: bool(fleet.endpoints) or a_cluster(fleet)):
             raise AirflowSkipException("The fleet has no endpoint.")
-        from slackwater.endpoints.placement.watch import untold, watch
+        from slackwater.endpoints.placement.watch import unreported, watch
 
         ledger = runtime.open_ledger()
     if not (watched := watch(ledger)).choices:
@@ -49,25 +49,25 @@ def decide() -> list[dict[str, Any]]:
     ti = get_current_context()["ti"]
     ti.xcom_push("decisions", {choice.endpoint: f"{choice.action}: {choice.reason}" for choice in watched.choices})
     ti.xcom_push("unshed", [load.model_dump(mode="json") for load in watched.loads])
-    hooked = ledger.config.policy.endpoints.watch.hook_conn_id and untold(ledger, watched.loads, "hooked_at")
-    if not (watched.orders or hooked or untold(ledger, watched.loads, "announced_at")):
+    hooked = ledger.config.policy.endpoints.watch.hook_conn_id and unreported(ledger, watched.loads, "hooked_at")
+    if not (watched.orders or hooked or unreported(ledger, watched.loads, "announced_at")):
         raise AirflowSkipException(f"Decided on {len(watched.choices)} endpoints. There is nothing to start or report.")
     return _runs(watched.orders)
 
 
 def announce() -> None:
     """Put the load that cannot be shed on its Asset, once for each event."""
-    from slackwater.endpoints.placement.watch import tell
+    from slackwater.endpoints.placement.watch import report_load
 
     ledger, loads = _untold("announced_at")
     get_current_context()["outlet_events"][UNSHED_LOAD].extra = {"loads": [x.model_dump(mode="json") for x in loads]}
     for load in loads:
-        tell(ledger, load, "announced_at", lambda load: log.warning("%s", load))
+        report_load(ledger, load, "announced_at", lambda load: log.warning("%s", load))
 
 
 def call_hook() -> None:
     """Send the load that cannot be shed to the policy's HTTP connection, once for each event."""
-    from slackwater.endpoints.placement.watch import tell
+    from slackwater.endpoints.placement.watch import report_load
     from slackwater.errors import SlackwaterError
 
     ledger, loads = _untold("hooked_at")
@@ -76,7 +76,7 @@ def call_hook() -> None:
     problems = []
     for load in loads:
         try:
-            tell(ledger, load, "hooked_at", lambda load: post(conn_id, load))
+            report_load(ledger, load, "hooked_at", lambda load: post(conn_id, load))
         except SlackwaterError as error:
             problems.append(f"The hook {conn_id} was not told of {load.id}, and the next run tries again: {error}")
     raise_problems(problems)
@@ -133,9 +133,9 @@ def _runs(orders: "Iterable[MoveOrder]") -> list[dict[str, Any]]:
 
 def _untold(channel: "Channel") -> "tuple[Ledger, list[UnshedLoad]]":
     from slackwater.endpoints.placement.messages import UnshedLoad
-    from slackwater.endpoints.placement.watch import untold
+    from slackwater.endpoints.placement.watch import unreported
 
     ledger, pushed = runtime.open_ledger(), get_current_context()["ti"].xcom_pull(task_ids="decide", key="unshed")
-    if not (loads := untold(ledger, list(map(UnshedLoad.model_validate, pushed or [])), channel)):
+    if not (loads := unreported(ledger, list(map(UnshedLoad.model_validate, pushed or [])), channel)):
         raise AirflowSkipException("There is no new load that cannot be shed.")
     return ledger, loads

@@ -95,14 +95,14 @@ def _read_posts() -> "dict[str, list[SpotDeployment]]":
 
     if not fleet_may_have(lambda fleet: any(map(has_spot, fleet.sites))):
         return {}
-    from slackwater.endpoints.placement.eviction import posts
+    from slackwater.endpoints.placement.eviction import spot_deployments
 
-    return posts(runtime.open_ledger())
+    return spot_deployments(runtime.open_ledger())
 
 
 def _look(cluster: "Cluster", posts: "list[SpotDeployment]") -> tuple[dict[str, dict[str, str]], list[str]]:
     """Each doomed pod, under a key that changes when something else should be done about it."""
-    from slackwater.endpoints.placement.eviction import look
+    from slackwater.endpoints.placement.eviction import find_notices
 
     problems: list[str] = []
     notices = {
@@ -111,7 +111,7 @@ def _look(cluster: "Cluster", posts: "list[SpotDeployment]") -> tuple[dict[str, 
             "pod": one.replica.name,
             "notice": one.notice,
         }
-        for post, _, seen in look(cluster, posts, problems)
-        for one in seen.doomed
+        for post, _, seen in find_notices(cluster, posts, problems)
+        for one in seen.interrupted
     }
     return notices, problems

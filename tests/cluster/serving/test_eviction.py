@@ -158,7 +158,7 @@ def test_consolidation_is_no_notice_but_an_interruption_a_drain_and_a_lost_node_
     workload.cluster = as_airflow(site)
 
     def notices(nodes=None):
-        return [one.notice for one in exposure(workload, site, nodes).doomed if one.replica.name == pod.name]
+        return [one.notice for one in exposure(workload, site, nodes).interrupted if one.replica.name == pod.name]
 
     try:
         assert notices({"spot-1": None}) == ["Node spot-1 has been deleted."]

@@ -15,7 +15,7 @@ from slackwater.config.routing import Probe
 from slackwater.endpoints.autoscaling import store as demand
 from slackwater.endpoints.autoscaling import wake
 from slackwater.endpoints.autoscaling.request_metrics import read_demand
-from slackwater.endpoints.autoscaling.samples import Metrics
+from slackwater.endpoints.autoscaling.samples import SitePrometheus
 from slackwater.endpoints.probe import complete
 from slackwater.endpoints.prometheus import MetricsError
 from slackwater.kube import DO_NOT_DISRUPT
@@ -143,10 +143,10 @@ def prometheus(tmp_path_factory, gateway):
 
         def scraped():
             with suppress(MetricsError):
-                return Metrics(url).samples("traefik_config_reloads_total[1m]", int(time.time()))
+                return SitePrometheus(url).samples("traefik_config_reloads_total[1m]", int(time.time()))
 
         wait_for(scraped, "Prometheus to scrape Traefik")
-        yield Metrics(url)
+        yield SitePrometheus(url)
 
 
 def read(prometheus, name, profile=None, **settings):

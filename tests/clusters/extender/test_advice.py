@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from slackwater.clusters.extender.advisor import Advisor
+from slackwater.clusters.extender.advisor import SchedulingAdvisor
 from slackwater.clusters.extender.protocol import read_call
 from slackwater.config import Policy
-from slackwater.kube.energy_signals import Scoring
+from slackwater.kube.energy_signals import ScoringPolicy
 from testkit.projects import HOUR, T0
 from tests.clusters.extender.support import node, pod, signal
 
@@ -15,9 +15,9 @@ TOLERANT, SLO, GRAVITY = "llm.migration.tolerant", "llm.slo.latency_p95_ms", "ll
 
 
 def advise(signals, nodes=None, asking=None, now=T0):
-    """Scores and objections, which must be the same in both forms. By default each region has a node of its name."""
+    """Scores and filter reasons, equal for both request forms. By default each region has a node of its name."""
     nodes = nodes or [node(name, name) for name in signals]
-    advisor, names = Advisor(lambda: now), [one["metadata"]["name"] for one in nodes]
+    advisor, names = SchedulingAdvisor(lambda: now), [one["metadata"]["name"] for one in nodes]
     advisor.see_nodes(dict(zip(names, nodes, strict=True)))
     advisor.see_signals({name: signal(name, **spec) for name, spec in signals.items()})
     forms = [{"NodeNames": names, "Nodes": None}, {"NodeNames": None, "Nodes": {"items": nodes}}]
@@ -151,7 +151,7 @@ def test_a_signal_that_makes_no_sense_spoils_no_other():
 
 
 def test_hand_written_signals_are_scored_by_the_default_policy():
-    policy, default = Policy(version=1), Scoring()
+    policy, default = Policy(version=1), ScoringPolicy()
     weights, own = policy.endpoints.weights, policy.extender
     assert (default.latency_weight, default.cost_weight, default.carbon_weight) == tuple(dict(weights).values())
     assert default.model_dump(include=set(dict(own))) == own.model_dump(include=set(dict(default)))
@@ -185,8 +185,8 @@ LABELS = st.dictionaries(st.sampled_from(["power.price.usd_per_mwh", "power.stre
     st.lists(st.tuples(st.sampled_from("abcd"), LABELS), min_size=1, max_size=4),
     st.dictionaries(st.sampled_from([TOLERANT, SLO, GRAVITY, "llm.data-region"]), WORDS),
 )
-def test_whatever_is_said_some_node_passes_and_scores_are_whole_from_0_to_10(signals, seats, annotations):
-    nodes = [node(f"n{at}", region, labels=labels) for at, (region, labels) in enumerate(seats)]
+def test_whatever_is_said_some_node_passes_and_scores_are_whole_from_0_to_10(signals, locations, annotations):
+    nodes = [node(f"n{at}", region, labels=labels) for at, (region, labels) in enumerate(locations)]
     scores, failed = advise(signals, nodes, pod(annotations))
     assert all(type(score) is int and 0 <= score <= 10 for score in scores.values())
     assert max(score for name, score in scores.items() if name not in failed) == 10

@@ -7,7 +7,7 @@ import queue
 import pytest
 import requests
 
-from slackwater.clusters.extender.advisor import Advisor
+from slackwater.clusters.extender.advisor import SchedulingAdvisor
 from slackwater.clusters.extender.server import MAX_BODY, application
 from slackwater.common.http_server import run_server
 from slackwater.errors import InputError
@@ -134,4 +134,4 @@ def test_an_oversized_body_is_refused_before_it_is_sent(running):
 def test_a_port_in_use_is_bad_input(running):
     _, url, _ = running
     with pytest.raises(InputError, match=r"Cannot listen on 127\.0\.0\.1"):
-        run_server(application(Advisor(), []), "127.0.0.1", int(url.rpartition(":")[2]), "/healthz")
+        run_server(application(SchedulingAdvisor(), []), "127.0.0.1", int(url.rpartition(":")[2]), "/healthz")

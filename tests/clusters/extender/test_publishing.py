@@ -8,7 +8,7 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from slackwater.batch.forecasting import refresh_forecasts
 from slackwater.clusters.energy_signals import signals_now
-from slackwater.clusters.publish import Published, node_patches, publish
+from slackwater.clusters.publish import PublishResult, node_patches, publish
 from slackwater.kube.energy_signals import EnergySignal, PoolSignal, object_name
 from slackwater.kube.objects import Cluster
 from slackwater.signals.events import GridEvent
@@ -154,7 +154,7 @@ def test_a_cluster_that_hangs_holds_up_no_other(project, tmp_path):
         for name, server in {"slow": slow, "quick": quick}.items():
             write_kubeconfig(tmp_path / name, {"server": server.url}, "token")
         done = publish(project.ledger, lambda site: Cluster.open(tmp_path / site.kubernetes_conn_id))
-    assert done["virginia"] == Published(signals_written=2)
+    assert done["virginia"] == PublishResult(signals_written=2)
     assert "500: etcd is down" in done["texas"].problems[0]
 
 

@@ -43,7 +43,7 @@ def counts(values, name="chat"):
     ],
 )
 def test_the_real_traces_meet_their_targets_as_recomputed_from_the_steps(backtest, name, most, saved, missed):
-    """The two with the least to spare. benchmarks/scaling.py checks the others too."""
+    """The two cases with the smallest margin. benchmarks/scaling.py checks the others too."""
     steps, summary = backtest(REAL, "--trace", name)
     over = (steps.requests - steps.replicas * steps.requests.max() / most).clip(lower=0).sum() / steps.requests.sum()
     ours = summary[name]["slackwater"]

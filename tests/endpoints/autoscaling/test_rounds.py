@@ -12,7 +12,7 @@ from slackwater.common.times import format_instant
 from slackwater.config.endpoints import Endpoint
 from slackwater.endpoints.autoscaling import sizing, wake
 from slackwater.endpoints.autoscaling import store as demand
-from slackwater.endpoints.autoscaling.samples import Metrics
+from slackwater.endpoints.autoscaling.samples import SitePrometheus
 from slackwater.endpoints.migration.records import Migration, MigrationState
 from slackwater.endpoints.migration.store import save_migration
 from slackwater.endpoints.placement.watch import watch
@@ -249,7 +249,7 @@ def test_a_site_an_endpoint_or_a_prometheus_that_fails_holds_up_nothing_else(pro
     project.clusters["virginia"].down = True
     project.configure(ENTRY | {"name": "absent", "sites": []}, scaling={"calendar": [{"replicas": 4}]})
     with serve(lambda _: Response("<h1>Who are you?</h1>", 401)) as prometheus:
-        project.metrics = Metrics(prometheus.url, password="hunter2")
+        project.metrics = SitePrometheus(prometheus.url, password="hunter2")
         done = project.round()
     assert {name: made.action for name, made in done.decisions.items()} == {"chat": "scale_up", "absent": "fail"}
     assert prometheus.requests[0].headers["Authorization"] == "Bearer hunter2"
@@ -327,4 +327,4 @@ def test_prometheus_is_found_by_the_site_s_connection(project, monkeypatch, conn
 
 def test_a_password_is_not_sent_in_the_clear():
     with pytest.raises(InputError, match="https://"):
-        Metrics("http://metrics.test", "user", "hunter2")
+        SitePrometheus("http://metrics.test", "user", "hunter2")

@@ -1,4 +1,4 @@
-"""The watch, on test servers in this process. tests/cluster/serving has it on a real Prometheus."""
+"""Canary analysis, on test servers in this process. tests/cluster/serving has it on a real Prometheus."""
 
 import threading
 import time

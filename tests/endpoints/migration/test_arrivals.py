@@ -4,7 +4,7 @@ import pytest
 
 from slackwater.config.endpoints import Endpoint
 from slackwater.config.routing import Canary
-from slackwater.endpoints.migration.traffic_check import fault_on_the_way, silence
+from slackwater.endpoints.migration.traffic_check import check_users_arrive, probe_through_router
 from slackwater.endpoints.workload import Replica
 from tests.cluster.serving import server
 from tests.cluster.serving.load import Load
@@ -17,7 +17,7 @@ CANARY = Canary(probes_per_second=200, timeout="2s")
 def test_probes_through_the_router_find_a_way_that_is_broken(error_rate, verdict):
     with server.running(error_rate=error_rate, latency_ms=0) as gateway:
         chat = Endpoint.model_validate(CHAT | {"router": ROUTER | {"url": gateway.url, "host": "chat.test"}})
-        found = fault_on_the_way(chat, CANARY, 20, None)
+        found = probe_through_router(chat, CANARY, 20, None)
     assert (found and found.verdict) == verdict
 
 
@@ -30,5 +30,5 @@ def test_a_replica_that_hears_none_of_the_users_it_should_does_not_pass(expected
             stack.enter_context(Load(pod.url, workers=2))
         replicas = [Replica("pod", "node", pod.url, True, False, {})]
         canary = Canary(timeout="1m") if users else CANARY
-        found = silence(Endpoint.model_validate(CHAT), lambda: replicas, canary, expected)
+        found = check_users_arrive(Endpoint.model_validate(CHAT), lambda: replicas, canary, expected)
     assert (found and found.verdict) == verdict

@@ -6,7 +6,7 @@ import pytest
 from slackwater.endpoints import STAGES
 from slackwater.endpoints.autoscaling.records import TrafficMinute
 from slackwater.endpoints.autoscaling.store import save_minutes
-from slackwater.endpoints.bookings import book_in
+from slackwater.endpoints.bookings import book_endpoint
 from slackwater.endpoints.canary.verdict import Judgement
 from slackwater.endpoints.migration.driver import StuckError
 from slackwater.endpoints.migration.overrides import abandon
@@ -241,7 +241,7 @@ def test_a_power_limit_waits_for_no_approval_and_keeps_the_canary_steps(world):
     asking = [world.driver(world.open(name, endpoint=name).migration) for name in ("chat", "other")]
     world.configure(watch={"max_concurrent": 1}, **settings)
     with world.ledger.locked() as tx:
-        book_in(tx, tx.config.fleet.endpoints[0], "texas", 2, seen=True)
+        book_endpoint(tx, tx.config.fleet.endpoints[0], "texas", 2, seen=True)
     assert watch(world.ledger).orders == []
 
     now = world.project.now

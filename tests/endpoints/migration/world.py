@@ -1,4 +1,4 @@
-"""Two pretend clusters and a router, which obey a migration's orders and object to any that would drop requests."""
+"""Two fake clusters and a router, which run a migration's steps and fail on any that would drop requests."""
 
 from slackwater.endpoints import STAGES
 from slackwater.endpoints.canary.verdict import Judgement

@@ -12,7 +12,7 @@ from slackwater.endpoints.migration.records import Migration, MigrationState
 from slackwater.endpoints.placement.choices import WatchSnapshot
 from slackwater.endpoints.placement.classes import classify, forbidden
 from slackwater.endpoints.placement.grid_stress import SiteGrid
-from slackwater.endpoints.placement.history import ORDERED, MoveHistory
+from slackwater.endpoints.placement.history import AUTOMATIC_RUN_PREFIX, EndpointState
 from slackwater.endpoints.placement.moves import decide
 from slackwater.signals.curve import Curve
 from slackwater.signals.events import GridEvent
@@ -38,23 +38,23 @@ def test_no_signal_breaks_a_rule(seed):
     sites = [site | {"continent": "north-america"} for site in three_sites()]
     fleet = Fleet.model_validate({"version": 1, "sites": sites, "endpoints": entries})
     policy, grids = Policy(version=1), {site.name: random_grid(chance, site) for site in fleet.sites}
-    standings = [MoveHistory(one, one.home, 2) for one in fleet.endpoints]
+    states = [EndpointState(one, one.home, 2) for one in fleet.endpoints]
 
     for now in (T0 + hour * HOUR for hour in range(HOURS)):
-        choices, _ = decide(WatchSnapshot(fleet, policy, now, grids, standings, lambda *_: None))
+        choices, _ = decide(WatchSnapshot(fleet, policy, now, grids, states, lambda *_: None))
         assert sum(choice.target is not None for choice in choices) <= 2
-        for index, (standing, choice) in enumerate(zip(standings, choices, strict=True)):
+        for index, (current, choice) in enumerate(zip(states, choices, strict=True)):
             if choice.target is None:
                 continue
-            assert classify(fleet, standing.endpoint).move_class != "impossible"
-            assert forbidden(fleet, standing.endpoint, choice.target) is None
+            assert classify(fleet, current.endpoint).move_class != "impossible"
+            assert forbidden(fleet, current.endpoint, choice.target) is None
             assert not any(one.start <= now < one.end for one in grids[choice.target].events)
             assert choice.action == "come-home" or choice.figures["gain_usd"] > choice.figures["penalty_usd"]
-            assert sum(now - one.started_at < 24 * HOUR for one in standing.moves) < 2
+            assert sum(now - one.started_at < 24 * HOUR for one in current.moves) < 2
             state = chance.choice([MigrationState.MOVED] * 4 + [MigrationState.ROLLED_BACK])
             terms = {"target": choice.target, "started_at": now, "ended_at": now + 10 * MINUTE, "state": state}
-            history = [Migration.model_construct(run_id=ORDERED, **terms), *standing.history]
-            site = choice.target if state is MigrationState.MOVED else standing.site
-            standings[index] = replace(standing, site=site, history=history)
+            history = [Migration.model_construct(run_id=AUTOMATIC_RUN_PREFIX, **terms), *current.history]
+            site = choice.target if state is MigrationState.MOVED else current.site
+            states[index] = replace(current, site=site, history=history)
 
-    assert any(standing.moves for standing in standings)
+    assert any(current.moves for current in states)

@@ -7,7 +7,7 @@ from slackwater.batch.ledger.store import controls
 from slackwater.endpoints.canary.verdict import Judgement
 from slackwater.endpoints.migration.records import JournalLine, MigrationState
 from slackwater.endpoints.placement.messages import MoveOrder
-from slackwater.endpoints.placement.watch import tell, untold
+from slackwater.endpoints.placement.watch import report_load, unreported
 from slackwater.endpoints.records import EndpointDecision
 from slackwater.endpoints.store import replicas
 from slackwater.signals.events import GridEvent
@@ -60,7 +60,7 @@ def test_observe_mode_records_the_move_once_and_orders_nothing(project):
     assert (said.action, said.site, said.acted) == ("move", "virginia", False)
     assert "observe" in said.reason
     assert said.runner_up == "Stay at texas."
-    assert rounds[-1].orders == untold(project.ledger, rounds[-1].loads, "hooked_at") == []
+    assert rounds[-1].orders == unreported(project.ledger, rounds[-1].loads, "hooked_at") == []
 
 
 @pytest.mark.parametrize(
@@ -189,7 +189,7 @@ def test_a_feed_that_falls_silent_is_not_taken_for_calm(project):
 
     project.set_up(endpoint(), feeds=[{"name": "grid", "type": "ercot_condition"}])
     reports("high")
-    assert project.choice().strain.end == project.now + HOUR
+    assert project.choice().stress.end == project.now + HOUR
     project.carry_out()
     assert "Feed grid has said nothing" in project.choice(2 * HOUR).reason
     reports("low")
@@ -315,9 +315,9 @@ def test_it_neither_goes_nor_returns_to_a_site_whose_limit_it_would_break(projec
 
 def test_load_that_cannot_be_shed_is_told_once_for_each_event(project):
     def round_(after, send):
-        loads = untold(project.ledger, project.watch(after).loads, "hooked_at")
+        loads = unreported(project.ledger, project.watch(after).loads, "hooked_at")
         for load in loads:
-            tell(project.ledger, load, "hooked_at", send)
+            report_load(project.ledger, load, "hooked_at", send)
 
     def fail(load):
         raise OSError

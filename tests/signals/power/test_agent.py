@@ -9,7 +9,7 @@ import pynvml
 import pytest
 import requests
 
-from slackwater.clusters.agent import Agent
+from slackwater.clusters.agent import PowerAgent
 from slackwater.signals.power.readings import CPU_ENERGY, GPU_ENERGY, GPU_POWER, SENSOR_STATE
 from tests.signals.power.machine import running_agent, write_zone
 
@@ -45,7 +45,7 @@ def card(monkeypatch):
 
 
 def test_gpu_energy_follows_the_card_and_keeps_rising_across_a_driver_reload(card, tmp_path):
-    agent, seen = Agent("n", tmp_path), []
+    agent, seen = PowerAgent("n", tmp_path), []
     for now, card.driver, card.millijoules in ((0, 1, 9e6), (5, 1, 10.5e6), (10, None, 0), (15, 1, 1e5), (20, 1, 6e5)):
         agent.sample(now)
         seen.append((states(agent)["nvml"], *values(agent, GPU_ENERGY)))
@@ -54,7 +54,7 @@ def test_gpu_energy_follows_the_card_and_keeps_rising_across_a_driver_reload(car
 
 
 def test_a_card_without_a_counter_is_sampled_and_one_without_any_sensor_is_not_zero(card, tmp_path):
-    agent, card.millijoules = Agent("n", tmp_path), None
+    agent, card.millijoules = PowerAgent("n", tmp_path), None
     for now, card.milliwatts in ((0, 100_000), (5, 300_000)):
         agent.sample(now)
     assert values(agent, GPU_ENERGY) == [1000]
@@ -64,7 +64,7 @@ def test_a_card_without_a_counter_is_sampled_and_one_without_any_sensor_is_not_z
 
 
 def test_a_rapl_wrap_adds_the_range_and_a_reset_does_not(card, tmp_path):
-    agent, seen = Agent("n", tmp_path), []
+    agent, seen = PowerAgent("n", tmp_path), []
     for now, joules in enumerate((261_900, 100, 300, 50)):
         write_zone(tmp_path / "intel-rapl:0", "package-0", joules)
         agent.sample(now)
@@ -76,14 +76,14 @@ def test_only_rapl_zones_that_add_up_are_read(card, tmp_path):
     zones = {"0": "package-0", "0/intel-rapl:0:0": "core", "0/intel-rapl:0:1": "dram", "1": "psys"}
     for path, name in zones.items():
         write_zone(tmp_path / f"intel-rapl/intel-rapl:{path}", name, 5)
-    (agent := Agent("n", tmp_path)).sample(0)
+    (agent := PowerAgent("n", tmp_path)).sample(0)
     assert [sample.labels["name"] for sample in agent.collect()[-1].samples] == ["package-0", "dram"]
 
 
 def test_a_rapl_file_that_makes_no_sense_is_a_state(card, tmp_path):
     write_zone(tmp_path / "intel-rapl:0", "package-0", 5)
     (tmp_path / "intel-rapl:0/energy_uj").write_text("")
-    (agent := Agent("n", tmp_path)).sample(0)
+    (agent := PowerAgent("n", tmp_path)).sample(0)
     assert states(agent) == {"nvml": "ok", "rapl": "failed"}
 
 

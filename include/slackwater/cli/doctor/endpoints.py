@@ -10,7 +10,7 @@ from slackwater.cli.doctor.subject import Subject
 from slackwater.config import Fleet, Site
 from slackwater.config.endpoints import Endpoint
 from slackwater.endpoints.geography import users_rtt_ms
-from slackwater.endpoints.hardware import Fit, choose_pool
+from slackwater.endpoints.hardware import PoolFit, choose_pool
 from slackwater.endpoints.workload import EndpointWorkload, WorkloadError
 from slackwater.errors import InputError
 from slackwater.kube import STEP_ACCOUNT
@@ -58,7 +58,7 @@ def _check_site(fleet: Fleet, endpoint: Endpoint, site: Site) -> Iterator[Findin
         yield Finding("ok", name, f"served from pool {fit.pool.name}, with {fit.gpus} x {fit.pool.gpu} a replica")
 
 
-def _too_big(endpoint: Endpoint, fit: Fit) -> str:
+def _too_big(endpoint: Endpoint, fit: PoolFit) -> str:
     """A profile states the need itself, and the choice of a pool has heeded it."""
     model, each = endpoint.model, fit.pool.gpu_memory_gb
     if endpoint.profile or not (model and each and fit.gpus):

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from slackwater.clusters.extender.preferences import TRUTH, PodPreferences, number
+from slackwater.clusters.extender.preferences import BOOLEANS, PodPreferences, number
 from slackwater.kube import SPOT_LABELS, node_signals
-from slackwater.kube.energy_signals import EnergySignal, PoolSignal, Scoring, Served
-from slackwater.kube.node_signals import NodeLabels, Regions, pools_of
+from slackwater.kube.energy_signals import EndpointSignal, EnergySignal, PoolSignal, ScoringPolicy
+from slackwater.kube.node_signals import NodeLabels, RegionResolver, pools_of
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -19,8 +19,8 @@ Flags = NDArray[np.bool_]
 LOW, MEDIUM, HIGH = 0, 1, 2
 _STRESS: Mapping[str | None, int] = {"low": LOW, "medium": MEDIUM, "high": HIGH}
 _SIGNAL_LABELS = (node_signals.PRICE, node_signals.STRESS, node_signals.WATTS, node_signals.SPOT_AVAILABLE)
-_NO_SIGNAL, _NO_POOL, _NOT_SERVED = EnergySignal(), PoolSignal(name=""), Served()
-_REMEMBERED_SEATS = 16_384
+_NO_SIGNAL, _NO_POOL, _NOT_SERVED = EnergySignal(), PoolSignal(name=""), EndpointSignal()
+_CACHED_GROUPS = 16_384
 
 
 class NodeLocation(NamedTuple):
@@ -28,8 +28,8 @@ class NodeLocation(NamedTuple):
     pools: tuple[str, ...] = ()
 
 
-class Labelled(NamedTuple):
-    """What a node's own labels say."""
+class LabelOverrides(NamedTuple):
+    """Signal values that a node's own labels state."""
 
     spot: bool = False
     price: float | None = None
@@ -39,14 +39,14 @@ class Labelled(NamedTuple):
 
 
 class NodeGroup(NamedTuple):
-    """All that tells one node from another here. Nodes with equal seats are scored once."""
+    """Everything about a node that affects its score. Nodes of the same group are scored once."""
 
     place: NodeLocation = NodeLocation()
-    labelled: Labelled = Labelled()
+    labelled: LabelOverrides = LabelOverrides()
 
 
-class Offers(NamedTuple):
-    """Columns, with a row for each seat. NaN is unknown."""
+class NodeOffers(NamedTuple):
+    """The figures that scoring uses, as arrays with one row per node group. NaN means unknown."""
 
     usd_per_gpu_hour: Floats
     usd_per_mwh: Floats
@@ -61,31 +61,31 @@ class Offers(NamedTuple):
     spot_is_gone: Flags
     metered: Flags
     away: Flags
-    """From the pod's data."""
+    """Whether the nodes are outside the region that holds the pod's data."""
 
 
 class SignalIndex:
-    """One set of signals."""
+    """Maps nodes to their groups and offers, for one set of EnergySignals."""
 
     def __init__(self, signals: Mapping[str, EnergySignal]) -> None:
-        self.signals, self._regions = signals, Regions(signals)
+        self.signals, self._regions = signals, RegionResolver(signals)
         local_first = sorted(signals.values(), key=lambda signal: not signal.local)
-        self.scoring = next((signal.scoring for signal in local_first if signal.scoring), Scoring())
+        self.scoring = next((signal.scoring for signal in local_first if signal.scoring), ScoringPolicy())
         self.layout = [
             (name, one.site, one.region, one.local, [(p.name, p.resource, p.node_selector) for p in one.pools])
             for name, one in signals.items()
         ]
-        """While this stays the same, so does each node's seat."""
+        """While this is unchanged, every node stays in its group."""
         pools = [pool for signal in signals.values() for pool in signal.pools]
         self._resources = {pool.resource for pool in pools}
         selected = {key for pool in pools for key in pool.node_selector}
         self._keys = (node_signals.TOPOLOGY_REGION, node_signals.REGION, *_SIGNAL_LABELS, *SPOT_LABELS, *selected)
-        self._seat_of = lru_cache(_REMEMBERED_SEATS)(self._find_seat)
+        self._cached_group = lru_cache(_CACHED_GROUPS)(self._find_group)
 
-    def seat(self, node: NodeLabels) -> NodeGroup:
-        return self._seat_of(tuple(map(node.labels.get, self._keys)), node.resources, node.exact_price)
+    def group(self, node: NodeLabels) -> NodeGroup:
+        return self._cached_group(tuple(map(node.labels.get, self._keys)), node.resources, node.exact_price)
 
-    def _find_seat(
+    def _find_group(
         self, values: tuple[str | None, ...], resources: frozenset[str], exact_price: str | None
     ) -> NodeGroup:
         labels = {key: value for key, value in zip(self._keys, values, strict=True) if value is not None}
@@ -95,27 +95,27 @@ class SignalIndex:
             region, tuple(pool.name for pool in pools_of(node, self.signals[region].pools)) if region else ()
         )
         if region and node_signals.REGION in labels:  # Its labels only repeat the signal, and outlive it.
-            return NodeGroup(place, Labelled(spot))
+            return NodeGroup(place, LabelOverrides(spot))
         price, exact = number(labels.get(node_signals.PRICE)), number(exact_price)
-        labelled = Labelled(
+        labelled = LabelOverrides(
             spot,
             price=exact if exact is not None and not price else price,
             stress=_STRESS.get(labels.get(node_signals.STRESS)),
             watts=number(labels.get(node_signals.WATTS), least=1),
-            spot_available=TRUTH.get(labels.get(node_signals.SPOT_AVAILABLE, "")),
+            spot_available=BOOLEANS.get(labels.get(node_signals.SPOT_AVAILABLE, "")),
         )
         return NodeGroup(place, labelled)
 
     def gpus(self, preferences: PodPreferences) -> float:
-        """How many the pod asks for, under any name that a pool gives them."""
+        """How many GPUs the pod requests, under any resource name that a pool uses for them."""
         return sum(count for name, count in preferences.resources if name in self._resources or name.endswith("/gpu"))
 
-    def offers(self, seats: Sequence[NodeGroup], preferences: PodPreferences, now: datetime) -> Offers:
-        """The signal's price wins over a label's. Of two stress levels, the higher counts."""
+    def offers(self, groups: Sequence[NodeGroup], preferences: PodPreferences, now: datetime) -> NodeOffers:
+        """Merge signals with node labels. The signal's price wins, and so does the higher stress level."""
         places: dict[NodeLocation, int] = {}
-        rows = [places.setdefault(seat.place, len(places)) for seat in seats]
-        given = Offers._make(column[rows] for column in self._published(list(places), preferences, now))
-        spot, price, stress, watts, available = np.array(list(zip(*(s.labelled for s in seats), strict=True)), float)
+        rows = [places.setdefault(group.place, len(places)) for group in groups]
+        given = NodeOffers._make(column[rows] for column in self._published(list(places), preferences, now))
+        spot, price, stress, watts, available = np.array(list(zip(*(s.labelled for s in groups), strict=True)), float)
         return given._replace(
             usd_per_mwh=filled(given.usd_per_mwh, price),
             stress=np.fmax(given.stress, stress),
@@ -124,15 +124,15 @@ class SignalIndex:
             spot_is_gone=given.spot_is_gone | (available == 0),
         )
 
-    def _published(self, places: Sequence[NodeLocation], preferences: PodPreferences, now: datetime) -> Offers:
-        """Of a signal that has expired, only what does not change by the hour is used."""
+    def _published(self, places: Sequence[NodeLocation], preferences: PodPreferences, now: datetime) -> NodeOffers:
+        """The offers from the signals alone. From an expired signal, only the static figures are used."""
         signals = [self.signals.get(place.region or "", _NO_SIGNAL) for place in places]
         pools = [_pool(signal, place, preferences) for signal, place in zip(signals, places, strict=True)]
         served = [pool.endpoints.get(preferences.endpoint or "", _NOT_SERVED) for pool in pools]
         fresh = np.array([signal.is_fresh(now) for signal in signals])
         spot, home = np.array([pool.purchase == "spot" for pool in pools]), self._home(preferences)
         trips = np.array([self._round_trip(home, place.region) for place in places], float)
-        return Offers(
+        return NodeOffers(
             usd_per_gpu_hour=np.where(fresh | ~spot, _column(pools, "usd_per_gpu_hour"), np.nan),
             usd_per_mwh=np.where(fresh, _column(signals, "price_usd_per_mwh"), np.nan),
             g_per_kwh=np.where(fresh, _column(signals, "carbon_g_per_kwh"), np.nan),
@@ -163,7 +163,7 @@ def filled(values: Floats, otherwise: Floats | float) -> Floats:
 
 
 def _unless_blank(own: Floats, general: Floats) -> Floats:
-    """An endpoint's figures do not compare with the general ones, so they replace them in every row or in none."""
+    """The endpoint's own figures if it has any, else the general ones. They are not comparable, so never mixed."""
     return general if np.isnan(own).all() else own
 
 

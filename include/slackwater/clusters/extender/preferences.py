@@ -1,4 +1,4 @@
-"""What a pod asks of its placement. An annotation that makes no sense counts as absent."""
+"""A pod's placement preferences, read from its annotations. An invalid annotation counts as absent."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ TOLERANT = "llm.migration.tolerant"
 DATA_GRAVITY = "llm.data-gravity"
 DATA_REGION = "llm.data-region"
 
-TRUTH = {"true": True, "false": False}
+BOOLEANS = {"true": True, "false": False}
 
 
 class PodPreferences(NamedTuple):
@@ -24,14 +24,14 @@ class PodPreferences(NamedTuple):
     """The extended resources that it asks for, GPUs among them, and how many of each."""
 
 
-def wishes_of(pod: SchedulerPod) -> PodPreferences:
-    said = {key: str(value).strip() for key, value in (pod.metadata.annotations or {}).items()}
-    gravity = said.get(DATA_GRAVITY, "").lower()
+def preferences_of(pod: SchedulerPod) -> PodPreferences:
+    annotations = {key: str(value).strip() for key, value in (pod.metadata.annotations or {}).items()}
+    gravity = annotations.get(DATA_GRAVITY, "").lower()
     return PodPreferences(
-        slo_ms=number(said.get(SLO, "").removesuffix("ms"), least=1e-3),
-        tolerant=TRUTH.get(said.get(TOLERANT, "").lower()),
+        slo_ms=number(annotations.get(SLO, "").removesuffix("ms"), least=1e-3),
+        tolerant=BOOLEANS.get(annotations.get(TOLERANT, "").lower()),
         data_gravity=gravity if gravity in ("small", "large") else None,
-        data_region=said.get(DATA_REGION) or None,
+        data_region=annotations.get(DATA_REGION) or None,
         endpoint=_endpoint(pod),
         resources=_resources(pod),
     )

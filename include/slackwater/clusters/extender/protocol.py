@@ -64,7 +64,7 @@ class _Arguments(Struct, rename={"pod": "Pod", "nodes": "Nodes", "names": "NodeN
 
 
 class _LowerCaseArguments(Struct, rename={"names": "nodenames"}):
-    """As older schedulers, and the examples written for them, spell the keys."""
+    """The same, with the lower-case keys of older schedulers and of the examples written for them."""
 
     pod: SchedulerPod | None = None
     nodes: _NodeList | None = None
@@ -80,7 +80,9 @@ _read_node = msgspec.json.Decoder(_Node).decode
 
 
 @dataclass(frozen=True)
-class Call:
+class ExtenderRequest:
+    """A filter or prioritize request: one pod, and its candidate nodes."""
+
     pod: SchedulerPod
     names: Sequence[str]
     nodes: Sequence[NodeLabels] | None = None
@@ -88,7 +90,7 @@ class Call:
     raw_nodes: Sequence[Raw] = ()
 
 
-def read_call(body: bytes) -> Call:
+def read_call(body: bytes) -> ExtenderRequest:
     try:
         sent: _Arguments | _LowerCaseArguments = msgspec.json.decode(body, type=_Arguments)
         if sent.pod is None:
@@ -99,11 +101,13 @@ def read_call(body: bytes) -> Call:
         if max(len(sent.names or ()), len(items)) > MAX_NODES:
             raise InputError(f"The request has more than {MAX_NODES:,} nodes.")
         if sent.names is not None and not items:
-            return Call(sent.pod, sent.names)
+            return ExtenderRequest(sent.pod, sent.names)
         nodes = [_read_node(item) for item in items]
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InputError(f"The request cannot be read: {error}") from None
-    return Call(sent.pod, [node.metadata.name for node in nodes], [_essentials(node) for node in nodes], items)
+    return ExtenderRequest(
+        sent.pod, [node.metadata.name for node in nodes], [_essentials(node) for node in nodes], items
+    )
 
 
 def _essentials(node: _Node) -> NodeLabels:
@@ -112,7 +116,7 @@ def _essentials(node: _Node) -> NodeLabels:
     )
 
 
-def filter_reply(call: Call, failed: Mapping[str, str]) -> bytes:
+def filter_reply(call: ExtenderRequest, failed: Mapping[str, str]) -> bytes:
     """The nodes that pass come back in the form in which they were sent."""
     reply: dict[str, Any] = {"FailedNodes": failed, "FailedAndUnresolvableNodes": {}, "Error": ""}
     if call.nodes is None:
@@ -123,5 +127,5 @@ def filter_reply(call: Call, failed: Mapping[str, str]) -> bytes:
     return msgspec.json.encode(reply)
 
 
-def prioritize_reply(call: Call, scores: Sequence[int]) -> bytes:
+def prioritize_reply(call: ExtenderRequest, scores: Sequence[int]) -> bytes:
     return msgspec.json.encode(list(map(_Priority, call.names, scores)))

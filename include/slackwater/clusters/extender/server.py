@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from aiohttp import web
 
-from slackwater.clusters.extender.advisor import Advisor
-from slackwater.clusters.extender.protocol import Call, filter_reply, prioritize_reply, read_call
+from slackwater.clusters.extender.advisor import SchedulingAdvisor
+from slackwater.clusters.extender.protocol import ExtenderRequest, filter_reply, prioritize_reply, read_call
 from slackwater.clusters.extender.watch import WATCHING, Informer
 from slackwater.common.http_server import run_server
 from slackwater.errors import InputError
@@ -22,8 +22,8 @@ _FIRST_LISTS_SECONDS = 10
 
 
 def serve(cluster: Cluster, host: str, port: int) -> None:
-    """Until SIGINT or SIGTERM."""
-    advisor, stopping = Advisor(), threading.Event()
+    """Run the extender until SIGINT or SIGTERM."""
+    advisor, stopping = SchedulingAdvisor(), threading.Event()
     watches = [Informer(cluster, ENERGY_SIGNAL, advisor.see_signals), Informer(cluster, NODE, advisor.see_nodes)]
     for watch in watches:
         threading.Thread(target=watch.run, args=[stopping], name=watch.kind.plural, daemon=True).start()
@@ -37,7 +37,7 @@ def serve(cluster: Cluster, host: str, port: int) -> None:
         stopping.set()
 
 
-def application(advisor: Advisor, watches: Sequence[Informer]) -> web.Application:
+def application(advisor: SchedulingAdvisor, watches: Sequence[Informer]) -> web.Application:
     async def health(_: web.Request) -> web.Response:
         """Always 200: with no signal the extender still answers, and a restart would only lose what it knows."""
         states = {watch.kind.plural: watch.state for watch in watches}
@@ -51,7 +51,7 @@ def application(advisor: Advisor, watches: Sequence[Informer]) -> web.Applicatio
     return app
 
 
-def _verb(answer: Callable[[Call], bytes]) -> Callable[[web.Request], Awaitable[web.Response]]:
+def _verb(answer: Callable[[ExtenderRequest], bytes]) -> Callable[[web.Request], Awaitable[web.Response]]:
     async def handle(request: web.Request) -> web.Response:
         too_large = f"The request is over {MAX_BODY // 2**20} MiB. Set nodeCacheCapable: true."
         if (request.content_length or 0) > MAX_BODY:

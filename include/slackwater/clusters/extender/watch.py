@@ -1,4 +1,4 @@
-"""Follows one kind of object for as long as the process lives."""
+"""A list-and-watch loop over one kind of object."""
 
 import logging
 import threading
@@ -15,7 +15,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 4.0
 
 
 class Informer:
-    """Lists, watches, and lists again after any break. During an outage, what was last seen stands."""
+    """Lists, watches, and lists again after any error. During an outage, the last known state stays in use."""
 
     def __init__(self, cluster: Cluster, kind: Kind, see: Callable[[Changes], None]) -> None:
         self._cluster, self.kind, self._see = cluster, kind, see

@@ -19,18 +19,18 @@ from slackwater.endpoints.hardware import choose_pool
 from slackwater.errors import InputError
 from slackwater.kube.objects import Manifest
 
-Files = dict[str, list[Manifest]]
+ManifestFiles = dict[str, list[Manifest]]
 """Objects by the name of their file."""
 
 _BUILT_IN_NAMESPACES = {"default", "kube-system", "kube-public", "kube-node-lease"}
 
 
 @dataclass
-class Base:
-    files: Files = field(default_factory=dict)
-    """Applied as often as one likes."""
-    first_time: Files = field(default_factory=dict)
-    """Only ever created: namespaces that are not ours to change, and the replicas that an endpoint starts with."""
+class KustomizeBase:
+    files: ManifestFiles = field(default_factory=dict)
+    """Safe to apply repeatedly."""
+    first_time: ManifestFiles = field(default_factory=dict)
+    """To be created and never applied again: namespaces that we do not own, and endpoints' initial replicas."""
     notes: list[str] = field(default_factory=list)
     """What the user might expect here, and why it is absent."""
 
@@ -39,11 +39,11 @@ class Base:
         return [one for objects in self.files.values() for one in objects]
 
 
-def site_base(fleet: Fleet, policy: Policy, site: Site, job_namespaces: Iterable[str] = ()) -> Base:
-    """Raises a `NestedError` that points into the fleet."""
+def site_base(fleet: Fleet, policy: Policy, site: Site, job_namespaces: Iterable[str] = ()) -> KustomizeBase:
+    """Render one site's objects. Raises a `NestedError` that points into the fleet."""
     if not site.name.strip("."):
         raise NestedError((("sites", fleet.sites.index(site), "name"), "cannot name a folder. Rename the site."))
-    own, base, jobs = fleet.own_pods, Base(), {*policy.allow.namespaces, *job_namespaces}
+    own, base, jobs = fleet.own_pods, KustomizeBase(), {*policy.allow.namespaces, *job_namespaces}
     others = _BUILT_IN_NAMESPACES | jobs | {endpoint.namespace for endpoint in fleet.endpoints}
     accounts = site_accounts(fleet, policy, site, jobs)
     base.files = {
@@ -75,8 +75,8 @@ def _left_out(site: Site, job_namespaces: set[str]) -> Iterator[str]:
         yield "Airflow's account has no namespace for jobs. Name one with --job-namespace."
 
 
-def _add_endpoint(base: Base, fleet: Fleet, endpoint: Endpoint, site: Site) -> set[str]:
-    """Answers with the pool in which it takes GPUs, if that is known."""
+def _add_endpoint(base: KustomizeBase, fleet: Fleet, endpoint: Endpoint, site: Site) -> set[str]:
+    """Add the endpoint's objects. Returns the name of the pool whose GPUs it uses, if that is known."""
     if endpoint.model is None or endpoint.kind != "InferenceService":
         why = "is a Deployment" if endpoint.kind == "Deployment" else "has no `model`"
         base.notes.append(f"Endpoint {endpoint.name} {why}, so only the rights to it are rendered.")
@@ -95,13 +95,13 @@ def _own_namespace(name: str) -> Manifest:
 
 
 def _borrowed_namespaces(objects: list[Manifest]) -> list[Manifest]:
-    """In the base, applying would strip their labels, and deleting would take all that is in them."""
+    """Namespaces that we use but do not own. In the base, an apply would strip their labels and a delete empty them."""
     used = {one["metadata"]["namespace"] for one in objects if "namespace" in one["metadata"]}
     used -= _BUILT_IN_NAMESPACES | {one["metadata"]["name"] for one in objects if one["kind"] == NAMESPACE.kind}
     return [manifest(NAMESPACE, name) | {"metadata": {"name": name}} for name in sorted(used)]
 
 
-def _not_empty(files: Files) -> Files:
+def _not_empty(files: ManifestFiles) -> ManifestFiles:
     return {name: objects for name, objects in files.items() if objects}
 
 

@@ -1,4 +1,4 @@
-"""Write bases to a folder: all or nothing, and never over what someone else wrote."""
+"""Write kustomize bases to a folder atomically, never overwriting a file that someone else wrote."""
 
 import hashlib
 import os
@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from slackwater.clusters.manifests.base import Base, Files
+from slackwater.clusters.manifests.base import KustomizeBase, ManifestFiles
 from slackwater.errors import InputError
 
 FIRST_TIME = "first-time"
@@ -32,37 +32,37 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(str, _Dumper.represent_text)
 
 
-def base_texts(site: str, base: Base) -> dict[str, str]:
+def base_texts(site: str, base: KustomizeBase) -> dict[str, str]:
     """The text of each file, by its path below the folder."""
     return _kustomization(site, base.files) | _kustomization(f"{site}/{FIRST_TIME}", base.first_time)
 
 
-def _kustomization(folder: str, files: Files) -> dict[str, str]:
+def _kustomization(folder: str, files: ManifestFiles) -> dict[str, str]:
     if not files:
         return {}
     index = {"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization", "resources": list(files)}
     return {
-        f"{folder}/{name}": _signed(f"{folder}/{name}", yaml.dump_all(objects, Dumper=_Dumper, sort_keys=False))
+        f"{folder}/{name}": _with_checksum(f"{folder}/{name}", yaml.dump_all(objects, Dumper=_Dumper, sort_keys=False))
         for name, objects in (files | {"kustomization.yaml": [index]}).items()
     }
 
 
-def _signed(name: str, body: str) -> str:
-    """The checksum covers the path, so a copy that the user keeps elsewhere is the user's."""
+def _with_checksum(name: str, body: str) -> str:
+    """Prepend the checksum header. It covers the path, so a copy kept elsewhere counts as the user's file."""
     return f"{_HEADER}{hashlib.sha256((name + body).encode()).hexdigest()[:16]}\n{body}"
 
 
 def _our_text(out: Path, name: str) -> str | None:
-    """None unless the file is as it was written. Git may have changed its line endings."""
+    """The file's text if it is unedited since we wrote it, else None. Git may have changed its line endings."""
     path = out / name
     if path.is_symlink() or not path.is_file() or path.stat().st_size > _LARGEST_BYTES:
         return None
     text = path.read_text("utf-8-sig", errors="replace")
-    return text if text == _signed(name, text.partition("\n")[2]) else None
+    return text if text == _with_checksum(name, text.partition("\n")[2]) else None
 
 
 def write_folder(out: Path, texts: Mapping[str, str], sites: Iterable[str] | None = None) -> list[str]:
-    """Also removes, and lists, the files that it once wrote for `sites` (default: any) and no longer does."""
+    """Write the files. Deletes and returns those once written for `sites` (default: any) and now obsolete."""
     try:
         before = {name: _our_text(out, name) for name in texts if os.path.lexists(out / name)}
         if taken := [name for name, text in before.items() if text is None]:
@@ -83,7 +83,7 @@ def _present(out: Path, sites: Iterable[str] | None) -> list[str]:
 
 
 def _swap(out: Path, texts: Mapping[str, str], stale: list[str]) -> None:
-    """Write every file beside its place, and only then rename them. Any failure takes each step back."""
+    """Write temporary files, then rename them into place. Any failure rolls every step back."""
     mark = secrets.token_hex(4)
 
     def beside(name: str, what: str) -> Path:

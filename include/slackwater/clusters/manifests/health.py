@@ -1,4 +1,4 @@
-"""`slackwater health`, which a global load balancer asks whether to spare this site."""
+"""The Deployment of `slackwater health`, which tells a global load balancer whether to avoid this site."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ _POOL = {"name", "gpu", "gpus", "watts_per_gpu", "purchase", "market"}
 _SITE = dict.fromkeys(("name", "zone", "energy", "health_url"), True) | {"pools": {"__all__": _POOL}}
 _ENDPOINT = {"name", "kind", "namespace", "home", "sites", "slo", "moving"}
 _NEEDED: Any = {"version": True, "sites": {"__all__": _SITE}, "endpoints": {"__all__": _ENDPOINT}}
-"""What it reads of the fleet, and what a fleet must have. Feeds and model sources stay out of the cluster."""
+"""The fleet's fields that it reads or that are required. Feeds and model sources stay out of the cluster."""
 
 
 def health_objects(fleet: Fleet, policy: Policy, site: Site) -> list[Manifest]:

@@ -9,6 +9,7 @@ from slackwater.config import Pool, Site
 from slackwater.config.models import Karpenter
 from slackwater.kube import node_signals
 from slackwater.kube.disruption import go_duration
+from slackwater.kube.labels import CAPACITY_TYPE, INSTANCE_TYPE, POOL_LABEL
 from slackwater.kube.objects import NODE_CLASS, NODE_POOL, Manifest
 
 NODE_CLASS_NAME = "slackwater"
@@ -16,10 +17,8 @@ GPU_PRESENT = "nvidia.com/gpu.present"
 """The agent runs on nodes with this label."""
 
 _AWS = "karpenter.k8s.aws/"
-_CAPACITY_TYPE, _NODE_POOL = "karpenter.sh/capacity-type", "karpenter.sh/nodepool"
-_INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 _ANYWHERE = ("topology.kubernetes.io/region", "topology.kubernetes.io/zone", "topology.k8s.aws/zone-id")
-_SET_BY_KARPENTER = (_CAPACITY_TYPE, _INSTANCE_TYPE, "kubernetes.io/arch", "kubernetes.io/os", *_ANYWHERE)
+_SET_BY_KARPENTER = (CAPACITY_TYPE, INSTANCE_TYPE, "kubernetes.io/arch", "kubernetes.io/os", *_ANYWHERE)
 _WHOLE_GPUS = ("nvidia.com/gpu", "amd.com/gpu")
 _GPU_NAMES = ("t4", "t4g", "l4", "l40s", "a10g", "v100", "a100", "h100", "h200", "b200", "b300")
 _LABEL_VALUE = re.compile(r"([A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?)?", re.ASCII)
@@ -82,7 +81,7 @@ def _node_pool(site: Site, karpenter: Karpenter, pool: Pool, serves: bool) -> Ma
 
 
 def _name(pool: Pool) -> str:
-    return pool.node_selector.get(_NODE_POOL) or "slackwater-" + re.sub("[._]", "-", pool.name.lower())
+    return pool.node_selector.get(POOL_LABEL) or "slackwater-" + re.sub("[._]", "-", pool.name.lower())
 
 
 def _is_karpenters(key: str) -> bool:
@@ -90,7 +89,7 @@ def _is_karpenters(key: str) -> bool:
 
 
 def _own_labels(pool: Pool) -> dict[str, str]:
-    asked = {key: value for key, value in pool.node_selector.items() if key != _NODE_POOL and not _is_karpenters(key)}
+    asked = {key: value for key, value in pool.node_selector.items() if key != POOL_LABEL and not _is_karpenters(key)}
     return ({GPU_PRESENT: "true"} if pool.resource == "nvidia.com/gpu" else {}) | asked
 
 
@@ -100,16 +99,16 @@ def _machine(pool: Pool) -> dict[str, str]:
 
 
 def _bought(pool: Pool) -> dict[str, str]:
-    bought: dict[str, str] = {_CAPACITY_TYPE: pool.purchase}
+    bought: dict[str, str] = {CAPACITY_TYPE: pool.purchase}
     if pool.instance:
-        return bought | {_INSTANCE_TYPE: pool.instance}
+        return bought | {INSTANCE_TYPE: pool.instance}
     name = next((word for word in re.split("[^a-z0-9]+", pool.gpu.lower()) if word in _GPU_NAMES), None)
     count = str(pool.gpus_per_node) if pool.gpus_per_node else None
     return bought | stated(**{f"{_AWS}instance-gpu-name": name, f"{_AWS}instance-gpu-count": count})
 
 
 def _taint(pool: Pool) -> Manifest:
-    """With the value that the pool's pods tolerate. LLMKube's own toleration is for `present`."""
+    """The pool's GPU taint, with the value that its pods tolerate. LLMKube's own toleration is for `present`."""
     named = (one.value or "" for one in pool.tolerations if one.key == pool.resource and one.operator == "Equal")
     return {"key": pool.resource, "value": next(named, "present"), "effect": "NoSchedule"}
 
@@ -120,7 +119,7 @@ def _faults(pool: Pool) -> Iterator[tuple[Location, str]]:
         yield ("name",), f"gives the NodePool the name {_name(pool)!r}. That may be up to 63 of a-z, 0-9 and '-'."
     if pool.resource not in _WHOLE_GPUS:
         yield ("resource",), f"Karpenter starts no node for {pool.resource}. Give this pool `autoscaled: false`."
-    if not any(key in _machine(pool) for key in (_INSTANCE_TYPE, f"{_AWS}instance-family", f"{_AWS}instance-gpu-name")):
+    if not any(key in _machine(pool) for key in (INSTANCE_TYPE, f"{_AWS}instance-family", f"{_AWS}instance-gpu-name")):
         yield ("gpu",), f"Karpenter has no name for {pool.gpu!r}. Give the pool an `instance`."
     taint = _taint(pool)
     if not any(one.key in (taint["key"], None) and one.effect in (taint["effect"], None) for one in pool.tolerations):
@@ -135,7 +134,7 @@ def _label_fault(pool: Pool, key: str, value: str) -> str | None:
         return f"{key}={value} is not a legal label."
     if key in node_signals.CHANGING:
         return "is a live signal. In a NodePool, each change to it would replace the nodes. Remove it."
-    if key == "kubernetes.io/hostname" or (key.startswith("karpenter.sh/") and key not in (_CAPACITY_TYPE, _NODE_POOL)):
+    if key == "kubernetes.io/hostname" or (key.startswith("karpenter.sh/") and key not in (CAPACITY_TYPE, POOL_LABEL)):
         return "is a label that a NodePool may not set. Remove it."
     if (needed := _bought(pool).get(key, value)) != value:
         return f"is {value}, but the pool's nodes will have {needed}."
@@ -143,7 +142,7 @@ def _label_fault(pool: Pool, key: str, value: str) -> str | None:
 
 
 def _clashes(site: Site) -> Iterator[tuple[Location, str]]:
-    """A pod that could land in another pool's NodePool would be booked, and paid for, in the wrong one."""
+    """Pools with clashing names or selectors. A pod in another pool's NodePool would be booked and billed wrongly."""
     for index, pool in enumerate(site.pools):
         for other in site.pools:
             if other is pool or not site.renders(other):
@@ -157,5 +156,5 @@ def _clashes(site: Site) -> Iterator[tuple[Location, str]]:
 
 def _could_select(selector: dict[str, str], pool: Pool) -> bool:
     open_choices = {key: value for key, value in selector.items() if key in _ANYWHERE or key == "kubernetes.io/arch"}
-    labels = open_choices | {"kubernetes.io/os": "linux", _NODE_POOL: _name(pool)} | _machine(pool) | _own_labels(pool)
+    labels = open_choices | {"kubernetes.io/os": "linux", POOL_LABEL: _name(pool)} | _machine(pool) | _own_labels(pool)
     return selector.items() <= labels.items()

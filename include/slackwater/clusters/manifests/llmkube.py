@@ -7,7 +7,7 @@ from slackwater.common.fields import NestedError
 from slackwater.config import Pool, Site
 from slackwater.config.endpoints import Endpoint
 from slackwater.config.models import ServedModel
-from slackwater.endpoints.hardware import Fit
+from slackwater.endpoints.hardware import PoolFit
 from slackwater.kube import MODEL_SIZE, NODES
 from slackwater.kube.disruption import ends_by_itself, protection
 from slackwater.kube.objects import INFERENCE_SERVICE, MODEL, Manifest
@@ -16,7 +16,7 @@ MAX_GPUS = 8
 _ACCELERATORS = {"nvidia": "cuda", "amd": "rocm", "intel": "intel"}
 
 
-def model_object(endpoint: Endpoint, model: ServedModel, fit: Fit) -> Manifest:
+def model_object(endpoint: Endpoint, model: ServedModel, fit: PoolFit) -> Manifest:
     spec = stated(
         source=model.source,
         files=list(model.files),
@@ -32,8 +32,8 @@ def model_object(endpoint: Endpoint, model: ServedModel, fit: Fit) -> Manifest:
     return found
 
 
-def service_object(endpoint: Endpoint, model: ServedModel, site: Site, fit: Fit) -> Manifest:
-    """It states no replicas, so that applying it again undoes no scaling and no migration."""
+def service_object(endpoint: Endpoint, model: ServedModel, site: Site, fit: PoolFit) -> Manifest:
+    """The InferenceService. It omits `replicas`, so applying it again undoes no scaling and no migration."""
     if fit.gpus > MAX_GPUS:
         raise NestedError((("gpus",), f"LLMKube gives a replica at most {MAX_GPUS} GPUs, not {fit.gpus}."))
     memory_gb = model.memory_gb or (endpoint.profile.memory_gb if endpoint.profile else None)
@@ -62,19 +62,19 @@ def service_object(endpoint: Endpoint, model: ServedModel, site: Site, fit: Fit)
 
 
 def with_first_replicas(service: Manifest, endpoint: Endpoint, site: Site) -> Manifest:
-    """As it is created: serving at home, and at 0 elsewhere."""
+    """The service with its initial replicas: serving at its home site, and 0 elsewhere."""
     replicas = max(endpoint.replicas.min, 1) if site.name == endpoint.home else 0
     return service | {"spec": {"replicas": replicas} | service["spec"]}
 
 
 def tolerations(pool: Pool) -> list[Manifest]:
-    """The pool's own, and one for the GPU taint whatever its value."""
+    """The pool's tolerations, plus one for the GPU taint with any value."""
     found = [one.model_dump(exclude_none=True) for one in pool.tolerations]
     gpu = {"key": pool.resource, "operator": "Exists", "effect": "NoSchedule"}
     return found if gpu in found else [*found, gpu]
 
 
-def _hardware(endpoint: Endpoint, fit: Fit) -> Manifest:
+def _hardware(endpoint: Endpoint, fit: PoolFit) -> Manifest:
     if not fit.gpus:
         return {"accelerator": "cpu"}
     resource = fit.pool.resource

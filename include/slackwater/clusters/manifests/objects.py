@@ -6,7 +6,7 @@ from typing import Any
 from slackwater.kube.objects import DEPLOYMENT, Kind, Manifest
 
 PART_OF = {"app.kubernetes.io/part-of": "slackwater"}
-"""On everything that is rendered, so that what has left the fleet can be found."""
+"""A label on every rendered object, so that objects which have left the fleet can be found."""
 
 NAMESPACE = Kind("v1", "Namespace", "namespaces")
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
@@ -18,7 +18,7 @@ def manifest(kind: Kind, name: str, namespace: str | None = None, **body: Any) -
 
 
 def stated(**values: Any) -> Manifest:
-    """Without those that are None or empty. 0 and False stay."""
+    """The arguments as a dict, without those that are None or empty. 0 and False stay."""
     return {key: value for key, value in values.items() if value not in (None, [], {}, ())}
 
 
@@ -44,7 +44,7 @@ def restricted_container(name: str, image: str, pull_policy: str, **more: Any) -
 
 
 def pod_labels(name: str) -> dict[str, str]:
-    """Of the pods of one of our own Deployments."""
+    """The labels on the pods of one of Slackwater's own Deployments."""
     return {"app.kubernetes.io/name": name}
 
 

@@ -1,4 +1,4 @@
-"""What each of Slackwater's service accounts may do in a cluster."""
+"""The RBAC rules of Slackwater's service accounts."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -33,7 +33,7 @@ HEALTH_ACCOUNT = "slackwater-health"
 DOCTOR_ACCOUNT = "slackwater-doctor"
 
 Rules = Mapping[str | None, Sequence[Manifest]]
-"""By namespace. None is the whole cluster."""
+"""RBAC rules by namespace. The key None means cluster-wide."""
 
 _RBAC = "rbac.authorization.k8s.io"
 
@@ -52,7 +52,7 @@ POD_RULES = (
     rule("create get", POD, part="exec"),  # The operator reads an XCom from its sidecar.
     rule("list watch", EVENT),
 )
-"""To run pods as KubernetesPodOperator does."""
+"""What KubernetesPodOperator needs to run a pod."""
 
 JOB_RULES = (
     *POD_RULES,
@@ -64,7 +64,7 @@ JOB_RULES = (
 )
 
 SERVING_RULES = (rule("get list patch", POD), rule("list", AUTOSCALER), rule("list", SCALED_OBJECT))
-"""In an endpoint's namespace. Its pods have no fixed names, so these cannot be narrowed."""
+"""Rules in an endpoint's namespace. Its pods have no fixed names, so these cannot be narrowed."""
 
 EXAMINED = (
     *(POD, NODE, EVENT, DEPLOYMENT, INFERENCE_SERVICE, MODEL, NODE_POOL, NODE_CLAIM, NODE_CLASS),

@@ -10,7 +10,7 @@ from slackwater.kube.objects import ENERGY_SIGNAL, NODE, Kind, Manifest
 SCHEDULER_NAME = "slackwater"
 """The `schedulerName` of the pods that it places."""
 NAME = "slackwater-scheduler"
-"""Of its Deployment, ConfigMap, account and lease."""
+"""The name of its Deployment, ConfigMap, service account and lease."""
 EXTENDER_PORT = 8888
 
 _RBAC = "rbac.authorization.k8s.io"

@@ -1,4 +1,4 @@
-"""What slackwater_scale_endpoints does: see each endpoint's replicas and requests, and size it."""
+"""Autoscaling, as slackwater_scale_endpoints runs it: observe replicas and requests, then set the count."""
 
 from slackwater.endpoints.autoscaling.wakes import wake
 

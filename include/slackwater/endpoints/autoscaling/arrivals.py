@@ -8,7 +8,7 @@ from slackwater.endpoints.autoscaling.demand import (
     Flags,
     Floats,
     RequestSeries,
-    fading_mean,
+    exponential_mean,
     known_mean,
     recent,
     shifted,
@@ -19,7 +19,7 @@ _TODAY = 4 * HOUR
 """The half-life over which today is compared with the usual day."""
 _MAX_ABOVE_USUAL = 3
 _PRIOR_STEPS = 10
-"""How much evidence the first weights, which are equal, count for."""
+"""The strength of the uniform prior on the weights, in steps."""
 _ROUNDS = 20
 _EARLY, _LATE = 5 * MINUTE, 10 * MINUTE
 """How far from its usual time traffic may begin, and still be waited for."""
@@ -39,18 +39,18 @@ def request_chance(demand: RequestSeries, learnt_to: int, lead: int) -> Floats:
     active, hour = activity(demand), demand.steps(HOUR)
     around = shifted(recent(active, hour, "mean"), -(hour // 2 + 1))
     usual = np.nan_to_num(known_mean(demand.earlier_days(around)))
-    today, expected = (fading_mean(values, _TODAY / demand.step) + 0.01 for values in (active, usual))
+    today, expected = (exponential_mean(values, _TODAY / demand.step) + 0.01 for values in (active, usual))
     coming = np.nan_to_num(known_mean(demand.earlier_days(shifted(around, 1 - lead)))) if lead > 1 else usual
-    causes = [fading_mean(active, half_life / demand.step) for half_life in _HALF_LIVES]
-    causes += [coming * np.minimum(today / expected, _MAX_ABOVE_USUAL), np.full(len(demand), 0.01)]
-    table = np.nan_to_num(np.column_stack(causes))
+    features = [exponential_mean(active, half_life / demand.step) for half_life in _HALF_LIVES]
+    features += [coming * np.minimum(today / expected, _MAX_ABOVE_USUAL), np.full(len(demand), 0.01)]
+    table = np.nan_to_num(np.column_stack(features))
     return table @ _weights(table[:learnt_to], active[:learnt_to])
 
 
-def _weights(causes: Floats, active: Floats) -> Floats:
-    """Expectation-maximisation: share each active step among its causes, and weigh each cause by its share."""
-    exposure, hits = causes[~np.isnan(active)].sum(axis=0), causes[active > 0]
-    weights = prior = np.full(causes.shape[1], 1 / causes.shape[1])
+def _weights(features: Floats, active: Floats) -> Floats:
+    """Expectation-maximisation: attribute each active step to the features, and weight each by its share."""
+    exposure, hits = features[~np.isnan(active)].sum(axis=0), features[active > 0]
+    weights = prior = np.full(features.shape[1], 1 / features.shape[1])
     for _ in range(_ROUNDS):
         shares = weights * (hits.T @ (1 / (hits @ weights)))
         weights = (shares + prior * _PRIOR_STEPS) / (exposure + _PRIOR_STEPS)

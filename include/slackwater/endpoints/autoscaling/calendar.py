@@ -7,11 +7,11 @@ from slackwater.endpoints.autoscaling.demand import DAY, Ints, wall_clock
 
 NO_WINDOW = -1
 _FIRST_WEEKDAY = DAYS.index("thu")
-"""Of 1970-01-01."""
+"""The weekday of 1970-01-01."""
 
 
 def windows_at(scaling: Scaling, epochs: Ints, timezone: str) -> Ints:
-    """The index of the first window that covers each. An hour that the clock repeats is covered twice."""
+    """The index of the first window that covers each time. An hour that daylight saving repeats is covered twice."""
     found = np.full(len(epochs), NO_WINDOW)
     day, second = np.divmod(wall_clock(epochs, timezone), DAY)
     holidays = np.array(scaling.holidays, "datetime64[D]").astype(np.int64)

@@ -1,4 +1,4 @@
-"""An endpoint's requests in equal steps, and ways to look back over them that never look ahead."""
+"""An endpoint's request counts as a regular time series, and trailing-window helpers that never look ahead."""
 
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -16,9 +16,9 @@ Ints = NDArray[np.int64]
 MINUTE, HOUR, DAY = 60, 3600, 86400
 DAYS_BACK = 14
 HISTORY = timedelta(days=DAYS_BACK + 1)
-"""All that the rule learns from."""
+"""The length of history that the scaling rule is fitted on."""
 REFIT = 6 * HOUR
-"""It learns anew at each multiple of this."""
+"""The rule is refitted at each multiple of this many seconds."""
 
 
 def history_start(epoch: int) -> int:
@@ -80,7 +80,7 @@ def shifted(values: Floats, steps: int, fill: float = np.nan) -> Floats:
 
 
 def recent(values: Floats, steps: int, how: Literal["mean", "min", "max"]) -> Floats:
-    """The `mean`, `min` or `max` of what is known of so many steps before each."""
+    """The `mean`, `min` or `max` of the known values in the `steps` steps before each step."""
     if how == "mean":
         return shifted(pd.Series(values).rolling(steps, min_periods=1).mean().to_numpy(np.float64), 1)
     pick, covered = np.fmin if how == "min" else np.fmax, 1
@@ -90,8 +90,8 @@ def recent(values: Floats, steps: int, how: Literal["mean", "min", "max"]) -> Fl
     return shifted(values, 1)
 
 
-def fading_mean(values: Floats, half_life: float) -> Floats:
-    """Of the known steps before each."""
+def exponential_mean(values: Floats, half_life: float) -> Floats:
+    """The exponentially weighted mean of the known values before each step."""
     return shifted(pd.Series(values).ewm(halflife=half_life, ignore_na=True).mean().to_numpy(np.float64), 1)
 
 
@@ -99,8 +99,8 @@ def last_known(values: Floats) -> Floats:
     return np.asarray(pd.Series(values).ffill(), np.float64)
 
 
-def known_mean(rows: Floats, doubt: float = 0) -> Floats:
-    """Down the rows, as if there were `doubt` more of zeros. NaN where there is nothing."""
+def known_mean(rows: Floats, prior_zeros: float = 0) -> Floats:
+    """Column means that ignore NaN, shrunk as if there were `prior_zeros` more rows of 0. NaN if there is no data."""
     known = ~np.isnan(rows)
-    count = known.sum(axis=0) + doubt
+    count = known.sum(axis=0) + prior_zeros
     return np.asarray(np.where(known, rows, 0).sum(axis=0) / np.where(count > 0, count, np.nan))

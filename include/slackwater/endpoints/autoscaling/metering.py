@@ -10,13 +10,13 @@ from slackwater.config import Site
 from slackwater.config.endpoints import Endpoint
 from slackwater.endpoints.autoscaling import store as demand
 from slackwater.endpoints.autoscaling.request_metrics import TrafficReading, read_demand, was_called
-from slackwater.endpoints.autoscaling.samples import Metrics
+from slackwater.endpoints.autoscaling.samples import SitePrometheus
 from slackwater.endpoints.store.replicas import known_endpoints
 from slackwater.errors import SlackwaterError
 
 log = logging.getLogger(__name__)
-MetricsOf = Callable[[Site], Metrics | None]
-"""None for a site that has no Prometheus."""
+MetricsOf = Callable[[Site], SitePrometheus | None]
+"""Gives a site's Prometheus, or None if it has none."""
 _READ_AGAIN = timedelta(minutes=2)
 """The last scrape of a minute may come after that minute was first read."""
 _CATCH_UP = timedelta(hours=1)

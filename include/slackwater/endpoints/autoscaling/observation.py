@@ -1,4 +1,4 @@
-"""What a site's cluster shows of an endpoint: kept in the store, and booked in the ledger."""
+"""Observe an endpoint's replicas in a cluster, store them, and book their GPUs in the ledger."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -10,14 +10,14 @@ from slackwater.common.times import parse_instant
 from slackwater.config.endpoints import Endpoint
 from slackwater.endpoints.autoscaling.records import ColdStart
 from slackwater.endpoints.autoscaling.store import add_cold_start
-from slackwater.endpoints.bookings import book_in
+from slackwater.endpoints.bookings import book_endpoint
 from slackwater.endpoints.migration.store import open_migrations, serving_site
-from slackwater.endpoints.records import Presence
+from slackwater.endpoints.records import SitePresence
 from slackwater.endpoints.store import replicas as endpoints
 from slackwater.endpoints.workload import EndpointWorkload, Replica, ReplicaCounts, WorkloadError
 
-_YOUNG = timedelta(hours=2)
-"""An older pod may have become ready more than once."""
+_MAX_POD_AGE = timedelta(hours=2)
+"""Only younger pods give a cold start time, since an older one may have become ready more than once."""
 
 
 class SiteObservation(NamedTuple):
@@ -26,8 +26,8 @@ class SiteObservation(NamedTuple):
     pods: list[Replica]
 
 
-def sight(ledger: Ledger, workload: EndpointWorkload, site: str) -> SiteObservation | None:
-    """None if the site does not have the endpoint's object. Raises `ClusterError`."""
+def observe_site(ledger: Ledger, workload: EndpointWorkload, site: str) -> SiteObservation | None:
+    """Observe and record one site. None if it lacks the endpoint's object. Raises `ClusterError`."""
     endpoint, now = workload.endpoint, ledger.clock()
     try:
         size, pods, exists = workload.size(), workload.pods(), True
@@ -48,40 +48,40 @@ def _book_seen(ledger: Ledger, endpoint: Endpoint, site: str, replicas: int) -> 
     with ledger.locked() as tx:
         if endpoint.name in open_migrations(tx):  # It books replicas before it starts them.
             replicas = max(replicas, endpoints.presence(tx, endpoint.name, site).booked)
-        book_in(tx, endpoint, site, replicas, seen=True)
+        book_endpoint(tx, endpoint, site, replicas, seen=True)
 
 
 def _cold_starts(endpoint: Endpoint, site: str, pods: list[Replica], now: datetime) -> Iterator[ColdStart]:
     for pod in pods:
         status, created = pod.manifest.get("status", {}), parse_instant(pod.manifest["metadata"]["creationTimestamp"])
         restarted = any(container.get("restartCount") for container in status.get("containerStatuses", []))
-        if pod.ready and not restarted and now - created < _YOUNG:
+        if pod.ready and not restarted and now - created < _MAX_POD_AGE:
             since = next(one.get("lastTransitionTime") for one in status["conditions"] if one["type"] == "Ready")
             if since and (ready := parse_instant(since)) >= created:
                 yield ColdStart(endpoint.name, site, pod.name, created, max((ready - created).total_seconds(), 1))
 
 
-def release_strays(ledger: Ledger) -> None:
-    """Give back the GPUs of endpoints, and of their sites, that the fleet no longer has, and room kept in vain."""
+def release_stale_bookings(ledger: Ledger) -> None:
+    """Release the GPUs of endpoints and sites that have left the fleet, and wake capacity that is not needed."""
     with ledger.reading() as tx:
-        if not (_strays(tx) or _kept_in_vain(tx)):
+        if not (_stale_bookings(tx) or _stale_reservations(tx)):
             return
     with ledger.locked() as tx:
-        for stray in _strays(tx):
-            endpoints.save_booking(tx, stray.endpoint, stray.site, stray.pool, stray.gpus, 0)
-        for stray in _kept_in_vain(tx):
-            endpoints.save_kept(tx, stray.endpoint, stray.site, stray.pool, stray.gpus, 0)
+        for stale in _stale_bookings(tx):
+            endpoints.save_booking(tx, stale.endpoint, stale.site, stale.pool, stale.gpus, 0)
+        for stale in _stale_reservations(tx):
+            endpoints.save_kept(tx, stale.endpoint, stale.site, stale.pool, stale.gpus, 0)
 
 
-def _kept_in_vain(tx: LedgerTransaction) -> list[Presence]:
-    fleet, tx = tx.config.fleet, tx
+def _stale_reservations(tx: LedgerTransaction) -> list[SitePresence]:
+    fleet = tx.config.fleet
     connected = {site.name for site in fleet.sites if site.kubernetes_conn_id}
     serving = {name: serving_site(tx, one) for name, one in endpoints.known_endpoints(tx, fleet).items()}
     kept = (one for one in endpoints.presences(tx) if one.kept)
     return [one for one in kept if one.site != serving.get(one.endpoint) or one.site not in connected]
 
 
-def _strays(tx: LedgerTransaction) -> list[Presence]:
+def _stale_bookings(tx: LedgerTransaction) -> list[SitePresence]:
     known, moving = endpoints.known_endpoints(tx, tx.config.fleet), open_migrations(tx)
     places = {(name, site) for name, one in known.items() for site in sites_of(tx, one)}
     booked = (one for one in endpoints.presences(tx) if one.booked and one.endpoint not in moving)
@@ -89,5 +89,5 @@ def _strays(tx: LedgerTransaction) -> list[Presence]:
 
 
 def sites_of(tx: LedgerTransaction, endpoint: Endpoint) -> list[str]:
-    """Where it serves, even if it may no longer go there, and then its other sites."""
+    """The endpoint's serving site, even if that is no longer allowed, and then its other sites."""
     return list(dict.fromkeys((serving_site(tx, endpoint), *endpoint.allowed_sites)))

@@ -30,13 +30,13 @@ _IDLE_EVIDENCE = 10 * MINUTE
 
 @dataclass(frozen=True, slots=True)
 class ScalingRule:
-    """All that is fixed about an endpoint's size."""
+    """The settings and limits that an endpoint's replica count is chosen under."""
 
     scaling: Scaling
     least: int
     most: int
     requests_per_second: float | None
-    """Of one replica. Without it there is no forecast of load."""
+    """The throughput of one replica. Without it there is no load forecast."""
     cold_start: timedelta
     """From a request that finds no replica until one serves."""
 
@@ -46,23 +46,25 @@ class ScalingRule:
 
 
 class ScalingOutlook(NamedTuple):
+    """The forecasts and calendar facts for one step."""
+
     epoch: int
     unseen: bool
     """Whether the last step's requests are unknown."""
     blind: bool
-    """Whether that has lasted."""
+    """Whether requests have been unknown for several minutes."""
     just_used: bool
     """Whether a request came so lately that it cannot be idle, or too little has been seen to tell."""
     chance: float
-    """Of a request in a step."""
+    """The probability of a request in a step."""
     likely: bool
     usual_start: bool
     expected: float
-    """In replicas, like `with_margin`. NaN without a forecast."""
+    """The expected load in replicas, like `with_margin`. NaN without a forecast."""
     with_margin: float
     outage: bool
     floor: int
-    """The calendar's least replicas."""
+    """The minimum replicas that the calendar asks for."""
     asleep: bool
     may_wake: bool
     """Whether requests may wake it while it is asleep."""
@@ -71,12 +73,12 @@ class ScalingOutlook(NamedTuple):
 
 
 def next_outlook(rule: ScalingRule, demand: RequestSeries) -> ScalingOutlook:
-    """For the step that follows the history."""
+    """The outlook for the step that follows the history."""
     return outlooks(rule, replace(demand, requests=np.append(demand.requests, np.nan)), len(demand))[0]
 
 
 def outlooks(rule: ScalingRule, demand: RequestSeries, first: int = 0) -> list[ScalingOutlook]:
-    """For each step from `first` on, from the steps before it alone."""
+    """The outlook for each step from `first` on, each using only the steps before it."""
     found: list[ScalingOutlook] = []
     while first < len(demand):
         epoch = demand.start + first * demand.step

@@ -7,13 +7,13 @@ from pydantic import BaseModel
 
 
 class TrafficMinute(NamedTuple):
-    """What an endpoint met in one minute, over all its replicas. None is unknown, and never 0."""
+    """An endpoint's traffic in one minute, over all its replicas. None means unknown, not 0."""
 
     start: datetime
     requests: float | None = None
-    """Not whole, since scrapes do not keep to minutes."""
+    """May be fractional, since scrapes are not aligned to minutes."""
     queued: float | None = None
-    """The mean number that waited."""
+    """The mean number of queued requests."""
     errors: float | None = None
     """How many of the requests got a 5xx."""
     p95_ms: float | None = None
@@ -30,6 +30,8 @@ class ColdStart(NamedTuple):
 
 
 class Wake(NamedTuple):
+    """A request to keep an endpoint awake until a given time."""
+
     endpoint: str
     asked_at: datetime
     until: datetime
@@ -39,7 +41,7 @@ class Wake(NamedTuple):
 
 
 class ScalerMemory(BaseModel, frozen=True):
-    """What one choice of replicas hands to the next."""
+    """State that one choice of replicas passes to the next."""
 
     earlier: int = 1
     """The count that a wake restores."""
@@ -49,11 +51,13 @@ class ScalerMemory(BaseModel, frozen=True):
     """The latest counts above one, each after its time in epoch seconds."""
 
     def adopting(self, replicas: int) -> "ScalerMemory":
-        """Starting from a count that someone else has set."""
+        """The state after someone else has set this count."""
         return ScalerMemory(earlier=replicas or self.earlier, by_demand=replicas)
 
 
 class ScalingState(BaseModel):
+    """The autoscaler's stored state for one endpoint."""
+
     memory: ScalerMemory = ScalerMemory()
     site: str | None = None
     """Where `replicas` were last seen or set. None while they are someone else's to set."""
@@ -61,7 +65,7 @@ class ScalingState(BaseModel):
     asked: int | None = None
     """A count that was about to be set, and may or may not have been."""
     overruled: int = 0
-    """How often of late someone else has changed the count."""
+    """How often someone else has recently changed the count."""
     paused_until: datetime | None = None
     draining_since: datetime | None = None
     listening: bool = False

@@ -10,16 +10,16 @@ from slackwater.config.scaling import Scaling
 from slackwater.endpoints.autoscaling.outlook import ScalingOutlook, ScalingRule
 from slackwater.endpoints.autoscaling.records import ScalerMemory
 from slackwater.endpoints.hardware import choose_pool, fit_in
-from slackwater.endpoints.records import Presence
+from slackwater.endpoints.records import SitePresence
 from slackwater.errors import InputError
 
 USUAL_COLD_START = timedelta(minutes=5)
-NOTICING = timedelta(minutes=1)
+DETECTION_DELAY = timedelta(minutes=1)
 """How long a change in demand may wait for the next round."""
 
 
 class ScalingInputs(NamedTuple):
-    """What is known beside the history."""
+    """Live readings that supplement the request history."""
 
     ready: int = 0
     queued: float = 0
@@ -30,6 +30,8 @@ class ScalingInputs(NamedTuple):
 
 
 class ReplicaFloor(NamedTuple):
+    """A minimum replica count, and the reason for it."""
+
     replicas: int
     cause: str
     reason: str
@@ -43,8 +45,8 @@ class ReplicaChoice(NamedTuple):
     memory: ScalerMemory
 
 
-def rule_for(fleet: Fleet, endpoint: Endpoint, held: Presence) -> ScalingRule:
-    """At the site of `held`: with the speed of its pool, and the cold start measured there."""
+def rule_for(fleet: Fleet, endpoint: Endpoint, held: SitePresence) -> ScalingRule:
+    """The scaling rule at the site of `held`, with its pool's speed and the cold start measured there."""
     scaling, site = endpoint.scaling or Scaling(), fleet.site(held.site)
     pool = next((pool for pool in site.pools if pool.name == held.pool), None)
     try:
@@ -55,12 +57,12 @@ def rule_for(fleet: Fleet, endpoint: Endpoint, held: Presence) -> ScalingRule:
     stated = scaling.cold_start.total_seconds() if scaling.cold_start is not None else warmup
     known = (held.cold_start_seconds, stated, USUAL_COLD_START.total_seconds())
     seconds = next(one for one in known if one is not None)
-    limits, cold_start = endpoint.replicas, timedelta(seconds=seconds) + NOTICING
+    limits, cold_start = endpoint.replicas, timedelta(seconds=seconds) + DETECTION_DELAY
     return ScalingRule(scaling, limits.min, limits.max, scaling.requests_per_second or speed, cold_start)
 
 
-def room_to_keep(endpoint: Endpoint) -> int:
-    """The replicas that it must be able to wake to."""
+def replicas_to_reserve(endpoint: Endpoint) -> int:
+    """How many replicas' GPUs to reserve, so that the endpoint can always wake."""
     if (scaling := endpoint.scaling) is None:
         return 0
     enough = max([1, *(window.replicas for window in scaling.calendar)])
@@ -72,17 +74,17 @@ def timezone_of(fleet: Fleet, endpoint: Endpoint) -> str:
 
 
 def choose(rule: ScalingRule, outlook: ScalingOutlook, present: ScalingInputs, memory: ScalerMemory) -> ReplicaChoice:
-    """The highest of the claims, within the endpoint's limits. Of equal ones, the first gives the reason."""
+    """Take the highest floor, within the endpoint's limits. On a tie, the first gives the reason."""
     demand = _by_demand(rule, outlook, present, memory)
     if outlook.asleep:
-        claims, memory = _asleep(outlook, present, demand), memory.model_copy(update={"wanted": ()})
+        floors, memory = _asleep(outlook, present, demand), memory.model_copy(update={"wanted": ()})
     else:
-        claims, memory = _awake(rule, outlook, demand, memory)
+        floors, memory = _awake(rule, outlook, demand, memory)
     if present.woken is not None:
-        claims.append(ReplicaFloor(present.woken or memory.earlier, "woken", "It was asked to stay awake."))
+        floors.append(ReplicaFloor(present.woken or memory.earlier, "woken", "It was asked to stay awake."))
     if rule.least:
-        claims.append(ReplicaFloor(rule.least, "least", f"Its replicas.min is {rule.least}."))
-    best, *others = sorted(claims, key=lambda claim: -claim.replicas)
+        floors.append(ReplicaFloor(rule.least, "least", f"Its replicas.min is {rule.least}."))
+    best, *others = sorted(floors, key=lambda floor: -floor.replicas)
     replicas = min(best.replicas, rule.most)
     reason = best.reason + (f" Its replicas.max is {rule.most}." if best.replicas > replicas else "")
     return ReplicaChoice(replicas, best.cause, reason, _runner_up(best, replicas, others), memory)
@@ -91,7 +93,7 @@ def choose(rule: ScalingRule, outlook: ScalingOutlook, present: ScalingInputs, m
 def _runner_up(best: ReplicaFloor, replicas: int, others: list[ReplicaFloor]) -> str:
     if best.replicas > replicas:
         return f"{best.replicas}, which is over its limit."
-    if other := next((claim for claim in others if claim.replicas < replicas), None):
+    if other := next((floor for floor in others if floor.replicas < replicas), None):
         return f"{other.replicas}. {other.reason}"
     if not replicas:
         return "1, which would spare the next request a cold start."
@@ -99,34 +101,34 @@ def _runner_up(best: ReplicaFloor, replicas: int, others: list[ReplicaFloor]) ->
 
 
 def _asleep(outlook: ScalingOutlook, present: ScalingInputs, demand: ReplicaFloor) -> list[ReplicaFloor]:
-    claims = [ReplicaFloor(0, "calendar", "Its calendar says to sleep.")]
+    floors = [ReplicaFloor(0, "calendar", "Its calendar says to sleep.")]
     used = present.busy or present.queued or (outlook.just_used and not outlook.blind)
-    return [*claims, demand] if outlook.may_wake and used else claims
+    return [*floors, demand] if outlook.may_wake and used else floors
 
 
 def _awake(
     rule: ScalingRule, outlook: ScalingOutlook, demand: ReplicaFloor, memory: ScalerMemory
 ) -> tuple[list[ReplicaFloor], ScalerMemory]:
-    claims, replicas = [demand], min(demand.replicas, rule.most)
+    floors, replicas = [demand], min(demand.replicas, rule.most)
     if outlook.floor:
-        claims.append(ReplicaFloor(outlook.floor, "calendar", f"Its calendar asks for {outlook.floor}."))
+        floors.append(ReplicaFloor(outlook.floor, "calendar", f"Its calendar asks for {outlook.floor}."))
     if outlook.waking:
-        claims.append(ReplicaFloor(memory.earlier, "calendar", "Its sleep on the calendar is over."))
+        floors.append(ReplicaFloor(memory.earlier, "calendar", "Its sleep on the calendar is over."))
     if outlook.usual_start and not replicas:
         count = max(memory.earlier, _whole(outlook.with_margin))
-        claims.append(ReplicaFloor(count, "warm_up", "Its traffic usually begins about now."))
+        floors.append(ReplicaFloor(count, "warm_up", "Its traffic usually begins about now."))
     since = outlook.epoch - max(rule.scaling.scale_down_after, rule.cold_start).total_seconds()
     wanted = tuple(one for one in memory.wanted if since < one[0] <= outlook.epoch) if replicas else ()
     if wanted:
         most = max(count for _, count in wanted)
-        claims.append(ReplicaFloor(most, "settling", f"It needed {most} a short while ago."))
+        floors.append(ReplicaFloor(most, "settling", f"It needed {most} a short while ago."))
     if replicas > 1:
         wanted += ((outlook.epoch, replicas),)
     if demand.cause == "no_metrics":
         restored = memory.earlier if outlook.waking else 0
-        return claims, ScalerMemory(earlier=memory.earlier, by_demand=memory.by_demand or restored, wanted=wanted)
+        return floors, ScalerMemory(earlier=memory.earlier, by_demand=memory.by_demand or restored, wanted=wanted)
     earlier = replicas if demand.cause == "forecast" and not outlook.waking else memory.earlier
-    return claims, ScalerMemory(earlier=earlier, by_demand=replicas, wanted=wanted)
+    return floors, ScalerMemory(earlier=earlier, by_demand=replicas, wanted=wanted)
 
 
 def _by_demand(
@@ -139,14 +141,14 @@ def _by_demand(
         return ReplicaFloor(count, "no_metrics", "Its requests are not known, which is never taken for idle.")
     if not (busy or outlook.just_used or outlook.likely or outlook.outage):
         return ReplicaFloor(0, "idle", _why_idle(rule, outlook))
-    claims = [_by_load(outlook, memory)]
+    floors = [_by_load(outlook, memory)]
     if outlook.unseen or not memory.by_demand:
         count = max(memory.earlier, memory.by_demand)
-        claims.insert(0, ReplicaFloor(count, "requests", "Requests have come, or have become likely."))
+        floors.insert(0, ReplicaFloor(count, "requests", "Requests have come, or have become likely."))
     # Counted from the ready replicas, so that those still loading are not asked for again.
     if extra := min(int(present.queued / rule.scaling.queue_per_replica), max(present.ready, 1)):
-        claims.append(ReplicaFloor(present.ready + extra, "queue", f"{present.queued:.0f} requests are waiting."))
-    return max(claims, key=lambda claim: claim.replicas)
+        floors.append(ReplicaFloor(present.ready + extra, "queue", f"{present.queued:.0f} requests are waiting."))
+    return max(floors, key=lambda floor: floor.replicas)
 
 
 def _by_load(outlook: ScalingOutlook, memory: ScalerMemory) -> ReplicaFloor:

@@ -11,7 +11,14 @@ from slackwater.config.endpoints import Endpoint
 from slackwater.config.scaling import Gateway
 from slackwater.endpoints.autoscaling.demand import MINUTE, Floats, Ints
 from slackwater.endpoints.autoscaling.records import TrafficMinute
-from slackwater.endpoints.autoscaling.samples import LONGEST_SCRAPE, Metrics, SampleSeries, increases, matchers, means
+from slackwater.endpoints.autoscaling.samples import (
+    LONGEST_SCRAPE,
+    SampleSeries,
+    SitePrometheus,
+    increases,
+    matchers,
+    means,
+)
 from slackwater.endpoints.probe import IN_FLIGHT_GAUGES
 
 _COUNTERS = (
@@ -37,24 +44,24 @@ _FRESH_SECONDS = 70
 
 class TrafficReading(NamedTuple):
     minutes: list[TrafficMinute]
-    """Whole ones, of which something is known."""
+    """Complete minutes that have any data."""
     queued: float = 0
-    """At the last scrape."""
+    """Queued requests at the last scrape."""
     busy: bool = False
     """Whether a request was running at the last scrape, or has come since the last whole minute."""
 
 
 class _Queries(NamedTuple):
     counters: list[str]
-    """The first that has any series counts."""
+    """Alternative queries. The first that returns any series is used."""
     buckets: list[str]
     ms_per_unit: float = 1000
 
 
 def read_demand(
-    endpoint: Endpoint, runtime: Metrics | None, gateway: Metrics | None, since: int, now: int
+    endpoint: Endpoint, runtime: SitePrometheus | None, gateway: SitePrometheus | None, since: int, now: int
 ) -> TrafficReading:
-    """From the minute that holds `since`. Raises `MetricsError`."""
+    """Read traffic from the minute that contains `since` until `now`. Raises `MetricsError`."""
     edges = np.append(np.arange(since - since % MINUTE, now + 1, MINUTE), now + 1)
     pods = _pods(endpoint)
     running_names = [*_RUNNING, *(endpoint.probe.in_flight_gauges or ())]
@@ -82,7 +89,7 @@ def read_demand(
     return TrafficReading(known, _latest(waiting, now), bool(requests[-1] > 0 or _latest(running, now)))
 
 
-def was_called(endpoint: Endpoint, settings: Gateway, gateway: Metrics, now: int) -> bool:
+def was_called(endpoint: Endpoint, settings: Gateway, gateway: SitePrometheus, now: int) -> bool:
     """Whether the gateway has counted a request in the last minute."""
     edges = np.array([now - MINUTE, now + 1])
     counters = _first_found(gateway, _gateway_queries(endpoint, settings, edges).counters, now)
@@ -107,7 +114,7 @@ def _named(found: list[SampleSeries], *names: str) -> list[SampleSeries]:
 
 
 def _served(endpoint: Endpoint, own: list[SampleSeries], edges: Ints) -> Floats:
-    """Without a counter of requests, tokens are turned into them by the profile's tokens per request."""
+    """Requests per interval. A runtime with no request counter has them estimated from tokens and the profile."""
     if counters := _named(own, *_COUNTERS):
         return increases(counters, edges)
     measured = endpoint.profile.gpu_types.values() if endpoint.profile else ()
@@ -122,7 +129,7 @@ def _errors(counters: list[SampleSeries], edges: Ints) -> Floats:
     return increases([one for one, _ in coded], edges, (one for one, code in coded if code.startswith("5")))
 
 
-def _latency(metrics: Metrics | None, buckets: list[str], ms_per_unit: float, edges: Ints) -> Floats:
+def _latency(metrics: SitePrometheus | None, buckets: list[str], ms_per_unit: float, edges: Ints) -> Floats:
     """A row for p95 and one for p99, each over the two minutes that end with its own."""
     rows = np.full((2, len(edges) - 1), np.nan)
     if metrics and buckets:
@@ -141,7 +148,7 @@ def _latest(gauges: list[SampleSeries], now: int) -> float:
     return float(sum(series.values[-1] for series in gauges if now - series.times[-1] <= _FRESH_SECONDS))
 
 
-def _first_found(metrics: Metrics | None, queries: list[str], now: int) -> list[SampleSeries]:
+def _first_found(metrics: SitePrometheus | None, queries: list[str], now: int) -> list[SampleSeries]:
     return next(filter(None, (metrics.samples(query, now) for query in queries)), []) if metrics else []
 
 

@@ -1,4 +1,4 @@
-"""Raw samples from Prometheus, and what they come to in each minute."""
+"""Raw samples from Prometheus, and their aggregation by the minute."""
 
 import json
 import math
@@ -26,7 +26,7 @@ class SampleSeries(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Metrics:
+class SitePrometheus:
     """One site's Prometheus. A password with no login is a bearer token."""
 
     url: str
@@ -57,7 +57,7 @@ def _series(labels: dict[str, str], pairs: list[tuple[float, str]]) -> SampleSer
 
 
 def matchers(patterns: Mapping[str, str]) -> str:
-    """Each pattern stays a regular expression, and cannot end its string."""
+    """PromQL regex matchers. Each pattern is quoted, so it cannot break out of its string."""
     return ",".join(f"{label}=~{json.dumps(pattern, ensure_ascii=False)}" for label, pattern in patterns.items())
 
 
@@ -78,7 +78,7 @@ def increases(counters: list[SampleSeries], edges: Ints, picked: Iterable[Sample
 
 
 def _running_total(series: SampleSeries, others: list[SampleSeries], edges: Ints) -> tuple[Floats, Floats]:
-    """Across restarts, and carried on at its last rate until the last edge if it is still being scraped."""
+    """The counter's total across resets, extrapolated to the last edge if it is still being scraped."""
     times, values = series.times, series.values
     steps = np.diff(values)
     total = np.append(0, np.cumsum(np.where(steps < 0, values[1:], steps)))

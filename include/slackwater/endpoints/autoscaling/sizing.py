@@ -12,7 +12,7 @@ from slackwater.endpoints.autoscaling.observation import SiteObservation
 from slackwater.endpoints.autoscaling.outlook import next_outlook
 from slackwater.endpoints.autoscaling.replicas import ReplicaChoice, ScalingInputs, choose, rule_for, timezone_of
 from slackwater.endpoints.autoscaling.request_metrics import TrafficReading
-from slackwater.endpoints.bookings import book_in
+from slackwater.endpoints.bookings import book_endpoint
 from slackwater.endpoints.migration.store import open_migrations, serving_site
 from slackwater.endpoints.probe import in_flight
 from slackwater.endpoints.records import EndpointDecision
@@ -21,12 +21,14 @@ from slackwater.endpoints.workload import WorkloadError
 
 TOPIC = "scale"
 _FIRST_PAUSE, _LONGEST_PAUSE = timedelta(minutes=30), timedelta(hours=8)
-_FORGIVEN_AFTER = timedelta(days=1)
+_BACKOFF_RESETS_AFTER = timedelta(days=1)
 _PROBE_SECONDS = 2
 _MIGRATING = "A migration is open, and only that may change its replicas."
 
 
-class Sizing:
+class ReplicaSizer:
+    """Makes and applies one scaling decision for one endpoint."""
+
     def __init__(self, ledger: Ledger, site: str, seen: SiteObservation, reading: TrafficReading) -> None:
         self._ledger, self._site, self._seen, self._reading = ledger, site, seen, reading
         self._endpoint, self._now, self._current = seen.workload.endpoint, ledger.clock(), seen.size.replicas
@@ -55,17 +57,17 @@ class Sizing:
             return self._leave("It has no `scaling`, so its replicas are left as they are.")
         if cause := self._not_ours():
             return self._leave(cause)
-        self._notice_others()
+        self._detect_external_change()
         choice = self._choose(scaling)
         if state.paused_until and self._now < state.paused_until:
             return self._backed_off(choice)
         if choice.replicas == self._current:
-            return self._made("hold", choice.reason, choice.runner_up)
+            return self._decision("hold", choice.reason, choice.runner_up)
         if not self._acts:
             reason = f"{choice.reason} It would go from {self._current} to {choice.replicas}, but the mode is observe."
-            return self._made(self._action(choice.replicas), reason, choice.runner_up)
+            return self._decision(self._action(choice.replicas), reason, choice.runner_up)
         if not choice.replicas and (running := self._still_serving(scaling, choice)):
-            return self._made("drain", f"It waits for requests in flight: {running}.", f"0. {choice.reason}")
+            return self._decision("drain", f"It waits for requests in flight: {running}.", f"0. {choice.reason}")
         return self._change(choice)
 
     def _not_ours(self) -> str | None:
@@ -79,11 +81,11 @@ class Sizing:
         return None
 
     def _is_moving(self, tx: LedgerTransaction) -> bool:
-        tx, endpoint = tx, self._endpoint
+        endpoint = self._endpoint
         return endpoint.name in open_migrations(tx) or serving_site(tx, endpoint) != self._site
 
-    def _notice_others(self) -> None:
-        """Start from a count that someone else has set, and keep off it for a while."""
+    def _detect_external_change(self) -> None:
+        """Adopt a count that someone else has set, and back off for a while."""
         state = self._state
         changed = self._current not in (state.replicas, state.asked)
         if changed or state.site != self._site:
@@ -98,7 +100,7 @@ class Sizing:
         state = self._state
         if state.paused_until and self._now < state.paused_until:
             state.overruled -= 1  # Several changes in one pause are one dispute.
-        elif state.paused_until and self._now - state.paused_until > _FORGIVEN_AFTER:
+        elif state.paused_until and self._now - state.paused_until > _BACKOFF_RESETS_AFTER:
             state.overruled = 0
         state.paused_until = self._now + min(_FIRST_PAUSE * 2 ** min(state.overruled, 10), _LONGEST_PAUSE)
         state.overruled += 1
@@ -120,7 +122,7 @@ class Sizing:
         return choice
 
     def _still_serving(self, scaling: Scaling, choice: ReplicaChoice) -> int:
-        """Asks the pods themselves, or Prometheus if they do not tell. Only the calendar's patience has an end."""
+        """Requests in flight, from the pods or else Prometheus. Only a sleep by the calendar has a drain timeout."""
         since = self._state.draining_since = self._state.draining_since or self._now
         if choice.cause == "calendar" and self._now - since >= scaling.drain_timeout:
             return 0
@@ -135,11 +137,11 @@ class Sizing:
         with self._ledger.locked() as tx:
             if self._is_moving(tx):
                 return self._leave(_MIGRATING)
-            replicas = self._state.asked = self._tx(tx, choice.replicas)
+            replicas = self._state.asked = self._book(tx, choice.replicas)
             demand.save_state(tx, self._endpoint.name, self._state)
         lacking = f"The ledger has room for {replicas} of the {choice.replicas} that it needs. {choice.reason}"
         if replicas == self._current:
-            return self._made("no_room", lacking, f"{choice.replicas}, which would overbook or make a job late.")
+            return self._decision("no_room", lacking, f"{choice.replicas}, which would overbook or make a job late.")
         # The booking is stored before a pod can start. The lock keeps a migration from opening while the count is set.
         with self._ledger.locked() as tx:
             if self._is_moving(tx):
@@ -153,13 +155,13 @@ class Sizing:
         self._state.replicas, self._state.asked = replicas, None
         reason = choice.reason if replicas == choice.replicas else lacking
         self._figures["set_to"] = replicas
-        return self._made(self._action(replicas), reason, choice.runner_up, acted=True)
+        return self._decision(self._action(replicas), reason, choice.runner_up, acted=True)
 
-    def _tx(self, tx: LedgerTransaction, replicas: int) -> int:
-        """How many it may have. A booking shrinks only once the pods are seen to be gone."""
+    def _book(self, tx: LedgerTransaction, replicas: int) -> int:
+        """Book the replicas, and return how many were granted. A booking shrinks only once the pods are gone."""
         if replicas <= presence(tx, self._endpoint.name, self._site).booked:
             return replicas
-        return book_in(tx, self._endpoint, self._site, replicas)
+        return book_endpoint(tx, self._endpoint, self._site, replicas)
 
     def _action(self, replicas: int) -> str:
         if not (replicas and self._current):
@@ -172,13 +174,13 @@ class Sizing:
         self._state.listening, self._state.asked = False, None
         until = format_instant(self._state.paused_until or self._now)
         reason = f"{cause} They are left alone until {until}, or until it is woken."
-        return self._made("back_off", reason, f"{choice.replicas}. {choice.reason}")
+        return self._decision("back_off", reason, f"{choice.replicas}. {choice.reason}")
 
     def _leave(self, reason: str) -> EndpointDecision:
         self._state.site, self._state.listening = None, False
-        return self._made("leave", reason, "Sizing it here too, which would fight whoever else does.")
+        return self._decision("leave", reason, "Sizing it here too, which would fight whoever else does.")
 
-    def _made(self, action: str, reason: str, runner_up: str, acted: bool = False) -> EndpointDecision:
+    def _decision(self, action: str, reason: str, runner_up: str, acted: bool = False) -> EndpointDecision:
         about = {"endpoint": self._endpoint.name, "topic": TOPIC, "site": self._site, "made_at": self._now}
         why = {"reason": reason, "runner_up": runner_up, "figures": self._figures}
         return EndpointDecision.model_validate(about | why | {"action": action, "acted": acted})

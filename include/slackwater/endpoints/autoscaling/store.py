@@ -21,7 +21,7 @@ _FIGURES = TrafficMinute._fields[1:]
 
 
 def save_minutes(tx: Transaction, endpoint: str, minutes: Iterable[TrafficMinute]) -> None:
-    """A figure replaces the stored one, unless it is unknown."""
+    """Upsert the minutes. An unknown figure does not overwrite a stored one."""
     rows = [dict(zip(_m.keys(), (endpoint, *minute), strict=True)) for minute in minutes]
     if rows:
         insert = insert_into(tx, endpoint_minutes)
@@ -30,13 +30,13 @@ def save_minutes(tx: Transaction, endpoint: str, minutes: Iterable[TrafficMinute
 
 
 def minutes_of(tx: Transaction, endpoint: str, since: datetime) -> list[TrafficMinute]:
-    """In order. A minute of which nothing is known is left out."""
+    """The stored minutes, oldest first. Minutes with no data are absent."""
     query = select(_m.starts_at, *(_m[name] for name in _FIGURES)).where(_m.endpoint == endpoint, _m.starts_at >= since)
     return [TrafficMinute(*row) for row in tx.execute(query.order_by(_m.starts_at))]
 
 
 def last_minute(tx: Transaction, endpoint: str) -> TrafficMinute | None:
-    """It may be long ago: look at its `start`."""
+    """The latest stored minute, which may be old: check its `start`."""
     start = tx.scalar(select(func.max(_m.starts_at)).where(_m.endpoint == endpoint))
     return minutes_of(tx, endpoint, start)[0] if start else None
 
@@ -55,14 +55,14 @@ def demand_before(tx: Transaction, endpoint: str, now: datetime, timezone: str) 
 
 
 def add_cold_start(tx: Transaction, start: ColdStart) -> None:
-    """Each pod counts once towards its site's figure."""
+    """Record a cold start and update the site's estimate. Idempotent for each pod."""
     insert = insert_into(tx, cold_starts).values(start._asdict()).on_conflict_do_nothing()
     if tx.execute(insert.returning(cold_starts.c.pod)).first():
         save_cold_start(tx, start.endpoint, start.site, start.seconds)
 
 
 def cold_starts_of(tx: Transaction, endpoint: str, since: datetime | None = None) -> list[ColdStart]:
-    """The latest first."""
+    """The endpoint's cold starts, newest first."""
     c = cold_starts.c
     query = select(cold_starts).where(c.endpoint == endpoint, *([c.started_at >= since] if since else []))
     return [ColdStart(*row) for row in tx.execute(query.order_by(c.started_at.desc(), c.pod))]
@@ -73,7 +73,7 @@ def save_wake(tx: Transaction, wake: Wake) -> None:
 
 
 def wake_of(tx: Transaction, endpoint: str) -> Wake | None:
-    """The last that was asked for. It may be over."""
+    """The endpoint's latest wake request, which may have expired."""
     row = tx.execute(select(wakes).where(wakes.c.endpoint == endpoint)).first()
     return Wake(*row) if row else None
 

@@ -1,4 +1,4 @@
-"""Asking for an endpoint to be awake. It needs only the store: the next round acts on it."""
+"""Wake requests. They are only stored here, and the next autoscaling round acts on them."""
 
 from datetime import timedelta
 
@@ -17,7 +17,7 @@ _LONGEST_REASON = 300
 def wake(
     ledger: Ledger, name: str, stay: timedelta = USUAL_STAY, replicas: int | None = None, reason: str = ""
 ) -> Wake:
-    """Keep it at its earlier count, or at `replicas`, or more. It replaces the last wake: a `stay` of 0 ends it."""
+    """Keep at least `replicas` up (default: the earlier count). Replaces the last wake, so a `stay` of 0 ends it."""
     with ledger.store.write() as tx:
         return wake_within(LedgerTransaction(tx, ledger.config, ledger.clock()), name, stay, replicas, reason)
 

@@ -11,7 +11,7 @@ from slackwater.endpoints.canary.evidence import LatencyEvidence
 from slackwater.endpoints.canary.judge import judge, suspicion
 from slackwater.endpoints.canary.prober import Prober
 from slackwater.endpoints.canary.traffic import RUNTIMES, LiveTraffic
-from slackwater.endpoints.canary.verdict import Judgement, Verdict
+from slackwater.endpoints.canary.verdict import CanaryVerdict, Judgement
 from slackwater.endpoints.probe import own_metrics
 from slackwater.endpoints.workload import Replica
 from slackwater.kube.api import ClusterError
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 RECENT_SECONDS = 60
 """The latest requests are also judged alone, or a long good start would hide a late fault."""
-_EMPTY_LOOKS = 3
+_EMPTY_POLLS = 3
 _LOG_SECONDS = 30
 
 
@@ -35,7 +35,7 @@ def watch_canary(
     hold_seconds: float = 0,
     site: str | None = None,
 ) -> Judgement:
-    """Judges what happens from now on: fail as soon as that is clear, and pass once it is and the hold is over.
+    """Judge requests from now on. Fails as soon as that is certain, and passes only after `hold_seconds`.
 
     `site` is the one that is judged. Without it, the router's `metrics` cannot be used.
     """
@@ -43,9 +43,9 @@ def watch_canary(
     deadline = began + hold_seconds + canary.timeout.total_seconds()
     traffic = LiveTraffic(prometheus_url, endpoint, canary, site) if prometheus_url else None
     with Prober(endpoint, canary, api_key) as prober:
-        watch = _Watch(endpoint, canary, rtt_ms, replicas, prober, traffic, began)
+        analysis = _Analysis(endpoint, canary, rtt_ms, replicas, prober, traffic, began)
         while True:
-            found, now = watch.look(), time.monotonic()
+            found, now = analysis.poll(), time.monotonic()
             if found.verdict == "fail" or (found.verdict == "pass" and now >= began + hold_seconds) or now >= deadline:
                 return found
             if now - logged >= _LOG_SECONDS:
@@ -55,7 +55,7 @@ def watch_canary(
 
 
 @dataclass
-class _Watch:
+class _Analysis:
     endpoint: Endpoint
     canary: Canary
     rtt_ms: float
@@ -64,12 +64,12 @@ class _Watch:
     traffic: LiveTraffic | None
     began: float
     pods: set[str] = field(default_factory=set)
-    """Every one that has been seen. What a pod did before it went still counts."""
-    empty_looks: int = 0
+    """Every pod seen so far. The requests of a pod that has gone still count."""
+    empty_polls: int = 0
     exports: bool | None = None
     """Whether the runtime has a histogram of latencies."""
 
-    def look(self) -> Judgement:
+    def poll(self) -> Judgement:
         unlisted = self._find_replicas()
         sources: dict[str, Prober | LiveTraffic] = {"probes": self.prober}
         if self.traffic and self.pods and self._has_histogram():
@@ -82,9 +82,9 @@ class _Watch:
                 error = found.error_rate and self.prober.last_error()
                 return _amended(found, "fail", f"{found.reason} Last failed probe, {error}.") if error else found
         found = self._judge_best_source(views[0][1] if len(sources) > 1 else None)
-        if self.empty_looks:
+        if self.empty_polls:
             return _amended(
-                found, "fail" if self.empty_looks >= _EMPTY_LOOKS else "inconclusive", "No replica is ready."
+                found, "fail" if self.empty_polls >= _EMPTY_POLLS else "inconclusive", "No replica is ready."
             )
         if dead := self.prober.dead_replica():
             return _amended(found, "fail", f"{dead}. Last failed probe, {self.prober.last_error()}.")
@@ -97,7 +97,7 @@ class _Watch:
         return found
 
     def _judge_best_source(self, real: LatencyEvidence | None) -> Judgement:
-        """Real requests where they can give a verdict, and probes for what they cannot tell."""
+        """Judge by real requests where they are enough, and by probes otherwise."""
         probes, traffic = self.prober.evidence(), self.traffic
         if real is None or traffic is None:
             self.prober.full_rate = True
@@ -121,18 +121,18 @@ class _Watch:
         return None
 
     def _find_replicas(self) -> str | None:
-        """Says why if it could not. Those that were ready before are still probed."""
+        """Refresh the replicas to probe. If they cannot be listed, keeps the old ones and returns the reason."""
         try:
             found = self.replicas()
         except ClusterError as error:
             return f"its pods could not be listed ({error})"
         self.prober.replicas = [replica for replica in found if replica.ready and replica.url]
         self.pods.update(replica.name for replica in found)
-        self.empty_looks = 0 if self.prober.replicas else self.empty_looks + 1
+        self.empty_polls = 0 if self.prober.replicas else self.empty_polls + 1
         return None
 
     def _has_histogram(self) -> bool:
-        """The pod itself is asked, since Prometheus may not have scraped it yet. One that is silent may have."""
+        """Ask a pod, since Prometheus may not have scraped it yet. With no reply, assume that it has a histogram."""
         if self.traffic and self.traffic.gateway:
             return True
         for replica in self.prober.replicas[:1] if self.exports is None else ():
@@ -148,5 +148,5 @@ class _Watch:
         return suspicion(evidence, self.endpoint.slo, self.canary, rtt_ms=self.rtt_ms)
 
 
-def _amended(found: Judgement, verdict: Verdict, reason: str) -> Judgement:
+def _amended(found: Judgement, verdict: CanaryVerdict, reason: str) -> Judgement:
     return found.model_copy(update={"verdict": verdict, "reason": reason})

@@ -11,25 +11,25 @@ from typing import Self
 @dataclass(frozen=True, slots=True)
 class LatencyEvidence:
     edges_ms: Sequence[float] = ()
-    """Rising."""
+    """Latency bucket edges, in ascending order."""
     counts: Sequence[float] = ()
-    """The requests that took at most as long as each edge."""
+    """Cumulative counts: the requests that took at most as long as each edge."""
     exact: bool = True
     """Each edge is one request's own latency."""
     attempts: float = 0
-    """The requests of which it is known whether they failed."""
+    """The number of requests whose success or failure is known."""
     errors: float = 0
 
     @classmethod
     def of_requests(cls, latencies_ms: Iterable[float], errors: int = 0) -> Self:
-        """The latencies are of those that succeeded. One that is not a number counts as an error."""
+        """From the latencies of successful requests. A latency that is not finite counts as an error."""
         given = list(latencies_ms)
         edges = sorted(filter(math.isfinite, given))
         return cls(edges, range(1, len(edges) + 1), True, len(given) + errors, errors + len(given) - len(edges))
 
     @classmethod
     def of_histogram(cls, buckets: Mapping[float, float], attempts: float = 0, errors: float = 0) -> Self:
-        """Cumulative counts by upper edge, infinity among them. Numbers that make no sense are no evidence."""
+        """From cumulative counts by upper edge, infinity included. Inconsistent numbers are discarded."""
         if not 0 <= errors <= attempts < math.inf:
             attempts = errors = 0
         if math.inf not in buckets or not all(edge >= 0 and 0 <= count < math.inf for edge, count in buckets.items()):
@@ -44,17 +44,17 @@ class LatencyEvidence:
         return self.counts[-1] if self.counts else 0
 
     def perhaps_over(self, ms: float) -> float:
-        """The most requests that can have taken longer."""
+        """An upper bound on the number of requests that took longer than `ms`."""
         return self.timed - self._through(bisect_right(self.edges_ms, ms))
 
     def surely_over(self, ms: float) -> float:
-        """The fewest."""
+        """A lower bound on the number of requests that took longer than `ms`."""
         if self.exact or ms < 0 or not self.counts:
             return self.perhaps_over(ms)
         return self.timed - self.counts[bisect_left(self.edges_ms, ms)]
 
     def quantile_ms(self, share: float) -> float | None:
-        """Within a bucket, as Prometheus has it: by a straight line, and never beyond the last finite edge."""
+        """A latency quantile. Like Prometheus, it interpolates within a bucket and stops at the last finite edge."""
         if not self.timed:
             return None
         rank = round(share * self.timed, 9)

@@ -11,36 +11,36 @@ from typing import Self
 from slackwater.config.endpoints import Endpoint
 from slackwater.config.routing import Canary
 from slackwater.endpoints.canary.evidence import LatencyEvidence
-from slackwater.endpoints.probe import Attempt, complete
+from slackwater.endpoints.probe import ProbeResult, complete
 from slackwater.endpoints.workload import Replica
 
 TRICKLE_SECONDS = 10
-"""Between two probes of one replica, while real traffic gives the evidence."""
+"""The interval between probes of one replica, while real traffic gives the evidence."""
 DEAD_SECONDS = 5
-"""Longer than a pod that is being replaced goes on being listed as ready."""
+"""How long probes must fail for. It exceeds the time for which a terminating pod is still listed as ready."""
 
 
 @dataclass(slots=True)
-class Sent:
-    """Times are by `time.monotonic`."""
+class SentProbe:
+    """One probe. Times are from `time.monotonic`."""
 
     replica: str
     began: float
     ended: float = 0
-    attempt: Attempt | None = None
+    attempt: ProbeResult | None = None
 
 
 class Prober:
-    """Replicas take strict turns. If a slow one were skipped, it would count for less than its share of the traffic."""
+    """Probes replicas in strict round robin. Skipping a slow one would under-represent it in the evidence."""
 
     def __init__(self, endpoint: Endpoint, canary: Canary, api_key: str | None) -> None:
         self.replicas: Sequence[Replica] = ()
         self.full_rate = False
-        self.sent: list[Sent] = []
+        self.sent: list[SentProbe] = []
         self._probe, self._canary, self._key = endpoint.probe, canary, api_key
         self._slow_seconds = max(endpoint.slo.p95_ms, endpoint.slo.p99_ms or 0) * (1 + canary.tolerance) / 1000
         self._dead_after = max(4, math.ceil(math.log(1e-6) / math.log(endpoint.slo.error_rate)))
-        self._by_replica: dict[str, list[Sent]] = {}
+        self._by_replica: dict[str, list[SentProbe]] = {}
         self._stopped = threading.Event()
 
     def __enter__(self) -> Self:
@@ -51,7 +51,7 @@ class Prober:
         self._stopped.set()
 
     def evidence(self, since: float = 0) -> LatencyEvidence:
-        """Of probes that have ended. `doubt` answers for those that should have."""
+        """The evidence from finished probes. `doubt` covers overdue ones."""
         ended = [one.attempt for one in list(self.sent) if one.attempt and one.ended >= since]
         return LatencyEvidence.of_requests((one.ms for one in ended if one.ok), sum(not one.ok for one in ended))
 
@@ -69,7 +69,7 @@ class Prober:
         return None
 
     def dead_replica(self) -> str | None:
-        """One that has failed every probe for a while. If it hangs, enough for the judge would take many time-outs."""
+        """Describe a replica that keeps failing every probe. If it hangs, the judge alone would need many timeouts."""
         for replica in self.replicas:
             ended = [one for one in reversed(self._sent_to(replica.name)) if one.attempt]
             streak = list(takewhile(lambda one: one.attempt and not one.attempt.ok, ended))
@@ -77,7 +77,7 @@ class Prober:
                 return f"{replica.name} is ready, but failed its last {len(streak)} probes"
         return None
 
-    def _sent_to(self, replica: str) -> list[Sent]:
+    def _sent_to(self, replica: str) -> list[SentProbe]:
         return list(self._by_replica.get(replica, ()))
 
     def _trouble(self, replica: str) -> str | None:
@@ -101,11 +101,11 @@ class Prober:
             turn += 1
             due = not earlier or now - earlier[-1].began >= TRICKLE_SECONDS
             if due or self.full_rate or self._trouble(replica.name):
-                earlier.append(sent := Sent(replica.name, now))
+                earlier.append(sent := SentProbe(replica.name, now))
                 self.sent.append(sent)
                 threading.Thread(target=self._send, args=(replica.url, sent), daemon=True).start()
 
-    def _send(self, url: str, sent: Sent) -> None:
+    def _send(self, url: str, sent: SentProbe) -> None:
         attempt = complete(url, self._probe, max(10, 3 * self._slow_seconds), self._key)
         if attempt.ok and attempt.model != self._probe.model:
             self._probe = self._probe.model_copy(update={"model": attempt.model})

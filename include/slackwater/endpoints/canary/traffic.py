@@ -16,11 +16,11 @@ from string import Template
 from slackwater.config.endpoints import Endpoint
 from slackwater.config.routing import Canary
 from slackwater.endpoints.canary.evidence import LatencyEvidence
-from slackwater.endpoints.canary.prober import Sent
+from slackwater.endpoints.canary.prober import SentProbe
 from slackwater.endpoints.prometheus import MALFORMED, MetricsError, ask
 
 RUNTIMES = ("vllm:", "sglang:", "sglang_", "tgi_")
-"""How the metrics begin, of the runtimes that have a histogram of latencies."""
+"""The metric prefixes of the runtimes that export a latency histogram."""
 _HISTOGRAMS = (
     "vllm:e2e_request_latency_seconds_bucket",
     "sglang:e2e_request_latency_seconds_bucket",
@@ -46,7 +46,7 @@ class _Interval:
     errors: float = 0
 
     def leave_out(self, ms: float) -> None:
-        """One probe. The server's own timing of it is a little shorter, so it may be in a lower bucket."""
+        """Subtract one probe. The server times it a little shorter, so it may be in a lower bucket."""
         self.attempts = max(self.attempts - 1, self.errors)
         edges = sorted(self.buckets)
         reached = self.buckets[next(edge for edge in edges if edge >= ms)] if math.inf in edges else 0
@@ -55,7 +55,7 @@ class _Interval:
 
 
 class LiveTraffic:
-    """Times are by `time.monotonic`, so Prometheus's clock need not agree with ours."""
+    """Accumulates a site's real requests. Times are from `time.monotonic`, so clock skew does not matter."""
 
     def __init__(self, url: str, endpoint: Endpoint, canary: Canary, site: str | None) -> None:
         self.problem: str | None = None
@@ -68,7 +68,7 @@ class LiveTraffic:
         self._scraper_of: dict[str, tuple[str, ...]] = {}
         self._intervals: list[_Interval] = []
 
-    def read(self, pods: Collection[str], probes: Sequence[Sent]) -> None:
+    def read(self, pods: Collection[str], probes: Sequence[SentProbe]) -> None:
         began = time.monotonic()
         try:
             for selector in self._selectors(pods):
@@ -104,7 +104,7 @@ class LiveTraffic:
         return [Template(one).safe_substitute(quoted) for one in templates]
 
     def _scrapes(self, selector: str) -> Iterator[tuple[tuple[str, ...], float, _Values]]:
-        """In the order of time."""
+        """Each scrape's target, time and values, oldest first."""
         if self._clock_offset is None:
             self._clock_offset = float(ask(self._url, "time()", _TIMEOUT_SECONDS)[1]) - time.monotonic()
         seconds = math.ceil(time.monotonic() - self._read_at) + _OVERLAP_SECONDS
@@ -118,7 +118,7 @@ class LiveTraffic:
             if all(0 <= value < math.inf for value in values.values()):
                 yield target, moment, values
 
-    def _take(self, target: tuple[str, ...], moment: float, values: _Values, probes: Sequence[Sent]) -> None:
+    def _take(self, target: tuple[str, ...], moment: float, values: _Values, probes: Sequence[SentProbe]) -> None:
         pod, (then, before) = target[0], self._latest.get(target, (-math.inf, {}))
         if moment <= then:
             return

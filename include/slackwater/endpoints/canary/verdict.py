@@ -4,13 +4,13 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-Verdict = Literal["pass", "fail", "inconclusive"]
+CanaryVerdict = Literal["pass", "fail", "inconclusive"]
 
 
 class Judgement(BaseModel, frozen=True):
-    """A figure is None where nothing was measured. It is never NaN."""
+    """A verdict with its reason and measurements. A figure that was not measured is None, never NaN."""
 
-    verdict: Verdict
+    verdict: CanaryVerdict
     reason: str
     requests: int = 0
     p95_ms: float | None = None

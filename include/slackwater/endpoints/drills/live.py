@@ -1,4 +1,4 @@
-"""A drill for real: its event is stored, the running DAGs answer it, and the report says what they did."""
+"""A live drill: its event is stored, the running DAGs react to it, and the report says what they did."""
 
 from datetime import datetime, timedelta
 
@@ -15,7 +15,7 @@ from slackwater.endpoints.migration.records import Migration, MigrationState
 from slackwater.endpoints.placement import store as watch
 from slackwater.endpoints.placement.grid_stress import DRILL
 from slackwater.endpoints.placement.messages import UnshedLoad
-from slackwater.endpoints.placement.survey import standing_of
+from slackwater.endpoints.placement.survey import endpoint_state
 from slackwater.endpoints.placement.watch import TOPIC
 from slackwater.endpoints.records import EndpointDecision
 from slackwater.endpoints.store import replicas
@@ -28,7 +28,9 @@ _STORED_WITHIN = timedelta(seconds=2)
 """A round of the watch that began later than this after the drill has seen its event."""
 
 
-class Underway(BaseModel, frozen=True):
+class LiveDrill(BaseModel, frozen=True):
+    """A drill in progress."""
+
     drill: Drill
     began_at: datetime
     until: datetime
@@ -42,13 +44,13 @@ def check_follow(follow: timedelta) -> None:
         raise InputError(f"A drill is followed for between 1s and {format_duration(LONGEST)}.")
 
 
-def begin(ledger: Ledger, wish: DrillRequest, follow: timedelta) -> Underway | None:
-    """None, with nothing stored, where it can only be rehearsed."""
+def begin(ledger: Ledger, request: DrillRequest, follow: timedelta) -> LiveDrill | None:
+    """Store the drill's event. Returns None, and stores nothing, if the drill can only be rehearsed."""
     check_follow(follow)
-    if wish.dry_run or not ledger.config.policy.endpoints.acts:
+    if request.dry_run or not ledger.config.policy.endpoints.acts:
         return None
     with ledger.reading() as tx:
-        if (drill := drill_for(tx, wish)) is None:
+        if (drill := drill_for(tx, request)) is None:
             return None
         for event in events_between(tx, tx.now, tx.now + LONGEST):
             if event.source == DRILL:
@@ -57,59 +59,61 @@ def begin(ledger: Ledger, wish: DrillRequest, follow: timedelta) -> Underway | N
                 )
         at_risk = _at_risk(tx)
     ManualEvents(ledger.store, ledger.config.fleet, DRILL).enter(tx.now, **drill.event.model_dump())
-    return Underway(drill=drill, began_at=tx.now, until=min(tx.now + follow, drill.event.end), at_risk=at_risk)
+    return LiveDrill(drill=drill, began_at=tx.now, until=min(tx.now + follow, drill.event.end), at_risk=at_risk)
 
 
-def is_over(ledger: Ledger, underway: Underway) -> bool:
-    """A limit is followed to the end. Any other drill is over once each endpoint has been dealt with."""
-    drill = underway.drill
+def is_over(ledger: Ledger, live: LiveDrill) -> bool:
+    """A curtailment drill runs until `until`. Any other is also over once each endpoint has been dealt with."""
+    drill = live.drill
     with ledger.reading() as tx:
-        if tx.now >= underway.until:
+        if tx.now >= live.until:
             return True
         known = replicas.known_endpoints(tx, tx.config.fleet)
         return drill.kind != "curtailment" and all(
-            (said := _decision(tx, underway, name))
-            and said.action != "queued"
-            and not standing_of(tx, known[name]).moving
+            (decision := _decision(tx, live, name))
+            and decision.action != "queued"
+            and not endpoint_state(tx, known[name]).moving
             for name in known.keys() & drill.endpoints
         )
 
 
-def end(ledger: Ledger, underway: Underway) -> None:
-    """Can be repeated."""
+def end(ledger: Ledger, live: LiveDrill) -> None:
+    """Withdraw the drill's event. Idempotent."""
     with ledger.store.write() as tx:
-        replace_events(tx, DRILL, [], ledger.clock(), only=underway.drill.event.id)
+        replace_events(tx, DRILL, [], ledger.clock(), only=live.drill.event.id)
 
 
-def report_on(ledger: Ledger, underway: Underway) -> DrillReport:
-    drill, report = underway.drill, DrillReport()
+def report_on(ledger: Ledger, live: LiveDrill) -> DrillReport:
+    drill, report = live.drill, DrillReport()
     with ledger.reading() as tx:
-        report.add(f"Drill {drill.name} was followed for {format_duration(tx.now - underway.began_at)}, and has ended.")
+        report.add(f"Drill {drill.name} was followed for {format_duration(tx.now - live.began_at)}, and has ended.")
         for name in drill.endpoints:
-            _endpoint(tx, underway, name, report)
-        for load, _ in watch.loads_since(tx, underway.began_at):
+            _endpoint(tx, live, name, report)
+        for load, _ in watch.loads_since(tx, live.began_at):
             if load.drill == drill.name:
                 _load(tx, load, report)
         if drill.kind == "curtailment":
-            _compliance(tx, underway, report)
+            _compliance(tx, live, report)
     return report
 
 
-def _endpoint(tx: LedgerTransaction, underway: Underway, name: str, report: DrillReport) -> None:
-    drill = underway.drill
-    own = [one for one in moves.recent_migrations(tx, name, underway.began_at) if one.drill == drill.name]
+def _endpoint(tx: LedgerTransaction, live: LiveDrill, name: str, report: DrillReport) -> None:
+    drill = live.drill
+    own = [one for one in moves.recent_migrations(tx, name, live.began_at) if one.drill == drill.name]
     if own:
-        report.add(f"\n{name}: {_story(own[-1], underway.began_at)}", good=_went_well(drill, own[-1]))
-    elif said := _decision(tx, underway, name):
-        ordered = said.action in ("move", "moving")
+        report.add(f"\n{name}: {_describe(own[-1], live.began_at)}", good=_went_well(drill, own[-1]))
+    elif decision := _decision(tx, live, name):
+        ordered = decision.action in ("move", "moving")
         note = "\n  Its migration has not begun. Is slackwater_migrate_endpoint unpaused?" * ordered
-        good = drill.kind == "curtailment" or (drill.kind == "grid-stress" and said.action in ("stay", "cannot-move"))
-        report.add(f"\n{name} did not move. {said.reason}{note}", good)
+        good = drill.kind == "curtailment" or (
+            drill.kind == "grid-stress" and decision.action in ("stay", "cannot-move")
+        )
+        report.add(f"\n{name} did not move. {decision.reason}{note}", good)
     else:
         report.add(f"\n{name}: the watch has not looked. Is slackwater_watch_grid unpaused?", good=False)
 
 
-def _story(migration: Migration, began_at: datetime) -> str:
+def _describe(migration: Migration, began_at: datetime) -> str:
     took = f" in {format_duration(migration.ended_at - migration.started_at)}" if migration.ended_at else ""
     head = (
         f"its move to {migration.target} began after {format_duration(migration.started_at - began_at)}, "
@@ -131,31 +135,31 @@ def _went_well(drill: Drill, migration: Migration) -> bool:
 
 def _load(tx: LedgerTransaction, load: UnshedLoad, report: DrillReport) -> None:
     hook = tx.config.policy.endpoints.watch.hook_conn_id
-    called = watch.is_told(tx, load, "hooked_at")
+    called = watch.is_reported(tx, load, "hooked_at")
     told = (
         f"The hook {hook} was {'called' if called else 'NOT called'}." if hook else "policy.yaml names no hook to call."
     )
     report.add(f"\n{load} {told}", good=called or not hook)
 
 
-def _compliance(tx: LedgerTransaction, underway: Underway, report: DrillReport) -> None:
-    event = underway.drill.event
+def _compliance(tx: LedgerTransaction, live: LiveDrill, report: DrillReport) -> None:
+    event = live.drill.event
     until = min(tx.now, event.end)
     found = periods(compliance.report(tx, event.start, until, event.site)) if event.start < until else []
     for period in found:
         report.add(f"\n{verdict(period)}", good=not period.minutes_over)
     if not found:
         report.add(f"\nThe limit was to begin at {format_instant(event.start)}. Follow it for longer.", good=False)
-    for job in sorted(_at_risk(tx) - underway.at_risk):
+    for job in sorted(_at_risk(tx) - live.at_risk):
         report.add(f"Job {job} is now AT RISK.", good=False)
 
 
-def _decision(tx: LedgerTransaction, underway: Underway, name: str) -> EndpointDecision | None:
-    """The latest, if the watch knew of the drill when it made it."""
-    for said in replicas.decisions_on(tx, name, TOPIC, limit=1):
-        is_later = (said.confirmed_at or said.made_at) > underway.began_at + _STORED_WITHIN
-        if is_later or said.figures.get("drill") == underway.drill.name:
-            return said
+def _decision(tx: LedgerTransaction, live: LiveDrill, name: str) -> EndpointDecision | None:
+    """The watch's latest decision on the endpoint, if it was made with knowledge of the drill."""
+    for decision in replicas.decisions_on(tx, name, TOPIC, limit=1):
+        is_later = (decision.confirmed_at or decision.made_at) > live.began_at + _STORED_WITHIN
+        if is_later or decision.figures.get("drill") == live.drill.name:
+            return decision
     return None
 
 

@@ -19,15 +19,15 @@ from slackwater.endpoints.store import replicas
 from slackwater.errors import InputError
 from slackwater.signals.events import GridEvent
 
-Kind = Literal["grid-stress", "bad-canary", "curtailment"]
+DrillKind = Literal["grid-stress", "bad-canary", "curtailment"]
 SHORTEST, LONGEST = timedelta(minutes=1), timedelta(hours=6)
 USUAL_SHARE = 0.75
-"""Of a site's load, for a limit that is not stated."""
+"""The default power limit, as a share of the site's load."""
 
 
 @dataclass(frozen=True)
 class DrillRequest:
-    kind: Kind
+    kind: DrillKind
     site: str | None = None
     endpoint: str | None = None
     lasts: timedelta = timedelta(hours=1)
@@ -45,10 +45,10 @@ class DrillRequest:
 
 class Drill(BaseModel, frozen=True):
     name: str
-    kind: Kind
+    kind: DrillKind
     site: str
     endpoints: tuple[str, ...]
-    """Those that it bears on."""
+    """The endpoints that it affects."""
     event: GridEvent
     fault: Fault | None = None
 
@@ -75,47 +75,47 @@ class DrillReport:
         return "\n".join([*self.lines, "", "The drill passed." if self.passed else "The drill FAILED."])
 
 
-def drill_for(tx: LedgerTransaction, wish: DrillRequest) -> Drill | None:
-    """None if the project has nothing that it could bear on."""
+def drill_for(tx: LedgerTransaction, request: DrillRequest) -> Drill | None:
+    """Plan the requested drill. None if the project has nothing that it would affect."""
     fleet = tx.config.fleet
     known = replicas.known_endpoints(tx, fleet)
     serving = {name: moves.serving_site(tx, endpoint) for name, endpoint in known.items()}
-    name = f"{wish.kind}-{tx.now:%Y%m%dT%H%M%SZ}"
-    site = fleet.site(wish.site).name if wish.site else _busiest(tx, wish, list(serving.values()))
+    name = f"{request.kind}-{tx.now:%Y%m%dT%H%M%SZ}"
+    site = fleet.site(request.site).name if request.site else _busiest(tx, request, list(serving.values()))
     here, start = [one for one in known if serving[one] == site], tx.now
     terms: dict[str, Any] = {"id": name, "stress": "high"}
-    if wish.kind == "bad-canary":
-        if (chosen := _canary(tx, wish, known)) is None:
+    if request.kind == "bad-canary":
+        if (chosen := _canary(tx, request, known)) is None:
             return None
         site, here = serving[chosen], [chosen]
-        terms = {"id": canary_drill_id(name, wish.fault, chosen), "stress": "low"}
-    elif wish.kind == "curtailment":
+        terms = {"id": canary_drill_id(name, request.fault, chosen), "stress": "low"}
+    elif request.kind == "curtailment":
         start += curtailment.notice(tx)
         if not (load := curtailment.load_kw(tx, site, start)) and not here:
             return None
         usual = math.floor(1000 * USUAL_SHARE * load) / 1000
-        terms = {"id": name, "limit_kw": usual if wish.limit_kw is None else wish.limit_kw}
+        terms = {"id": name, "limit_kw": usual if request.limit_kw is None else request.limit_kw}
     elif not here:
         return None
     place = {"site": site, "zone": fleet.site(site).zone, "source": DRILL, "reason": "a drill"}
-    event = GridEvent.model_validate(terms | place | {"start": start, "end": start + wish.lasts})
-    fault = wish.fault if wish.kind == "bad-canary" else None
-    return Drill(name=name, kind=wish.kind, site=site, endpoints=tuple(here), event=event, fault=fault)
+    event = GridEvent.model_validate(terms | place | {"start": start, "end": start + request.lasts})
+    fault = request.fault if request.kind == "bad-canary" else None
+    return Drill(name=name, kind=request.kind, site=site, endpoints=tuple(here), event=event, fault=fault)
 
 
-def _busiest(tx: LedgerTransaction, wish: DrillRequest, serving: list[str]) -> str:
+def _busiest(tx: LedgerTransaction, request: DrillRequest, serving: list[str]) -> str:
     def weight(site: str) -> tuple[float, int]:
-        return curtailment.load_kw(tx, site, tx.now) if wish.kind == "curtailment" else 0, serving.count(site)
+        return curtailment.load_kw(tx, site, tx.now) if request.kind == "curtailment" else 0, serving.count(site)
 
     return max((site.name for site in tx.config.fleet.sites), key=weight)
 
 
-def _canary(tx: LedgerTransaction, wish: DrillRequest, known: dict[str, Endpoint]) -> str | None:
-    """The one that is named, or else the first that can move."""
+def _canary(tx: LedgerTransaction, request: DrillRequest, known: dict[str, Endpoint]) -> str | None:
+    """The endpoint for a bad-canary drill: the one named, or else the first that can move."""
     fleet = tx.config.fleet
-    if wish.endpoint:
-        classed = classify(fleet, replicas.endpoint_named(tx, fleet, wish.endpoint))
+    if request.endpoint:
+        classed = classify(fleet, replicas.endpoint_named(tx, fleet, request.endpoint))
         if classed.move_class == "impossible":
-            raise InputError(f"{wish.endpoint} is never moved, so it has no canary. {classed.reason}")
-        return wish.endpoint
+            raise InputError(f"{request.endpoint} is never moved, so it has no canary. {classed.reason}")
+        return request.endpoint
     return next((name for name, one in known.items() if classify(fleet, one).move_class != "impossible"), None)

@@ -1,4 +1,4 @@
-"""A drill that changes nothing: the real planner, watch and judge, on a copy of the ledger that is thrown away."""
+"""A dry-run drill: the real planner, watch and judge, in a transaction that is rolled back."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.common.times import format_instant
 from slackwater.config import Fleet
 from slackwater.config.endpoints import Endpoint
-from slackwater.endpoints.bookings import book_in
+from slackwater.endpoints.bookings import book_endpoint
 from slackwater.endpoints.canary.evidence import LatencyEvidence
 from slackwater.endpoints.canary.judge import judge
 from slackwater.endpoints.drills.plan import Drill, DrillReport, DrillRequest, drill_for
@@ -49,21 +49,21 @@ class _Sandbox(Ledger):
             yield tx
 
 
-def rehearse(ledger: Ledger, wish: DrillRequest) -> DrillReport:
-    """Where the project has nothing that the drill bears on, it is given samples."""
+def rehearse(ledger: Ledger, request: DrillRequest) -> DrillReport:
+    """Run the drill without changing anything. If it would affect nothing, sample endpoints and jobs are added."""
     with ledger.rehearsing() as tx:
-        if drill := drill_for(tx, wish):
+        if drill := drill_for(tx, request):
             return _run(_Sandbox(ledger, tx), drill, DrillReport([str(drill)]))
     fleet = ledger.config.fleet
-    home = fleet.site(wish.site) if wish.site else fleet.sites[0]
+    home = fleet.site(request.site) if request.site else fleet.sites[0]
     samples = [_sample(fleet, home.name, name) for name in _SAMPLES]
     config = replace(ledger.config, fleet=fleet.model_copy(update={"endpoints": (*samples, *fleet.endpoints)}))
     with Ledger(ledger.store, config, ledger.clock).rehearsing() as tx:
         for sample in samples:
-            book_in(tx, sample, home.name, _SAMPLE_REPLICAS, seen=True)
-        if wish.kind == "curtailment":
+            book_endpoint(tx, sample, home.name, _SAMPLE_REPLICAS, seen=True)
+        if request.kind == "curtailment":
             sample_job(tx, home.name, home.usual_pool(1).name)
-        if (drill := drill_for(tx, replace(wish, site=home.name))) is None:
+        if (drill := drill_for(tx, replace(request, site=home.name))) is None:
             raise InputError("No endpoint could move, not even a sample. A canary needs a second site with a GPU.")
         note = (
             f"The project has nothing at {home.name} that this bears on, so it is given samples. "
@@ -86,8 +86,8 @@ def _run(ledger: _Sandbox, drill: Drill, report: DrillReport) -> DrillReport:
         _batch(ledger, drill, report)
     with ledger.locked() as tx:
         replace_events(tx, DRILL, [drill.event], tx.now, only=drill.event.id)
-    if world := survey(ledger):
-        choices, unshed = decide(world)
+    if snapshot := survey(ledger):
+        choices, unshed = decide(snapshot)
         for choice in choices:
             if choice.endpoint in drill.endpoints:
                 _endpoint(ledger, drill, choice, report)

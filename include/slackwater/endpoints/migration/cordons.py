@@ -14,7 +14,7 @@ _RETRY_SECONDS = 2
 
 
 def cordon(cluster: Cluster, names: Iterable[str]) -> list[str]:
-    """Answers the nodes that are now cordoned by us. One that is gone, or that someone else cordoned, is left alone."""
+    """Cordon nodes, and return those that we now hold. Skips nodes that are gone or that someone else cordoned."""
 
     def close(node: Manifest) -> Manifest | None:
         if node["spec"].get("unschedulable"):
@@ -35,7 +35,7 @@ def uncordon(cluster: Cluster) -> list[str]:
 def evict(
     cluster: Cluster, nodes: Iterable[str], spared: Container[tuple[str, str, str]], until: datetime
 ) -> list[str]:
-    """Evict what a controller will start again elsewhere. Answers each pod that stays, with the cause."""
+    """Evict the pods that a controller will recreate. Returns each pod that stays, with the reason."""
     pods = [pod for node in nodes for pod in cluster.list(POD, fields=f"spec.nodeName={node},{ACTIVE_PODS}")]
     causes = [(pod, _why_it_stays(pod, spared)) for pod in pods if not _belongs_there(pod)]
     blocked = [pod for pod, cause in causes if cause is None]
@@ -46,7 +46,7 @@ def evict(
 
 
 def _belongs_there(pod: Manifest) -> bool:
-    """A part of the node, a pod that is on its way out, or this very step."""
+    """Whether it is a DaemonSet or static pod, a terminating pod, or a migration's own step pod."""
     meta = pod["metadata"]
     return (
         (controller_of(pod) or {}).get("kind") in ("DaemonSet", "Node")

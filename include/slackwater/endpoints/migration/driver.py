@@ -23,7 +23,7 @@ from slackwater.kube.objects import Cluster
 
 log = logging.getLogger(__name__)
 _tracer = trace.get_tracer("slackwater")
-_MAX_PRESSES = 3
+_MAX_ROLL_FORWARDS = 3
 
 Clusters = Callable[[Site], Cluster]
 
@@ -39,8 +39,8 @@ class StepAttempt(NamedTuple):
     """False once another process has taken the migration over."""
 
 
-Runner = Callable[[StepAttempt], StepResult]
-"""Ends any earlier pod of the migration in that cluster, then runs this one. Answers `error` if it dies."""
+StepRunner = Callable[[StepAttempt], StepResult]
+"""Runs a step's pod, after deleting the migration's earlier pods in that cluster. Returns `error` if it dies."""
 
 
 class StuckError(SlackwaterError):
@@ -48,8 +48,10 @@ class StuckError(SlackwaterError):
 
 
 class MigrationDriver:
+    """Drives one stored migration forward or back. Any process can resume it from the store."""
+
     def __init__(
-        self, ledger: Ledger, migration_id: str, run: Runner, clusters: Clusters, pause_at: datetime | None = None
+        self, ledger: Ledger, migration_id: str, run: StepRunner, clusters: Clusters, pause_at: datetime | None = None
     ) -> None:
         """No step is begun, and no drain goes on, after `pause_at`."""
         self.ledger, self.id = ledger, migration_id
@@ -64,7 +66,7 @@ class MigrationDriver:
             return moves.migration_of(tx, self.id) is not None
 
     def advance(self, stage: str) -> Migration:
-        """Run the steps up to the end of this stage, unless the migration turns back."""
+        """Run the steps up to the end of this stage, unless the migration starts to roll back."""
         if not self.ledger.config.policy.endpoints.acts:
             self._give_up("endpoints.mode in policy.yaml is no longer act.")
         reached, tried = STAGES[: STAGES.index(stage) + 1], False
@@ -76,7 +78,7 @@ class MigrationDriver:
         return self.read()
 
     def settle(self, cause: str) -> Migration:
-        """End it: rolled back for this cause, or fully moved if there is no way back."""
+        """Finish the migration: roll it back for this cause, or complete it if it can no longer be rolled back."""
         migration, failures = self._give_up(cause), 0
         while (step := self._next()) and not (self._pause_at and self.ledger.clock() >= self._pause_at):
             answer = self._try(step)
@@ -97,7 +99,7 @@ class MigrationDriver:
 
     def change(self, edit: Callable[[LedgerTransaction, Migration], Migration]) -> Migration:
         with self.ledger.locked() as tx:
-            migration = journal.moved_on(tx, edit(tx, self._read(tx)))
+            migration = journal.advanced(tx, edit(tx, self._read(tx)))
             moves.save_migration(tx, migration)
         return migration
 
@@ -107,13 +109,13 @@ class MigrationDriver:
     def _next(self) -> MigrationStep | None:
         step = next_step(migration := self.read())
         if step and step.action == "restore" and self._only_the_target_serves(migration):
-            return next_step(self.change(lambda _, now: journal.pressing_on(now)))
+            return next_step(self.change(lambda _, now: journal.rolling_forward(now)))
         return step
 
     def _only_the_target_serves(self, migration: Migration) -> bool:
-        """A cluster that does not answer may well be serving, unless the move was made because it is dying."""
+        """An unreachable source is assumed to be serving, unless the move is urgent because that source is failing."""
         # After a restore was begun, the weights are no longer those that the forward steps left.
-        if migration.pressed_on >= _MAX_PRESSES or any(line.step == "restore" for line in migration.journal):
+        if migration.pressed_on >= _MAX_ROLL_FORWARDS or any(line.step == "restore" for line in migration.journal):
             return False
         source = self._ready(migration, migration.source)
         is_lost = source == 0 or (source is None and migration.settings.urgent)

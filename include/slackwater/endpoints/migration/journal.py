@@ -1,9 +1,9 @@
-"""How each step's beginning and answer change a migration's record, and the ledger with it."""
+"""Updates to a migration's record, and to the ledger, as each step begins and ends."""
 
 from typing import Any
 
 from slackwater.batch.ledger.transaction import LedgerTransaction
-from slackwater.endpoints.bookings import book_in
+from slackwater.endpoints.bookings import book_endpoint
 from slackwater.endpoints.migration import store as moves
 from slackwater.endpoints.migration.protocol import StepResult
 from slackwater.endpoints.migration.records import JournalLine, Migration, MigrationState
@@ -16,7 +16,7 @@ def changed(migration: Migration, **changes: Any) -> Migration:
 
 
 def begun(tx: LedgerTransaction, migration: Migration, step: MigrationStep) -> Migration:
-    """The intent is stored first, so that whatever a step may have done is known to need undoing."""
+    """Log the step before it runs (write-ahead), so that a rollback knows what may need undoing."""
     line = JournalLine(step=step.name, site=step.site, started_at=tx.now)
     cordoned = migration.cordoned or step.action == "drain-nodes"
     return changed(migration, journal=(*migration.journal, line), cordoned=cordoned)
@@ -25,7 +25,7 @@ def begun(tx: LedgerTransaction, migration: Migration, step: MigrationStep) -> M
 def answered(
     tx: LedgerTransaction, migration: Migration, step: MigrationStep, number: int, answer: StepResult
 ) -> Migration:
-    """Fill in line `number`. Only the latest try of the step that is due has any further effect."""
+    """Record the result in journal line `number`. Only the latest try of the current step has any further effect."""
     if step.action == "survey" and answer.status == "done":
         answer = _checked_survey(migration, answer)
     counts = number == len(migration.journal) - 1 and next_step(migration) == step
@@ -45,29 +45,29 @@ def answered(
 
 
 def rolling_back(migration: Migration, cause: str) -> Migration:
-    """No effect on one that is past the point of no return."""
+    """Start a rollback. No effect on a migration that is past the point of no return."""
     if migration.state is not MigrationState.MOVING:
         return migration
     return changed(migration, state=MigrationState.ROLLING_BACK, outcome=cause, leftover=False)
 
 
-def hastened(migration: Migration) -> Migration:
-    """All the traffic goes as soon as the target serves."""
+def expedited(migration: Migration) -> Migration:
+    """Make the migration urgent: all traffic shifts as soon as the target serves."""
     return changed(migration, steps=(100,), terms=migration.settings.model_copy(update={"urgent": True}))
 
 
-def pressing_on(migration: Migration) -> Migration:
-    """Forward again, since any target that serves is better than a source that does not."""
+def rolling_forward(migration: Migration) -> Migration:
+    """Cancel a rollback and go forward, since any target that serves is better than a source that does not."""
     if migration.state is not MigrationState.ROLLING_BACK:
         return migration
     outcome = f"{migration.outcome} It went on all the same, since {migration.source} had stopped serving."
     return changed(
-        hastened(migration), state=MigrationState.MOVING, outcome=outcome, pressed_on=migration.pressed_on + 1
+        expedited(migration), state=MigrationState.MOVING, outcome=outcome, pressed_on=migration.pressed_on + 1
     )
 
 
-def moved_on(tx: LedgerTransaction, migration: Migration) -> Migration:
-    """Into the next state, for as long as the present one has no step left."""
+def advanced(tx: LedgerTransaction, migration: Migration) -> Migration:
+    """Advance through the states for as long as the current one has no step left."""
     while migration.holds_lock and next_step(migration) is None:
         if migration.tidying_from is not None:
             migration = changed(migration, tidying_from=None, leftover=False)
@@ -110,13 +110,13 @@ def _succeeded(tx: LedgerTransaction, migration: Migration, step: MigrationStep,
 
 
 def _surveyed(tx: LedgerTransaction, migration: Migration, answer: StepResult) -> Migration:
-    """A target that has traffic of its own needs its own replicas and the source's."""
+    """Record the router's weights. A target that already has traffic needs its own replicas plus the source's."""
     before = migration.before.model_copy(update={"weights": answer.weights, "route": answer.route})
     migration, endpoint = changed(migration, before=before), migration.settings.endpoint
     needed = min(before.source_replicas + before.target_replicas, endpoint.replicas.max)
     if not 0 < answer.weights.get(migration.target, 0) < 100 or needed <= migration.replicas:
         return migration
-    if (granted := book_in(tx, endpoint, migration.target, needed)) < needed:
+    if (granted := book_endpoint(tx, endpoint, migration.target, needed)) < needed:
         return rolling_back(migration, f"{migration.target} has room for {granted} of the {needed} replicas needed.")
     return changed(migration, replicas=needed)
 
@@ -133,7 +133,7 @@ def _warmed(tx: LedgerTransaction, migration: Migration, answer: StepResult) -> 
 
 
 def _failed(migration: Migration, step: MigrationStep, answer: StepResult) -> Migration:
-    """A site that is being left cannot undo a move or hold up a rollback. The traffic must go back, however late."""
+    """Handle a failed step. A failed clean-up is left to the sweep, and never undoes a move or blocks a rollback."""
     cause = f"{step.name}: {answer.detail}"
     if migration.tidying_from is not None:
         return changed(migration, tidying_from=None, leftover=answer.status == "error")
@@ -143,4 +143,4 @@ def _failed(migration: Migration, step: MigrationStep, answer: StepResult) -> Mi
 
 
 def _rebook(tx: LedgerTransaction, migration: Migration, replicas: int) -> None:
-    book_in(tx, migration.settings.endpoint, abandoned_site(migration), replicas, seen=True)
+    book_endpoint(tx, migration.settings.endpoint, abandoned_site(migration), replicas, seen=True)

@@ -15,11 +15,11 @@ from slackwater.common.times import format_instant
 from slackwater.config import Site
 from slackwater.config.endpoints import Endpoint
 from slackwater.config.migration import rising_to_all
-from slackwater.endpoints.bookings import book_in
+from slackwater.endpoints.bookings import book_endpoint
 from slackwater.endpoints.geography import users_rtt_ms
 from slackwater.endpoints.migration import store as moves
 from slackwater.endpoints.migration.driver import Clusters
-from slackwater.endpoints.migration.overrides import make_way
+from slackwater.endpoints.migration.overrides import preempt_migration
 from slackwater.endpoints.migration.records import Fault, Migration, MigrationSettings, RollbackState
 from slackwater.endpoints.migration.state_machine import finishing_steps, forward_steps
 from slackwater.endpoints.placement.classes import classify, forbidden
@@ -59,7 +59,9 @@ class MoveRequest(BaseModel, frozen=True, str_strip_whitespace=True):
 
 
 @dataclass(frozen=True)
-class Opening:
+class OpenedMigration:
+    """The outcome of accepting a request to move an endpoint."""
+
     migration: Migration
     begun: bool
     """False for a dry run, and in observe mode."""
@@ -71,13 +73,15 @@ def migration_id(dag_id: str, run_id: str) -> str:
 
 
 @tracing.traced("migration.open")
-def open_migration(ledger: Ledger, request: MoveRequest, dag_id: str, run_id: str, clusters: Clusters) -> Opening:
-    """A repeat by the same run finds its own migration. Raises `InputError`, having begun none, to refuse."""
+def open_migration(
+    ledger: Ledger, request: MoveRequest, dag_id: str, run_id: str, clusters: Clusters
+) -> OpenedMigration:
+    """Begin a migration. Idempotent for each DAG run. A refusal raises `InputError`, and begins nothing."""
     with ledger.reading() as tx:
         if own := moves.migration_of(tx, migration_id(dag_id, run_id)):
             if not own.state.is_open:
                 raise InputError(f"This run's migration is over ({own.state}). Trigger a new run for another.")
-            return Opening(own, True, describe(own))
+            return OpenedMigration(own, True, describe(own))
         endpoint = endpoints.endpoint_named(tx, ledger.config.fleet, request.endpoint)
     acts = ledger.config.policy.endpoints.acts and not request.dry_run
     try:
@@ -85,7 +89,7 @@ def open_migration(ledger: Ledger, request: MoveRequest, dag_id: str, run_id: st
             raise InputError(f"The request expired at {format_instant(request.expires_at)}, before its run began.")
         _require_movable(ledger, endpoint, request.target)
         if acts and (request.urgent or request.forced):
-            make_way(ledger, endpoint.name, request.urgent)
+            preempt_migration(ledger, endpoint.name, request.urgent)
         migration = _planned(ledger, endpoint, request, clusters).model_copy(
             update={"id": migration_id(dag_id, run_id), "dag_id": dag_id, "run_id": run_id}
         )
@@ -97,7 +101,7 @@ def open_migration(ledger: Ledger, request: MoveRequest, dag_id: str, run_id: st
     why_not = "This is a dry run" if request.dry_run else "endpoints.mode in policy.yaml is observe"
     summary = describe(migration) + ("" if acts else f"\n{why_not}, so nothing was changed.")
     _record(ledger, request, "begun" if acts else "rehearsed", summary, acts)
-    return Opening(migration, acts, summary)
+    return OpenedMigration(migration, acts, summary)
 
 
 def describe(migration: Migration) -> str:
@@ -156,7 +160,7 @@ def _planned(ledger: Ledger, endpoint: Endpoint, request: MoveRequest, clusters:
 
 
 def _replicas_at(ledger: Ledger, endpoint: Endpoint, source: str, clusters: Clusters) -> int:
-    """A source that is down is a reason to move, not to stay: what was last seen of it stands in."""
+    """The source's replica count. An unreachable source must not block a move, so its last known count is used."""
     try:
         return EndpointWorkload(clusters(ledger.config.fleet.site(source)), endpoint).size().replicas
     except (ClusterError, WorkloadError, InputError):
@@ -192,7 +196,7 @@ def _lock_and_book(tx: LedgerTransaction, migration: Migration, forced: bool) ->
     _require_free(tx, endpoint.name, migration.settings.urgent, forced)
     if moves.serving_site(tx, endpoint) != migration.source or migration.source == migration.target:
         raise InputError(f"{endpoint.name} has just been moved by another run.")
-    if (granted := book_in(tx, endpoint, migration.target, migration.replicas)) < migration.replicas:
+    if (granted := book_endpoint(tx, endpoint, migration.target, migration.replicas)) < migration.replicas:
         raise InputError(f"{migration.target} has room for {granted} of the {migration.replicas} replicas needed.")
     moves.save_migration(tx, migration)
 

@@ -78,7 +78,7 @@ def _details(tx: LedgerTransaction, migration: Migration, step: MigrationStep) -
 
 
 def _users_per_second(tx: LedgerTransaction, migration: Migration) -> float:
-    """The quietest of the last minutes before it began, or 0 unless they are all known."""
+    """The lowest request rate of the last minutes before the migration began, or 0 if any is unknown."""
     began = migration.started_at
     minutes = demand.minutes_of(tx, migration.endpoint, began - timedelta(minutes=_STEADY_MINUTES + 3))
     counts = [one.requests for one in minutes if one.requests is not None and one.start < began][-_STEADY_MINUTES:]

@@ -1,4 +1,4 @@
-"""What may be done to an open migration from outside its own run: hasten it, or give it up."""
+"""Overrides of an open migration from outside its own DAG run: expedite, cancel or abandon it."""
 
 from slackwater.batch.ledger import Ledger
 from slackwater.endpoints.migration import journal
@@ -7,10 +7,10 @@ from slackwater.endpoints.migration.records import Migration, MigrationState
 from slackwater.errors import InputError
 
 
-def make_way(ledger: Ledger, endpoint: str, urgent: bool) -> None:
-    """An urgent request ends an open migration that has taken no step, and hastens one that has.
+def preempt_migration(ledger: Ledger, endpoint: str, urgent: bool) -> None:
+    """An urgent request cancels an open migration that has taken no step, and expedites one that has.
 
-    A forced one only ends a migration that awaits approval.
+    A forced request only cancels a migration that awaits approval.
     """
     with ledger.locked() as tx:
         other = moves.open_migrations(tx).get(endpoint)
@@ -19,17 +19,17 @@ def make_way(ledger: Ledger, endpoint: str, urgent: bool) -> None:
         if not (urgent or other.awaits_approval):
             return
         if other.journal:
-            other = journal.hastened(other)
+            other = journal.expedited(other)
         else:
             cause = f"{'An urgent' if urgent else 'A forced'} move took its place."
-            other = journal.moved_on(tx, journal.rolling_back(other, cause))
+            other = journal.advanced(tx, journal.rolling_back(other, cause))
         moves.save_migration(tx, other)
 
 
 def abandon(ledger: Ledger, endpoint: str, serving_at: str, reason: str) -> Migration:
-    """Release the lock without touching any cluster, on a person's word of where the traffic goes.
+    """Release the lock without touching any cluster, trusting an operator's statement of where the traffic goes.
 
-    The other site's replicas are left over, so the sweep removes them only once the router confirms that word.
+    The other site's replicas are left over, and the sweep removes them only once the router confirms that statement.
     """
     with ledger.locked() as tx:
         if (migration := moves.open_migrations(tx).get(endpoint)) is None:

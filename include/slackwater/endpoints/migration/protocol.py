@@ -10,7 +10,7 @@ from slackwater.config.models import Karpenter
 from slackwater.config.routing import Canary
 from slackwater.endpoints.canary.verdict import Judgement
 from slackwater.endpoints.migration.records import Fault
-from slackwater.endpoints.migration.state_machine import Action
+from slackwater.endpoints.migration.state_machine import StepAction
 
 ORDER_VARIABLE = "SLACKWATER_STEP_ORDER"
 KEY_VARIABLE = "SLACKWATER_PROBE_KEY"
@@ -19,16 +19,16 @@ MAX_ANSWER_BYTES = 4096
 
 
 class StepOrder(BaseModel, frozen=True):
-    action: Action
+    action: StepAction
     endpoint: Endpoint
     site: str
     deadline: datetime
-    """For a step that waits. It is counted from the step's first try."""
+    """When a waiting step gives up. It is counted from the step's first try."""
     pause_at: datetime | None = None
     """A drain answers `pending` at this time, for a caller that cannot wait."""
     replicas: int = 0
     weights: dict[str, int] = {}
-    """To set; for `confirm`, the most that each site may have."""
+    """The weights to set or, for `confirm`, the most that each site may have."""
     route: dict[str, JsonValue] = {}
     canary: Canary | None = None
     """With it, `warm` also judges the replicas, before they have any traffic."""
@@ -36,7 +36,7 @@ class StepOrder(BaseModel, frozen=True):
     percent: int = 0
     """The share of the traffic that the judged replicas have been given."""
     users_per_second: float = 0
-    """The least that they should then be getting. 0 where that is not known."""
+    """The lowest request rate that they should then see. 0 if unknown."""
     rtt_ms: float = 0
     prometheus_url: str | None = None
     fault: Fault | None = None
@@ -67,7 +67,7 @@ class StepResult(BaseModel, frozen=True):
     """When the last replica first answered a real request."""
 
     def as_message(self) -> str:
-        """JSON that fits, at the cost of the end of a long text or list."""
+        """The result as JSON that fits in a termination message. Long `detail` and `nodes` are truncated."""
         short = self.model_copy(update={"detail": self.detail[:1000]})
         while len((text := short.model_dump_json(exclude_defaults=True)).encode()) > MAX_ANSWER_BYTES:
             if not (short.nodes or short.detail):

@@ -34,7 +34,7 @@ class JournalLine(BaseModel, frozen=True):
     started_at: datetime
     ended_at: datetime | None = None
     ok: bool | None = None
-    """None while it runs, and if it died."""
+    """Whether the step succeeded. None while it runs, and if it died."""
     detail: str = ""
     judgement: Judgement | None = None
 
@@ -56,7 +56,7 @@ class MigrationSettings(BaseModel, frozen=True):
     endpoint: Endpoint
     policy: MigrationPolicy
     rtt_ms: float = 0
-    """From its users to the target."""
+    """The round trip from its users to the target."""
     urgent: bool = False
     """The source serves nobody, or soon will not, so nothing is gained by a trial or a bake."""
     needs_approval: bool = False
@@ -72,14 +72,14 @@ class Migration(BaseModel, frozen=True):
     move_class: MoveClass
     reason: str
     steps: tuple[int, ...]
-    """Percentages of the source's traffic."""
+    """The traffic shifts, as percentages of the source's traffic."""
     started_at: datetime
     state: MigrationState = MigrationState.MOVING
     ended_at: datetime | None = None
     dag_id: str = ""
     run_id: str = ""
     replicas: int = 0
-    """What the target is given."""
+    """The replicas that the target is scaled to."""
     outcome: str = ""
     """Why it was rolled back, or what was left undone."""
     warmup_seconds: float | None = None
@@ -96,7 +96,7 @@ class Migration(BaseModel, frozen=True):
     leftover: bool = False
     """Replicas that it no longer needs are still up, because their cluster could not be reached."""
     tidying_from: int | None = None
-    """While those are being removed: the journal line at which that began."""
+    """While leftover replicas are being removed: the index of the journal line at which that began."""
 
     @property
     def holds_lock(self) -> bool:

@@ -4,14 +4,14 @@ from typing import Literal, NamedTuple
 
 from slackwater.endpoints.migration.records import JournalLine, Migration, MigrationState
 
-Action = Literal[
+StepAction = Literal[
     "survey", "provision", "warm", "shift", "judge", "drain", "confirm", "scale", "restore", "drain-nodes", "uncordon"
 ]
 
 
 class MigrationStep(NamedTuple):
     name: str
-    action: Action
+    action: StepAction
     site: str
     """The cluster that it runs in."""
     stage: str = ""
@@ -48,7 +48,7 @@ def finishing_steps(migration: Migration) -> list[MigrationStep]:
 
 
 def rollback_steps(migration: Migration) -> list[MigrationStep]:
-    """Only what was begun is undone. The traffic goes back first, which needs only the router's cluster."""
+    """The steps that undo what was begun. Traffic is restored first, which needs only the router's cluster."""
     begun, steps = {line.step for line in migration.journal}, []
     if any(name.startswith("shift-") for name in begun):
         steps.append(MigrationStep("restore", "restore", _router_site(migration)))
@@ -67,7 +67,7 @@ def tidying_steps(migration: Migration) -> list[MigrationStep]:
 
 
 def next_step(migration: Migration) -> MigrationStep | None:
-    """None if nothing is left to do in its present state."""
+    """The step that is due, or None if the current state has none left."""
     if migration.tidying_from is not None:
         steps = tidying_steps(migration)
     elif migration.state is MigrationState.MOVING:

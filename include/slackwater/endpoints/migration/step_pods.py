@@ -10,11 +10,11 @@ CONTAINER = "base"
 ANSWER_PATH = "/dev/termination-log"
 _GATE = "slackwater/step-is-wanted"
 _FENCE_SECONDS = 30
-"""A pod on a node that has gone is never reported as stopped."""
+"""The longest wait for old pods to stop. A pod on a lost node is never reported as stopped."""
 
 
 def step_pod(own: OwnPods, migration_id: str, step: str, seconds: int, variables: list[Manifest]) -> Manifest:
-    """It is made gated, so that it does nothing until `open_gate`."""
+    """A step's pod. It has a scheduling gate, so it does nothing until `open_gate`."""
     container = {
         "name": CONTAINER,
         "image": own.image,
@@ -54,7 +54,7 @@ def step_pod(own: OwnPods, migration_id: str, step: str, seconds: int, variables
 
 
 def open_gate(cluster: Cluster, namespace: str, name: str) -> None:
-    """Call it only after checking, with the pod in place, that its step is still wanted.
+    """Remove the scheduling gate. Call this only after checking, once the pod exists, that its step is wanted.
 
     Whoever takes the migration over after that check then finds the pod, and `fence` ends it.
     """
@@ -81,7 +81,7 @@ def fence(cluster: Cluster, namespace: str, migration_id: str) -> None:
 
 
 def ending(pod: Manifest | None) -> Manifest | None:
-    """How its container ended, if it has."""
+    """The `terminated` state of the step's container, or None if it has not ended."""
     statuses = (pod or {}).get("status", {}).get("containerStatuses", [])
     return next((one["state"].get("terminated") for one in statuses if one["name"] == CONTAINER), None)
 

@@ -6,7 +6,7 @@ from sqlalchemy import ColumnElement, select
 
 from slackwater.config.endpoints import Endpoint
 from slackwater.endpoints.migration.records import Migration, MigrationState
-from slackwater.endpoints.placement.history import ORDERED
+from slackwater.endpoints.placement.history import AUTOMATIC_RUN_PREFIX
 from slackwater.store import Transaction
 from slackwater.store.database import upsert
 from slackwater.store.schema.serving import endpoint_sites, migrations
@@ -20,12 +20,12 @@ def _where(tx: Transaction, *conditions: ColumnElement[bool], limit: int | None 
 
 
 def save_migration(tx: Transaction, migration: Migration) -> None:
-    """Only under the ledger's lock. Raises `IntegrityError` if the endpoint has another open migration."""
+    """Needs the ledger's lock. Raises `IntegrityError` if the endpoint has another open migration."""
     number = tx.scalar(select(_c.number).where(_c.id == migration.id))
     last = tx.scalar(select(_c.number).order_by(_c.number.desc()).limit(1))
     row = migration.model_dump(include={"id", "endpoint", "state", "started_at"})
     row |= {"locks": migration.endpoint if migration.holds_lock else None, "number": number or (last or 0) + 1}
-    row["by_hand"] = not migration.run_id.startswith(ORDERED)
+    row["by_hand"] = not migration.run_id.startswith(AUTOMATIC_RUN_PREFIX)
     row["unfinished"] = migration.holds_lock or migration.leftover or migration.cordoned
     upsert(tx, migrations, [row | {"migration": migration.model_dump_json()}])
 
@@ -35,19 +35,19 @@ def migration_of(tx: Transaction, migration_id: str) -> Migration | None:
 
 
 def open_migrations(tx: Transaction) -> dict[str, Migration]:
-    """By endpoint. While one is open, nothing else may change that endpoint's replicas or weights."""
+    """Open migrations by endpoint. While one is open, nothing else may change that endpoint's replicas or weights."""
     return {one.endpoint: one for one in _where(tx, _c.locks.is_not(None))}
 
 
 def unfinished(tx: Transaction) -> list[Migration]:
-    """Those that are open, or have left replicas up or nodes cordoned."""
+    """Migrations that are open, or have left replicas up or nodes cordoned."""
     return _where(tx, _c.unfinished.is_(True))
 
 
 def recent_migrations(
     tx: Transaction, endpoint: str | None = None, since: datetime | None = None, limit: int = 100
 ) -> list[Migration]:
-    """The latest first."""
+    """Migrations, newest first."""
     conditions = [_c.endpoint == endpoint] if endpoint else []
     return _where(tx, *conditions, *([_c.started_at >= since] if since else []), limit=limit)
 
@@ -60,7 +60,7 @@ def history_of(tx: Transaction, endpoint: str) -> list[Migration]:
 
 
 def serving_site(tx: Transaction, endpoint: Endpoint) -> str:
-    """Where its last move took it, or else where its router was first known to send, or else its home."""
+    """The endpoint's current site: the target of its last move, else its recorded origin, else its home."""
     arrived = _c.state.in_([MigrationState.MOVED, MigrationState.FINISHING])
     moved = _where(tx, _c.endpoint == endpoint.name, arrived, limit=1)
     return moved[0].target if moved else _origin(tx, endpoint) or endpoint.home

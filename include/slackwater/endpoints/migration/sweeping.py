@@ -8,7 +8,7 @@ from slackwater.batch.ledger.store import jobs
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.endpoints.migration import journal
 from slackwater.endpoints.migration import store as moves
-from slackwater.endpoints.migration.driver import Clusters, MigrationDriver, Runner
+from slackwater.endpoints.migration.driver import Clusters, MigrationDriver, StepRunner
 from slackwater.endpoints.migration.orders import time_allowed
 from slackwater.endpoints.migration.records import Migration
 from slackwater.endpoints.migration.state_machine import abandoned_site, next_step
@@ -17,18 +17,18 @@ from slackwater.endpoints.workload import EndpointWorkload, WorkloadError
 from slackwater.errors import SlackwaterError
 from slackwater.kube.api import ClusterError
 
-_PATIENCE = timedelta(seconds=90)
+_TIME_PER_SWEEP = timedelta(seconds=90)
 """How long one sweep spends on one migration. The next sweep carries on."""
 _UNCORDON_AHEAD, _TIDY_EVERY = timedelta(minutes=5), timedelta(minutes=10)
 _STALLED_AFTER = timedelta(minutes=15)
-"""Beyond the time that its step is allowed. It covers a queued task, and a pod that waits for a node or an image."""
+"""Grace on top of a step's own limit. It covers a queued task, and a pod that waits for a node or an image."""
 
 
 def sweep_migration(
-    ledger: Ledger, migration: Migration, run: Runner, clusters: Clusters, is_alive: bool
+    ledger: Ledger, migration: Migration, run: StepRunner, clusters: Clusters, is_alive: bool
 ) -> str | None:
-    """Answers what was done, if anything. `is_alive` tells whether its DAG run is still going."""
-    driver, now = MigrationDriver(ledger, migration.id, run, clusters, ledger.clock() + _PATIENCE), ledger.clock()
+    """Recover or clean up one migration, and return what was done. `is_alive` says whether its DAG run is running."""
+    driver, now = MigrationDriver(ledger, migration.id, run, clusters, ledger.clock() + _TIME_PER_SWEEP), ledger.clock()
     if migration.state.is_open:
         if not is_alive:
             return driver.settle("Its DAG run ended or was removed.").state
@@ -58,7 +58,7 @@ def _tidy(driver: MigrationDriver) -> str | None:
 
 
 def _nodes_are_wanted(ledger: Ledger, migration: Migration) -> bool:
-    """The ledger counts cordoned nodes as capacity, so they open as soon as a job or a replica is to start there."""
+    """Whether to uncordon now. The ledger counts cordoned nodes as capacity, so work may be about to start there."""
     with ledger.reading() as tx:
         site, soon = migration.source, tx.now + _UNCORDON_AHEAD
         if tx.now >= (migration.ended_at or tx.now) + migration.settings.policy.uncordon_after:
@@ -91,7 +91,7 @@ def _has_stalled(migration: Migration, now: datetime) -> bool:
 
 
 def _can_reach(ledger: Ledger, migration: Migration, clusters: Clusters) -> bool:
-    """Asked first, so that a cluster which is down does not keep the endpoint locked."""
+    """Checked before locking, so that a cluster which is down does not keep the endpoint locked."""
     site = next((one for one in ledger.config.fleet.sites if one.name == abandoned_site(migration)), None)
     try:
         return site is None or bool(EndpointWorkload(clusters(site), migration.settings.endpoint).read())

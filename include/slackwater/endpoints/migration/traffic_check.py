@@ -12,14 +12,14 @@ from slackwater.endpoints.probe import complete, in_flight, work_done
 from slackwater.endpoints.workload import Replica
 
 _TO_THE_TARGET = 10
-"""How many probes through the router are expected to take the new way."""
+"""How many of the probes through the router should reach the new site."""
 _MAX_PROBES, _AT_ONCE, _MIN_FAILURES = 200, 4, 3
 _PROBE_SECONDS = 60
 _EXPECTED_USERS, _MIN_WAIT_SECONDS = 20, 30
 
 
-def fault_on_the_way(endpoint: Endpoint, canary: Canary, percent: int, api_key: str | None) -> Judgement | None:
-    """Send probes through the router, as users do. None if they get through, or if it has no `url`."""
+def probe_through_router(endpoint: Endpoint, canary: Canary, percent: int, api_key: str | None) -> Judgement | None:
+    """Probe through the router, as users do. Returns a failure, or None if they succeed or it has no `url`."""
     router = endpoint.router
     if router is None or (url := router.url) is None:
         return None
@@ -40,10 +40,10 @@ def fault_on_the_way(endpoint: Endpoint, canary: Canary, percent: int, api_key: 
     return None
 
 
-def silence(
+def check_users_arrive(
     endpoint: Endpoint, replicas: Callable[[], list[Replica]], canary: Canary, users_per_second: float
 ) -> Judgement | None:
-    """Listen, with no probe, for the users that are expected. None once one comes, or where that cannot be told."""
+    """Wait for a real request, without probing. Inconclusive if none comes. None if one does, or if it cannot tell."""
     longest = canary.timeout.total_seconds()
     if users_per_second * longest < _EXPECTED_USERS:
         return None

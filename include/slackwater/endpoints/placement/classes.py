@@ -12,20 +12,20 @@ from slackwater.errors import InputError
 CONTINENTAL_MS = 100
 """An endpoint whose SLO is under this never leaves its continent."""
 _MIN_HEADROOM = 0.2
-"""An SLO is tight where a site leaves less of it unused or, with no profile, where the round trip takes more."""
+"""An SLO is tight if a site leaves less than this share unused or, with no profile, the round trip takes more."""
 
 
-class Classified(NamedTuple):
+class MoveClassification(NamedTuple):
     move_class: MoveClass
     reason: str
 
 
-def classify(fleet: Fleet, endpoint: Endpoint) -> Classified:
+def classify(fleet: Fleet, endpoint: Endpoint) -> MoveClassification:
     if reason := _immovable(fleet, endpoint):
-        return Classified("impossible", reason)
+        return MoveClassification("impossible", reason)
     if reason := _risk(fleet, endpoint):
-        return Classified("risky", reason)
-    return Classified("safe", "It is stateless, can be warmed, and has room in its SLO.")
+        return MoveClassification("risky", reason)
+    return MoveClassification("safe", "It is stateless, can be warmed, and has room in its SLO.")
 
 
 def forbidden(fleet: Fleet, endpoint: Endpoint, site: Site | str) -> str | None:

@@ -36,7 +36,7 @@ class SpotDeployment(NamedTuple):
 
 
 class EvictionNotice(NamedTuple):
-    post: SpotDeployment
+    deployment: SpotDeployment
     workload: EndpointWorkload
     exposure: SpotExposure
 
@@ -44,13 +44,13 @@ class EvictionNotice(NamedTuple):
 @dataclass
 class EvictionResponse:
     actions: dict[str, str] = field(default_factory=dict)
-    """By endpoint."""
+    """The action taken, by endpoint."""
     orders: list[MoveOrder] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
 
-def posts(ledger: Ledger) -> dict[str, list[SpotDeployment]]:
-    """By site. Empty, without a look at the store, for a fleet that has no spot pool in a cluster."""
+def spot_deployments(ledger: Ledger) -> dict[str, list[SpotDeployment]]:
+    """Endpoints that may run on spot, by site. Does not read the store if no cluster has a spot pool."""
     fleet, found = ledger.config.fleet, dict[str, list[SpotDeployment]]()
     if not (sites := [site for site in fleet.sites if has_spot(site)]):
         return found
@@ -65,41 +65,44 @@ def posts(ledger: Ledger) -> dict[str, list[SpotDeployment]]:
     return found
 
 
-def look(cluster: Cluster, at_one_site: Iterable[SpotDeployment], problems: list[str]) -> list[EvictionNotice]:
-    """The endpoints that have a doomed pod there."""
-    nodes, sightings = dict[str, Manifest | None](), []
-    for post in at_one_site:
-        workload = EndpointWorkload(cluster, post.endpoint)
+def find_notices(cluster: Cluster, at_one_site: Iterable[SpotDeployment], problems: list[str]) -> list[EvictionNotice]:
+    """The endpoints that have an interrupted pod in this cluster."""
+    nodes, notices = dict[str, Manifest | None](), []
+    for deployment in at_one_site:
+        workload = EndpointWorkload(cluster, deployment.endpoint)
         try:
-            if (seen := exposure(workload, post.site, nodes)).doomed:
-                sightings.append(EvictionNotice(post, workload, seen))
+            if (seen := exposure(workload, deployment.site, nodes)).interrupted:
+                notices.append(EvictionNotice(deployment, workload, seen))
         except WorkloadError:
             continue  # With no object there, it has no pod to lose.
         except SlackwaterError as error:
-            problems.append(f"{post.endpoint.name} in {post.site.name}: {error}")
+            problems.append(f"{deployment.endpoint.name} in {deployment.site.name}: {error}")
             if getattr(error, "status", 0) is None:
                 break
-    return sightings
+    return notices
 
 
 def respond(ledger: Ledger, clusters: Callable[[Site], Cluster], only: Iterable[str] = ()) -> EvictionResponse:
-    """Look afresh at `only` these sites, or at all, and answer each notice. Can be repeated at will."""
+    """Handle the current spot notices at the sites in `only` (default: all). Idempotent."""
     response, wanted = EvictionResponse(), set(only)
 
     def at_site(here: list[SpotDeployment]) -> None:
         try:
-            for sighting in look(clusters(here[0].site), here, response.problems):
+            for notice in find_notices(clusters(here[0].site), here, response.problems):
                 try:
-                    response.actions[sighting.post.endpoint.name] = _answer(ledger, sighting)
+                    response.actions[notice.deployment.endpoint.name] = _answer(ledger, notice)
                 except SlackwaterError as error:
-                    response.problems.append(f"{sighting.post.endpoint.name} in {sighting.post.site.name}: {error}")
+                    response.problems.append(
+                        f"{notice.deployment.endpoint.name} in {notice.deployment.site.name}: {error}"
+                    )
         except Exception as error:  # Whatever is wrong with one connection, the other sites are served.
             log.exception("%s could not be looked at.", here[0].site.name)
             response.problems.append(f"{here[0].site.name}: {error}")
 
     with ThreadPoolExecutor(8) as pool:
         pool.map(
-            tracing.carried(at_site), [here for name, here in posts(ledger).items() if name in wanted or not wanted]
+            tracing.carried(at_site),
+            [here for name, here in spot_deployments(ledger).items() if name in wanted or not wanted],
         )
     with ledger.reading() as tx:
         response.orders = [order for name in response.actions if (order := pending_order(tx, name))]
@@ -107,47 +110,51 @@ def respond(ledger: Ledger, clusters: Callable[[Site], Cluster], only: Iterable[
 
 
 @tracing.traced("eviction")
-def _answer(ledger: Ledger, sighting: EvictionNotice) -> str:
-    """The last pods of a serving site keep their traffic for as long as they live, since nothing else could take it."""
-    post, workload, seen = sighting
-    acts, is_last = ledger.config.policy.endpoints.acts, post.serves and not seen.survivors
-    for doomed in seen.doomed if acts else ():
-        if doomed.replica.leaving:
+def _answer(ledger: Ledger, notice: EvictionNotice) -> str:
+    """Handle one notice. The last pods of a serving site keep their traffic, since nothing else could take it."""
+    deployment, workload, seen = notice
+    acts, is_last = ledger.config.policy.endpoints.acts, deployment.serves and not seen.survivors
+    for interrupted in seen.interrupted if acts else ():
+        if interrupted.replica.leaving:
             continue
-        if is_last and doomed.replica.ready:
-            replace_pod(workload, doomed)
+        if is_last and interrupted.replica.ready:
+            replace_pod(workload, interrupted)
         else:
-            withdraw_pod(workload, doomed, ledger.clock())
-    why = " ".join(f"Pod {one.replica.name} is being evicted. {one.notice}" for one in seen.doomed[:5])
+            withdraw_pod(workload, interrupted, ledger.clock())
+    why = " ".join(f"Pod {one.replica.name} is being evicted. {one.notice}" for one in seen.interrupted[:5])
     if is_last:
-        return _leave(ledger, post, f"{why} No other pod is ready in {post.site.name}.")
-    rest = f"Its traffic goes to the {seen.survivors} ready pods that remain" if post.serves else "It has no traffic"
-    return _note(ledger, post, "shift", f"{why} {rest}, and a replacement is started.", "move to another site")
+        return _leave(ledger, deployment, f"{why} No other pod is ready in {deployment.site.name}.")
+    rest = (
+        f"Its traffic goes to the {seen.survivors} ready pods that remain" if deployment.serves else "It has no traffic"
+    )
+    return _note(ledger, deployment, "shift", f"{why} {rest}, and a replacement is started.", "move to another site")
 
 
-def _leave(ledger: Ledger, post: SpotDeployment, why: str) -> str:
-    """Should this come to nothing, the watch tries again for as long as the site has no ready pod."""
+def _leave(ledger: Ledger, deployment: SpotDeployment, why: str) -> str:
+    """Order an urgent move. If that fails, the watch retries for as long as the site has no ready pod."""
     with ledger.store.write() as tx:
-        replicas.save_stranded(tx, post.endpoint.name, post.site.name, ledger.clock())
-    choice = evacuate(ledger, post.endpoint.name, post.site.name, why, TOPIC, TOPIC)
+        replicas.save_stranded(tx, deployment.endpoint.name, deployment.site.name, ledger.clock())
+    choice = evacuate(ledger, deployment.endpoint.name, deployment.site.name, why, TOPIC, TOPIC)
     if choice is None:
-        return _note(ledger, post, "replace", f"{why} It is already moving, and a replacement is started.", None)
+        return _note(ledger, deployment, "replace", f"{why} It is already moving, and a replacement is started.", None)
     if choice.target is None:
-        return _note(ledger, post, "replace", f"{choice.reason} A replacement is started.", "move to another site")
+        return _note(
+            ledger, deployment, "replace", f"{choice.reason} A replacement is started.", "move to another site"
+        )
     return choice.action
 
 
-def _note(ledger: Ledger, post: SpotDeployment, action: str, reason: str, runner_up: str | None) -> str:
+def _note(ledger: Ledger, deployment: SpotDeployment, action: str, reason: str, runner_up: str | None) -> str:
     acts = ledger.config.policy.endpoints.acts
     reason += "" if acts else OBSERVED
-    log.warning("%s: %s", post.endpoint.name, reason)
+    log.warning("%s: %s", deployment.endpoint.name, reason)
     made = EndpointDecision(
-        endpoint=post.endpoint.name,
+        endpoint=deployment.endpoint.name,
         topic=TOPIC,
         action=action,
         made_at=ledger.clock(),
         reason=reason,
-        site=post.site.name,
+        site=deployment.site.name,
         acted=acts,
         runner_up=runner_up,
     )

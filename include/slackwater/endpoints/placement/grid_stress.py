@@ -1,4 +1,4 @@
-"""When a site's grid is strained, and for how long that is expected to last, from what is known now."""
+"""When a site's grid is stressed, and for how long that is expected to last, from what is known now."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,8 +24,8 @@ MEMORY = timedelta(days=30)
 AHEAD = timedelta(hours=48)
 _PRESENT = 5 * 60
 """For this many seconds ahead, the latest price counts for more than a forecast."""
-_MIN_SPELLS = 3
-_Spell = tuple[int, int]
+_MIN_PERIODS = 3
+_Period = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -39,20 +39,22 @@ class SiteGrid:
     """Where the published prices end."""
     carbon: Curve | None = None
     events: Sequence[GridEvent] = ()
-    """Those of its zone or its own, past and to come."""
+    """Past and future events of the site or its zone."""
     silent: str | None = None
-    """Which feed of events has gone silent."""
+    """A message that names an event feed which has stopped reporting."""
     spot_prices: Mapping[str, float] = field(default_factory=dict)
     """USD per GPU-hour, by pool."""
     generated: bool = False
-    """Its prices are made up."""
+    """Whether its prices are synthetic."""
 
 
 class GridStress(NamedTuple):
+    """A period in which load should leave a site: a price spike, grid stress, demand response or a power limit."""
+
     cause: Cause
     start: datetime
     end: datetime
-    """Announced, or else expected."""
+    """The announced end, or else the expected one."""
     reason: str
     drill: str | None = None
 
@@ -76,8 +78,8 @@ class GridOutlook:
         return self.grid.price is not None and until is not None and until >= self.now - self.watch.price_stale_after
 
     @property
-    def blind(self) -> str | None:
-        """Why calm cannot be told from strain. A signal that the site never had blinds nobody."""
+    def unknown_reason(self) -> str | None:
+        """Why the grid's state is unknown: a stale price or a silent feed. Signals it never had do not count."""
         if self.grid.known_until and not self.has_price:
             return f"{self.grid.site.name} has had no price since {format_instant(self.grid.known_until)}."
         return self.grid.silent
@@ -88,7 +90,7 @@ class GridOutlook:
 
     @cached_property
     def price(self) -> Curve:
-        """With the latest price carried over the present and, in a spike, for as long as earlier spikes went on."""
+        """The prices, with the latest one held over the present and, in a spike, for a typical spike's length."""
         curve, known_until = self.grid.price, self.grid.known_until
         if curve is None or known_until is None or not self.has_price:
             return Curve.empty()
@@ -101,57 +103,57 @@ class GridOutlook:
         return Curve.from_intervals([until], [held], [latest]).over(curve) if held > until else curve
 
     @cached_property
-    def strains(self) -> list[GridStress]:
-        """Those that have yet to settle, and those that are expected, by their start."""
+    def stress_periods(self) -> list[GridStress]:
+        """The recent, current and expected periods of stress, in order of start."""
         found = [*self._spikes(), *self._stresses(), *self._windows()]
         return sorted(
-            (one for one in found if self._is_of_note(one.cause, one.start, one.end)), key=lambda one: one.start
+            (one for one in found if self._is_relevant(one.cause, one.start, one.end)), key=lambda one: one.start
         )
 
     def between(self, start: datetime, end: datetime) -> list[GridStress]:
-        """Those that touch the time from `start` up to and including `end`."""
-        return [one for one in self.strains if one.end > start and one.start <= end]
+        """The periods of stress that overlap the time from `start` up to and including `end`."""
+        return [one for one in self.stress_periods if one.end > start and one.start <= end]
 
     @cached_property
     def event(self) -> GridStress | None:
-        """What is in force or about to be, up to the end of all that follows closely upon it."""
+        """The current or imminent period of stress, extended over those that follow closely."""
         if not (near := self.between(self.now, self.now + self.watch.look_ahead)):
             return None
         first, end = min(near, key=lambda one: (one.drill is not None, one.cause == "price")), near[0].end
-        for one in self.strains:
+        for one in self.stress_periods:
             if one in near or one.start < end + self.watch.calm_ahead:
                 end = max(end, one.end)
         return GridStress(first.cause, near[0].start, end, first.reason, first.drill)
 
     def usd_per_mwh(self, seconds: Floats) -> Floats:
-        """What power there is taken to cost: the price paid or, under high stress, the worth of shedding it."""
+        """The effective power price: the price paid or, under high stress, the value of shedding load."""
         site, paid = self.grid.site, np.zeros(len(seconds))
         if site.energy == "metered":
             base = np.nan_to_num(self.price.at(seconds), nan=self.usual_price)
             flat = Curve(np.array([0, 2**40]), np.zeros(1))
             paid = base + surcharged(flat, self.grid.events, site.zone or "").at(seconds)
-        for one in self.strains:
+        for one in self.stress_periods:
             if one.cause == "stress":
                 inside = (seconds >= to_epoch(one.start)) & (seconds < to_epoch(one.end))
                 paid = np.where(inside, np.maximum(paid, self.watch.stress_usd_per_mwh), paid)
         return paid
 
-    def _is_of_note(self, cause: Cause, start: datetime, end: datetime) -> bool:
-        """Where prices are not published for the time that must be calm, that much calm must have been seen."""
+    def _is_relevant(self, cause: Cause, start: datetime, end: datetime) -> bool:
+        """Whether a period still matters. A spike does for `calm_ahead`, unless prices are known that far ahead."""
         settling, until = self.watch.home_after, self.grid.known_until
         if cause == "price" and until and until < self.now + self.watch.calm_ahead:
             settling = max(settling, self.watch.calm_ahead)
         return end > self.now - settling and start < self.now + AHEAD
 
-    def _above(self, curve: Curve) -> list[_Spell]:
+    def _above(self, curve: Curve) -> list[_Period]:
         turns = np.flatnonzero(np.diff(curve.values > self.threshold, prepend=False, append=False))
         return [(start, end) for start, end in curve.edges[turns].reshape(-1, 2).tolist()]
 
-    def _remainder(self, earlier: Iterable[_Spell], elapsed: int) -> int:
-        """How many seconds more the earlier spells went on, of those that lasted this long."""
+    def _remainder(self, earlier: Iterable[_Period], elapsed: int) -> int:
+        """The mean remaining seconds of the earlier periods that lasted at least `elapsed`."""
         since = to_epoch(self.now - MEMORY)
         left = [end - start - elapsed for start, end in earlier if end > since and end - start >= elapsed]
-        return round(sum(left) / len(left) if len(left) >= _MIN_SPELLS else self.watch.usual_event.total_seconds())
+        return round(sum(left) / len(left) if len(left) >= _MIN_PERIODS else self.watch.usual_event.total_seconds())
 
     def _spikes(self) -> Iterable[GridStress]:
         curve, now = self.price, to_epoch(self.now)
@@ -177,17 +179,17 @@ class GridOutlook:
                 begun = [one for one in high if one.source == event.source and one.start <= self.now]
                 *earlier, (began, _) = _merged((to_epoch(one.start), to_epoch(one.end)) for one in begun)
                 end = max(end, from_epoch(now + self._remainder(earlier, now - began)))
-            yield strain_of(event, "stress", f"The grid at {self.grid.site.name} is under high stress", end)
+            yield stress_of(event, "stress", f"The grid at {self.grid.site.name} is under high stress", end)
 
     def _windows(self) -> Iterable[GridStress]:
         site = self.grid.site
         for event in self.grid.events:
             if event.surcharge_usd_per_mwh and event.zone == site.zone and site.energy == "metered":
                 what = f"A demand-response window adds {event.surcharge_usd_per_mwh:g} USD/MWh at {site.name}"
-                yield strain_of(event, "demand-response", what, event.end)
+                yield stress_of(event, "demand-response", what, event.end)
 
 
-def strain_of(event: GridEvent, cause: Cause, what: str, end: datetime) -> GridStress:
+def stress_of(event: GridEvent, cause: Cause, what: str, end: datetime) -> GridStress:
     if event.source == DRILL:
         return GridStress(cause, event.start, end, f"{what} (a drill)", event.id)
     return GridStress(cause, event.start, end, f"{what} ({event.reason})" if event.reason else what)
@@ -206,13 +208,13 @@ def canary_drill(event: GridEvent, endpoint: str) -> tuple[str, Fault] | None:
 
 
 def _is_open_ended(event: GridEvent, others: Iterable[GridEvent]) -> bool:
-    """A feed renews such an event with each poll. Its end is real only if the feed speaks of the time beyond."""
+    """Whether a feed extends the event at each poll. Its end is real only if the feed also covers later times."""
     return "/" in event.source and not any(one.source == event.source and one.end > event.end for one in others)
 
 
-def _merged(spells: Iterable[_Spell]) -> list[_Spell]:
-    merged: list[_Spell] = []
-    for start, end in sorted(spells):
+def _merged(periods: Iterable[_Period]) -> list[_Period]:
+    merged: list[_Period] = []
+    for start, end in sorted(periods):
         if merged and start <= merged[-1][1]:
             merged[-1] = merged[-1][0], max(end, merged[-1][1])
         else:

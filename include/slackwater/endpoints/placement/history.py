@@ -1,4 +1,4 @@
-"""Where an endpoint is, and what its earlier moves allow and teach."""
+"""Where an endpoint serves, and the cool-downs and daily cap that follow from its earlier moves."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,8 +9,8 @@ from slackwater.config.endpoints import Endpoint
 from slackwater.config.moving import WatchPolicy
 from slackwater.endpoints.migration.records import Migration, MigrationState
 
-ORDERED = "slackwater__"
-"""How the run id of a migration begins, unless a person started it."""
+AUTOMATIC_RUN_PREFIX = "slackwater__"
+"""The run id prefix of migrations that Slackwater started, as opposed to a person."""
 _DAY = timedelta(hours=24)
 
 
@@ -21,7 +21,9 @@ class FailedMove(NamedTuple):
 
 
 @dataclass(frozen=True)
-class MoveHistory:
+class EndpointState:
+    """An endpoint's current site, replicas and migration history."""
+
     endpoint: Endpoint
     site: str
     """Where it serves."""
@@ -31,9 +33,9 @@ class MoveHistory:
     moving: tuple[str, str] | None = None
     """The source and target of a migration that is open, or has been asked for."""
     refusal: FailedMove | None = None
-    """Of the last migration that was asked for, if it never began."""
+    """Why the last ordered migration never began, if it did not."""
     cold_starts: Mapping[str, float] = field(default_factory=dict)
-    """Seconds, by site."""
+    """Measured cold starts in seconds, by site."""
     is_urgent: bool = False
     """Of the move in `moving`."""
     is_stranded: bool = False
@@ -42,13 +44,13 @@ class MoveHistory:
     """Of the move in `moving`."""
 
     @property
-    def can_hurry(self) -> bool:
+    def can_expedite(self) -> bool:
         """Whether an urgent move would get it away from its site sooner."""
         return not self.moving or (self.moving[0] == self.site and not self.is_urgent)
 
     def may_be_ordered(self, urgent: bool, forced: bool) -> bool:
-        """Only these two kinds of order overtake a move that it already has."""
-        return self.can_hurry if urgent else not self.moving or (forced and self.awaits_approval)
+        """Whether a new order is allowed. Only an urgent or a forced one overrides a move in progress."""
+        return self.can_expedite if urgent else not self.moving or (forced and self.awaits_approval)
 
     @property
     def moves(self) -> list[Migration]:
@@ -57,7 +59,7 @@ class MoveHistory:
     @property
     def base(self) -> str:
         """Where it belongs: where a person last put it, or else its home."""
-        put = next((one.target for one in self.moves if not one.run_id.startswith(ORDERED)), None)
+        put = next((one.target for one in self.moves if not one.run_id.startswith(AUTOMATIC_RUN_PREFIX)), None)
         return put if put in self.endpoint.allowed_sites and put else self.endpoint.home
 
     @property
@@ -65,11 +67,13 @@ class MoveHistory:
         return self.site == self.base != self.endpoint.home
 
     def cools_until(self, watch: WatchPolicy) -> datetime | None:
-        """A drill's move never holds up a real one."""
+        """The end of the cool-down after its last move. A drill's move does not count."""
         last = next((one for one in self.moves if one.drill is None), None)
         return last.ended_at + watch.cool_down if last and last.ended_at else None
 
-    def shunned_until(self, watch: WatchPolicy, target: str | None = None, drill: str | None = None) -> datetime | None:
+    def rollback_cools_until(
+        self, watch: WatchPolicy, target: str | None = None, drill: str | None = None
+    ) -> datetime | None:
         """The end of the cool-down after its last rollback, from that target or from any."""
         at = self.rolled_back_at(target, drill)
         return at and at + watch.rollback_cool_down
@@ -82,7 +86,9 @@ class MoveHistory:
         return None
 
     def capped_until(self, watch: WatchPolicy, and_one_at: datetime | None = None) -> datetime | None:
-        """When the daily cap next allows a move, had it also made one at `and_one_at`. Drills and people use none."""
+        """When the daily cap next allows a move, given one more at `and_one_at`. Drills and manual moves are free."""
         starts = [and_one_at] if and_one_at else []
-        starts += [one.started_at for one in self.moves if one.drill is None and one.run_id.startswith(ORDERED)]
+        starts += [
+            one.started_at for one in self.moves if one.drill is None and one.run_id.startswith(AUTOMATIC_RUN_PREFIX)
+        ]
         return starts[watch.max_moves_per_day - 1] + _DAY if len(starts) >= watch.max_moves_per_day else None

@@ -1,4 +1,4 @@
-"""What the grid watch sends out: orders for migrations, and word of load that cannot be shed. Stored as JSON."""
+"""What the grid watch sends: migration orders, and reports of load that cannot be shed. Stored as JSON."""
 
 from datetime import datetime, timedelta
 from typing import Any
@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from slackwater.endpoints.migration.records import Fault, Migration
 from slackwater.endpoints.placement.grid_stress import Cause
-from slackwater.endpoints.placement.history import ORDERED
+from slackwater.endpoints.placement.history import AUTOMATIC_RUN_PREFIX
 
 ORDER_LASTS = timedelta(minutes=5)
 """A migration that has not begun this long after it was asked for never will."""
@@ -15,6 +15,8 @@ _LONGEST_REASON = 2000
 
 
 class MoveOrder(BaseModel, frozen=True):
+    """A stored request to trigger the migration DAG."""
+
     endpoint: str
     source: str
     target: str
@@ -27,7 +29,8 @@ class MoveOrder(BaseModel, frozen=True):
 
     @property
     def run_id(self) -> str:
-        return f"{ORDERED}{self.endpoint.replace('.', '_')}__{self.made_at:%Y%m%dT%H%M%SZ}{'__urgent' * self.urgent}"
+        name = self.endpoint.replace(".", "_")
+        return f"{AUTOMATIC_RUN_PREFIX}{name}__{self.made_at:%Y%m%dT%H%M%SZ}{'__urgent' * self.urgent}"
 
     @property
     def expires_at(self) -> datetime:
@@ -37,7 +40,7 @@ class MoveOrder(BaseModel, frozen=True):
         return self.urgent or (self.forced and migration.awaits_approval)
 
     def conf(self) -> dict[str, Any]:
-        """For a run of the migration DAG."""
+        """The `conf` for a run of the migration DAG."""
         terms = self.model_dump(
             include={"endpoint", "target", "urgent", "forced", "drill", "fault"}, exclude_defaults=True
         )
@@ -59,7 +62,7 @@ class UnshedLoad(BaseModel, frozen=True):
     kw: float
     """What the endpoints that cannot leave draw."""
     endpoints: dict[str, float]
-    """The same, for each."""
+    """That power in kW, by endpoint."""
     limit_kw: float | None = None
     over_limit_kw: float | None = None
     drill: str | None = None

@@ -10,11 +10,11 @@ import numpy as np
 from slackwater.common.times import to_epoch
 from slackwater.config import Fleet, Policy
 from slackwater.endpoints.geography import users_rtt_ms
-from slackwater.endpoints.hardware import Fit, choose_pool, fit_in
+from slackwater.endpoints.hardware import PoolFit, choose_pool, fit_in
 from slackwater.endpoints.migration.records import MoveClass
 from slackwater.endpoints.placement.grid_stress import GridOutlook
-from slackwater.endpoints.placement.history import MoveHistory
-from slackwater.endpoints.placement.penalty import Transit, transit
+from slackwater.endpoints.placement.history import EndpointState
+from slackwater.endpoints.placement.penalty import MoveCost, move_cost
 from slackwater.errors import InputError
 from slackwater.signals.curve import Floats
 
@@ -30,8 +30,8 @@ class SiteOption:
     gain_usd: float
     """What it saves while it is away, with load shed from a stressed grid at its stated worth."""
     penalty_usd: float
-    """Of the way there and, unless that is where it belongs, of the way home."""
-    there: Transit
+    """The cost of moving there and, unless that is its base, of moving back."""
+    there: MoveCost
 
     @property
     def repays(self) -> bool:
@@ -48,53 +48,53 @@ class SitePricer:
 
     fleet: Fleet
     policy: Policy
-    standing: MoveHistory
+    state: EndpointState
     move_class: MoveClass
-    prospect: Callable[[str], GridOutlook]
+    outlook: Callable[[str], GridOutlook]
     now: datetime
 
-    def fit(self, name: str) -> Fit:
+    def fit(self, name: str) -> PoolFit:
         """One replica at the usual prices. Where it already runs, it draws power even if no pool suits it."""
-        endpoint, site, prospect = self.standing.endpoint, self.fleet.site(name), self.prospect(name)
+        endpoint, site, outlook = self.state.endpoint, self.fleet.site(name), self.outlook(name)
         try:
-            pool = choose_pool(self.fleet, endpoint, site, prospect.usual_price).pool
+            pool = choose_pool(self.fleet, endpoint, site, outlook.usual_price).pool
         except InputError:
             pool = site.usual_pool(endpoint.gpus)
-        return fit_in(endpoint, site, pool, prospect.usual_price, prospect.grid.spot_prices.get(pool.name, 0))
+        return fit_in(endpoint, site, pool, outlook.usual_price, outlook.grid.spot_prices.get(pool.name, 0))
 
     def kw(self, site: str) -> float:
-        return self.fit(site).kw * self.standing.replicas
+        return self.fit(site).kw * self.state.replicas
 
-    def way_to(self, site: str) -> Transit:
-        return transit(self.fleet, self.policy, self.standing, self.move_class, site, self.fit(site))
+    def cost_to(self, site: str) -> MoveCost:
+        return move_cost(self.fleet, self.policy, self.state, self.move_class, site, self.fit(site))
 
     def option(self, site: str, until: datetime) -> SiteOption:
-        """Going there now, for an event that is expected to end at `until`."""
-        watch, source, base = self.policy.endpoints.watch, self.standing.site, self.standing.base
-        there = self.way_to(site)
+        """The option of moving there now, for an event that is expected to end at `until`."""
+        watch, source, base = self.policy.endpoints.watch, self.state.site, self.state.base
+        there = self.cost_to(site)
         arrival = self.now + there.duration
         leaving = max(until + watch.home_after, arrival + watch.cool_down, arrival + timedelta(seconds=1))
         penalty = self._penalty(site, self.now, there)
         if site != base:
-            back = self.way_to(base)
+            back = self.cost_to(base)
             penalty += self._penalty(base, leaving, back)
         cost = self.running_usd(site, arrival, leaving)
         score = self._score(site, (cost + penalty) / ((leaving - arrival) / _HOUR), _samples(arrival, leaving))
         return SiteOption(site, self.kw(site), score, self.running_usd(source, arrival, leaving) - cost, penalty, there)
 
-    def _penalty(self, site: str, start: datetime, way: Transit) -> float:
+    def _penalty(self, site: str, start: datetime, way: MoveCost) -> float:
         return max(self.running_usd(site, start, start + way.duration), 0) + way.egress_usd + way.tail_usd
 
     def running_usd(self, site: str, start: datetime, end: datetime) -> float:
-        fit, price = self.fit(site), float(self.prospect(site).usd_per_mwh(_samples(start, end)).mean())
-        return (fit.instance_usd_per_hour + fit.kw * price / 1000) * self.standing.replicas * ((end - start) / _HOUR)
+        fit, price = self.fit(site), float(self.outlook(site).usd_per_mwh(_samples(start, end)).mean())
+        return (fit.instance_usd_per_hour + fit.kw * price / 1000) * self.state.replicas * ((end - start) / _HOUR)
 
     def _score(self, site: str, usd_per_hour: float, seconds: Floats) -> float:
         """Cost and carbon are relative to the usual figures over the endpoint's sites."""
-        endpoint, weights = self.standing.endpoint, self.policy.endpoints.weights
+        endpoint, weights = self.state.endpoint, self.policy.endpoints.weights
         fit, sites = self.fit(site), endpoint.allowed_sites
         latency_ms = (users_rtt_ms(self.fleet, endpoint, self.fleet.site(site)) or 0) + (fit.p95_ms or 0)
-        usual_usd = fmean(self.fit(name).usd_per_hour for name in sites) * self.standing.replicas
+        usual_usd = fmean(self.fit(name).usd_per_hour for name in sites) * self.state.replicas
         parts = (
             weights.latency * latency_ms / endpoint.slo.p95_ms,
             weights.cost * (usd_per_hour / usual_usd if usual_usd else 1),
@@ -104,7 +104,7 @@ class SitePricer:
 
     def _relative_carbon(self, site: str, seconds: Floats) -> float:
         """A site with no carbon signal counts as usual, not as clean."""
-        curves = {name: self.prospect(name).grid.carbon for name in self.standing.endpoint.allowed_sites}
+        curves = {name: self.outlook(name).grid.carbon for name in self.state.endpoint.allowed_sites}
         usual = {name: value for name, curve in curves.items() if curve and (value := curve.typical(self.now))}
         reference = fmean(self.fit(name).kw * value for name, value in usual.items()) if usual else 0
         if (curve := curves.get(site)) is None or site not in usual or not reference:

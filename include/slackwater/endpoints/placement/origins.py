@@ -6,7 +6,7 @@ from slackwater.endpoints.store import replicas
 
 
 def remember_origins(ledger: Ledger) -> None:
-    """In observe mode they are forgotten, since whoever edits a `home` then also moves the traffic."""
+    """Sync the stored origins. Observe mode clears them, since whoever edits a `home` then also moves the traffic."""
     with ledger.reading() as tx:
         if _stored(tx) == _due(tx):
             return

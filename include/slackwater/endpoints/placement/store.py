@@ -21,7 +21,7 @@ def save_order(tx: Transaction, order: MoveOrder) -> None:
 
 
 def orders_since(tx: Transaction, since: datetime) -> list[MoveOrder]:
-    """The earliest first."""
+    """The orders made since then, oldest first."""
     query = select(move_orders.c.move).where(move_orders.c.made_at >= since).order_by(move_orders.c.made_at)
     return list(map(MoveOrder.model_validate_json, tx.scalars(query)))
 
@@ -33,15 +33,15 @@ def save_load(tx: Transaction, load: UnshedLoad, now: datetime) -> None:
 
 
 def loads_since(tx: Transaction, since: datetime) -> list[tuple[UnshedLoad, datetime]]:
-    """Each with the time at which it was last seen, the earliest first."""
+    """Reported loads with the time at which each was last seen, oldest first."""
     c = unshed_loads.c
     rows = tx.execute(select(c.load, c.seen_at).where(c.seen_at >= since).order_by(c.seen_at))
     return [(UnshedLoad.model_validate_json(text), seen_at) for text, seen_at in rows]
 
 
-def is_told(tx: Transaction, load: UnshedLoad, channel: Channel) -> bool:
+def is_reported(tx: Transaction, load: UnshedLoad, channel: Channel) -> bool:
     return tx.scalar(select(unshed_loads.c[channel]).where(unshed_loads.c.id == load.id)) is not None
 
 
-def save_told(tx: Transaction, load: UnshedLoad, channel: Channel, now: datetime) -> None:
+def save_reported(tx: Transaction, load: UnshedLoad, channel: Channel, now: datetime) -> None:
     tx.execute(update(unshed_loads).where(unshed_loads.c.id == load.id).values({channel: now}))

@@ -1,4 +1,4 @@
-"""What the grid watch knows: each site's grid, each endpoint's standing, the room at each site, and the overloads."""
+"""Builds the grid watch's snapshot: each site's grid, capacity and overloads, and each endpoint's state."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
@@ -12,15 +12,15 @@ from slackwater.billing.rates import carbon_series, price_series, spot_price_ser
 from slackwater.common.times import format_instant, to_epoch
 from slackwater.config import Site
 from slackwater.config.endpoints import Endpoint
-from slackwater.endpoints.bookings import book_in
+from slackwater.endpoints.bookings import book_endpoint
 from slackwater.endpoints.migration import store as moves
 from slackwater.endpoints.migration.records import Migration
 from slackwater.endpoints.placement import store as watch
-from slackwater.endpoints.placement.choices import CapacityClaim, Overload, WatchSnapshot
-from slackwater.endpoints.placement.grid_stress import AHEAD, DRILL, MEMORY, GridStress, SiteGrid, strain_of
-from slackwater.endpoints.placement.history import FailedMove, MoveHistory
+from slackwater.endpoints.placement.choices import CapacityClaim, PowerOverload, WatchSnapshot
+from slackwater.endpoints.placement.grid_stress import AHEAD, DRILL, MEMORY, GridStress, SiteGrid, stress_of
+from slackwater.endpoints.placement.history import EndpointState, FailedMove
 from slackwater.endpoints.placement.messages import ORDER_LASTS, MoveOrder
-from slackwater.endpoints.records import Presence
+from slackwater.endpoints.records import SitePresence
 from slackwater.endpoints.store import replicas as endpoints
 from slackwater.errors import InputError
 from slackwater.signals.curve import Curve
@@ -32,36 +32,35 @@ from slackwater.signals.store.series import is_generated, known_curve
 
 _CARBON_MEMORY = timedelta(days=14)
 _RECENT = timedelta(hours=2)
-_SIGHTING_LASTS = timedelta(minutes=5)
+_OBSERVATION_LASTS = timedelta(minutes=5)
 _SILENCE_REMEMBERED = timedelta(days=7)
 
 
 def survey(ledger: Ledger) -> WatchSnapshot | None:
-    """None if there is no endpoint."""
+    """Read the snapshot from the store. None if there is no endpoint."""
     fleet, policy = ledger.config.fleet, ledger.config.policy
     with ledger.reading() as tx:
         if not (known := endpoints.known_endpoints(tx, fleet)):
             return None
         events = events_between(tx, tx.now - MEMORY, tx.now + AHEAD)
-        standings = [standing_of(tx, endpoint) for endpoint in known.values()]
-        used = {name for one in standings for name in (one.site, *one.endpoint.allowed_sites, *(one.moving or ()))}
+        states = [endpoint_state(tx, endpoint) for endpoint in known.values()]
+        used = {name for one in states for name in (one.site, *one.endpoint.allowed_sites, *(one.moving or ()))}
         grids = {site.name: _grid(tx, site, events) for site in fleet.sites if site.name in used}
         overloads = _overloads(tx, curtailment.shortfalls(tx), events)
         paused = _paused(tx)
     # One that was moved to a site which has since left the fleet cannot be reasoned about.
-    standings = [one for one in standings if {one.site, *(one.moving or ())} <= grids.keys()]
-    return WatchSnapshot(fleet, policy, tx.now, grids, standings, partial(_lack, ledger), overloads, paused)
+    states = [one for one in states if {one.site, *(one.moving or ())} <= grids.keys()]
+    return WatchSnapshot(fleet, policy, tx.now, grids, states, partial(_check_capacity, ledger), overloads, paused)
 
 
 def _paused(tx: LedgerTransaction) -> str | None:
-    """A broken edit may have been meant to stop all moves."""
+    """Why optional moves are suspended. A broken configuration counts, since the edit may have meant to stop them."""
     if pause := controls.paused(tx):
         return f"Shifting is paused, by {pause.by} since {format_instant(pause.since)}."
     return tx.config.problem and f"Only forced moves are made while the configuration is broken. {tx.config.problem}"
 
 
-def standing_of(tx: LedgerTransaction, endpoint: Endpoint) -> MoveHistory:
-    tx = tx
+def endpoint_state(tx: LedgerTransaction, endpoint: Endpoint) -> EndpointState:
     site, history = moves.serving_site(tx, endpoint), moves.history_of(tx, endpoint.name)
     running = next((one for one in history if one.holds_lock), None)
     order, refusal = _outstanding(tx, endpoint.name, history)
@@ -77,14 +76,14 @@ def standing_of(tx: LedgerTransaction, endpoint: Endpoint) -> MoveHistory:
     cold_starts = {name: one.cold_start_seconds for name, one in seen.items() if one.cold_start_seconds is not None}
     over = [one for one in history if not one.state.is_open]
     is_stranded = _is_stranded(seen.get(site), tx.now)
-    return MoveHistory(endpoint, site, replicas, over, moving, refusal, cold_starts, is_urgent, is_stranded, awaits)
+    return EndpointState(endpoint, site, replicas, over, moving, refusal, cold_starts, is_urgent, is_stranded, awaits)
 
 
-def _is_stranded(here: Presence | None, now: datetime) -> bool:
-    """Only on a fresh sighting, since a replacement may have become ready unseen."""
+def _is_stranded(here: SitePresence | None, now: datetime) -> bool:
+    """Needs a recent observation, since a replacement pod may have become ready in the meantime."""
     if not (here and here.stranded_at and here.observed_at):
         return False
-    return here.observed_at > max(here.stranded_at, now - _SIGHTING_LASTS)
+    return here.observed_at > max(here.stranded_at, now - _OBSERVATION_LASTS)
 
 
 def pending_order(tx: LedgerTransaction, name: str) -> MoveOrder | None:
@@ -110,10 +109,10 @@ def _outstanding(
 
 
 def _refusal(tx: LedgerTransaction, order: MoveOrder) -> FailedMove | None:
-    """Of an order that has no migration. None while it may still begin."""
-    for said in endpoints.decisions_on(tx, order.endpoint, "migration", limit=5):
-        if said.action == "refused" and (at := said.confirmed_at or said.made_at) >= order.made_at:
-            return FailedMove(order.target, at, said.reason)
+    """Why an order that has no migration never began. None while it still may."""
+    for decision in endpoints.decisions_on(tx, order.endpoint, "migration", limit=5):
+        if decision.action == "refused" and (at := decision.confirmed_at or decision.made_at) >= order.made_at:
+            return FailedMove(order.target, at, decision.reason)
     if tx.now <= order.expires_at:
         return None
     return FailedMove(order.target, order.expires_at, "Its run never began. Is slackwater_migrate_endpoint paused?")
@@ -143,7 +142,7 @@ def _series(tx: LedgerTransaction, key: SeriesKey | None, memory: timedelta) -> 
 
 
 def _silent_feed(tx: LedgerTransaction, site: Site, events: Iterable[GridEvent]) -> str | None:
-    """A feed that watches a grid states its stress at all times, `low` included."""
+    """Name a feed that has stopped reporting. A working one states the stress at all times, `low` included."""
     stated = [event for event in events if event.stress and event.applies_to(site) and event.start <= tx.now]
     for feed in tx.config.fleet.feeds:
         last = max((event.end for event in stated if event.source == feed.source), default=None)
@@ -154,16 +153,16 @@ def _silent_feed(tx: LedgerTransaction, site: Site, events: Iterable[GridEvent])
 
 def _overloads(
     tx: LedgerTransaction, shortfalls: Iterable[Shortfall], events: Sequence[GridEvent]
-) -> dict[str, Overload]:
+) -> dict[str, PowerOverload]:
     """For each site, the worst within the look-ahead, lasting until the last that follows on without a break."""
-    found: dict[str, Overload] = {}
+    found: dict[str, PowerOverload] = {}
     soon = tx.now + tx.config.policy.endpoints.watch.look_ahead
     for one in shortfalls:
         known = found.get(one.site)
         if one.start <= soon and (known is None or one.over_kw > known.over_kw):
-            found[one.site] = Overload(_limit(one, events), one.limit_kw, one.over_kw)
-        elif known and one.start == known.strain.end:
-            found[one.site] = known._replace(strain=known.strain._replace(end=one.end))
+            found[one.site] = PowerOverload(_limit(one, events), one.limit_kw, one.over_kw)
+        elif known and one.start == known.stress.end:
+            found[one.site] = known._replace(stress=known.stress._replace(end=one.end))
     return found
 
 
@@ -171,19 +170,21 @@ def _limit(shortfall: Shortfall, events: Iterable[GridEvent]) -> GridStress:
     what = f"{shortfall.site} may draw only {shortfall.limit_kw:,.1f} kW"
     for event in sorted(events, key=lambda event: event.source == DRILL):
         if (event.site, event.limit_kw) == (shortfall.site, shortfall.limit_kw) and event.end > shortfall.start:
-            return strain_of(event, "limit", what, shortfall.end)
+            return stress_of(event, "limit", what, shortfall.end)
     return GridStress("limit", shortfall.start, shortfall.end, what)
 
 
-def _lack(ledger: Ledger, claim: CapacityClaim, until: datetime, earlier: Sequence[CapacityClaim]) -> str | None:
-    """Book the replicas as their migrations would, and throw that away."""
+def _check_capacity(
+    ledger: Ledger, claim: CapacityClaim, until: datetime, earlier: Sequence[CapacityClaim]
+) -> str | None:
+    """Why the claim does not fit, or None. It books the replicas in a transaction that is rolled back."""
     with ledger.rehearsing() as tx:
         for other in earlier:
             if other.site == claim.site:
-                held = endpoints.presence(tx, other.standing.endpoint.name, other.site).booked
-                book_in(tx, other.standing.endpoint, other.site, max(other.replicas, held), seen=True)
+                held = endpoints.presence(tx, other.state.endpoint.name, other.site).booked
+                book_endpoint(tx, other.state.endpoint, other.site, max(other.replicas, held), seen=True)
         try:
-            granted = book_in(tx, claim.standing.endpoint, claim.site, claim.replicas)
+            granted = book_endpoint(tx, claim.state.endpoint, claim.site, claim.replicas)
         except InputError as error:
             return str(error)
         if granted < claim.replicas:

@@ -10,11 +10,11 @@ from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.common import tracing
 from slackwater.common.times import to_epoch
 from slackwater.endpoints.placement import store as stored
-from slackwater.endpoints.placement.choices import MoveChoice, Unshed, WatchSnapshot
+from slackwater.endpoints.placement.choices import MoveChoice, RemainingLoad, WatchSnapshot
 from slackwater.endpoints.placement.messages import MoveOrder, UnshedLoad
 from slackwater.endpoints.placement.moves import WatchRound
 from slackwater.endpoints.placement.origins import remember_origins
-from slackwater.endpoints.placement.survey import pending_order, standing_of, survey
+from slackwater.endpoints.placement.survey import endpoint_state, pending_order, survey
 from slackwater.endpoints.records import EndpointDecision
 from slackwater.endpoints.store import replicas
 
@@ -25,7 +25,7 @@ _SHORTEST_LULL = timedelta(minutes=5)
 
 
 @dataclass(frozen=True)
-class Watched:
+class WatchResult:
     choices: list[MoveChoice] = field(default_factory=list)
     orders: list[MoveOrder] = field(default_factory=list)
     """The migrations to start, with those of earlier rounds that have yet to begin. None in observe mode."""
@@ -33,42 +33,42 @@ class Watched:
 
 
 @tracing.traced("watch")
-def watch(ledger: Ledger) -> Watched:
-    """Can be repeated: an endpoint gets no second order while its first may still begin."""
+def watch(ledger: Ledger) -> WatchResult:
+    """Run one round. Idempotent: an endpoint gets no second order while its first may still begin."""
     remember_origins(ledger)
-    if (world := survey(ledger)) is None:
-        return Watched()
-    round_ = WatchRound(world)
+    if (snapshot := survey(ledger)) is None:
+        return WatchResult()
+    round_ = WatchRound(snapshot)
     choices = round_.choices()
     with ledger.locked() as tx:
         for choice in choices:
-            _record(tx, world, choice)
+            _record(tx, snapshot, choice)
         loads = [_remembered(tx, load_of(one)) for one in round_.unshed()]
-        orders = [order for one in world.standings if (order := pending_order(tx, one.endpoint.name))]
+        orders = [order for one in snapshot.states if (order := pending_order(tx, one.endpoint.name))]
     for load in loads:
         log.warning("%s", load)
-    return Watched(choices, orders, loads)
+    return WatchResult(choices, orders, loads)
 
 
 def evacuate(ledger: Ledger, name: str, site: str, why: str, cause: str, topic: str = TOPIC) -> MoveChoice | None:
     """Order an urgent move from that site, if another can take it. None if it is leaving as fast as it can."""
-    world = survey(ledger)
-    standing = next((one for one in (world.standings if world else ()) if one.endpoint.name == name), None)
-    if world is None or standing is None or standing.site != site or not standing.can_hurry:
+    snapshot = survey(ledger)
+    state = next((one for one in (snapshot.states if snapshot else ()) if one.endpoint.name == name), None)
+    if snapshot is None or state is None or state.site != site or not state.can_expedite:
         return None
-    if (choice := WatchRound(world).evacuate(standing, why, cause)).target:
+    if (choice := WatchRound(snapshot).evacuate(state, why, cause)).target:
         with ledger.locked() as tx:
-            _record(tx, world, choice, topic)
+            _record(tx, snapshot, choice, topic)
     return choice
 
 
-def _record(tx: LedgerTransaction, world: WatchSnapshot, choice: MoveChoice, topic: str = TOPIC) -> None:
+def _record(tx: LedgerTransaction, snapshot: WatchSnapshot, choice: MoveChoice, topic: str = TOPIC) -> None:
     """Under the ledger's lock: store the decision and, if it is to be acted on, its order."""
     acts, reason = tx.config.policy.endpoints.acts and choice.target is not None, choice.reason
     if acts and choice.target:
-        seen = next(one for one in world.standings if one.endpoint.name == choice.endpoint)
-        standing = standing_of(tx, seen.endpoint)
-        if standing.site != choice.source or not standing.may_be_ordered(choice.urgent, choice.forced):
+        seen = next(one for one in snapshot.states if one.endpoint.name == choice.endpoint)
+        state = endpoint_state(tx, seen.endpoint)
+        if state.site != choice.source or not state.may_be_ordered(choice.urgent, choice.forced):
             return  # Another run came first.
         order = MoveOrder(
             endpoint=choice.endpoint,
@@ -88,7 +88,7 @@ def _record(tx: LedgerTransaction, world: WatchSnapshot, choice: MoveChoice, top
         endpoint=choice.endpoint,
         topic=topic,
         action=choice.action,
-        made_at=world.now,
+        made_at=snapshot.now,
         reason=reason,
         site=choice.target or choice.source,
         acted=acts,
@@ -99,25 +99,25 @@ def _record(tx: LedgerTransaction, world: WatchSnapshot, choice: MoveChoice, top
         log.info("%s: %s. %s", choice.endpoint, choice.action, reason)
 
 
-def load_of(unshed: Unshed) -> UnshedLoad:
-    strain = unshed.strain
+def load_of(unshed: RemainingLoad) -> UnshedLoad:
+    stress = unshed.stress
     return UnshedLoad(
-        id=f"{unshed.site}-{strain.cause}-{to_epoch(strain.start)}{'-drill' * bool(strain.drill)}",
+        id=f"{unshed.site}-{stress.cause}-{to_epoch(stress.start)}{'-drill' * bool(stress.drill)}",
         site=unshed.site,
-        cause=strain.cause,
-        reason=strain.reason,
-        start=strain.start,
-        end=strain.end,
+        cause=stress.cause,
+        reason=stress.reason,
+        start=stress.start,
+        end=stress.end,
         kw=round(sum(unshed.kw_by_endpoint.values()), 3),
         endpoints={name: round(kw, 3) for name, kw in unshed.kw_by_endpoint.items()},
         limit_kw=unshed.limit_kw,
         over_limit_kw=unshed.over_kw and round(unshed.over_kw, 3),
-        drill=strain.drill,
+        drill=stress.drill,
     )
 
 
 def _remembered(tx: LedgerTransaction, load: UnshedLoad) -> UnshedLoad:
-    """An event keeps its id while its forecast shifts, and through a short lull."""
+    """Store the load. An event keeps its id while its forecast shifts, and through a short lull."""
     lull = max(tx.config.policy.endpoints.watch.home_after, _SHORTEST_LULL)
     for earlier, seen_at in stored.loads_since(tx, tx.now - timedelta(days=1)):
         same = (earlier.site, earlier.cause, earlier.drill) == (load.site, load.cause, load.drill)
@@ -127,15 +127,17 @@ def _remembered(tx: LedgerTransaction, load: UnshedLoad) -> UnshedLoad:
     return load
 
 
-def untold(ledger: Ledger, loads: Sequence[UnshedLoad], channel: stored.Channel) -> list[UnshedLoad]:
-    """Nobody is told in observe mode, since what listens may start a generator."""
+def unreported(ledger: Ledger, loads: Sequence[UnshedLoad], channel: stored.Channel) -> list[UnshedLoad]:
+    """The loads not yet reported on this channel. Empty in observe mode, since a listener may start a generator."""
     with ledger.reading() as tx:
         acts = ledger.config.policy.endpoints.acts
-        return [load for load in loads if acts and not stored.is_told(tx, load, channel)]
+        return [load for load in loads if acts and not stored.is_reported(tx, load, channel)]
 
 
-def tell(ledger: Ledger, load: UnshedLoad, channel: stored.Channel, send: Callable[[UnshedLoad], object]) -> None:
-    """If `send` raises, the next round tries again."""
+def report_load(
+    ledger: Ledger, load: UnshedLoad, channel: stored.Channel, send: Callable[[UnshedLoad], object]
+) -> None:
+    """Report a load, and record that. If `send` raises, the next round tries again."""
     send(load)
     with ledger.store.write() as tx:
-        stored.save_told(tx, load, channel, ledger.clock())
+        stored.save_reported(tx, load, channel, ledger.clock())

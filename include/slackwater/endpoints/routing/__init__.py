@@ -1,13 +1,13 @@
 """What splits an endpoint's traffic between sites."""
 
 from slackwater.config.endpoints import Endpoint
-from slackwater.endpoints.routing.base import Router, RouterError, Snapshot
+from slackwater.endpoints.routing.base import Router, RouterError, RouteSnapshot
 from slackwater.endpoints.routing.http_route import HttpRoute
 from slackwater.endpoints.routing.route53 import Route53
 from slackwater.endpoints.routing.virtual_service import VirtualService
 from slackwater.kube.objects import Cluster
 
-__all__ = ["Router", "RouterError", "Snapshot", "open_router"]
+__all__ = ["RouteSnapshot", "Router", "RouterError", "open_router"]
 
 
 def open_router(endpoint: Endpoint, cluster: Cluster) -> Router:

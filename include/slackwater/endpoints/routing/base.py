@@ -8,10 +8,10 @@ from typing import Any
 from slackwater.config.routing import Routing
 from slackwater.errors import SlackwaterError
 
-Written = dict[str, int | None]
-"""Weights by site, as they stand in the router. None is one that is left out."""
-Snapshot = dict[str, Any]
-"""Plain JSON."""
+WrittenWeights = dict[str, int | None]
+"""Weights by site, as written in the router. None marks an omitted weight."""
+RouteSnapshot = dict[str, Any]
+"""A router's weights as plain JSON, for `Router.restore`."""
 
 
 class RouterError(SlackwaterError):
@@ -19,18 +19,18 @@ class RouterError(SlackwaterError):
 
 
 @dataclass(frozen=True)
-class Split:
+class TrafficSplit:
     """A rule, or the records of one type, that leads to every site."""
 
     name: str
-    written: Written
+    written: WrittenWeights
     effective: dict[str, int]
-    """What the router makes of `written`."""
+    """The weights that apply, given the router's defaults for `written`."""
     others: int
-    """The weight in it that goes to backends of no site."""
+    """The total weight of backends that belong to no site."""
 
 
-Edit = Callable[[list[Split]], list[Written]]
+Edit = Callable[[list[TrafficSplit]], list[WrittenWeights]]
 
 
 def percentages(weights: Mapping[str, int]) -> dict[str, int]:
@@ -62,7 +62,7 @@ class Router(ABC):
         before = self.weights()
         self._check([site for site in wanted if wanted[site] > before[site]])
 
-        def edit(splits: list[Split]) -> list[Written]:
+        def edit(splits: list[TrafficSplit]) -> list[WrittenWeights]:
             return [split.written if self._shares([split]) == wanted else dict(wanted) for split in splits]
 
         self._write(edit)
@@ -72,17 +72,17 @@ class Router(ABC):
             raise RouterError(f"{self} was set to {_listed(wanted)}, and something else made it {_listed(found)}.")
 
     def require_in_force(self) -> None:
-        """Refuses a route whose weights would mean nothing."""
+        """Raise `RouterError` if the route is not accepted, so that its weights would have no effect."""
         self._check([])
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> RouteSnapshot:
         splits = self._read()
         return {"weights": self._shares(splits), "splits": {split.name: split.written for split in splits}}
 
-    def restore(self, snapshot: Snapshot) -> None:
-        """Puts back the very numbers. It is the way out of trouble, so it does not ask if the route is accepted."""
+    def restore(self, snapshot: RouteSnapshot) -> None:
+        """Restore the exact weights. This is the rollback path, so it does not check that the route is accepted."""
 
-        def edit(splits: list[Split]) -> list[Written]:
+        def edit(splits: list[TrafficSplit]) -> list[WrittenWeights]:
             # A rule that was added or moved since gets the same shares.
             earlier = [snapshot["splits"].get(split.name, snapshot["weights"]) for split in splits]
             return [{site: one.get(site, 0) for site in self.routing.backends} for one in earlier]
@@ -94,7 +94,7 @@ class Router(ABC):
         if edit(splits := self._read()) != [split.written for split in splits]:
             raise RouterError(f"The weights of {self} were put back, and something else changed them again.")
 
-    def _shares(self, splits: list[Split]) -> dict[str, int]:
+    def _shares(self, splits: list[TrafficSplit]) -> dict[str, int]:
         for split in splits:
             if split.others:
                 raise RouterError(
@@ -113,20 +113,20 @@ class Router(ABC):
         return first
 
     @abstractmethod
-    def _read(self) -> list[Split]:
-        """At least one."""
+    def _read(self) -> list[TrafficSplit]:
+        """The route's current splits, of which there is at least one."""
 
     @abstractmethod
     def _write(self, edit: Edit) -> None:
-        """All splits or none, and only if nobody wrote since they were read."""
+        """Write all splits atomically, with optimistic locking."""
 
     @abstractmethod
     def _check(self, gaining: list[str]) -> None:
-        """Refuses if more traffic would not reach these sites."""
+        """Raise `RouterError` if more traffic would not reach these sites."""
 
     @abstractmethod
     def _wait_until_in_force(self) -> None:
-        """As far as the router tells. `Routing.settle` covers the rest."""
+        """Wait until the router reports the change as applied. `Routing.settle` covers any further delay."""
 
 
 def _listed(shares: Mapping[str, int]) -> str:

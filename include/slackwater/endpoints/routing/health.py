@@ -1,4 +1,4 @@
-"""What one cluster tells a global load balancer: that it is well, or that traffic should spare its grid.
+"""The health that a cluster reports to a global load balancer, to steer traffic away from a stressed grid.
 
 A site calls itself degraded only if another is known to be calm and able to take its traffic. Whether a site is calm
 never depends on the others, so they cannot all step back for each other.
@@ -26,6 +26,8 @@ _PEER_SECONDS = 3
 
 
 class Health(BaseModel, frozen=True):
+    """The status of a site or an endpoint, with the reason."""
+
     status: Literal["ok", "degraded", "down"] = "ok"
     reason: str = ""
     serving: bool = False
@@ -54,25 +56,27 @@ def assess(
     calm = [name for name, stressed in stress.items() if not stressed and name != site]
     confirmed = {name: peer for name in calm if (peer := peers.get(name)) and peer.stressed is False}
 
-    def health(refuges: list[str], lacking: str) -> Health:
+    def health(alternatives: list[str], lacking: str) -> Health:
         if site not in stress:
             return Health(reason=f"There is no fresh stress level for {site}.")
         if not stress[site]:
             return Health(reason=f"The grid of {site} is not stressed.")
-        if not refuges:
+        if not alternatives:
             return Health(reason=f"The grid of {site} is stressed, but {lacking}.")
-        why = f"The grid of {site} is stressed, and that of {' and '.join(refuges)} is not."
+        why = f"The grid of {site} is stressed, and that of {' and '.join(alternatives)} is not."
         return Health(reason=f"{why} Only observing.") if observe else Health(status="degraded", reason=why)
 
     each, stuck = {}, []
     for one in endpoints:
         others = [] if one.moving.local_data else [name for name in one.allowed_sites if name in confirmed]
-        refuges = [name for name in others if confirmed[name].endpoints.get(one.name, Health()).serving]
+        alternatives = [name for name in others if confirmed[name].endpoints.get(one.name, Health()).serving]
         lacking = "is bound to its data" if one.moving.local_data else "is not known to serve at any calm site"
-        each[one.name] = health(refuges, f"{one.name} {lacking}").model_copy(update={"serving": bool(ready[one.name])})
+        each[one.name] = health(alternatives, f"{one.name} {lacking}").model_copy(
+            update={"serving": bool(ready[one.name])}
+        )
         if ready[one.name] == 0:
             each[one.name] = Health(status="down", reason=f"{one.name} has no ready replica in {site}.")
-        elif not refuges:
+        elif not alternatives:
             stuck.append(f"{one.name} {lacking}")
     takers = [] if stuck else [name for name in calm if name in confirmed or not (name in peers or each)]
     whole = health(takers, stuck[0] if stuck else "no other site is known to be calm")
@@ -83,13 +87,13 @@ def assess(
 
 
 def fresh_stress(signals: Mapping[str, EnergySignal], now: datetime) -> dict[str, bool]:
-    """By site. One whose level is unknown or stale is left out."""
+    """Whether each site's grid is under high stress. A site whose level is unknown or stale is left out."""
     known = {name: one for name, one in signals.items() if one.stress_level and one.is_fresh(now)}
     return {one.site or name: one.stress_level == "high" for name, one in known.items()}
 
 
 def examine(cluster: Cluster, site: str, fleet: Fleet | None, now: datetime, *, observe: bool = False) -> HealthReport:
-    """Whatever cannot be read is unknown, and nothing unknown degrades a site."""
+    """Build the site's report. Anything unreadable counts as unknown, which never degrades a site."""
     try:
         stress = fresh_stress(read_signals(cluster), now)
     except SlackwaterError as error:

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 REFRESH_SECONDS = 3
 TRUSTED_SECONDS = 20
-"""How long after its making began a report still stands."""
+"""How long a report stays valid, from when its collection began."""
 
 
 class HealthServer:
@@ -39,7 +39,7 @@ class HealthServer:
         return HealthReport(site=report.site, reason=reason, endpoints=each)
 
     def run(self, host: str, port: int) -> None:
-        """Until SIGINT or SIGTERM."""
+        """Serve until SIGINT or SIGTERM."""
         app = web.Application()
         app.router.add_get("/{path:.*}", self._answer)
         threading.Thread(target=self._keep_fresh, daemon=True).start()

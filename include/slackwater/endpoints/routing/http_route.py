@@ -54,7 +54,7 @@ class HttpRoute(RuleRouter):
 
 
 def _conditions(route: Manifest, kind: str) -> list[Manifest]:
-    """From the gateways that the route names now. The status of a former one may never be removed."""
+    """Conditions from the route's current parents only, since a former parent's status may never be removed."""
     named = {parent["name"] for parent in route["spec"].get("parentRefs", [])}
     parents = [one for one in route.get("status", {}).get("parents") or [] if one["parentRef"]["name"] in named]
     return [one for parent in parents for one in parent.get("conditions", []) if one["type"] == kind]

@@ -7,7 +7,7 @@ from typing import Any
 
 from slackwater.common.times import format_duration
 from slackwater.config.routing import Routing
-from slackwater.endpoints.routing.base import Edit, Router, RouterError, Split
+from slackwater.endpoints.routing.base import Edit, Router, RouterError, TrafficSplit
 
 _Record = dict[str, Any]
 _CONFLICT_TRIES = 4
@@ -34,7 +34,7 @@ class Route53(Router):
     def __str__(self) -> str:
         return f"Route 53 name {self.routing.name}"
 
-    def _read(self) -> list[Split]:
+    def _read(self) -> list[TrafficSplit]:
         return [split for split, _ in self._splits()]
 
     def _write(self, edit: Edit) -> None:
@@ -93,8 +93,8 @@ class Route53(Router):
             time.sleep(self.poll_seconds)
         self._change = None
 
-    def _splits(self) -> list[tuple[Split, dict[str, _Record]]]:
-        """One for each type of record, such as A and AAAA."""
+    def _splits(self) -> list[tuple[TrafficSplit, dict[str, _Record]]]:
+        """One split for each record type, such as A and AAAA."""
         by_type: dict[str, dict[str, _Record]] = {}
         for record in self._records():
             by_type.setdefault(record["Type"], {})[record["SetIdentifier"]] = record
@@ -108,7 +108,7 @@ class Route53(Router):
             effective = {site: record["Weight"] + even for site, record in ours.items()}
             others = sum(record["Weight"] + even for record in records.values()) - sum(effective.values())
             written = {site: record["Weight"] for site, record in ours.items()}
-            found.append((Split(f"type {kind}", written, effective, others), ours))
+            found.append((TrafficSplit(f"type {kind}", written, effective, others), ours))
         if not found:
             raise RouterError(f"{self} has no weighted records called {', '.join(backends.values())}.")
         return found

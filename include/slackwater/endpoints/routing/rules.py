@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from slackwater.config.routing import Routing
-from slackwater.endpoints.routing.base import Edit, Router, RouterError, Split
+from slackwater.endpoints.routing.base import Edit, Router, RouterError, TrafficSplit
 from slackwater.kube.objects import Cluster, Kind, Manifest
 
 _Entries = dict[str, Manifest]
@@ -36,7 +36,7 @@ class RuleRouter(Router):
             return found
         raise RouterError(f"{self} does not exist in the cluster of {self.routing.site}.")
 
-    def _read(self) -> list[Split]:
+    def _read(self) -> list[TrafficSplit]:
         return [split for split, _ in self._splits(self._get())]
 
     def _write(self, edit: Edit) -> None:
@@ -54,20 +54,20 @@ class RuleRouter(Router):
 
         self.cluster.change(self.kind, self.routing.name, changes, self.namespace)
 
-    def _splits(self, route: Manifest) -> list[tuple[Split, _Entries]]:
+    def _splits(self, route: Manifest) -> list[tuple[TrafficSplit, _Entries]]:
         if found := list(self._find_splits(route)):
             return found
         backends = ", ".join(self.routing.backends.values())
         raise RouterError(f"{self} has no rule that leads to {backends}. Check router.backends.")
 
-    def _find_splits(self, route: Manifest) -> Iterator[tuple[Split, _Entries]]:
+    def _find_splits(self, route: Manifest) -> Iterator[tuple[TrafficSplit, _Entries]]:
         for index, rule in enumerate(route.get("spec", {}).get(self.rules_key) or []):
             name, entries = f"spec.{self.rules_key}[{index}]", rule.get(self.backends_key) or []
             if ours := self._by_site(name, entries):
                 written = {site: entry.get("weight") for site, entry in ours.items()}
                 effective = {site: self._weight(entry, entries) for site, entry in ours.items()}
                 others = sum(self._weight(entry, entries) for entry in entries) - sum(effective.values())
-                yield Split(name, written, effective, others), ours
+                yield TrafficSplit(name, written, effective, others), ours
 
     def _by_site(self, rule: str, entries: list[Manifest]) -> _Entries:
         backends = self.routing.backends

@@ -9,7 +9,7 @@ from sqlalchemy import delete, insert, select, update
 from slackwater.common import tracing
 from slackwater.config import Fleet
 from slackwater.config.endpoints import Endpoint
-from slackwater.endpoints.records import EndpointDecision, Presence
+from slackwater.endpoints.records import EndpointDecision, SitePresence
 from slackwater.errors import InputError, suggest
 from slackwater.store import Transaction
 from slackwater.store.database import upsert
@@ -20,7 +20,7 @@ _COLD_START_MEMORY = 0.7
 
 
 def known_endpoints(tx: Transaction, fleet: Fleet) -> dict[str, Endpoint]:
-    """Those of fleet.yaml, then those found in its clusters whose sites it still has."""
+    """The endpoints of fleet.yaml, then the discovered ones whose sites are all still in the fleet."""
     known, sites = {endpoint.name: endpoint for endpoint in fleet.endpoints}, {site.name for site in fleet.sites}
     for text in tx.scalars(select(found_endpoints.c.endpoint).order_by(found_endpoints.c.name)):
         found = Endpoint.model_validate_json(text)
@@ -45,14 +45,14 @@ def forget_found(tx: Transaction, names: Iterable[str]) -> None:
     tx.execute(delete(found_endpoints).where(found_endpoints.c.name.in_(list(names))))
 
 
-def presences(tx: Transaction, endpoint: str | None = None) -> list[Presence]:
+def presences(tx: Transaction, endpoint: str | None = None) -> list[SitePresence]:
     c = endpoint_sites.c
-    query = select(*(c[field.name] for field in fields(Presence))).order_by(c.endpoint, c.site)
-    return [Presence(*row) for row in tx.execute(query.where(c.endpoint == endpoint) if endpoint else query)]
+    query = select(*(c[field.name] for field in fields(SitePresence))).order_by(c.endpoint, c.site)
+    return [SitePresence(*row) for row in tx.execute(query.where(c.endpoint == endpoint) if endpoint else query)]
 
 
-def presence(tx: Transaction, endpoint: str, site: str) -> Presence:
-    return next((one for one in presences(tx, endpoint) if one.site == site), Presence(endpoint, site))
+def presence(tx: Transaction, endpoint: str, site: str) -> SitePresence:
+    return next((one for one in presences(tx, endpoint) if one.site == site), SitePresence(endpoint, site))
 
 
 def save_booking(tx: Transaction, endpoint: str, site: str, pool: str | None, gpus: int, booked: int) -> None:
@@ -86,7 +86,7 @@ def save_cold_start(tx: Transaction, endpoint: str, site: str, seconds: float) -
 
 
 def save_decision(tx: Transaction, made: EndpointDecision) -> bool:
-    """Whether it is news. One that changes nothing and repeats the last on its topic only brings that up to date."""
+    """Store a decision, and return whether it is new. A repeat that changes nothing only updates the last row."""
     tracing.add_event("decision", **made.model_dump(exclude={"figures", "made_at", "confirmed_at"}))
     c = endpoint_decisions.c
     same_topic = select(c.id, c.decision).where(c.endpoint == made.endpoint, c.topic == made.topic)
@@ -107,7 +107,7 @@ def save_decision(tx: Transaction, made: EndpointDecision) -> bool:
 
 
 def decisions_on(tx: Transaction, endpoint: str, topic: str | None = None, limit: int = 50) -> list[EndpointDecision]:
-    """The latest first."""
+    """The decisions on an endpoint, newest first."""
     c = endpoint_decisions.c
     query = select(c.decision).where(c.endpoint == endpoint, *([c.topic == topic] if topic else []))
     return list(map(EndpointDecision.model_validate_json, tx.scalars(query.order_by(c.id.desc()).limit(limit))))

@@ -12,14 +12,14 @@ from slackwater.billing.rates import carbon_series, price_series
 from slackwater.common.times import format_instant, from_epoch, to_epoch
 from slackwater.config import Site
 from slackwater.config.endpoints import Endpoint
-from slackwater.endpoints.hardware import USUAL_USD_PER_MWH, Fit, choose_pool
+from slackwater.endpoints.hardware import USUAL_USD_PER_MWH, PoolFit, choose_pool
 from slackwater.endpoints.migration.records import Migration, MigrationState
 from slackwater.endpoints.placement.choices import CapacityClaim, MoveChoice, WatchSnapshot
 from slackwater.endpoints.placement.classes import classify
 from slackwater.endpoints.placement.grid_stress import SiteGrid
-from slackwater.endpoints.placement.history import ORDERED, MoveHistory
+from slackwater.endpoints.placement.history import AUTOMATIC_RUN_PREFIX, EndpointState
 from slackwater.endpoints.placement.moves import decide
-from slackwater.endpoints.placement.penalty import Transit, transit
+from slackwater.endpoints.placement.penalty import MoveCost, move_cost
 from slackwater.errors import InputError
 from slackwater.evaluation.backtest.scenario import MAX_SPAN, Scenario
 from slackwater.evaluation.backtest.signals import ReplayedSeries
@@ -41,14 +41,14 @@ class Move(NamedTuple):
     start: datetime
     end: datetime
     choice: MoveChoice
-    way: Transit
+    way: MoveCost
 
 
 @dataclass
 class EndpointReplay:
     """Where one endpoint was, and what that cost at the actual prices. Steps without a price count for neither side."""
 
-    standing: MoveHistory
+    standing: EndpointState
     steps: list[ReplayStep] = field(default_factory=list)
     moves: list[Move] = field(default_factory=list)
     home_price: Floats = field(default_factory=lambda: np.zeros(0))
@@ -108,7 +108,7 @@ def replay_moves(
     names = {name for endpoint in fleet.endpoints for name in endpoint.allowed_sites}
     ranks = any(len(endpoint.allowed_sites) > 2 for endpoint in fleet.endpoints)  # Carbon only ranks targets.
     sources = {name: _Source(scenario, fleet.site(name), ranks) for name in names}
-    trails = [EndpointReplay(MoveHistory(one, one.home, max(one.replicas.min, 1))) for one in fleet.endpoints]
+    trails = [EndpointReplay(EndpointState(one, one.home, max(one.replicas.min, 1))) for one in fleet.endpoints]
     room = _Room(scenario, trails)
     for now in (start + STEP * count for count in range((end - start) // STEP)):
         for trail in trails:
@@ -125,7 +125,7 @@ def replay_moves(
     return trails
 
 
-def _fit(scenario: Scenario, endpoint: Endpoint, site: str) -> Fit:
+def _fit(scenario: Scenario, endpoint: Endpoint, site: str) -> PoolFit:
     return choose_pool(scenario.fleet, endpoint, scenario.fleet.site(site), USUAL_USD_PER_MWH)
 
 
@@ -138,18 +138,18 @@ class _Room:
     def lack(self, claim: CapacityClaim, _until: datetime, earlier: Sequence[CapacityClaim]) -> str | None:
         held = [(trail.standing, trail.standing.site) for trail in self._trails]
         gpus: Counter[str] = Counter()
-        for standing, site in [*held, *((one.standing, one.site) for one in (*earlier, claim))]:
+        for standing, site in [*held, *((one.state, one.site) for one in (*earlier, claim))]:
             if site == claim.site:
                 fit = _fit(self._scenario, standing.endpoint, site)
                 gpus[fit.pool.name] += fit.gpus * standing.replicas
-        pool = _fit(self._scenario, claim.standing.endpoint, claim.site).pool
+        pool = _fit(self._scenario, claim.state.endpoint, claim.site).pool
         return f"{claim.site} has no room." if gpus[pool.name] > pool.gpus else None
 
 
 def _depart(scenario: Scenario, trail: EndpointReplay, choice: MoveChoice, target: str, now: datetime) -> None:
     standing, fleet = trail.standing, scenario.fleet
     move_class = classify(fleet, standing.endpoint).move_class
-    way = transit(fleet, scenario.policy, standing, move_class, target, _fit(scenario, standing.endpoint, target))
+    way = move_cost(fleet, scenario.policy, standing, move_class, target, _fit(scenario, standing.endpoint, target))
     trail.moves.append(Move(now, now + way.duration, choice, way))
     trail.standing = replace(standing, moving=(standing.site, target))
 
@@ -162,7 +162,9 @@ def _arrive(trail: EndpointReplay, now: datetime) -> None:
     places = {"endpoint": standing.endpoint.name, "source": source, "target": target, "reason": move.choice.reason}
     times = {"started_at": move.start, "ended_at": move.end, "state": MigrationState.MOVED}
     done = Migration.model_validate(
-        {"id": "", "run_id": ORDERED, "move_class": move.choice.figures["class"], "steps": ()} | places | times
+        {"id": "", "run_id": AUTOMATIC_RUN_PREFIX, "move_class": move.choice.figures["class"], "steps": ()}
+        | places
+        | times
     )
     trail.standing = replace(standing, site=target, moving=None, history=[done, *standing.history])
 

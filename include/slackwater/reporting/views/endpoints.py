@@ -8,7 +8,7 @@ from slackwater.config.endpoints import Endpoint, Replicas, Slo
 from slackwater.endpoints.autoscaling.store import last_minute
 from slackwater.endpoints.migration import store as moves
 from slackwater.endpoints.migration.records import Migration
-from slackwater.endpoints.records import EndpointDecision, Presence
+from slackwater.endpoints.records import EndpointDecision, SitePresence
 from slackwater.endpoints.store import replicas as stored
 
 MAX_MIGRATIONS = 100
@@ -33,7 +33,7 @@ class EndpointRow(Record):
     replicas: Replicas
     traffic: TrafficView | None
     """The last minute that was measured, if that is recent."""
-    sites: list[Presence]
+    sites: list[SitePresence]
     decisions: list[EndpointDecision]
     """The latest first."""
 
@@ -56,12 +56,12 @@ def endpoints(tx: LedgerTransaction) -> Endpoints:
     )
 
 
-def _row(tx: LedgerTransaction, endpoint: Endpoint, seen: dict[tuple[str, str], Presence]) -> EndpointRow:
+def _row(tx: LedgerTransaction, endpoint: Endpoint, seen: dict[tuple[str, str], SitePresence]) -> EndpointRow:
     minute = last_minute(tx, endpoint.name)
     return EndpointRow(
         traffic=TrafficView(**minute._asdict()) if minute and tx.now - minute.start <= _RECENT else None,
         **{name: getattr(endpoint, name) for name in ("name", "kind", "namespace", "home", "slo", "replicas")},
         serving=moves.serving_site(tx, endpoint),
-        sites=[seen.get((endpoint.name, site), Presence(endpoint.name, site)) for site in endpoint.allowed_sites],
+        sites=[seen.get((endpoint.name, site), SitePresence(endpoint.name, site)) for site in endpoint.allowed_sites],
         decisions=stored.decisions_on(tx, endpoint.name, limit=_DECISIONS),
     )
