@@ -40,7 +40,8 @@ def standings(project):
         rules, found = tx.config.policy.endpoints.watch, {}
         for endpoint in tx.config.fleet.endpoints:
             one = endpoint_state(tx, endpoint)
-            times = [one.cools_until(rules), one.capped_until(rules), *(one.shunned_until(rules, to) for to in SITES)]
+            times = [one.cools_until(rules), one.capped_until(rules)]
+            times += [one.rollback_cools_until(rules, to) for to in SITES]
             found[endpoint.name] = (one.site, one.base, one.moving, [max(at or tx.now, tx.now) for at in times])
         return found, moves.unfinished(tx)
 
