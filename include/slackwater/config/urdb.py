@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from slackwater.config.document import MAX_BYTES, findings
+from slackwater.common.fields import findings
+from slackwater.config.document import MAX_BYTES
 from slackwater.config.tariffs import DAYS
 from slackwater.errors import InputError
 

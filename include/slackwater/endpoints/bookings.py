@@ -81,7 +81,9 @@ def _replicas_that_fit(tx: LedgerTransaction, hold: EndpointHold, most: int) -> 
     low = held.booked if _keeps_pool(tx, held) else 0
     while low < most:
         count = (low + most + 1) // 2
-        pools = PoolIndex(replace(tx.assuming(replace(hold, count=count - 1)).room(), wake_capacity=()))  # Only jobs keep off it.
+        pools = PoolIndex(
+            replace(tx.assuming(replace(hold, count=count - 1)).capacity(), wake_capacity=())
+        )  # Only jobs keep off it.
         if CapacityTimeline(pools).has_capacity(pools.number[hold.site, hold.pool], hold.gpus, None, (0, 1)):
             low = count
         else:
@@ -92,7 +94,7 @@ def _replicas_that_fit(tx: LedgerTransaction, hold: EndpointHold, most: int) -> 
 def _replan_around(tx: LedgerTransaction, hold: EndpointHold) -> bool:
     """Replan the waiting jobs around the hold. Returns False, and changes nothing, if one would become late."""
     waiting = jobs.WaitingJobs(tx).bookings()
-    if fits(tx.assuming(hold).room(), waiting):
+    if fits(tx.assuming(hold).capacity(), waiting):
         return True
     on_time = {one.job.id for one in waiting if one.placement and one.placement.end <= one.job.deadline}
     plan = replan(tx.assuming(hold).snapshot(), waiting)

@@ -140,9 +140,8 @@ def _improve(schedule: Schedule, free: list[PlannedJob], past: Arrivals, reasons
     with schedule.peaks.enforcing():
         prices = improve(schedule, free, hedged(schedule, coming), reasons)
     if schedule.replanned and pools.snapshot.warm_start:
-        return (
-            pools.snapshot.warm_start
-        )  # All later rounds of a slot then improve on the same prices, so the plan settles.
+        # The later rounds of a slot all improve on the same prices, so the plan settles.
+        return pools.snapshot.warm_start
     step = prices.step or timeline.slot
     shadow = prices.shadow[:, :: step // timeline.slot]
     return dump_warm_start(pools, timeline.origin, step, shadow, schedule.peaks.targets, schedule.headroom)

@@ -31,7 +31,8 @@ def form_params() -> dict[str, Param]:
         kind = kind if isinstance(kind, str) else kind[0]
         if name not in _FORM_DEFAULTS and kind in ("string", "array", "object"):  # Airflow requires all that lack null.
             default, kind = None, [kind, "null"]
-        params[name] = Param(default, type=kind, **schema | ({} if name in _FORM_FIRST else {"section": "More"}))
+        schema |= {} if name in _FORM_FIRST else {"section": "More"}
+        params[name] = Param(default, type=kind, **schema)
     return params
 
 
