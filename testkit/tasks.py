@@ -47,7 +47,7 @@ class Airflow:
         monkeypatch.setenv("SLACKWATER_HOME", str(project.settings.home))
         monkeypatch.setenv("SLACKWATER_STORE_URL", project.settings.store_url)
         monkeypatch.setattr(RuntimeTaskInstance, "get_task_states", staticmethod(self.get_task_states))
-        monkeypatch.setattr("slackwater_airflow.execution.sweep.RESET_SECONDS", 0)
+        monkeypatch.setattr("slackwater_airflow.tasks.reconcile.RESET_SECONDS", 0)
         monkeypatch.setattr(XCom, "get_one", lambda *, key, task_id, **_: self.tasks[task_id].xcom.get(key))
 
     def get_task_states(self, dag_id, task_ids, run_ids, map_index=None):

@@ -11,7 +11,7 @@ from kubernetes.client import V1HostPathVolumeSource, V1Volume, V1VolumeMount
 
 from slackwater.batch.jobs import RunOutcome
 from slackwater.common.times import utcnow
-from slackwater_airflow.execution.sweep import sweep
+from slackwater_airflow.tasks.reconcile import sweep
 from testkit.llama import llama_server
 from testkit.projects import MINUTE
 from testkit.tools import wait_for

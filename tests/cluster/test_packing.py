@@ -3,7 +3,7 @@
 import pytest
 from kubernetes.client import V1ResourceRequirements
 
-from slackwater_airflow.execution.sweep import sweep
+from slackwater_airflow.tasks.reconcile import sweep
 from testkit.projects import site
 from testkit.tools import wait_for
 from tests.cluster.pod_jobs import job_pods

@@ -12,7 +12,7 @@ from kubernetes.client import CoreV1Api, V1ResourceRequirements
 
 from slackwater.batch.jobs import JobState, RunOutcome
 from slackwater.planner.model import Fallback
-from slackwater_airflow.execution.sweep import sweep
+from slackwater_airflow.tasks.reconcile import sweep
 from testkit.projects import SECOND, store_down
 from testkit.tasks import Crash
 from testkit.tools import wait_for

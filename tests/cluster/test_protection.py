@@ -16,7 +16,7 @@ from slackwater.kube.disruption import annotate
 from slackwater.kube.objects import INFERENCE_SERVICE, POD
 from slackwater.planner.model import Job
 from slackwater_airflow.execution.pods.manifest import Manifests
-from slackwater_airflow.execution.sweep import sweep
+from slackwater_airflow.tasks.reconcile import sweep
 from testkit.projects import HOUR, MINUTE
 from testkit.tools import wait_for
 from tests.cluster.crds.llmkube import llmkube

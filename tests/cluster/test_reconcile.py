@@ -5,7 +5,7 @@ import pytest
 from slackwater.cli import app
 from slackwater.config import load_fleet
 from slackwater.kube import JOB_LABEL, RUN_LABEL
-from slackwater_airflow.execution.sweep import sweep
+from slackwater_airflow.tasks.reconcile import sweep
 from testkit.projects import HOUR, T0
 from testkit.tasks import Airflow
 from tests.cluster.pod_jobs import fleet_sites

@@ -13,7 +13,7 @@ from airflow.sdk.exceptions import AirflowException
 
 from slackwater.batch.jobs import JobState, RunOutcome
 from slackwater.common.times import utcnow
-from slackwater_airflow.execution.sweep import sweep
+from slackwater_airflow.tasks.reconcile import sweep
 from slackwater_airflow.triggers.pod import PodTrigger
 from testkit.projects import HOUR
 from testkit.tasks import Crash
@@ -113,7 +113,7 @@ def test_the_sweep_tells_a_task_that_a_new_scheduler_reset_from_a_cleared_one(
     cluster.exit_code = None
     task = pod_task().start()
     task.state = None
-    monkeypatch.setattr("slackwater_airflow.execution.sweep.time", Mock(sleep=lambda _: setattr(task, "state", then)))
+    monkeypatch.setattr("slackwater_airflow.tasks.reconcile.time", Mock(sleep=lambda _: setattr(task, "state", then)))
 
     sweep_later(project)
     assert (project.find("pod").state, len(cluster.pods)) == (state, state is JobState.RUNNING)

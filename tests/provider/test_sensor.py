@@ -13,7 +13,7 @@ from slackwater.errors import InputError
 from slackwater.planner.model import Fallback
 from slackwater_airflow import CheapWindowSensor
 from slackwater_airflow.execution import runtime
-from slackwater_airflow.execution.sweep import sweep
+from slackwater_airflow.tasks.reconcile import sweep
 from testkit.projects import HOUR, SECOND, site, store_down
 from testkit.tasks import Crash
 

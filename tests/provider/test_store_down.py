@@ -16,7 +16,7 @@ from slackwater.signals.events import GridEvent
 from slackwater.signals.store.events import replace_events
 from slackwater_airflow import CheapWindowSensor
 from slackwater_airflow.execution import outage
-from slackwater_airflow.execution.sweep import sweep
+from slackwater_airflow.tasks.reconcile import sweep
 from testkit.projects import HOUR, MINUTE, SECOND, site, store_down
 
 

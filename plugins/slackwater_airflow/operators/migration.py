@@ -4,15 +4,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from slackwater_airflow.execution import runtime
+from slackwater_airflow.execution.kpo import SerialPodOperator
 
 if TYPE_CHECKING:
-    from kubernetes.client import V1Pod
-
     from slackwater.batch.ledger import Ledger
     from slackwater.endpoints.migration.driver import MigrationDriver, StepAttempt
     from slackwater.endpoints.migration.protocol import StepResult
@@ -21,7 +19,7 @@ if TYPE_CHECKING:
 POD_START_SECONDS = 300
 
 
-class StepPodOperator(KubernetesPodOperator):
+class StepPodOperator(SerialPodOperator):
     """Runs one pod after another, each in the cluster that its step acts on."""
 
     template_fields: Sequence[str] = ()
@@ -35,7 +33,6 @@ class StepPodOperator(KubernetesPodOperator):
             "startup_timeout_seconds": POD_START_SECONDS,
             "startup_check_interval_seconds": 1,
             "log_pod_spec_on_failure": False,
-            "log_events_on_startup": False,
         }
         super().__init__(**settings | kwargs)
         self._current: tuple[Cluster, StepAttempt] | None = None
@@ -56,17 +53,17 @@ class StepPodOperator(KubernetesPodOperator):
         from slackwater.endpoints.migration.protocol import StepResult
         from slackwater.errors import SlackwaterError
 
-        if self._killed:
+        if self.was_killed:
             raise AirflowFailException("The task was stopped.")
         namespace = ledger.config.fleet.own_pods.namespace
         try:
-            cluster = self._aim(ledger, attempt)
+            cluster, manifest = self._prepare(ledger, attempt)
             step_pods.fence(cluster, namespace, attempt.migration_id)
         except SlackwaterError as error:
             return StepResult(status="error", detail=f"{attempt.step.site}: {error}")
         failure = "Its pod ended without an answer."
         try:
-            self.execute_sync(context)
+            self.run_pod(manifest, context)
         except Exception as error:  # A step that fails, and every way in which a pod can be lost.
             failure = f"Its pod gave no answer. {' '.join(str(error).split())[:300]}"
         answer = None
@@ -74,42 +71,31 @@ class StepPodOperator(KubernetesPodOperator):
             answer = self._answer(cluster, namespace)
             if attempt.is_wanted():
                 step_pods.fence(cluster, namespace, attempt.migration_id)
-        if self._killed:
+        if self.was_killed:
             raise AirflowFailException("The task was stopped.")
         return answer or StepResult(status="error", detail=failure)
 
-    def _aim(self, ledger: "Ledger", attempt: "StepAttempt") -> "Cluster":
+    def _prepare(self, ledger: "Ledger", attempt: "StepAttempt") -> "tuple[Cluster, dict[str, Any]]":
+        """Point the operator at the step's cluster, and return that with the step's pod."""
         from slackwater.endpoints.migration.step_pods import step_pod
 
         site, own = ledger.config.fleet.site(attempt.step.site), ledger.config.fleet.own_pods
         cluster = runtime.cluster_of(site)
         self.kubernetes_conn_id, self.cluster_context = site.kubernetes_conn_id, site.cluster_context
-        for cached in ("hook", "client", "pod_manager"):
-            self.__dict__.pop(cached, None)
-        self.pod = self.pod_request_obj = self.remote_pod = None
         seconds = int(attempt.time_allowed.total_seconds()) + POD_START_SECONDS
-        self.pod_template_dict = step_pod(
-            own, attempt.migration_id, attempt.step.name, seconds, attempt.order.variables()
-        )
+        manifest = step_pod(own, attempt.migration_id, attempt.step.name, seconds, attempt.order.variables())
         self._current = cluster, attempt
-        return cluster
+        return cluster, manifest
 
-    def get_or_create_pod(self, pod_request_obj: "V1Pod", context: Context) -> "V1Pod":
+    def on_pod_created(self, namespace: str, name: str) -> None:
         from slackwater.endpoints.migration.step_pods import open_gate
 
         assert self._current is not None
         cluster, attempt = self._current
-        self.pod = pod = super().get_or_create_pod(pod_request_obj, context)
         if not attempt.is_wanted():
-            self.pod_manager.delete_pod(pod)
+            self.delete_last_pod()
             raise AirflowFailException("Another process has taken the migration over.")
-        assert pod.metadata is not None
-        open_gate(cluster, str(pod.metadata.namespace), str(pod.metadata.name))
-        return pod
-
-    def find_pod(self, namespace: str, context: Context, *, exclude_checked: bool = True) -> "V1Pod | None":
-        """Several pods carry this task's labels, so the present one is read by name."""
-        return self.pod and self.pod_manager.read_pod(self.pod)
+        open_gate(cluster, namespace, name)
 
     def _answer(self, cluster: "Cluster", namespace: str) -> "StepResult | None":
         from pydantic import ValidationError
@@ -118,7 +104,7 @@ class StepPodOperator(KubernetesPodOperator):
         from slackwater.endpoints.migration.step_pods import ending
         from slackwater.kube.objects import POD
 
-        name = self.pod and self.pod.metadata and self.pod.metadata.name
+        name = self.last_pod_name
         ended = ending(cluster.get(POD, name, namespace)) if name else None
         try:
             return StepResult.model_validate_json(ended.get("message", "")) if ended else None

@@ -8,37 +8,11 @@ from airflow.sdk import Context
 
 from slackwater.errors import InputError, suggest
 from slackwater_airflow.execution.credentials import mask_in_logs
+from slackwater_airflow.execution.pods.task import OVERRIDABLE, PodTask, WorkerStopped
 from slackwater_airflow.operators.base import POD_FIELDS, JobOperator, pop_fields, takes_fields, templated
 
-OVERRIDABLE = (
-    "annotations",
-    "arguments",
-    "cmds",
-    "configmaps",
-    "container_resources",
-    "env_from",
-    "env_vars",
-    "image",
-    "image_pull_secrets",
-    "labels",
-    "namespace",
-    "node_selector",
-    "pod_template_dict",
-    "pod_template_file",
-    "priority_class_name",
-    "runtime_class_name",
-    "secrets",
-    "service_account_name",
-    "volume_mounts",
-    "volumes",
-)
 
-
-class WorkerStopped(BaseException):
-    """Breaks out of following a pod's log. Not an Exception, so that no retry loop on the way swallows it."""
-
-
-class ShiftedPodOperator(JobOperator, KubernetesPodOperator):
+class ShiftedPodOperator(PodTask):
     """Runs a pod when and where it is cheapest and cleanest before `deadline`.
 
     It takes all the fields of `TaskSpec`, and the arguments of `JobOperator` and `KubernetesPodOperator`. `gpus`

@@ -5,11 +5,10 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import get_current_context
-from airflow.sdk.exceptions import AirflowFailException
 
 from slackwater.common.times import format_instant, parse_duration, parse_instant, utcnow
-from slackwater.errors import InputError
 from slackwater_airflow.execution import runtime
+from slackwater_airflow.tasks.failures import no_retry_on_bad_input
 
 if TYPE_CHECKING:
     from slackwater.feeds.manual import ManualEvents
@@ -21,12 +20,10 @@ def record() -> str:
     from slackwater_airflow.execution import outage
 
     context = get_current_context()
-    try:
+    with no_retry_on_bad_input():
         ledger = runtime.open_ledger()
         events = ManualEvents(ledger.store, ledger.config.fleet)
         done = _apply(events, context["params"], context["run_id"], parse_instant(context["dag_run"].run_after))
-    except InputError as error:
-        raise AirflowFailException(str(error)) from None
     outage.publish(ledger)
     return done
 

@@ -9,7 +9,7 @@ from airflow.sdk import Context, get_current_context
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from slackwater_airflow.execution import runtime
-from slackwater_airflow.tasks.core import no_retry_on_bad_input
+from slackwater_airflow.tasks.failures import no_retry_on_bad_input
 
 log = logging.getLogger(__name__)
 APPROVE, REJECT = "Approve", "Reject"

@@ -7,8 +7,8 @@ from typing import Any
 from airflow.sdk.exceptions import AirflowSkipException
 
 from slackwater_airflow.execution import runtime
-from slackwater_airflow.tasks.clusters import a_cluster, fleet_may_have, raise_problems
-from slackwater_airflow.tasks.core import no_retry_on_bad_input
+from slackwater_airflow.execution.sites import fleet_may_have, has_cluster
+from slackwater_airflow.tasks.failures import no_retry_on_bad_input, raise_problems
 
 log = logging.getLogger(__name__)
 
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 def publish() -> dict[str, dict[str, Any]]:
     """Write every site's EnergySignal to every cluster, and label the nodes. Skips if no site has a connection."""
     with no_retry_on_bad_input():
-        if not fleet_may_have(a_cluster):
+        if not fleet_may_have(has_cluster):
             raise AirflowSkipException("No site has a kubernetes_conn_id.")
     from slackwater.clusters import publish as publishing
 

@@ -11,7 +11,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from slackwater_airflow.execution import runtime
 from slackwater_airflow.links import page_path
-from slackwater_airflow.tasks.core import no_retry_on_bad_input
+from slackwater_airflow.tasks.failures import no_retry_on_bad_input
 
 if TYPE_CHECKING:
     from slackwater.batch.ledger import Ledger

@@ -8,7 +8,7 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from slackwater.batch.spec import SUBMIT_DAG, Submission
 from slackwater_airflow.execution import credentials, runtime
-from slackwater_airflow.tasks.core import no_retry_on_bad_input
+from slackwater_airflow.tasks.failures import no_retry_on_bad_input
 
 if TYPE_CHECKING:
     from slackwater.batch.intake.store.submissions import StoredSubmission

@@ -11,8 +11,8 @@ from airflow.sdk.exceptions import AirflowNotFoundException, AirflowSkipExceptio
 from slackwater.errors import InputError
 from slackwater_airflow.assets import UNSHED_LOAD
 from slackwater_airflow.execution import runtime
-from slackwater_airflow.tasks.clusters import a_cluster, fleet_may_have, once_a_site, raise_problems, url_of
-from slackwater_airflow.tasks.core import no_retry_on_bad_input
+from slackwater_airflow.execution.sites import cached_per_site, fleet_may_have, has_cluster, url_of
+from slackwater_airflow.tasks.failures import no_retry_on_bad_input, raise_problems
 
 if TYPE_CHECKING:
     from slackwater.batch.ledger import Ledger
@@ -27,7 +27,7 @@ _HOOK_SECONDS = 15
 def discover() -> dict[str, list[str]]:
     """Find endpoints by their llm.* annotations."""
     with no_retry_on_bad_input():
-        if not fleet_may_have(a_cluster):
+        if not fleet_may_have(has_cluster):
             raise AirflowSkipException("No site has a kubernetes_conn_id.")
         from slackwater.endpoints import discovery
 
@@ -39,7 +39,7 @@ def discover() -> dict[str, list[str]]:
 def decide() -> list[dict[str, Any]]:
     """Decide on every endpoint, and answer the migrations to start."""
     with no_retry_on_bad_input():
-        if not fleet_may_have(lambda fleet: bool(fleet.endpoints) or a_cluster(fleet)):
+        if not fleet_may_have(lambda fleet: bool(fleet.endpoints) or has_cluster(fleet)):
             raise AirflowSkipException("The fleet has no endpoint.")
         from slackwater.endpoints.placement.watch import unreported, watch
 
@@ -106,7 +106,7 @@ def respond() -> list[dict[str, Any]]:
     events = [event for events in context["triggering_asset_events"].values() for event in events]
     sites = {site for event in events if (site := (event.extra.get("payload") or {}).get("site"))}
     with no_retry_on_bad_input():
-        done = eviction.respond(runtime.open_ledger(), once_a_site(runtime.cluster_of), sites)
+        done = eviction.respond(runtime.open_ledger(), cached_per_site(runtime.cluster_of), sites)
     context["ti"].xcom_push("actions", done.actions)
     for problem in done.problems:
         log.error("%s", problem)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
 from slackwater_airflow.execution import runtime
-from slackwater_airflow.tasks.clusters import fleet_may_have
+from slackwater_airflow.execution.sites import fleet_may_have
 
 if TYPE_CHECKING:
     from slackwater.endpoints.placement.eviction import SpotDeployment

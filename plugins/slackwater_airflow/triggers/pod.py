@@ -121,6 +121,6 @@ class PodTrigger(BaseTrigger):
         return bool(standing and standing.stop_reason)
 
     async def on_kill(self) -> None:
-        from slackwater_airflow.execution.sweep import abandon
+        from slackwater_airflow.execution.orphans import abandon
 
         await asyncio.to_thread(abandon, self.watch.job_id, self.watch.owner)

@@ -87,6 +87,6 @@ class ReservationTrigger(BaseTrigger):
         return standing.at_risk and not waiting.told_at_risk
 
     async def on_kill(self) -> None:
-        from slackwater_airflow.execution.sweep import abandon
+        from slackwater_airflow.execution.orphans import abandon
 
         await asyncio.to_thread(abandon, self.waiting.job_id, self.waiting.owner)

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
 from slackwater_airflow.execution import runtime
-from slackwater_airflow.tasks import scaling
-from slackwater_airflow.tasks.clusters import once_a_site
+from slackwater_airflow.execution.sites import cached_per_site, may_have_endpoints, metrics_of
 
 if TYPE_CHECKING:
     from slackwater.batch.ledger import Ledger
@@ -50,9 +49,9 @@ class WakeWatcher:
         """The endpoints that call for a round, and the seconds until the next look."""
         now = self._clock()
         if self._opened is None or now - self._opened[0] >= _REST_SECONDS:
-            if not scaling.has_work():
+            if not may_have_endpoints():
                 return [], _REST_SECONDS
-            self._opened = now, runtime.open_ledger(), once_a_site(scaling.metrics_of)
+            self._opened = now, runtime.open_ledger(), cached_per_site(metrics_of)
         from slackwater.endpoints.autoscaling.metering import wanted_awake
 
         wanted = wanted_awake(*self._opened[1:])

@@ -1,1 +1,1 @@
-"""How `ShiftedPodOperator` runs its pod. Loaded when a task runs, not when a DAG is parsed."""
+"""How `ShiftedPodOperator` runs its pod. Only `task` is imported when a DAG is parsed."""

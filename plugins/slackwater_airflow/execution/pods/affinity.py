@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from airflow.providers.cncf.kubernetes.pod_generator import PodGenerator
 from kubernetes.client import ApiClient
 
 from slackwater.config import Pool
 from slackwater.kube import JOB_LABEL
 from slackwater.planner.hardware import node_size
+from slackwater_airflow.execution import kpo
 
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _MAX_WEIGHT = 100
@@ -29,5 +29,4 @@ def _prefer(spec: Any, kind: str, term: dict[str, Any]) -> None:
     affinity: Any = ApiClient().sanitize_for_serialization(spec.affinity) or {}
     own = affinity.get(kind) or {}
     affinity[kind] = own | {_PREFERRED: [*(own.get(_PREFERRED) or []), {"weight": _MAX_WEIGHT, **term}]}
-    pod: Any = PodGenerator.deserialize_model_dict({"spec": {"containers": [], "affinity": affinity}})
-    spec.affinity = pod.spec.affinity
+    spec.affinity = kpo.parse_affinity(affinity)

@@ -1,15 +1,12 @@
 """Point the operator at a site, and build the pod for a run there."""
 
 import copy
-import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from datetime import timedelta
 from typing import Any
 
-from airflow.providers.cncf.kubernetes.backcompat.backwards_compat_converters import convert_image_pull_secrets
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowException
 from kubernetes.client import V1EnvVar, V1Toleration
@@ -24,10 +21,11 @@ from slackwater.kube.api import ClusterError
 from slackwater.kube.disruption import protection
 from slackwater.kube.needs import missing_objects
 from slackwater.planner.model import Job
+from slackwater_airflow.execution import kpo
 from slackwater_airflow.execution.pods.affinity import pack
 from slackwater_airflow.execution.pods.resources import PodResources
+from slackwater_airflow.execution.pods.task import OVERRIDABLE, PodTask
 from slackwater_airflow.execution.runtime import Access
-from slackwater_airflow.operators.pod import OVERRIDABLE, ShiftedPodOperator
 
 _REMOVE_WHEN = {"delete_pod": "ended", "delete_succeeded_pod": "succeeded"}
 _OVERRUN = 1.25
@@ -36,7 +34,7 @@ _IMAGE_PULL = timedelta(minutes=10)
 
 
 class Manifests:
-    def __init__(self, operator: ShiftedPodOperator, context: Context, fleet: Fleet) -> None:
+    def __init__(self, operator: PodTask, context: Context, fleet: Fleet) -> None:
         self._operator, self._context, self._fleet = operator, context, fleet
         self._own_access = self._access()
         self._own = {name: getattr(operator, name) for name in (*OVERRIDABLE, "full_pod_spec")}
@@ -51,8 +49,7 @@ class Manifests:
         if access != self._access():
             task.kubernetes_conn_id, task.cluster_context = access.conn_id, access.cluster_context
             task.config_file, task.in_cluster = access.config_file, access.in_cluster
-            for cached in ("hook", "client", "pod_manager"):
-                vars(task).pop(cached, None)
+            kpo.reset_clients(task)
 
     def plain(self, site: Site, dry_run: bool = True) -> Any:
         """The pod as KubernetesPodOperator would make it at this site."""
@@ -61,12 +58,7 @@ class Manifests:
             Access(site.kubernetes_conn_id, site.cluster_context) if site.kubernetes_conn_id else self._own_access
         )
         overrides: Mapping[str, Any] = (task.site_overrides or {}).get(site.name, {})
-        for name, value in copy.deepcopy({**self._own, **overrides}).items():
-            setattr(task, name, value)
-        task.image_pull_secrets = convert_image_pull_secrets(task.image_pull_secrets or [])
-        # The operator would log each pod that is only looked at, under a name that is never used.
-        with _muted(task):
-            return task.build_pod_request_obj(self._context, dry_run=dry_run)
+        return kpo.build_pod(task, self._context, copy.deepcopy({**self._own, **overrides}), dry_run)
 
     def lacks(self, site: Site, home: str, sites: Sequence[str]) -> str | None:
         """Why the pod cannot start at this site. Raises `ClusterError` if the cluster cannot be asked."""
@@ -122,7 +114,7 @@ class Manifests:
         if task.random_name_suffix:
             meta.name = f"{meta.name[:44].rstrip('-')}-{job.id[:12]}-{number}"
         meta.labels |= {JOB_LABEL: job.id, RUN_LABEL: str(number)}
-        if when := _REMOVE_WHEN.get(task.on_finish_action.value):
+        if when := _REMOVE_WHEN.get(kpo.finish_action(task)):
             meta.labels[REMOVE_LABEL] = when
         if job.gpus:
             spec.node_selector = {**pool.node_selector, **(spec.node_selector or {})}
@@ -140,7 +132,7 @@ class Manifests:
             seconds = int(request.max_runtime.total_seconds())
             spec.active_deadline_seconds = min(seconds, spec.active_deadline_seconds or seconds)
         self._protect(pod, left or job, site, pool)
-        keep = task.on_kill_action.value == "keep_pod"
+        keep = kpo.kill_action(task) == "keep_pod"
         names = {"namespace": meta.namespace, "name": meta.name, "container": task.base_container_name}
         return pod, PodRef(**asdict(self._access()), **names, keep_on_kill=keep)
 
@@ -161,12 +153,3 @@ class Manifests:
     def _main_container(self, pod: Any) -> Any:
         containers = pod.spec.containers
         return next((one for one in containers if one.name == self._operator.base_container_name), containers[0])
-
-
-@contextmanager
-def _muted(task: Any) -> Iterator[None]:
-    log, task._cached_logger = task.log, logging.Logger(__name__, logging.ERROR)
-    try:
-        yield
-    finally:
-        task._cached_logger = log

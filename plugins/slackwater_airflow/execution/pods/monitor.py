@@ -14,12 +14,13 @@ from slackwater.common.redaction import masked
 from slackwater.common.times import format_duration, parse_instant, utcnow
 from slackwater.kube import JOB_LABEL, RUN_LABEL
 from slackwater.kube.api import TIMEOUT, ClusterError, cluster_errors
+from slackwater_airflow.execution import kpo
+from slackwater_airflow.execution.orphans import task_instance_state
 from slackwater_airflow.execution.pods.manifest import Manifests
 from slackwater_airflow.execution.pods.output import Output
+from slackwater_airflow.execution.pods.task import PodTask, WorkerStopped
 from slackwater_airflow.execution.runtime import Access
-from slackwater_airflow.execution.sweep import task_state
 from slackwater_airflow.execution.task_job import TaskJob
-from slackwater_airflow.operators.pod import ShiftedPodOperator, WorkerStopped
 from slackwater_airflow.triggers.pod import PROGRESS, PodTrigger, WatchedPod
 
 CREATE_SETTLES = timedelta(seconds=90)
@@ -31,7 +32,7 @@ _STATUS_LAG_SECONDS = 15
 
 
 class PodMonitor:
-    def __init__(self, operator: ShiftedPodOperator, job: TaskJob, manifests: Manifests) -> None:
+    def __init__(self, operator: PodTask, job: TaskJob, manifests: Manifests) -> None:
         self.task, self.log, self.job, self.manifests = operator, operator.log, job, manifests
         self.output = Output(operator, job.context)
         self._log_ended_at: float | None = None
@@ -76,7 +77,9 @@ class PodMonitor:
         self.output, self._log_ended_at = Output(self.task, self.job.context), None
         try:
             with cluster_errors():
-                pod: Any = self.task.client.create_namespaced_pod(ref.namespace, manifest, _request_timeout=TIMEOUT)
+                pod: Any = kpo.client(self.task).create_namespaced_pod(
+                    ref.namespace, manifest, _request_timeout=TIMEOUT
+                )
         except ClusterError as error:
             if error.is_refusal and is_first:
                 self.end(run.model_copy(update={"pod": None}), RunOutcome.FAILED, f"The pod was refused. {error}")
@@ -112,7 +115,7 @@ class PodMonitor:
         assert run.pod is not None
         self.manifests.connect(Access.to(run.pod))
         try:
-            pod: Any = read_pod(self.task.client, run.pod)
+            pod: Any = read_pod(kpo.client(self.task), run.pod)
         except ClusterError as error:
             self._await_cluster(run.pod, error)
         settled_at = (self.job.ticket.asked_at or run.placement.start) + CREATE_SETTLES
@@ -232,7 +235,7 @@ class PodMonitor:
             self.log.info("Pausing. %s", reason)
         try:
             if ticket.stopping:
-                halt_pod(self.task.client, ref, pod, now)
+                halt_pod(kpo.client(self.task), ref, pod, now)
         except ClusterError as error:
             self.log.warning("The pod could not be told to pause. %s", error)
             return now + timedelta(minutes=1)
@@ -241,9 +244,9 @@ class PodMonitor:
     def _stopped(self, ref: PodRef) -> NoReturn:
         """A stopping worker leaves a healthy pod to the retry. A cancelled task, or a last try, takes it along."""
         job = self.job
-        if ref.keep_on_kill or (job.will_retry and task_state(job.ticket.request.owner) == "running"):
+        if ref.keep_on_kill or (job.will_retry and task_instance_state(job.ticket.request.owner) == "running"):
             raise AirflowException(f"The task was told to stop. Pod {ref.name} keeps running.")
-        delete_pod(self.task.client, ref)
+        delete_pod(kpo.client(self.task), ref)
         raise AirflowException(f"The task was told to stop, and deleted pod {ref.name}.")
 
     def _write_log(self, pod: Any) -> None:
@@ -256,7 +259,7 @@ class PodMonitor:
         outcome, detail, result = seen.outcome, seen.detail, None
         if seen.started_at:
             self._write_log(pod)
-        if self.task.interruptible and run.pod and (saved := last_progress(log_tail(self.task.client, run.pod))):
+        if self.task.interruptible and run.pod and (saved := last_progress(log_tail(kpo.client(self.task), run.pod))):
             self.job.ticket.saved = saved
         if self.job.ticket.stopping and detail.startswith("DeadlineExceeded"):
             outcome, detail = RunOutcome.PAUSED, self.job.ticket.stopping
@@ -293,7 +296,7 @@ class PodMonitor:
         if progress(pod, self.task.base_container_name).outcome is None:
             if pod.metadata.deletion_timestamp is None:
                 try:
-                    delete_pod(self.task.client, run.pod.model_copy(update={"uid": pod.metadata.uid}))
+                    delete_pod(kpo.client(self.task), run.pod.model_copy(update={"uid": pod.metadata.uid}))
                 except ClusterError as error:
                     if error.is_refusal:
                         raise

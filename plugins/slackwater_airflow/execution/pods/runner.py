@@ -15,8 +15,8 @@ from slackwater.planner.hardware import misfit
 from slackwater.planner.model import Job
 from slackwater_airflow.execution.pods.manifest import Manifests
 from slackwater_airflow.execution.pods.monitor import PodMonitor
+from slackwater_airflow.execution.pods.task import PodTask
 from slackwater_airflow.execution.task_job import TaskJob
-from slackwater_airflow.operators.pod import ShiftedPodOperator
 
 MAX_FALSE_STARTS = 5
 """A try fails once this many of its runs in a row could not start."""
@@ -27,7 +27,7 @@ COOL_OFF = timedelta(minutes=1)
 
 
 class PodRunner:
-    def __init__(self, operator: ShiftedPodOperator, context: Context) -> None:
+    def __init__(self, operator: PodTask, context: Context) -> None:
         self.task, self.log = operator, operator.log
         self.job = TaskJob(operator, context)
         self.manifests = Manifests(operator, context, self.job.fleet)

@@ -1,0 +1,163 @@
+"""The sweep, which reconciles the ledger with Airflow's task instances and with the clusters."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from airflow.sdk import get_current_context
+
+from slackwater.batch.intake.bookings import sweep_booking
+from slackwater.batch.jobs import JobRecord, JobState, Owner, PodRef, RunOutcome
+from slackwater.batch.ledger import Ledger
+from slackwater.batch.ledger.store import jobs
+from slackwater.batch.workloads.pods import delete_pod, spent_pods
+from slackwater.config import Site
+from slackwater.endpoints import LAST_STAGE
+from slackwater.endpoints.migration import store as moves
+from slackwater.endpoints.migration.driver import StepAttempt
+from slackwater.endpoints.migration.protocol import StepResult
+from slackwater.endpoints.migration.records import Migration
+from slackwater.endpoints.migration.sweeping import sweep_migration
+from slackwater.endpoints.store.replicas import known_endpoints
+from slackwater.errors import StoreUnavailableError
+from slackwater.kube import JOB_LABEL, RUN_LABEL
+from slackwater.kube.api import list_all
+from slackwater.kube.disruption import end_overdue_protection
+from slackwater.kube.nodes import active_pods, pool_states
+from slackwater.kube.objects import Cluster, Manifest
+from slackwater_airflow.execution import outage, runtime
+from slackwater_airflow.execution.orphans import (
+    ALIVE,
+    TaskInstanceStates,
+    close_if_orphaned,
+    is_gone,
+    task_instance_state,
+)
+from slackwater_airflow.execution.runtime import Access
+from slackwater_airflow.tasks.submissions import sweep_credentials, sweep_submissions
+
+_STRAY_AFTER = timedelta(minutes=2)
+"""A task gets this long to clean up after itself."""
+RESET_SECONDS = 15
+"""A new scheduler resets the tasks that it cannot adopt. Until it schedules them again, they look cleared."""
+
+
+@dataclass
+class SweepResult:
+    closed: list[str] = field(default_factory=list)
+    pods_deleted: list[str] = field(default_factory=list)
+    replanned: bool = False
+    receipts_settled: int = 0
+    migrations: dict[str, str] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+
+
+def sweep(ledger: Ledger) -> SweepResult:
+    """Run one sweep. An error in one job or cluster is listed in `problems`, and the rest are still swept."""
+    done = SweepResult()
+    with _collecting_errors(done, "what the store has missed"):
+        outage.catch_up(ledger)
+    with ledger.reading() as tx:
+        entries = jobs.entries(tx, JobState.WAITING, JobState.RUNNING)
+    _sweep_intake(ledger, done, [entry for entry in entries if jobs.is_booking(entry.request.owner)])
+    entries = [entry for entry in entries if not jobs.is_booking(entry.request.owner)]
+    states, entries = _steady_states(entries)
+    latest = {entry.request.owner: entry.request.job.submitted for entry in entries}
+    for entry in entries:
+        cleared = entry.request.job.submitted < latest[entry.request.owner]
+        with _collecting_errors(done, f"job {entry.id}"):
+            if close_if_orphaned(ledger, entry, states, cleared):
+                done.closed.append(entry.id)
+    for site in ledger.config.fleet.sites:
+        if site.kubernetes_conn_id:
+            with _collecting_errors(done, f"site {site.name}"):
+                _sweep_site(ledger, done, site)
+    with _collecting_errors(done, "the last known capacity"):
+        outage.refresh(ledger, is_gone)
+    if ledger.needs_repair():
+        ledger.replan()
+        done.replanned = True
+    done.receipts_settled = ledger.settle()
+    with ledger.reading() as tx:
+        unfinished = moves.unfinished(tx)
+    for migration in unfinished:
+        with _collecting_errors(done, f"the migration of {migration.endpoint}"):
+            if did := _sweep_migration(ledger, migration):
+                done.migrations[migration.id] = did
+    return done
+
+
+def _steady_states(entries: list[JobRecord]) -> tuple[TaskInstanceStates, list[JobRecord]]:
+    """The tasks' states, and the jobs for which they are reliable. A task that looks cleared is read twice."""
+    owners = [entry.request.owner for entry in entries]
+    first = TaskInstanceStates(owners)
+    if all(first.of(owner) != "none" for owner in owners):
+        return first, entries
+    time.sleep(RESET_SECONDS)
+    second = TaskInstanceStates(owners)
+    return second, [one for one in entries if second.of(one.request.owner) == first.of(one.request.owner)]
+
+
+@contextmanager
+def _collecting_errors(done: SweepResult, what: str) -> Iterator[None]:
+    try:
+        yield
+    except StoreUnavailableError:
+        raise
+    except Exception as error:
+        done.problems.append(f"{what}: {error}")
+
+
+def _sweep_intake(ledger: Ledger, done: SweepResult, bookings: list[JobRecord]) -> None:
+    for entry in bookings:
+        with _collecting_errors(done, f"booking {entry.id}"):
+            if sweep_booking(ledger, entry):
+                done.closed.append(entry.id)
+    with _collecting_errors(done, "the submissions"):
+        done.closed += sweep_submissions(ledger)
+        sweep_credentials()
+
+
+def _sweep_migration(ledger: Ledger, migration: Migration) -> str | None:
+    def run(attempt: StepAttempt) -> StepResult:
+        from slackwater_airflow.operators.migration import StepPodOperator  # It takes seconds, and is seldom needed.
+
+        return StepPodOperator(task_id="sweep").run_errand(ledger, attempt, get_current_context())
+
+    # The last task runs even if the others fail, or the run is marked as failed.
+    last_task = Owner(dag_id=migration.dag_id, run_id=migration.run_id, task_id=LAST_STAGE)
+    is_alive = (migration.state.is_open or migration.leftover) and task_instance_state(last_task) in {*ALIVE, "none"}
+    return sweep_migration(ledger, migration, run, runtime.cluster_of, is_alive)
+
+
+def _sweep_site(ledger: Ledger, done: SweepResult, site: Site) -> None:
+    core = Access(site.kubernetes_conn_id, site.cluster_context).connect()
+    nodes, pods = list(list_all(core.list_node)), active_pods(core)
+    suspects = [*pods, *spent_pods(core)]
+    known = {job_id: ledger.entry(job_id) for job_id in {_label(pod, JOB_LABEL) for pod in suspects} if job_id}
+    for pod in suspects:
+        meta, entry = pod["metadata"], known.get(_label(pod, JOB_LABEL))
+        if entry and _label(pod, RUN_LABEL) and not meta.get("deletionTimestamp") and _is_stray(ledger, entry, pod):
+            delete_pod(core, PodRef(conn_id=None, namespace=meta["namespace"], name=meta["name"], uid=meta["uid"]))
+            done.pods_deleted.append(f"{site.name}: {meta['namespace']}/{meta['name']}")
+    open_jobs = {job_id for job_id, entry in known.items() if entry and entry.state.is_open}
+    with ledger.reading() as tx:
+        endpoints = known_endpoints(tx, tx.config.fleet).values()
+    ledger.observe(site.name, pool_states(site, nodes, pods, open_jobs, endpoints))
+    end_overdue_protection(Cluster(core.api_client), pods, ledger.clock())
+
+
+def _label(pod: Manifest, name: str) -> str:
+    return str(pod["metadata"].get("labels", {}).get(name, ""))
+
+
+def _is_stray(ledger: Ledger, entry: JobRecord, pod: Manifest) -> bool:
+    """Whether to delete the pod. One whose open job lacks its run stays: it may have started in a store outage."""
+    run = next((run for run in entry.runs if str(run.number) == _label(pod, RUN_LABEL)), None)
+    if run is None:
+        return not entry.state.is_open and task_instance_state(entry.request.owner) not in ALIVE
+    if run.outcome is RunOutcome.CANCELLED and run.pod and run.pod.keep_on_kill:
+        return False
+    return run.ended_at is not None and ledger.clock() - run.ended_at > _STRAY_AFTER
