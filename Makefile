@@ -10,13 +10,24 @@ export AWS_EC2_METADATA_DISABLED := true
 unexport PYTHONDONTWRITEBYTECODE
 
 LANES := lane-live lane-servers lane-rest
-.PHONY: demo test lint tools test-cluster $(LANES) drills guides chaos bench wheel lock schemas
+.PHONY: demo test test-lowest lint tools test-cluster $(LANES) drills guides chaos bench wheel lock schemas
 
 demo: $(READY)
 	exec $(BIN)/slackwater demo $(ARGS)
 
 test: lint
 	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder -m "not cluster"
+
+# The locked environment, with these three packages at the lower bounds that pyproject.toml gives them.
+LOWEST := .venv/lowest
+FLOORS = $(shell sed -nE 's/^ *"(apache-airflow|.*cncf-kubernetes|kubernetes)>=([0-9.]+).*/\1==\2/p' pyproject.toml)
+INSTALL_LOWEST := $(BIN)/uv pip install --quiet --python $(LOWEST)/bin/python
+
+test-lowest: $(READY)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(INSTALL_LOWEST) --require-hashes -r requirements.lock
+	$(INSTALL_LOWEST) --no-build-isolation -e . $(FLOORS)
+	$(LOWEST)/bin/pytest -q -n 2 -m "not cluster" tests/kube tests/provider --ignore=tests/provider/web
 
 lint: $(READY)
 	$(BIN)/ruff check
