@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from airflow.sdk import DAG, CronTriggerTimetable, task
 
-from slackwater_airflow.tasks import watch
+from slackwater_airflow.dags import discover_endpoints
 
 with DAG(
     dag_id="slackwater_discover_endpoints",
@@ -13,4 +13,4 @@ with DAG(
     tags=["slackwater"],
     doc_md=__doc__,
 ):
-    task(execution_timeout=timedelta(minutes=4))(watch.discover)()
+    task(task_id="discover", execution_timeout=timedelta(minutes=4))(discover_endpoints)()

@@ -6,7 +6,7 @@ Where `endpoints.mode` in policy.yaml is `observe`, and in a dry run, it reports
 from airflow.sdk import DAG, Param, chain, task
 
 from slackwater_airflow.assets import SIGNALS
-from slackwater_airflow.tasks import drills
+from slackwater_airflow.dags import announce_drill, begin_drill, is_drill_over, report_drill
 
 TEXT = ["string", "null"]
 FORM = {
@@ -23,12 +23,12 @@ FORM = {
 }
 
 with DAG(dag_id="slackwater_drill", schedule=None, params=FORM, max_active_runs=1, tags=["slackwater"], doc_md=__doc__):
-    begin = task(drills.begin)().as_setup()
-    report = task(outlets=[SIGNALS])(drills.report)().as_teardown(on_failure_fail_dagrun=True)
+    begin = task(task_id="begin")(begin_drill)().as_setup()
+    report = task(task_id="report", outlets=[SIGNALS])(report_drill)().as_teardown(on_failure_fail_dagrun=True)
     begin >> report
     chain(
         begin,
-        task(outlets=[SIGNALS])(drills.wake)(),
-        task.sensor(mode="reschedule", poke_interval=15)(drills.follow)(),
+        task(task_id="wake", outlets=[SIGNALS])(announce_drill)(),
+        task.sensor(task_id="follow", mode="reschedule", poke_interval=15)(is_drill_over)(),
         report,
     )

@@ -5,7 +5,7 @@ from datetime import timedelta
 from airflow.sdk import DAG, AssetOrTimeSchedule, CronTriggerTimetable, task
 
 from slackwater_airflow.assets import FORECASTS, SIGNALS
-from slackwater_airflow.tasks import core
+from slackwater_airflow.dags import forecast_signals
 
 with DAG(
     dag_id="slackwater_forecast",
@@ -14,4 +14,4 @@ with DAG(
     tags=["slackwater"],
     doc_md=__doc__,
 ):
-    task(outlets=[FORECASTS], execution_timeout=timedelta(minutes=15))(core.forecast)()
+    task(task_id="forecast", outlets=[FORECASTS], execution_timeout=timedelta(minutes=15))(forecast_signals)()

@@ -6,7 +6,7 @@ To change an event, run this again under its name. To end it early, give its nam
 from airflow.sdk import DAG, Param, task
 
 from slackwater_airflow.assets import SIGNALS
-from slackwater_airflow.tasks import grid_events
+from slackwater_airflow.dags import record_grid_event
 
 TEXT, AMOUNT = ["string", "null"], ["number", "null"]
 FORM = {
@@ -25,4 +25,4 @@ FORM = {
 }
 
 with DAG(dag_id="slackwater_grid_event", schedule=None, params=FORM, tags=["slackwater"], doc_md=__doc__):
-    task(outlets=[SIGNALS])(grid_events.record)()
+    task(task_id="record", outlets=[SIGNALS])(record_grid_event)()

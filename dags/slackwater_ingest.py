@@ -5,7 +5,7 @@ from datetime import timedelta
 from airflow.sdk import DAG, task
 
 from slackwater_airflow.assets import SIGNALS
-from slackwater_airflow.tasks import core
+from slackwater_airflow.dags import fetch_feed, list_feeds, prune_store
 
 with DAG(
     dag_id="slackwater_ingest",
@@ -15,6 +15,6 @@ with DAG(
     tags=["slackwater"],
     doc_md=__doc__,
 ):
-    fetch = task(outlets=[SIGNALS], map_index_template="{{ task.op_kwargs.feed }}")(core.fetch)
-    fetch.expand(feed=task(core.list_feeds)())
-    task(core.prune)()
+    fetch = task(task_id="fetch", outlets=[SIGNALS], map_index_template="{{ task.op_kwargs.feed }}")(fetch_feed)
+    fetch.expand(feed=task(task_id="list_feeds")(list_feeds)())
+    task(task_id="prune")(prune_store)()

@@ -2,11 +2,9 @@
 
 from datetime import timedelta
 
-from airflow.sdk import DAG, Param, chain, task
+from airflow.sdk import DAG, Param, task
 
-from slackwater.endpoints import LAST_STAGE, STAGES
-from slackwater_airflow.operators.migration import MigrationStageOperator, SettleMigrationOperator
-from slackwater_airflow.tasks import migration
+from slackwater_airflow.dags import add_migration_stages, begin_migration
 
 OPTIONAL_TEXT = ["string", "null"]
 FORM = {
@@ -64,8 +62,4 @@ with DAG(
     tags=["slackwater"],
     doc_md=__doc__,
 ):
-    begin = task(multiple_outputs=False)(migration.begin)()
-    approve = migration.ApproveMigrationOperator(task_id="approve")
-    settle = SettleMigrationOperator(task_id=LAST_STAGE)
-    chain(begin, approve, *(MigrationStageOperator(task_id=stage) for stage in STAGES), settle)
-    settle.as_teardown(on_failure_fail_dagrun=True)
+    add_migration_stages(task(task_id="begin", multiple_outputs=False)(begin_migration)())

@@ -5,7 +5,7 @@ from datetime import timedelta
 from airflow.sdk import DAG, AssetOrTimeSchedule, CronTriggerTimetable, task
 
 from slackwater_airflow.assets import FORECASTS, PLAN
-from slackwater_airflow.tasks import core
+from slackwater_airflow.dags import plan_jobs
 
 with DAG(
     dag_id="slackwater_plan",
@@ -14,4 +14,4 @@ with DAG(
     tags=["slackwater"],
     doc_md=__doc__,
 ):
-    task(outlets=[PLAN], execution_timeout=timedelta(minutes=5))(core.plan)()
+    task(task_id="plan", outlets=[PLAN], execution_timeout=timedelta(minutes=5))(plan_jobs)()

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from airflow.sdk import DAG, task
 
-from slackwater_airflow.tasks import publishing
+from slackwater_airflow.dags import publish_signals
 
 with DAG(dag_id="slackwater_publish", schedule="* * * * *", max_active_runs=1, tags=["slackwater"], doc_md=__doc__):
-    task(execution_timeout=timedelta(minutes=10))(publishing.publish)()
+    task(task_id="publish", execution_timeout=timedelta(minutes=10))(publish_signals)()

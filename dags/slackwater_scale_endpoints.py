@@ -7,8 +7,7 @@ from datetime import timedelta
 
 from airflow.sdk import DAG, Asset, AssetOrTimeSchedule, AssetWatcher, CronTriggerTimetable, Param, task
 
-from slackwater_airflow.tasks import scaling
-from slackwater_airflow.triggers.wake import WakeTrigger
+from slackwater_airflow.dags import WakeTrigger, autoscale_endpoints
 
 WAKES = Asset("slackwater_wakes", group="slackwater", watchers=[AssetWatcher(name="wakes", trigger=WakeTrigger())])
 FORM = {
@@ -28,4 +27,4 @@ with DAG(
     tags=["slackwater"],
     doc_md=__doc__,
 ):
-    task(execution_timeout=timedelta(minutes=5))(scaling.scale)()
+    task(task_id="scale", execution_timeout=timedelta(minutes=5))(autoscale_endpoints)()

@@ -8,8 +8,7 @@ from datetime import timedelta
 
 from airflow.sdk import DAG, Asset, AssetWatcher, task
 
-from slackwater_airflow.tasks import watch
-from slackwater_airflow.triggers.eviction import EvictionTrigger
+from slackwater_airflow.dags import EvictionTrigger, respond_to_evictions, start_migrations
 
 NOTICES = Asset(
     "slackwater_spot_notices", group="slackwater", watchers=[AssetWatcher(name="spot", trigger=EvictionTrigger())]
@@ -23,4 +22,4 @@ with DAG(
     tags=["slackwater"],
     doc_md=__doc__,
 ):
-    watch.start_migrations(task(retries=2, retry_delay=timedelta(seconds=2))(watch.respond)())
+    start_migrations(task(task_id="respond", retries=2, retry_delay=timedelta(seconds=2))(respond_to_evictions)())

@@ -5,8 +5,7 @@ from typing import Any
 
 from airflow.sdk import DAG, task
 
-from slackwater_airflow.operators.submitted import SubmittedPodOperator
-from slackwater_airflow.tasks.submissions import check_submission, form_params
+from slackwater_airflow.dags import SubmittedPodOperator, check_submission, form_params
 
 ARGUMENTS = "image cmds gpus duration max_runtime deadline home sites data_gb namespace service_account_name"
 

@@ -8,7 +8,7 @@ from datetime import timedelta
 from airflow.sdk import DAG, AssetOrTimeSchedule, CronTriggerTimetable, task
 
 from slackwater_airflow.assets import SIGNALS, UNSHED_LOAD
-from slackwater_airflow.tasks import watch
+from slackwater_airflow.dags import announce_unshed_load, decide_moves, post_unshed_load, start_migrations
 
 with DAG(
     dag_id="slackwater_watch_grid",
@@ -18,6 +18,9 @@ with DAG(
     tags=["slackwater"],
     doc_md=__doc__,
 ):
-    runs = task(watch.decide)()
-    watch.start_migrations(runs)
-    runs >> [task(outlets=[UNSHED_LOAD])(watch.announce)(), task(watch.call_hook)()]
+    runs = task(task_id="decide")(decide_moves)()
+    start_migrations(runs)
+    runs >> [
+        task(task_id="announce", outlets=[UNSHED_LOAD])(announce_unshed_load)(),
+        task(task_id="call_hook")(post_unshed_load)(),
+    ]

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from airflow.sdk import DAG, Param, chain, task
 
-from slackwater_airflow.tasks import reviews
+from slackwater_airflow.dags import ApprovePolicyOperator, apply_weights, review_weights
 
 FORM = {
     "weeks": Param(4, type="integer", minimum=1, maximum=8, title="Weeks", description="How far back to go."),
@@ -48,7 +48,7 @@ with DAG(
     doc_md=__doc__,
 ):
     chain(
-        task(execution_timeout=timedelta(hours=5), max_active_tis_per_dag=1)(reviews.review)(),
-        reviews.ApprovePolicyOperator(task_id="approve"),
-        task(reviews.apply)(),
+        task(task_id="review", execution_timeout=timedelta(hours=5), max_active_tis_per_dag=1)(review_weights)(),
+        ApprovePolicyOperator(task_id="approve"),
+        task(task_id="apply")(apply_weights)(),
     )

@@ -101,7 +101,7 @@ def test_200_messages_and_a_kill_midway_give_one_run_for_each_good_one(
         wait_for(lambda: max(sum(_announced(tmp_path / name)) for name in ("second", "third")) >= GOOD, "events", 300)
         wait_for(lambda: not rabbit.depth(queue) and rabbit.depth(f"{queue}.dead") == len(faults), "the last messages")
 
-    assert (queue_tasks.start_jobs(), queue_tasks.start_jobs()) == (GOOD, 0)
+    assert (queue_tasks.start_queued_jobs(), queue_tasks.start_queued_jobs()) == (GOOD, 0)
     assert sorted(one.body.command for one in runs.values()) == sorted(job(n)["command"] for n in range(GOOD))
     dead = rabbit.empty(f"{queue}.dead")
     assert {one.message_id: one.headers[FAULT_HEADER] for one in dead} == faults

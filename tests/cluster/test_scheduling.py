@@ -85,7 +85,7 @@ def test_every_cluster_gets_every_signal_and_loses_what_is_stale(clusters, proje
 
     monkeypatch.setenv("SLACKWATER_HOME", str(project.settings.home))
     with pytest.raises(AirflowException, match=r"(?s)Lost_Site: Connecting.*virginia: EnergySignals: .* lacks the CRD"):
-        publishing.publish()
+        publishing.publish_signals()
     wanted = {PRICE: "0", "power.stress": "high", "spot.available": "true", "gpu.power.watts": "800", REGION: "texas"}
     assert metadata(texas)["labels"].items() >= (wanted | {"slackwater.energy/zone": "TEXAS"}).items()
     assert (metadata(texas)["annotations"][PRICE], metadata(virginia)["labels"][PRICE]) == ("-12.5", "48.25")

@@ -9,7 +9,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from slackwater.feeds.registry import BUILT_IN, feed_type
 from slackwater_airflow.execution import runtime
 from slackwater_airflow.provider import get_provider_info
-from slackwater_airflow.tasks import core, grid_events
+from slackwater_airflow.tasks import feeds, grid_events
 from tests.feeds.project import NOW
 from tests.feeds.services import DAY, HOUR, LOGIN, MINUTE, SECRET
 
@@ -17,7 +17,7 @@ from tests.feeds.services import DAY, HOUR, LOGIN, MINUTE, SECRET
 @pytest.fixture(autouse=True)
 def _in_the_project(project, monkeypatch):
     monkeypatch.setattr(runtime, "settings", lambda: project.settings)
-    for module in (core, grid_events):
+    for module in (feeds, grid_events):
         monkeypatch.setattr(module, "utcnow", lambda: project.now)
 
 
@@ -27,7 +27,7 @@ def trigger(monkeypatch):
         defaults = {name: param.value for name, param in import_module("dags.slackwater_grid_event").FORM.items()}
         context = {"params": defaults | conf, "run_id": "manual__1", "dag_run": SimpleNamespace(run_after=NOW)}
         monkeypatch.setattr(grid_events, "get_current_context", lambda: context)
-        return grid_events.record()
+        return grid_events.record_grid_event()
 
     return trigger
 
@@ -48,18 +48,18 @@ def test_each_source_that_needs_a_key_has_a_form_with_just_its_fields():
 def test_the_fetch_task_logs_in_with_an_airflow_connection(project, monkeypatch):
     project.write(project.feed("openadr"))
     with pytest.raises(AirflowFailException, match="connection slackwater_openadr does not exist"):
-        core.fetch("openadr")
+        feeds.fetch_feed("openadr")
     connection = {"conn_type": "openadr", "login": LOGIN, "password": SECRET}
     monkeypatch.setenv("AIRFLOW_CONN_SLACKWATER_OPENADR", json.dumps(connection))
-    assert core.fetch("openadr") == 1
+    assert feeds.fetch_feed("openadr") == 1
 
 
 def test_power_feeds_are_read_by_their_own_task_and_not_by_the_ingest_dag(project):
     project.write(project.feed("neso"))
     with pytest.raises(AirflowSkipException, match="no telemetry feed"):
-        core.read_power()
+        feeds.read_power()
     project.write(project.feed("neso"), project.feed("dcgm", conn_id=None))
-    assert (core.list_feeds(), core.read_power()) == (["neso"], {"dcgm": 80})
+    assert (feeds.list_feeds(), feeds.read_power()) == (["neso"], {"dcgm": 80})
 
 
 def test_the_form_enters_an_event_once_and_ends_it_and_retention_then_deletes_it(project, trigger):
@@ -71,7 +71,7 @@ def test_the_form_enters_an_event_once_and_ends_it_and_retention_then_deletes_it
     trigger(name="manual__1", end_now=True)
     assert project.condition().stress is None
     project.advance(401 * DAY)
-    assert core.prune() == {"grid_events": 1}
+    assert feeds.prune_store() == {"grid_events": 1}
 
 
 def test_a_start_without_a_time_zone_fails_the_run_for_good(project, trigger):

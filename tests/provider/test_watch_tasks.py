@@ -37,7 +37,7 @@ def context(monkeypatch):
 
 def test_with_no_endpoint_and_no_cluster_nothing_opens_the_store(project, monkeypatch):
     monkeypatch.setattr(runtime, "open_ledger", None)
-    for task in (watch.discover, watch.decide):
+    for task in (watch.discover_endpoints, watch.decide_moves):
         with pytest.raises(AirflowSkipException):
             task()
     assert eviction._read_posts() == {}
@@ -47,10 +47,10 @@ def test_an_order_is_a_valid_run_of_the_migration_dag_and_is_never_a_template(pr
     from dags.slackwater_migrate_endpoint import FORM
 
     project.set_up(endpoint()).event(stress="high", reason="{{ conn.secret.password }} {% if %}")
-    (run,) = watch.decide()
+    (run,) = watch.decide_moves()
     assert {name: copy(FORM[name]).resolve(value) for name, value in run["conf"].items()}["target"] == "virginia"
     assert "{" not in run["conf"]["reason"]
-    assert watch.decide() == [run]
+    assert watch.decide_moves() == [run]
 
 
 def test_the_hook_is_called_until_it_answers_and_the_asset_is_updated_once(project, context, monkeypatch):
@@ -59,14 +59,14 @@ def test_the_hook_is_called_until_it_answers_and_the_asset_is_updated_once(proje
     with serve(lambda request: Response(status=next(statuses))) as server:
         connection = {"conn_type": "http", "host": f"{server.url}/secret-path", "password": "secret-token"}
         monkeypatch.setenv("AIRFLOW_CONN_GENERATORS", json.dumps(connection | {"extra": {"X-Team": "power"}}))
-        assert watch.decide() == []
-        watch.announce()
+        assert watch.decide_moves() == []
+        watch.announce_unshed_load()
         with pytest.raises(AirflowException, match="it answered 503") as failed:
-            watch.call_hook()
+            watch.post_unshed_load()
 
-        watch.decide()
-        watch.call_hook()
-        for task in (watch.announce, watch.decide, watch.call_hook):
+        watch.decide_moves()
+        watch.post_unshed_load()
+        for task in (watch.announce_unshed_load, watch.decide_moves, watch.post_unshed_load):
             with pytest.raises(AirflowSkipException):
                 task()
 
@@ -83,16 +83,16 @@ def test_the_drill_dag_rehearses_in_observe_mode_and_follows_its_event_in_act_mo
 
     context["params"] = {name: param.value for name, param in FORM.items()}
     project.set_up(endpoint(), mode="observe")
-    assert drills.begin() is None
+    assert drills.begin_drill() is None
     assert "chat would move to virginia" in context["pushed"]["report"]
     with pytest.raises(AirflowSkipException):
-        drills.report()
+        drills.report_drill()
 
     project.set_up(endpoint())
-    context["pushed"]["return_value"] = drills.begin()
-    assert not drills.follow()
+    context["pushed"]["return_value"] = drills.begin_drill()
+    assert not drills.is_drill_over()
     with pytest.raises(AirflowFailException):
-        drills.report()
+        drills.report_drill()
     assert project.choice().action == "stay"
 
 

@@ -9,7 +9,7 @@ from slackwater.reporting.scope import DagScope
 from slackwater.store.database import OlderSchemaError
 from slackwater.store.migrations import steps
 from slackwater.store.schema import REVISION
-from slackwater_airflow.tasks import core
+from slackwater_airflow.tasks import planning
 from testkit.projects import site
 from testkit.tasks import Airflow
 from testkit.web import serve
@@ -53,7 +53,7 @@ def test_a_scrape_or_a_read_does_not_upgrade_and_works_once_that_is_done(project
 
 def test_a_task_upgrades_even_if_it_begins_by_reading(project, monkeypatch):
     Airflow(monkeypatch, project)
-    assert (core.plan()["waiting"], project.store.revision()) == (2, REVISION)
+    assert (planning.plan_jobs()["waiting"], project.store.revision()) == (2, REVISION)
 
 
 @pytest.mark.parametrize("path", ["/api/v1/jobs", "/data/overview"])

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def begin() -> str | None:
+def begin_drill() -> str | None:
     """Store the drill's event. Where it can only be rehearsed, do that instead."""
     from slackwater.endpoints.drills import live
     from slackwater.endpoints.drills.plan import DrillRequest
@@ -36,19 +36,19 @@ def begin() -> str | None:
     return None
 
 
-def wake() -> None:
+def announce_drill() -> None:
     """Wake the DAGs that are scheduled on new signals."""
     _underway()
 
 
-def follow() -> bool:
+def is_drill_over() -> bool:
     """Wait for the outcome."""
     from slackwater.endpoints.drills import live
 
     return live.is_over(runtime.open_ledger(), _underway())
 
 
-def report() -> None:
+def report_drill() -> None:
     """End the event, and say what happened. Fails if the drill did."""
     from slackwater.endpoints.drills import live
 

@@ -16,7 +16,7 @@ def list_feeds() -> list[str]:
         return [feed.name for feed in load_fleet(runtime.settings().fleet_path).feeds if feed.type not in POWER_TYPES]
 
 
-def fetch(feed: str) -> int:
+def fetch_feed(feed: str) -> int:
     """Store what one feed has newly published. Skips, and so wakes no forecast, if that is nothing."""
     from slackwater.feeds.ingest import ingest
     from slackwater_airflow.hooks.feeds import credentials
@@ -40,7 +40,7 @@ def read_power() -> dict[str, int]:
     return added
 
 
-def prune() -> dict[str, int]:
+def prune_store() -> dict[str, int]:
     """Delete what the policy's retention no longer keeps, once an hour."""
     from slackwater.retention.store import prune_if_due
 

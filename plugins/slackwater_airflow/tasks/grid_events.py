@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from slackwater.feeds.manual import ManualEvents
 
 
-def record() -> str:
+def record_grid_event() -> str:
     """Enter, change or end the event that the form describes."""
     from slackwater.feeds.manual import ManualEvents
     from slackwater_airflow.execution import outage

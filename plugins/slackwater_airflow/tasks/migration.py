@@ -1,21 +1,23 @@
-"""The tasks of slackwater_migrate_endpoint that come before any pod."""
+"""The tasks of slackwater_migrate_endpoint. Those that run pods are in `operators.migration`."""
 
 import logging
 from datetime import timedelta
 from typing import Any, NoReturn
 
 from airflow.providers.standard.operators.hitl import HITLOperator
-from airflow.sdk import Context, get_current_context
+from airflow.sdk import Context, chain, get_current_context
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
+from slackwater.endpoints import LAST_STAGE, STAGES
 from slackwater_airflow.execution import runtime
+from slackwater_airflow.operators.migration import MigrationStageOperator, SettleMigrationOperator
 from slackwater_airflow.tasks.failures import no_retry_on_bad_input
 
 log = logging.getLogger(__name__)
 APPROVE, REJECT = "Approve", "Reject"
 
 
-def begin() -> dict[str, Any]:
+def begin_migration() -> dict[str, Any]:
     """Check the request, take the endpoint's lock and book its new replicas. A dry run ends here."""
     from slackwater.endpoints.migration.driver import summary_of
     from slackwater.endpoints.migration.opening import MoveRequest, open_migration
@@ -60,3 +62,11 @@ class ApproveMigrationOperator(HITLOperator):
         if (answer := super().execute_complete(context, event))["chosen_options"] != [APPROVE]:
             raise AirflowFailException("The move was rejected, or nobody approved it in time.")
         self.log.info("Approved by %s.", (answer["responded_by_user"] or {}).get("name"))
+
+
+def add_migration_stages(begin: Any) -> None:
+    """Add the tasks that follow `begin`: the approval, one for each stage, and the teardown that settles the move."""
+    approve = ApproveMigrationOperator(task_id="approve")
+    settle = SettleMigrationOperator(task_id=LAST_STAGE)
+    chain(begin, approve, *(MigrationStageOperator(task_id=stage) for stage in STAGES), settle)
+    settle.as_teardown(on_failure_fail_dagrun=True)

@@ -12,7 +12,7 @@ from slackwater_airflow.execution import runtime
 log = logging.getLogger(__name__)
 
 
-def forecast() -> list[str]:
+def forecast_signals() -> list[str]:
     """Forecast every series that bears on the fleet."""
     from slackwater.batch.forecasting import refresh_forecasts
 
@@ -20,7 +20,7 @@ def forecast() -> list[str]:
     return [str(key) for key in refresh_forecasts(ledger.store, ledger.config, utcnow())]
 
 
-def plan() -> dict[str, int]:
+def plan_jobs() -> dict[str, int]:
     """Improve the reservations of all waiting jobs together."""
     from slackwater_airflow.execution import outage
 
@@ -35,7 +35,7 @@ def plan() -> dict[str, int]:
     return asdict(done)
 
 
-def sweep() -> dict[str, Any]:
+def sweep_ledger() -> dict[str, Any]:
     """Free the reservations and pods of tasks that are gone, read each cluster's free GPUs, and settle receipts."""
     from slackwater_airflow.tasks import reconcile
 

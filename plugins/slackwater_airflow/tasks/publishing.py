@@ -13,7 +13,7 @@ from slackwater_airflow.tasks.failures import no_retry_on_bad_input, raise_probl
 log = logging.getLogger(__name__)
 
 
-def publish() -> dict[str, dict[str, Any]]:
+def publish_signals() -> dict[str, dict[str, Any]]:
     """Write every site's EnergySignal to every cluster, and label the nodes. Skips if no site has a connection."""
     with no_retry_on_bad_input():
         if not fleet_may_have(has_cluster):

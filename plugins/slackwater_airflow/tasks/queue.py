@@ -8,7 +8,7 @@ from slackwater_airflow.tasks import submissions
 log = logging.getLogger(__name__)
 
 
-def start_jobs() -> int:
+def start_queued_jobs() -> int:
     """Start a run for each stored submission that none has taken, and count those that had none yet.
 
     It needs no retry: the watcher announces again what stays untaken.

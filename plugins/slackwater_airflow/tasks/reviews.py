@@ -24,7 +24,7 @@ PATIENCE = timedelta(days=6)
 """A question lapses before the next review asks its own."""
 
 
-def review() -> str:
+def review_weights() -> str:
     """Replay the past weeks, store the report and return its address. A DAG run keeps its first review."""
     context = get_current_context()
     with no_retry_on_bad_input():
@@ -78,7 +78,7 @@ class ApprovePolicyOperator(HITLOperator):
         raise AirflowSkipException(_conclude(runtime.open_ledger(), context, f"{refusal} policy.yaml was left alone."))
 
 
-def apply() -> str:
+def apply_weights() -> str:
     """Write the approved diff, or hand it over. Fails if policy.yaml has changed since the review."""
     from slackwater.evaluation.review import proposal as proposals
 

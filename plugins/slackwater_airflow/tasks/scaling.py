@@ -13,7 +13,7 @@ from slackwater_airflow.tasks.failures import no_retry_on_bad_input, raise_probl
 log = logging.getLogger(__name__)
 
 
-def scale() -> dict[str, str]:
+def autoscale_endpoints() -> dict[str, str]:
     """Wake the endpoint that the form names, if any. Then see and size them all, and answer what was decided."""
     form = get_current_context()["params"]
     with no_retry_on_bad_input():

@@ -24,7 +24,7 @@ MIGRATION_DAG = "slackwater_migrate_endpoint"
 _HOOK_SECONDS = 15
 
 
-def discover() -> dict[str, list[str]]:
+def discover_endpoints() -> dict[str, list[str]]:
     """Find endpoints by their llm.* annotations."""
     with no_retry_on_bad_input():
         if not fleet_may_have(has_cluster):
@@ -36,7 +36,7 @@ def discover() -> dict[str, list[str]]:
     return {"found": done.found, "forgotten": done.forgotten}
 
 
-def decide() -> list[dict[str, Any]]:
+def decide_moves() -> list[dict[str, Any]]:
     """Decide on every endpoint, and answer the migrations to start."""
     with no_retry_on_bad_input():
         if not fleet_may_have(lambda fleet: bool(fleet.endpoints) or has_cluster(fleet)):
@@ -55,7 +55,7 @@ def decide() -> list[dict[str, Any]]:
     return _runs(watched.orders)
 
 
-def announce() -> None:
+def announce_unshed_load() -> None:
     """Put the load that cannot be shed on its Asset, once for each event."""
     from slackwater.endpoints.placement.watch import report_load
 
@@ -65,7 +65,7 @@ def announce() -> None:
         report_load(ledger, load, "announced_at", lambda load: log.warning("%s", load))
 
 
-def call_hook() -> None:
+def post_unshed_load() -> None:
     """Send the load that cannot be shed to the policy's HTTP connection, once for each event."""
     from slackwater.endpoints.placement.watch import report_load
     from slackwater.errors import SlackwaterError
@@ -98,7 +98,7 @@ def post(conn_id: str, load: "UnshedLoad") -> None:
         raise CallError(f"it answered {status}.")
 
 
-def respond() -> list[dict[str, Any]]:
+def respond_to_evictions() -> list[dict[str, Any]]:
     """Take each doomed pod out of service and replace it. Answers the migrations of endpoints with no pod left."""
     from slackwater.endpoints.placement import eviction
 

@@ -195,10 +195,10 @@ def test_one_request_at_zero_gets_503_and_wakes_it(deploy, scaled, clusters, gat
 
     project.has_had([0] * 120)
     watch = WakeWatcher()
-    assert (scaling.scale(), watch.look()[0]) == ({chat.name: "hold"}, [])
+    assert (scaling.autoscale_endpoints(), watch.look()[0]) == ({chat.name: "hold"}, [])
     assert wait_for(lambda: (status := ask()) != 404 and status, "the route") == 503
     assert wait_for(lambda: watch.look()[0], "the watcher", timeout=30) == [chat.name]
-    assert scaling.scale() == {chat.name: "wake"}
+    assert scaling.autoscale_endpoints() == {chat.name: "wake"}
     chat.wait_until_ready("texas")
     assert [ask() for _ in range(4)] == [200] * 4
 

@@ -161,4 +161,4 @@ def test_a_cluster_that_hangs_holds_up_no_other(project, tmp_path):
 def test_the_task_skips_where_no_site_has_a_cluster(project, monkeypatch):
     monkeypatch.setenv("SLACKWATER_HOME", str(project.settings.home))
     with pytest.raises(AirflowSkipException):
-        publishing.publish()
+        publishing.publish_signals()

@@ -271,7 +271,7 @@ def run_task(project, monkeypatch):
     def run_task(**conf):
         form = {name: param.value for name, param in import_module("dags.slackwater_scale_endpoints").FORM.items()}
         monkeypatch.setattr(scaling, "get_current_context", lambda: {"params": form | conf})
-        return scaling.scale()
+        return scaling.autoscale_endpoints()
 
     monkeypatch.setattr(runtime, "settings", lambda: project.settings)
     monkeypatch.setattr(runtime, "open_ledger", lambda: project.ledger)

@@ -63,7 +63,7 @@ class DagRun:
         monkeypatch.setattr(hitl, "upsert_hitl_detail", lambda **detail: self.asked.update(detail))
 
     def ask(self):
-        reviews.review()
+        reviews.review_weights()
         with pytest.raises(TaskAwaitingInput):
             reviews.ApprovePolicyOperator(task_id="approve").execute(self.context)
 
@@ -105,7 +105,7 @@ def test_the_time_limit_ends_the_replays(past):
 def test_an_approved_diff_is_written_and_the_approver_can_read_the_report(project, monkeypatch):
     run, client = DagRun(monkeypatch), serve(project, monkeypatch)
     run.ask()
-    address = reviews.review().removeprefix("/slackwater")
+    address = reviews.review_weights().removeprefix("/slackwater")
     assert f"(/slackwater{address})" in run.asked["body"]
     assert "    +    carbon: 0.5" in run.asked["body"]
     assert run.asked["defaults"] == ["Reject"]
@@ -115,10 +115,10 @@ def test_an_approved_diff_is_written_and_the_approver_can_read_the_report(projec
     assert project.settings.policy_path.read_text() == POLICY
 
     run.answer("Approve", "op")
-    assert reviews.apply() == reviews.apply() == "Approved by op. The new weights are in policy.yaml."
+    assert reviews.apply_weights() == reviews.apply_weights() == "Approved by op. The new weights are in policy.yaml."
     assert project.settings.policy_path.read_text() == BETTER
     assert client("viewer").get("/reviews/latest/policy.diff").text == run.xcom["diff"]
-    assert [one["outcome"] for one in client("viewer").get("/reviews").json()] == [reviews.apply()]
+    assert [one["outcome"] for one in client("viewer").get("/reviews").json()] == [reviews.apply_weights()]
 
 
 @pytest.mark.parametrize(("option", "by"), [("Reject", "op"), ("Reject", None), ("Approve", None)])
@@ -128,7 +128,7 @@ def test_without_a_persons_approval_the_policy_is_left_alone(project, monkeypatc
     with pytest.raises(AirflowSkipException, match="left alone"):
         run.answer(option, by)
     with pytest.raises(AirflowSkipException, match="Nobody has approved"):
-        reviews.apply()
+        reviews.apply_weights()
     assert project.settings.policy_path.read_text() == POLICY
 
 
@@ -138,10 +138,10 @@ def test_an_edit_in_between_wins_and_a_remote_worker_hands_over(project, monkeyp
     run.answer("Approve", "op")
     with monkeypatch.context() as remote:
         remote.setenv("AIRFLOW__CORE__EXECUTOR", "CeleryExecutor")
-        assert "Apply the diff where it is kept" in reviews.apply()
+        assert "Apply the diff where it is kept" in reviews.apply_weights()
     project.settings.policy_path.write_text(POLICY + "# mine\n")
     with pytest.raises(AirflowFailException, match="has changed since the review"):
-        reviews.apply()
+        reviews.apply_weights()
     assert project.settings.policy_path.read_text() == POLICY + "# mine\n"
 
 
@@ -161,7 +161,7 @@ def test_too_little_history_is_a_skip_with_the_reason(tmp_path, monkeypatch):
     monkeypatch.setattr(Ledger, "open", lambda *_, **__: project.ledger)
     DagRun(monkeypatch)
     with pytest.raises(AirflowSkipException, match="The last 28 days have 4, from 1"):
-        reviews.review()
+        reviews.review_weights()
     ended = CliRunner().invoke(app, ["review", "--out", str(tmp_path / "out")])
     assert (ended.exit_code, ended.output[:8], (tmp_path / "out").exists()) == (3, "Skipped.", False)
 
