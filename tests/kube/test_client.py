@@ -1,0 +1,104 @@
+"""What is sent through the Kubernetes client and read from it, which must be the same on every supported version."""
+
+import json
+from datetime import timedelta
+
+import pytest
+from kubernetes.client import ApiClient, Configuration, CoreV1Api
+
+from slackwater.batch.jobs import PodRef
+from slackwater.batch.workloads.pods import delete_pod, halt_pod, log_tail, read_pod
+from slackwater.common.times import parse_instant
+from slackwater.kube.api import ClusterError, list_all
+from slackwater.kube.objects import DEPLOYMENT, POD, Cluster
+from testkit.http import Response, serve
+
+STARTED = "2030-01-01T00:00:00Z"
+FOUND = {"metadata": {"name": "a", "uid": "u", "resourceVersion": "7"}}
+REF = PodRef(conn_id=None, namespace="jobs", name="a", uid="u")
+
+
+def reply(body, status=200):
+    return Response(body, status, {"Content-Type": "application/json"})
+
+
+@pytest.fixture
+def server():
+    with serve(lambda _: reply(FOUND)) as server:
+        yield server
+
+
+@pytest.fixture
+def cluster(server):
+    return Cluster(ApiClient(Configuration(host=server.url)))
+
+
+def sent(server):
+    last = server.requests[-1]
+    return last.method, last.path, last.headers["Content-Type"], json.loads(last.body)
+
+
+def test_objects_are_created_patched_and_deleted(server, cluster):
+    path = "/apis/apps/v1/namespaces/jobs/deployments"
+    assert cluster.create(DEPLOYMENT, FOUND, "jobs") == FOUND
+    assert sent(server) == ("POST", path, "application/json", FOUND | {"apiVersion": "apps/v1", "kind": "Deployment"})
+
+    cluster.change(DEPLOYMENT, "a", lambda _: {"spec": {"paused": None}}, "jobs")
+    patch = {"spec": {"paused": None}, "metadata": {"resourceVersion": "7"}}
+    assert sent(server) == ("PATCH", f"{path}/a", "application/merge-patch+json", patch)
+
+    cluster.create_part(POD, "a", "eviction", FOUND, "jobs")
+    assert sent(server) == ("POST", "/api/v1/namespaces/jobs/pods/a/eviction", "application/json", FOUND)
+
+    cluster.delete(DEPLOYMENT, "a", "jobs")
+    assert (server.requests[-1].method, server.requests[-1].path) == ("DELETE", f"{path}/a")
+
+
+def test_lists_are_paged(server, cluster):
+    def page(request):
+        more = {} if "continue" in request.query else {"continue": "next"}
+        return reply({"metadata": {"resourceVersion": "7", **more}, "items": [FOUND]})
+
+    server.answer = page
+    assert len(cluster.list(POD, "jobs", labels="a=b")) == 2
+    assert server.requests[-1].query == {"continue": "next", "limit": "500", "labelSelector": "a=b"}
+    assert list(list_all(CoreV1Api(cluster.client).list_node)) == [FOUND, FOUND]
+
+
+def test_a_watch_yields_changes_and_reports_an_expired_version(server, cluster):
+    server.answer = lambda _: reply(json.dumps({"type": "ADDED", "object": FOUND}) + "\n")
+    assert list(cluster.watch(POD, "6", "jobs")) == [("ADDED", FOUND)]
+    assert (server.requests[-1].query["resourceVersion"], server.requests[-1].query["watch"].lower()) == ("6", "true")
+
+    expired = {"code": 410, "reason": "Expired", "message": "too old"}
+    server.answer = lambda _: reply(json.dumps({"type": "ERROR", "object": expired}) + "\n")
+    with pytest.raises(ClusterError) as raised:
+        list(cluster.watch(POD, "6", "jobs"))
+    assert raised.value.status == 410
+
+
+def test_errors_keep_their_status_and_message(server, cluster):
+    core = CoreV1Api(cluster.client)
+    server.answer = lambda _: reply({"message": "no"}, 404)
+    assert (cluster.get(POD, "a", "jobs"), cluster.list(POD), cluster.serves(DEPLOYMENT)) == (None, [], False)
+    assert (read_pod(core, REF), log_tail(core, REF)) == (None, "")
+
+    server.answer = lambda _: reply({"message": "forbidden"}, 403)
+    for call in (
+        lambda: cluster.get(POD, "a", "jobs"),
+        lambda: read_pod(core, REF),
+        lambda: [*list_all(core.list_node)],
+    ):
+        with pytest.raises(ClusterError, match="answered 403: forbidden"):
+            call()
+
+
+def test_a_pod_is_halted_and_deleted_by_its_uid(server, cluster):
+    core, path = CoreV1Api(cluster.client), "/api/v1/namespaces/jobs/pods/a"
+    server.answer = lambda _: reply(FOUND | {"spec": {"containers": []}, "status": {"startTime": STARTED}})
+    halt_pod(core, REF, read_pod(core, REF), parse_instant(STARTED) + timedelta(minutes=1))
+    patch = {"spec": {"activeDeadlineSeconds": 60}}
+    assert sent(server) == ("PATCH", path, "application/strategic-merge-patch+json", patch)
+
+    delete_pod(core, REF)
+    assert sent(server) == ("DELETE", path, "application/json", {"preconditions": {"uid": "u"}})
