@@ -1,4 +1,4 @@
-"""Finds the endpoints that carry llm.* annotations in each cluster. Those of fleet.yaml need no finding."""
+"""Finds the endpoints that carry llm.* annotations in each cluster. Those in fleet.yaml are known already."""
 
 from datetime import timedelta
 

@@ -1,4 +1,4 @@
-"""Frees the reservations and pods of tasks that are gone, and squares the ledger with each cluster."""
+"""Frees the reservations and pods of tasks that are gone, and reconciles the ledger with each cluster."""
 
 from datetime import timedelta
 

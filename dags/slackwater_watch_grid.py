@@ -1,4 +1,4 @@
-"""Moves endpoints off a strained grid, and home again: every minute, and at once on new signals or a grid event.
+"""Moves endpoints off a stressed grid, and home again: every minute, and at once on new signals or a grid event.
 
 It starts migrations only where `endpoints.mode` in policy.yaml is `act`. Otherwise it records what it would do.
 """

@@ -77,12 +77,12 @@ class TaskInstance:
         self.xcom[key] = json.loads(json.dumps(value))
 
     @property
-    def ticket(self):
+    def saved_state(self):
         return TaskState.model_validate(self.task_state["slackwater"])
 
     @property
     def job_id(self):
-        return self.ticket.request.job.id
+        return self.saved_state.request.job.id
 
     def start(self):
         """Begin a try, and run it until it defers or ends."""
@@ -110,7 +110,7 @@ class TaskInstance:
         return self.start().finish()
 
     def run_until(self, condition):
-        while not condition(self.ticket):
+        while not condition(self.saved_state):
             self.resume()
         return self
 

@@ -19,12 +19,12 @@ def airflow_path() -> str:
 
 
 def page_path() -> str:
-    """The page alone, without Airflow's navigation."""
+    """The path of Slackwater's page, without Airflow's navigation around it."""
     return f"{airflow_path()}{PREFIX}/"
 
 
 class WhyLink(BaseOperatorLink):
-    """It names the task instance and not the job, so that it needs no store and outlasts a clear."""
+    """Links a task to its job's page by task instance, so that it needs no store and survives a clear."""
 
     name = "Why here, why then"
 

@@ -35,8 +35,8 @@ def remove_pods(clusters):
         region.core.delete_collection_namespaced_pod(region.namespace, grace_period_seconds=0)
 
 
-def is_running(ticket):
-    return ticket.run and ticket.run.started_at
+def is_running(state):
+    return state.run and state.run.started_at
 
 
 def cheap(project, zone):

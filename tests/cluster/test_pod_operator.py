@@ -72,10 +72,10 @@ def test_a_site_that_lacks_a_secret_is_ruled_out_and_with_none_left_the_error_sa
 
 
 STEPS = {
-    "intent recorded": lambda ticket: ticket["run"] and ticket["run"]["pod"],
-    "pod created": lambda ticket: ticket["run"] and ticket["run"]["pod"]["uid"],
-    "pod running": lambda ticket: ticket["run"] and ticket["run"]["started_at"],
-    "success stored": lambda ticket: ticket["run"] and ticket["run"]["outcome"],
+    "intent recorded": lambda state: state["run"] and state["run"]["pod"],
+    "pod created": lambda state: state["run"] and state["run"]["pod"]["uid"],
+    "pod running": lambda state: state["run"] and state["run"]["started_at"],
+    "success stored": lambda state: state["run"] and state["run"]["outcome"],
 }
 
 
@@ -90,7 +90,7 @@ def test_a_crash_at_any_step_runs_the_pod_exactly_once(project, clusters, pod_ta
         return created[-1]
 
     monkeypatch.setattr(CoreV1Api, "create_namespaced_pod", counted)
-    monkeypatch.setattr("slackwater_airflow.execution.pods.monitor.CREATE_SETTLES", 2 * SECOND)
+    monkeypatch.setattr("slackwater_airflow.execution.pods.monitor.CREATE_TIMEOUT", 2 * SECOND)
     cheap(project, "VIRGINIA")
     task = pod_task(f"sleep 1; {WRITE_XCOM}", sites=BOTH, retries=1, do_xcom_push=True)
     task.task_state.crash_after = STEPS.get(step)

@@ -15,7 +15,7 @@ from slackwater.kube import DO_NOT_DISRUPT
 from slackwater.kube.disruption import annotate
 from slackwater.kube.objects import INFERENCE_SERVICE, POD
 from slackwater.planner.model import Job
-from slackwater_airflow.execution.pods.manifest import Manifests
+from slackwater_airflow.execution.pods.manifest import PodBuilder
 from slackwater_airflow.tasks.reconcile import sweep
 from testkit.projects import HOUR, MINUTE
 from testkit.tools import wait_for
@@ -43,7 +43,7 @@ def test_a_job_is_protected_for_its_expected_runtime(clusters, pod_task, task, p
     fleet, instance, now = Fleet(version=1, sites=fleet_sites(clusters, **pool)), pod_task(**task), utcnow()
     usual = {"id": "j", "submitted": now, "deadline": now, "duration": HOUR, "gpus": 1, "home": "texas", "sites": ()}
     request = JobRequest(job=Job(**usual | job), owner=Owner(dag_id="dag", run_id="run", task_id="pod"))
-    manifests = Manifests(instance.operator, {"ti": instance, "run_id": "run", "dag": instance.dag}, fleet)
+    manifests = PodBuilder(instance.operator, {"ti": instance, "run_id": "run", "dag": instance.dag}, fleet)
 
     pod, _ = manifests.for_run(request, 1, fleet.sites[0], fleet.sites[0].pools[0])
 

@@ -11,14 +11,14 @@ from slackwater.common.times import utcnow
 from slackwater.planner.model import Booking
 from slackwater_airflow.plugin import SlackwaterPlugin
 from slackwater_airflow.triggers import poll
-from slackwater_airflow.triggers.reservation import ReservationTrigger, Waiting
+from slackwater_airflow.triggers.reservation import AwaitedReservation, ReservationTrigger
 from testkit.projects import HOUR, SECOND, site, store_down
 from tests.provider.test_sensor import sensor
 
 
 def trigger_of(entry):
     known = {"placement": entry.placement, "stagger_seconds": entry.remaining.stagger_seconds}
-    waiting = Waiting(job_id=entry.id, owner=entry.request.owner, booked=True, told_at_risk=False, **known)
+    waiting = AwaitedReservation(job_id=entry.id, owner=entry.request.owner, booked=True, told_at_risk=False, **known)
     return ReservationTrigger(waiting.model_dump(mode="json"))
 
 
@@ -40,7 +40,7 @@ def crowd(project, airflow):
 
 
 def test_only_the_head_of_the_queue_is_woken_early_and_it_moves_up_as_jobs_start(project, crowd, monkeypatch):
-    monkeypatch.setattr(poll, "AHEAD", 3)
+    monkeypatch.setattr(poll, "WAKE_AHEAD", 3)
     with project.store.write() as tx:
         jobs.set_at_risk(tx, {"job-4": True})
     assert asyncio.run(fired_within(0.5, crowd)) == {"job-0", "job-1", "job-2"}

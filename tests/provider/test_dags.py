@@ -1,3 +1,5 @@
+import ast
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -49,6 +51,19 @@ def test_the_demo_and_the_examples_parse(path):
     assert bag.import_errors == {}
     (dag,) = bag.dags.values()
     assert DagSerialization.to_dict(dag)["dag"]["tasks"]
+
+
+@pytest.mark.parametrize("path", sorted((CHECKOUT / "dags").rglob("*.py")), ids=lambda path: path.stem)
+def test_a_shipped_file_imports_only_public_names(path):
+    rows = re.findall(r"^\| `(slackwater[\w.]*)` \| (.*?) \|", (CHECKOUT / "docs/public.md").read_text("utf-8"), re.M)
+    public = {f"{module}.{name}" for module, names in rows for name in re.findall(r"\w+", names)}
+    imported = {
+        f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name
+        for node in ast.walk(ast.parse(path.read_text("utf-8")))
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        for alias in node.names
+    }
+    assert {name for name in imported if name.startswith("slackwater")} - public == set()
 
 
 def test_the_operator_takes_default_args_and_can_be_mapped():

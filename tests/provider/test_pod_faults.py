@@ -34,7 +34,7 @@ def sweep_later(project):
 def test_a_creation_lost_in_a_cut_is_repeated_so_that_its_late_arrival_makes_no_second_pod(
     project, cluster, pod_task, monkeypatch, arrives
 ):
-    monkeypatch.setattr("slackwater_airflow.execution.pods.monitor.CREATE_SETTLES", timedelta(0))
+    monkeypatch.setattr("slackwater_airflow.execution.pods.monitor.CREATE_TIMEOUT", timedelta(0))
     cluster.failing = {"POST": 503, "GET": 503}
     task = pod_task().start()
     cluster.failing = {}
@@ -128,7 +128,7 @@ def test_a_silent_cluster_holds_up_no_trigger_of_another(cluster, pod_task):
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(4))
         stuck = [PodTrigger(silent) for _ in range(20)]
         for trigger in stuck:
-            trigger._look = lambda _: answered.wait() and None
+            trigger._read_progress = lambda _: answered.wait() and None
         waiting = [asyncio.ensure_future(anext(trigger.run())) for trigger in stuck]
         await asyncio.sleep(0)
         try:

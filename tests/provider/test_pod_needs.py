@@ -54,7 +54,7 @@ def launch(project, cluster, pod_task):
         cluster.exit_code = None
         task = pod_task(**{"gpus": None} | arguments).start()
         (made,) = cluster.pods.values()
-        return task.ticket.request.job, task.ticket.run.placement.pool, made["spec"]
+        return task.saved_state.request.job, task.saved_state.run.placement.pool, made["spec"]
 
     return run
 
@@ -135,7 +135,7 @@ def test_a_pinned_task_goes_to_its_pool_and_keeps_its_selector_and_affinity(pool
 def test_a_pool_that_came_to_conflict_while_the_job_waited_gets_no_pod(project, pools, pod_task, cluster):
     pools(pool("first", node_selector={}), pool("second", node_selector={}))
     task = pod_task(node_selector={"disk": "fast"}, not_before="2s").start()
-    booked = task.ticket.placement.pool
+    booked = task.saved_state.placement.pool
     pools(*(pool(name, node_selector={"disk": "slow"} if name == booked else {}) for name in ("first", "second")))
     task.finish()
 

@@ -58,7 +58,7 @@ def test_it_waits_in_the_triggerer_and_follows_the_plan_when_it_changes(project,
     dear_now(project)
     task = airflow.task(sensor).start()
     assert task.state == "deferred"
-    assert task.ticket.placement.start > utcnow() + HOUR
+    assert task.saved_state.placement.start > utcnow() + HOUR
 
     def prices_turn():
         project.prices("TEXAS", [1, 1, 1, *[900] * 12], start=utcnow().replace(minute=0, second=0))
@@ -71,15 +71,15 @@ def test_it_waits_in_the_triggerer_and_follows_the_plan_when_it_changes(project,
 def test_a_retry_is_the_same_job_with_the_same_deadline_and_a_clear_is_a_new_one(project, airflow):
     dear_now(project)
     task = airflow.task(lambda: sensor(retries=1)).start()
-    first = task.ticket.request.job
+    first = task.saved_state.request.job
 
-    assert task.start().ticket.request.job == first
+    assert task.start().saved_state.request.job == first
     task.clear()
     assert task.start().job_id != first.id
     assert project.find(first.id).state is JobState.CANCELLED
 
 
-@pytest.mark.parametrize("step", [lambda ticket: True, lambda ticket: ticket["run"]], ids=["submitted", "claimed"])
+@pytest.mark.parametrize("step", [lambda state: True, lambda state: state["run"]], ids=["submitted", "claimed"])
 def test_a_crash_leaves_one_job_that_the_retry_finishes(project, airflow, step):
     task = airflow.task(lambda: sensor(retries=1, gpus=8))
     task.task_state.crash_after = step
@@ -197,9 +197,9 @@ def test_a_job_submitted_while_the_store_is_down_is_booked_when_it_returns(proje
     dear_now(project)
     with store_down(project):
         task = airflow.task(sensor).start()
-    assert (task.state, task.ticket.booked) == ("deferred", False)
+    assert (task.state, task.saved_state.booked) == ("deferred", False)
 
-    assert task.resume().ticket.placement == project.placement(task.job_id)
+    assert task.resume().saved_state.placement == project.placement(task.job_id)
 
 
 def test_a_job_with_no_slack_does_not_wait_for_the_store(project, airflow):
@@ -225,7 +225,7 @@ def test_a_clear_frees_a_claim_that_the_task_never_heard_of(project, airflow):
     dear_now(project)
     task = airflow.task(sensor).start()
     old, ledger = task.job_id, project.ledger
-    ledger.clock = lambda: task.ticket.placement.start
+    ledger.clock = lambda: task.saved_state.placement.start
     assert ledger.claim(old).state is JobState.RUNNING
 
     task.clear()
@@ -267,4 +267,4 @@ def test_a_store_that_is_back_once_airflows_database_answers_is_asked_again(proj
     saves = iter([lambda: None, outage.close])
     task.task_state.crash_after = lambda _: next(saves, lambda: None)()
 
-    assert (task.start().state, task.ticket.booked) == ("deferred", True)
+    assert (task.start().state, task.saved_state.booked) == ("deferred", True)

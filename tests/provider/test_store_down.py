@@ -82,8 +82,8 @@ def test_a_reservation_is_not_used_under_a_limit_that_came_later(project, gate):
         assert task.resume().state == "deferred"
         assert task.trigger.waiting.turn > utcnow() + 4 * MINUTE
 
-    assert task.resume().ticket.placement.start > utcnow() + 5 * HOUR
-    assert task.ticket.retry_at is None
+    assert task.resume().saved_state.placement.start > utcnow() + 5 * HOUR
+    assert task.saved_state.retry_at is None
 
 
 def test_with_nothing_known_jobs_fill_the_pools_home_first(project, gate):
@@ -118,7 +118,7 @@ def test_a_pod_that_ends_in_the_outage_frees_its_gpus(project, cluster, pod_task
         cluster.exit_code, (made,) = 0, cluster.pods.values()
         cluster.pods.clear()
         cluster.create(made)
-        made["metadata"]["uid"] = pod.ticket.run.pod.uid
+        made["metadata"]["uid"] = pod.saved_state.run.pod.uid
         pod.finish()
         assert (pod.state, look_again(waiting).state) == ("success", "success")
 

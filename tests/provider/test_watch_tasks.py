@@ -40,7 +40,7 @@ def test_with_no_endpoint_and_no_cluster_nothing_opens_the_store(project, monkey
     for task in (watch.discover_endpoints, watch.decide_moves):
         with pytest.raises(AirflowSkipException):
             task()
-    assert eviction._read_posts() == {}
+    assert eviction._read_deployments() == {}
 
 
 def test_an_order_is_a_valid_run_of_the_migration_dag_and_is_never_a_template(project, context):

@@ -44,7 +44,7 @@ from slackwater.store.backup import back_up
 from slackwater.store.rate_limits import RateLimiter
 from slackwater_airflow.execution.task_state import PendingReport, TaskState
 from slackwater_airflow.triggers.pod import PodTrigger, WatchedPod
-from slackwater_airflow.triggers.reservation import ReservationTrigger, Waiting
+from slackwater_airflow.triggers.reservation import AwaitedReservation, ReservationTrigger
 from testkit.projects import HOUR, MINUTE, Project, site
 
 START = datetime(2026, 1, 5, tzinfo=UTC)
@@ -174,7 +174,7 @@ def tasks(project):
     report = PendingReport(
         request=runs.request, run=runs.open_run, again=replace(runs.remaining, not_before=project.now)
     )
-    waiting = Waiting(
+    waiting = AwaitedReservation(
         job_id=waits.id, owner=waits.request.owner, placement=waits.placement, booked=True, told_at_risk=False
     )
     watch = WatchedPod(

@@ -9,12 +9,12 @@ from airflow.sdk.log import mask_secret
 from slackwater.common.redaction import masked, secrets
 
 PREFIX = "slackwater_secret_"
-"""Of a Variable for each DAG run. Airflow encrypts it, and hides it for the word `secret` in its name."""
+"""The prefix of each DAG run's Variable. Airflow encrypts it, and hides it for the word `secret` in its name."""
 _WITHHELD = "withheld"
 
 
 def mask_in_logs(url: object) -> None:
-    """Airflow masks these in rendered fields too."""
+    """Register the URL's credentials with Airflow, which masks them in logs and rendered fields."""
     if isinstance(url, str):
         for secret in secrets(url) | secrets(url.replace("$$", "$")):  # Kubernetes reads `$$` as `$`.
             mask_secret(secret)

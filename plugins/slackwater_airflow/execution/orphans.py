@@ -12,7 +12,7 @@ from slackwater.batch.ledger import Ledger
 from slackwater.batch.ledger.capacity import lapses_at
 from slackwater.batch.workloads.pods import progress, read_pod, stop_pod
 from slackwater_airflow.execution import runtime
-from slackwater_airflow.execution.runtime import Access
+from slackwater_airflow.execution.runtime import ClusterAccess
 from slackwater_airflow.execution.task_state import PendingReport
 
 ALIVE = frozenset(("scheduled", "queued", "running", "deferred", "up_for_retry", "up_for_reschedule", "restarting"))
@@ -119,7 +119,7 @@ def _end_of_orphan(ledger: Ledger, run: Run, state: str) -> Run | None:
     now = ledger.clock()
     if run.pod is None:
         return run.ended(RunOutcome.CANCELLED, now, _why(state), verified=run.started_at is None)
-    core = Access.to(run.pod).connect()
+    core = ClusterAccess.to(run.pod).connect()
     seen = progress(read_pod(core, run.pod), run.pod.container)
     if (seen.outcome is None and run.pod.keep_on_kill) or not stop_pod(core, run.pod):
         return None

@@ -47,7 +47,7 @@ _DESCRIPTION = "Written by Slackwater, for when its store is down. Do not edit."
 
 
 class OfflineClaim(Record):
-    """The GPUs of one run."""
+    """The GPUs that one run holds, as stored in a Variable."""
 
     job_id: str
     run: int
@@ -131,7 +131,7 @@ def publish(ledger: Ledger) -> None:
 
 
 def _publish(ledger: Ledger) -> CapacitySnapshot:
-    """The store is read again after each write, which may have replaced another task's later snapshot."""
+    """Write the snapshot until it matches the store, since a write may overwrite another task's newer one."""
     written = Variable.get(SNAPSHOT, None)
     for _ in range(_ATTEMPTS):
         if (text := (current := CapacitySnapshot.of(ledger)).model_dump_json()) == written:
@@ -174,7 +174,7 @@ def refresh(ledger: Ledger, is_gone: Callable[[Owner], bool]) -> None:
             Variable.delete(claim.key)
 
 
-def note(report: PendingReport) -> None:
+def share_report(report: PendingReport) -> None:
     """Tell other tasks of a start or an end that the store has missed."""
     try:
         OfflineClaim.of(report.request, report.run).model_copy(update={"report": report}).save()
@@ -199,8 +199,8 @@ def _claims(keys: Sequence[str]) -> list[OfflineClaim]:
 
 
 @dataclass(frozen=True)
-class _Waiting:
-    """The planner's `Queue`."""
+class _WaitingQueue:
+    """The stored reservations, as the queue that the planner expects."""
 
     waiting: Sequence[Booking]
 
@@ -219,56 +219,56 @@ class OfflineLedger:
     policy: Policy
     request: JobRequest
     job: Job
-    """What is left of it."""
+    """The work that is left of the request's job."""
 
     def claim(self, number: int, reserved: Placement | None) -> tuple[Placement | None, bool]:
-        """The job's earliest room, which is its reservation if that fits, and whether it may start there now."""
+        """The job's earliest placement (its reservation, if that fits), and whether it is claimed and may start now."""
         Variable.delete(_claim_key(self.job.id, number))  # A try that died may have left it.
         for attempt in range(1, _ATTEMPTS + 1):
-            situation, started = self._situation()
-            where = self._as_reserved(situation, reserved) or self._earliest(situation, started)
-            if where is None or where.start > situation.now:
+            snapshot, started = self._planning_snapshot()
+            where = self._as_reserved(snapshot, reserved) or self._earliest(snapshot, started)
+            if where is None or where.start > snapshot.now:
                 return where, False
             claim = OfflineClaim.of(self.request, Run(number=number, placement=where, ready_at=self.job.earliest))
             claim.model_copy(update={"lapses_at": None}).save()
-            if fits(self._situation()[0], [Booking(without_stagger(self.job), where)]):
+            if fits(self._planning_snapshot()[0], [Booking(without_stagger(self.job), where)]):
                 return where, True
             Variable.delete(claim.key)
             time.sleep(random.uniform(0, _BACKOFF_SECONDS * 2**attempt))
         return where, False
 
-    def _as_reserved(self, situation: PlanningSnapshot, reserved: Placement | None) -> Placement | None:
-        """With the room for all of the job, since nothing would pause it for a power limit."""
+    def _as_reserved(self, snapshot: PlanningSnapshot, reserved: Placement | None) -> Placement | None:
+        """The reservation, if it fits when stretched over all the work: nothing could pause the run for a limit."""
         if reserved is None or not self.fleet.find(reserved.site, reserved.pool):
             return None
         job, allowed = without_stagger(self.job), timedelta(seconds=self.job.queue_seconds)
-        needed = hold_time(situation, job, reserved.site, reserved.pool) - self.policy.batch.margins.resume
-        whole = replace(reserved, end=max(reserved.end - allowed, situation.now + needed))
-        return whole if fits(situation, [Booking(job, whole)]) else None
+        needed = hold_time(snapshot, job, reserved.site, reserved.pool) - self.policy.batch.margins.resume
+        whole = replace(reserved, end=max(reserved.end - allowed, snapshot.now + needed))
+        return whole if fits(snapshot, [Booking(job, whole)]) else None
 
-    def _earliest(self, situation: PlanningSnapshot, started: set[str]) -> Placement | None:
-        """For a run that is never paused."""
+    def _earliest(self, snapshot: PlanningSnapshot, started: set[str]) -> Placement | None:
+        """The earliest placement for a run that is never paused."""
         text = Variable.get(RESERVATIONS, None)
         waiting = [
             one
             for one in (Reservations.model_validate_json(text).waiting if text else ())
-            if one.job.id not in started and one.placement and one.placement.end > situation.now
+            if one.job.id not in started and one.placement and one.placement.end > snapshot.now
         ]
         whole = replace(
             without_stagger(self.job), interruptible=False, allow_spot=self.job.allow_spot or self.job.interruptible
         )
-        return admit(situation, whole, _Waiting(waiting), reasons=False)[0].placement
+        return admit(snapshot, whole, _WaitingQueue(waiting), reasons=False)[0].placement
 
-    def _situation(self) -> tuple[PlanningSnapshot, set[str]]:
-        """Without this job's own runs, and the ids of the jobs that no longer wait.
+    def _planning_snapshot(self) -> tuple[PlanningSnapshot, set[str]]:
+        """The last known capacity without this job's own runs, and the ids of the jobs that no longer wait.
 
-        The snapshot is read last, since the sweep deletes a claim only after it has published the run.
+        The published snapshot is read last, since the sweep deletes a claim only after it has published the run.
         """
         claims = _claims(list(Variable.keys(PREFIX)))
         text = _read(SNAPSHOT)
         known, now = CapacitySnapshot.model_validate_json(text) if text else CapacitySnapshot(), utcnow()
         runs = {claim.key: claim for claim in (*known.running, *claims)}.values()
-        situation = PlanningSnapshot(
+        snapshot = PlanningSnapshot(
             now,
             self.fleet,
             self.policy,
@@ -281,4 +281,4 @@ class OfflineLedger:
             endpoints=known.tenants,
             wake_capacity=known.kept,
         )
-        return situation, {self.job.id, *(one.job_id for one in runs)}
+        return snapshot, {self.job.id, *(one.job_id for one in runs)}

@@ -1,4 +1,4 @@
-"""From Airflow's configuration and connections to Slackwater's settings, ledger and cluster clients."""
+"""Builds Slackwater's settings, ledger and cluster clients from Airflow's configuration and connections."""
 
 import asyncio
 import os
@@ -50,7 +50,7 @@ def _connection_url(conn_id: str) -> str:
 
 
 def open_ledger() -> "Ledger":
-    """For Airflow's tasks. They are the release that runs on the store, so they upgrade it."""
+    """Open the ledger for a task. Tasks run the deployed release, so they upgrade an older store."""
     from slackwater.batch.ledger import Ledger
 
     return Ledger.open(settings(), upgrade=True)
@@ -60,7 +60,7 @@ def poll_seconds() -> float:
     return float(_option("poll_seconds") or 5)
 
 
-async def outlast_worker() -> None:
+async def wait_for_worker_exit() -> None:
     """Hold a new trigger back until the worker that deferred its task has surely exited.
 
     Airflow 3.3 fails a task that is running again by the time the scheduler hears of that exit.
@@ -69,7 +69,7 @@ async def outlast_worker() -> None:
 
 
 @dataclass(frozen=True)
-class Access:
+class ClusterAccess:
     """How to reach one cluster."""
 
     conn_id: str | None
@@ -78,7 +78,7 @@ class Access:
     in_cluster: bool | None = None
 
     @classmethod
-    def to(cls, pod: "PodRef") -> "Access":
+    def to(cls, pod: "PodRef") -> "ClusterAccess":
         return cls(pod.conn_id, pod.cluster_context, pod.config_file, pod.in_cluster)
 
     def connect(self) -> "CoreV1Api":
@@ -96,4 +96,4 @@ def cluster_of(site: "Site") -> "Cluster":
 
     if site.kubernetes_conn_id is None:
         raise InputError(f"Site {site.name} has no kubernetes_conn_id in fleet.yaml, so its cluster cannot be reached.")
-    return Cluster(Access(site.kubernetes_conn_id, site.cluster_context).connect().api_client)
+    return Cluster(ClusterAccess(site.kubernetes_conn_id, site.cluster_context).connect().api_client)

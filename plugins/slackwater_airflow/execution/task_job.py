@@ -1,4 +1,4 @@
-"""A task's dealings with the ledger, and what it does when the ledger cannot be reached."""
+"""Submits, claims and reports a task's job in the ledger, with a fallback for when the store is down."""
 
 import secrets
 from collections.abc import Callable
@@ -19,7 +19,7 @@ from slackwater.planner.planner import hold_time
 from slackwater_airflow.execution import outage, runtime
 from slackwater_airflow.execution.task_state import REPORTS_XCOM, PendingReport, TaskState
 from slackwater_airflow.operators.base import JobOperator
-from slackwater_airflow.triggers.reservation import ReservationTrigger, Waiting
+from slackwater_airflow.triggers.reservation import AwaitedReservation, ReservationTrigger
 
 _Found = TypeVar("_Found")
 STORE_GRACE = timedelta(minutes=5)
@@ -30,9 +30,9 @@ _SHORTEST_GRACE = timedelta(seconds=1)
 
 
 class TaskJob:
-    """Built afresh each time the task runs or resumes."""
+    """One task instance's job. It is rebuilt from the task state each time the task runs or resumes."""
 
-    ticket: TaskState
+    state: TaskState
 
     def __init__(self, operator: JobOperator, context: Context) -> None:
         self.operator, self.context, self.log = operator, context, operator.log
@@ -47,29 +47,29 @@ class TaskJob:
         return bool(self.ti.try_number <= self.ti.max_tries)
 
     def load(self) -> bool:
-        """Whether this task instance has a ticket, be it from before a clear."""
+        """Whether this task instance has saved state, even if that is from before a clear."""
         if found := TaskState.load(self.context):
-            self.ticket = found
+            self.state = found
         return found is not None
 
     @property
     def is_new(self) -> bool:
-        return not hasattr(self, "ticket")
+        return not hasattr(self, "state")
 
     @property
     def was_cleared(self) -> bool:
-        return bool(self.ticket.max_tries != self.ti.max_tries)
+        return bool(self.state.max_tries != self.ti.max_tries)
 
     def save(self) -> None:
-        self.ticket.save(self.context)
+        self.state.save(self.context)
 
     def begin(self, describe: Callable[[str, datetime], Job], release_task_id: str | None = None) -> None:
-        """Fix the request, the deadline included. A job from before a clear must have ended its run by now."""
-        ti, earlier = self.ti, None if self.is_new else self.ticket
+        """Create and save the job's request, which fixes its deadline. Any run from before a clear must have ended."""
+        ti, earlier = self.ti, None if self.is_new else self.state
         names = {"dag_id": ti.dag_id, "run_id": ti.run_id, "task_id": ti.task_id}
         owner = Owner(**names, map_index=-1 if ti.map_index is None else ti.map_index, release_task_id=release_task_id)
         if earlier:
-            self._attempt(lambda: self._cancel(earlier.request))
+            self._if_store_up(lambda: self._cancel(earlier.request))
         try:
             job = describe(secrets.token_hex(8), utcnow())
             job = replace(job, retry_delay=parse_duration(self.operator.retry_delay)) if self.will_retry else job
@@ -79,9 +79,9 @@ class TaskJob:
         except InputError as error:
             raise AirflowFailException(str(error)) from None
         unsent = earlier.unsent if earlier else []
-        informed = self._attempt(lambda: self.ledger.informed(request)) if self.operator.learn else None
+        informed = self._if_store_up(lambda: self.ledger.informed(request)) if self.operator.learn else None
         planned = informed or job
-        self.ticket = TaskState(
+        self.state = TaskState(
             request=request, max_tries=ti.max_tries, remaining=planned, whole=planned.duration, unsent=unsent
         )
         self.save()
@@ -94,36 +94,36 @@ class TaskJob:
             self.log.info("Going by its earlier jobs, it is planned for %s, and %s more to start.", *learned)
 
     def _cancel(self, request: JobRequest) -> None:
-        """A run that the ticket never heard of was claimed, and nothing more."""
+        """Close the job from before a clear. An open run that the task state lacks was claimed but never started."""
         entry, reason = self.ledger.entry(request.job.id), "The task was cleared."
-        if entry and entry.open_run and not self.ticket.unsent:
+        if entry and entry.open_run and not self.state.unsent:
             self.ledger.report(request, entry.open_run.ended(RunOutcome.CANCELLED, utcnow(), reason))
         self.ledger.close(request.job.id, reason)
 
-    def take_turn(self, event: dict[str, Any] | None) -> Run:
-        """The job's claim on its GPUs. Defers the task, to `resume`, until that is due."""
-        ticket, woken_at = self.ticket, None
+    def claim_or_defer(self, event: dict[str, Any] | None) -> Run:
+        """Claim the job's GPUs and return the run, or defer the task to `resume` until its reservation is due."""
+        state, woken_at = self.state, None
         if event and "waiting" in event:
-            seen = Waiting.model_validate(event["waiting"])
-            ticket.placement, ticket.stagger_seconds, woken_at = seen.placement, seen.stagger_seconds, seen.woken_at
+            seen = AwaitedReservation.model_validate(event["waiting"])
+            state.placement, state.stagger_seconds, woken_at = seen.placement, seen.stagger_seconds, seen.woken_at
         try:
-            run = self._claim_or_ask_again(woken_at)
+            run = self._claim_with_retry(woken_at)
         except StoreUnavailableError as error:
             self.log.warning("%s Going on without it (fallback: store_down).", error)
             run = self._claim_without_store()
         else:
-            ticket.retry_at = None
+            state.retry_at = None
             outage.publish(self.ledger)
         if run is None:
             self._wait()
-        ticket.retry_at = None
-        ticket.next_run, ticket.run_try = run.number + 1, self.ti.try_number
+        state.retry_at = None
+        state.next_run, state.run_try = run.number + 1, self.ti.try_number
         self.log.info("Starting at %s/%s. %s", run.placement.site, run.placement.pool, run.reason)
         if run.fallback:
             self.log.warning("This start used the fallback %s.", run.fallback)
         return run
 
-    def _claim_or_ask_again(self, woken_at: datetime | None) -> Run | None:
+    def _claim_with_retry(self, woken_at: datetime | None) -> Run | None:
         try:
             return self._claim(woken_at)
         except StoreUnavailableError:
@@ -131,19 +131,19 @@ class TaskJob:
             return self._claim(woken_at)
 
     def _claim(self, woken_at: datetime | None) -> Run | None:
-        ticket, job_id = self.ticket, self.ticket.request.job.id
-        self._send()
-        entry = self.ledger.submit(ticket.request, ticket.remaining)
-        ticket.booked, ticket.placement = True, entry.placement
+        state, job_id = self.state, self.state.request.job.id
+        self._send_reports()
+        entry = self.ledger.submit(state.request, state.remaining)
+        state.booked, state.placement = True, entry.placement
         if entry.state is JobState.WAITING:
             self._check_risk(entry)
         if entry.state is JobState.WAITING and (entry.placement is None or entry.placement.start <= utcnow()):
             outage.catch_up(self.ledger)
-            entry = self.ledger.claim(job_id, ticket.next_run, woken_at)
-            ticket.placement = entry.placement
+            entry = self.ledger.claim(job_id, state.next_run, woken_at)
+            state.placement = entry.placement
             self._check_risk(entry)
         if entry.state is JobState.WAITING:
-            ticket.stagger_seconds = entry.remaining.stagger_seconds
+            state.stagger_seconds = entry.remaining.stagger_seconds
             self.log.info("%s", self.ledger.reason(job_id))
         return entry.open_run
 
@@ -152,7 +152,7 @@ class TaskJob:
         if not entry.at_risk:
             return
         reason = f"Job {job.id} may miss its deadline, {format_instant(job.deadline)}. {self.ledger.reason(job.id)}"
-        self.tell_at_risk(reason)
+        self.warn_at_risk(reason)
         nowhere = self._why_nowhere(job)
         if (nowhere or self.operator.on_infeasible == "fail") and self.ledger.close(job.id, reason, JobState.FAILED):
             raise AirflowFailException(f"{reason} {nowhere or ''}".strip())
@@ -165,8 +165,8 @@ class TaskJob:
             return None
         return why_nowhere(job, self.fleet.sites) or "Every pool that could hold it has been ruled out."
 
-    def tell_at_risk(self, reason: str) -> None:
-        if self.ticket.told_at_risk:
+    def warn_at_risk(self, reason: str) -> None:
+        if self.state.told_at_risk:
             return
         self.log.warning("%s", reason)
         if self.operator.on_at_risk_callback:
@@ -174,49 +174,49 @@ class TaskJob:
                 self.operator.on_at_risk_callback(cast(Context, {**self.context, "reason": reason}))
             except Exception:
                 self.log.exception("on_at_risk_callback failed.")
-        self.ticket.told_at_risk = True
+        self.state.told_at_risk = True
         self.save()
 
-    def tell_late(self) -> None:
-        job = self.ticket.request.job
-        self.tell_at_risk(f"Job {job.id} will not have finished by its deadline, {format_instant(job.deadline)}.")
+    def warn_late(self) -> None:
+        job = self.state.request.job
+        self.warn_at_risk(f"Job {job.id} will not have finished by its deadline, {format_instant(job.deadline)}.")
 
     def _claim_without_store(self) -> Run | None:
         """Start where the job fits by what was last known, or else set the time to look again."""
-        ticket, job, now = self.ticket, self.ticket.remaining, utcnow()
-        reserved, is_first_look = ticket.placement, ticket.retry_at is None
-        if ticket.booked and (reserved is None or reserved.start > now):
+        state, job, now = self.state, self.state.remaining, utcnow()
+        reserved, is_first_look = state.placement, state.retry_at is None
+        if state.booked and (reserved is None or reserved.start > now):
             return None  # If the ledger said that there is no room, that outranks the deadline.
-        grace = min(STORE_GRACE, max(self._spare(now) // 2, timedelta(0)))
+        grace = min(STORE_GRACE, max(self._slack(now) // 2, timedelta(0)))
         if is_first_look and reserved is None and (grace >= _SHORTEST_GRACE or job.earliest > now):
-            ticket.retry_at = max(job.earliest, now + grace)
+            state.retry_at = max(job.earliest, now + grace)
             return None
-        ticket.retry_at = now + max(grace, RETRY_SOONEST)
+        state.retry_at = now + max(grace, RETRY_SOONEST)
         try:
-            offline = outage.OfflineLedger(self.fleet, self.policy, ticket.request, job)
-            where, claimed = offline.claim(ticket.next_run, reserved)
+            offline = outage.OfflineLedger(self.fleet, self.policy, state.request, job)
+            where, claimed = offline.claim(state.next_run, reserved)
         except Exception:
             self.log.exception("The last known capacity cannot be read, so the job waits.")
             return None
         if where is None or not claimed:
             self.log.warning("By the last known capacity and power limits there is no room now, so the job waits.")
-            ticket.retry_at = min(ticket.retry_at, where.start) if where else ticket.retry_at
+            state.retry_at = min(state.retry_at, where.start) if where else state.retry_at
             if where is None or where.end > job.deadline:
-                self.tell_at_risk(f"Job {job.id} may miss its deadline: the store is down, and it has no room in time.")
+                self.warn_at_risk(f"Job {job.id} may miss its deadline: the store is down, and it has no room in time.")
             return None
-        as_booked = ticket.booked and reserved is not None and replace(where, end=reserved.end) == reserved
+        as_booked = state.booked and reserved is not None and replace(where, end=reserved.end) == reserved
         how = "on the last reservation it saw" if as_booked else "in the first room that was last known to be free"
         return Run(
-            number=ticket.next_run,
+            number=state.next_run,
             placement=where,
             ready_at=job.earliest,
             reason=f"The store is down, so the job starts {how}.",
             fallback=Fallback.STORE_DOWN,
         )
 
-    def _spare(self, now: datetime) -> timedelta:
+    def _slack(self, now: datetime) -> timedelta:
         """The job's slack in the slowest pool that it may use."""
-        job, snapshot = self.ticket.remaining, PlanningSnapshot(now, self.fleet, self.policy, {})
+        job, snapshot = self.state.remaining, PlanningSnapshot(now, self.fleet, self.policy, {})
         holds = [
             hold_time(snapshot, job, site.name, pool.name)
             for site in self.fleet.sites
@@ -226,67 +226,67 @@ class TaskJob:
         return job.deadline - max(now, job.earliest) - max(holds, default=job.duration)
 
     def _wait(self) -> NoReturn:
-        ticket = self.ticket
+        state = self.state
         self.save()
-        waiting = Waiting(
-            job_id=ticket.request.job.id,
-            owner=ticket.request.owner,
-            placement=ticket.placement,
-            booked=ticket.booked,
-            told_at_risk=ticket.told_at_risk,
-            stagger_seconds=ticket.stagger_seconds,
-            retry_at=ticket.retry_at,
+        waiting = AwaitedReservation(
+            job_id=state.request.job.id,
+            owner=state.request.owner,
+            placement=state.placement,
+            booked=state.booked,
+            told_at_risk=state.told_at_risk,
+            stagger_seconds=state.stagger_seconds,
+            retry_at=state.retry_at,
         )
         self.operator.defer(trigger=ReservationTrigger(waiting.model_dump(mode="json")), method_name="resume")
 
     def report(self, run: Run, again: Job | None = None) -> None:
-        """Save the ticket, then tell the ledger. What cannot be told now is told first at the next contact."""
-        ticket = self.ticket
-        ticket.unsent.append(PendingReport(request=ticket.request, run=run, again=again))
+        """Save the task state, then report the run to the ledger. In an outage the report is queued for later."""
+        state = self.state
+        state.unsent.append(PendingReport(request=state.request, run=run, again=again))
         if again is not None:
-            ticket.run, ticket.remaining, ticket.placement, ticket.booked = None, again, None, False
+            state.run, state.remaining, state.placement, state.booked = None, again, None, False
         self.save()
-        latest = ticket.unsent[-1:]
-        self._attempt(self._send)
-        if ticket.unsent:
-            outage.note(ticket.unsent[-1])
+        latest = state.unsent[-1:]
+        self._if_store_up(self._send_reports)
+        if state.unsent:
+            outage.share_report(state.unsent[-1])
         elif run.outcome or run.fallback is Fallback.STORE_DOWN:
             outage.publish(self.ledger)
-        if ticket.unsent or not ticket.request.job.starts_pod:
-            self.ti.xcom_push(REPORTS_XCOM, [one.model_dump(mode="json") for one in ticket.unsent or latest])
+        if state.unsent or not state.request.job.starts_pod:
+            self.ti.xcom_push(REPORTS_XCOM, [one.model_dump(mode="json") for one in state.unsent or latest])
 
     def placement_xcom(self, run: Run) -> dict[str, str]:
         where = run.placement
         times = {"start": format_instant(where.start), "end": format_instant(where.end)}
-        return {"site": where.site, "pool": where.pool, **times, "reason": run.reason, "job": self.ticket.remaining.id}
+        return {"site": where.site, "pool": where.pool, **times, "reason": run.reason, "job": self.state.remaining.id}
 
     def rule_out(self, avoid: frozenset[tuple[str, str]]) -> None:
         """Replace the pools that the waiting job must avoid."""
-        ticket = self.ticket
-        if avoid != ticket.remaining.avoid:
-            ticket.remaining = replace(ticket.remaining, avoid=avoid)
-            self._attempt(self._send)
-            self._attempt(lambda: self.ledger.rule_out(ticket.request.job.id, avoid))
+        state = self.state
+        if avoid != state.remaining.avoid:
+            state.remaining = replace(state.remaining, avoid=avoid)
+            self._if_store_up(self._send_reports)
+            self._if_store_up(lambda: self.ledger.rule_out(state.request.job.id, avoid))
 
     def stop_reason(self) -> str | None:
         """Why the running job should pause, if a planning round has asked it to."""
-        entry = self._attempt(lambda: self.ledger.entry(self.ticket.request.job.id))
+        entry = self._if_store_up(lambda: self.ledger.entry(self.state.request.job.id))
         return entry.stop_reason if entry else None
 
     def log_receipt(self) -> None:
         def show() -> None:
-            if receipt := self.ledger.receipt(self.ticket.request.job.id):
+            if receipt := self.ledger.receipt(self.state.request.job.id):
                 self.log.info("%s", describe_receipt(receipt, self.fleet.currency))
 
-        self._attempt(show)
+        self._if_store_up(show)
 
-    def _send(self) -> None:
-        while self.ticket.unsent:
-            report = self.ticket.unsent[0]
+    def _send_reports(self) -> None:
+        while self.state.unsent:
+            report = self.state.unsent[0]
             self.ledger.report(report.request, report.run, report.again)
-            del self.ticket.unsent[0]
+            del self.state.unsent[0]
 
-    def _attempt(self, step: Callable[[], _Found]) -> _Found | None:
+    def _if_store_up(self, step: Callable[[], _Found]) -> _Found | None:
         try:
             return step()
         except StoreUnavailableError as error:

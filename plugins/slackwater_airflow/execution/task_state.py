@@ -30,6 +30,8 @@ class PendingReport(Record):
 
 
 class TaskState(BaseModel):
+    """The progress of one task instance's job. Waiting tasks have it stored, so keep its fields' names."""
+
     request: JobRequest
     max_tries: int
     """Airflow raises this on a clear and not on a retry, so it tells a new job from the same one."""
@@ -39,7 +41,7 @@ class TaskState(BaseModel):
     placement: Placement | None = None
     """The last reservation seen."""
     stagger_seconds: int = 0
-    """How long after its start the job's turn is."""
+    """How long after its reservation begins the task wakes, so that due tasks do not all resume at once."""
     booked: bool = False
     """False while the store has not been reached."""
     retry_at: datetime | None = None
@@ -63,7 +65,9 @@ class TaskState(BaseModel):
     preemptions: int = 0
     logged_until: datetime | None = None
     false_starts: int = 0
+    """How many runs in a row could not start."""
     unsent: list[PendingReport] = []
+    """Reports that the store has not received yet."""
 
     @classmethod
     def load(cls, context: Context) -> "TaskState | None":

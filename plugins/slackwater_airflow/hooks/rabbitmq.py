@@ -23,7 +23,7 @@ class RabbitMQHook(BaseHook):
         return self._address(self.get_connection(self.conn_id))
 
     async def find(self) -> "QueueAddress | None":
-        """For a trigger. None if there is no such connection."""
+        """The async `get_conn`, for a trigger. None if there is no such connection."""
         try:
             return self._address(await self.aget_connection(self.conn_id))
         except AirflowNotFoundException:

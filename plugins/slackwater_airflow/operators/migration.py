@@ -20,7 +20,7 @@ POD_START_SECONDS = 300
 
 
 class StepPodOperator(SerialPodOperator):
-    """Runs one pod after another, each in the cluster that its step acts on."""
+    """Runs each step of a migration as a pod, in the cluster that the step acts on."""
 
     template_fields: Sequence[str] = ()
     ui_color = "#9fd3cb"
@@ -38,17 +38,15 @@ class StepPodOperator(SerialPodOperator):
         self._current: tuple[Cluster, StepAttempt] | None = None
 
     def driver(self, context: Context) -> "MigrationDriver":
-        """For the migration of this DAG run."""
+        """The driver of this DAG run's migration."""
         from slackwater.endpoints.migration.driver import MigrationDriver
         from slackwater.endpoints.migration.opening import migration_id
 
         ledger = runtime.open_ledger()
         own = migration_id(self.dag_id, str(context["run_id"]))
-        return MigrationDriver(
-            ledger, own, lambda attempt: self.run_errand(ledger, attempt, context), runtime.cluster_of
-        )
+        return MigrationDriver(ledger, own, lambda attempt: self.run_step(ledger, attempt, context), runtime.cluster_of)
 
-    def run_errand(self, ledger: "Ledger", attempt: "StepAttempt", context: Context) -> "StepResult":
+    def run_step(self, ledger: "Ledger", attempt: "StepAttempt", context: Context) -> "StepResult":
         from slackwater.endpoints.migration import step_pods
         from slackwater.endpoints.migration.protocol import StepResult
         from slackwater.errors import SlackwaterError

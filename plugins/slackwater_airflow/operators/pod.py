@@ -59,9 +59,8 @@ class ShiftedPodOperator(PodTask):
         self._set_fields(given)
         self._pending_seconds = schedule_timeout_seconds
         self._following_log = False
-        if "{{" not in str(
-            self.checkpoint
-        ):  # For the serialized DAG, from which Airflow shows a task that has not run.
+        # For the serialized DAG, from which Airflow shows a task that has not run.
+        if "{{" not in str(self.checkpoint):
             mask_in_logs(self.checkpoint)
 
     def _do_render_template_fields(self, *args: Any, **kwargs: Any) -> None:

@@ -39,7 +39,7 @@ class ReleaseWindowOperator(BaseOperator):
             self.log.warning("%s The sweep will record the end.", error)
             ti.xcom_push(REPORTS_XCOM, [report.model_dump(mode="json") for report in reports])
             for report in reports:
-                outage.note(report)
+                outage.share_report(report)
         else:
             outage.publish(ledger)
 

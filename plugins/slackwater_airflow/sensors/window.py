@@ -41,31 +41,32 @@ class CheapWindowSensor(JobOperator, BaseSensorOperator):
 
         job = TaskJob(self, context)
         try:
-            self._open(job)
-            run = job.take_turn(event).model_copy(update={"started_at": utcnow()})
+            self._load_or_begin(job)
+            run = job.claim_or_defer(event).model_copy(update={"started_at": utcnow()})
         except AirflowFailException as error:
             if self.soft_fail or self.never_fail:
                 raise AirflowSkipException(str(error)) from None
             raise
-        job.ticket.run = run
+        job.state.run = run
         job.report(run)
         return job.placement_xcom(run)
 
-    def _open(self, job: "TaskJob") -> None:
+    def _load_or_begin(self, job: "TaskJob") -> None:
         from slackwater.batch.jobs import RunOutcome
 
         known = job.load()
-        if known and (run := job.ticket.run):
+        if known and (run := job.state.run):
             if job.was_cleared:
                 job.report(run.ended(RunOutcome.CANCELLED, utcnow(), "The task was cleared.", verified=False))
             else:  # An earlier try claimed the GPUs and died before it let anything start.
                 unused = run.model_copy(update={"started_at": None}).ended(RunOutcome.NOT_STARTED, utcnow())
-                job.report(unused, again=job.ticket.remaining)
+                job.report(unused, again=job.state.remaining)
         if not known or job.was_cleared:
             job.begin(
-                lambda name, now: replace(self._as_job(name, now, job.fleet, 1), starts_pod=False), self._releaser()
+                lambda name, now: replace(self._as_job(name, now, job.fleet, 1), starts_pod=False),
+                self._release_task_id(),
             )
 
-    def _releaser(self) -> str | None:
+    def _release_task_id(self) -> str | None:
         ours = (task for task in self.dag.tasks if getattr(task, "sensor_task_id", None) == self.task_id)
         return next((task.task_id for task in ours), None)

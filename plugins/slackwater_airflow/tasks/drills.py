@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def begin_drill() -> str | None:
-    """Store the drill's event. Where it can only be rehearsed, do that instead."""
+    """Store the drill's event. In a dry run or in observe mode, only simulate the drill."""
     from slackwater.endpoints.drills import live
     from slackwater.endpoints.drills.plan import DrillRequest
     from slackwater.endpoints.drills.rehearsal import rehearse
@@ -27,12 +27,12 @@ def begin_drill() -> str | None:
     with no_retry_on_bad_input():
         site, endpoint = ((form[name] or "").strip() or None for name in ("site", "endpoint"))
         lasts = parse_duration(form["duration"])
-        wish = DrillRequest(form["drill"], site, endpoint, lasts, form["fault"], form["limit_kw"], form["dry_run"])
+        request = DrillRequest(form["drill"], site, endpoint, lasts, form["fault"], form["limit_kw"], form["dry_run"])
         ledger = runtime.open_ledger()
-        if underway := live.begin(ledger, wish, parse_duration(form["follow"], "follow")):
+        if underway := live.begin(ledger, request, parse_duration(form["follow"], "follow")):
             log.info("%s", underway.drill)
             return underway.model_dump_json()
-        _publish(rehearse(ledger, wish))
+        _publish(rehearse(ledger, request))
     return None
 
 
@@ -42,7 +42,7 @@ def announce_drill() -> None:
 
 
 def is_drill_over() -> bool:
-    """Wait for the outcome."""
+    """The sensor's poke: whether the drill has an outcome, or its time is up."""
     from slackwater.endpoints.drills import live
 
     return live.is_over(runtime.open_ledger(), _underway())

@@ -29,7 +29,7 @@ def record_grid_event() -> str:
 
 
 def _apply(events: "ManualEvents", form: Mapping[str, Any], run_id: str, asked_at: datetime) -> str:
-    """Times count from when the run was asked for, so that running the task again changes nothing."""
+    """Apply the form. Times count from when the run was triggered, so that the task is idempotent."""
     if form["end_now"]:
         events.end(utcnow(), form["name"] or "")
         return f"Ended {form['name']}."

@@ -35,7 +35,7 @@ from slackwater_airflow.execution.orphans import (
     is_gone,
     task_instance_state,
 )
-from slackwater_airflow.execution.runtime import Access
+from slackwater_airflow.execution.runtime import ClusterAccess
 from slackwater_airflow.tasks.submissions import sweep_credentials, sweep_submissions
 
 _STRAY_AFTER = timedelta(minutes=2)
@@ -124,7 +124,7 @@ def _sweep_migration(ledger: Ledger, migration: Migration) -> str | None:
     def run(attempt: StepAttempt) -> StepResult:
         from slackwater_airflow.operators.migration import StepPodOperator  # It takes seconds, and is seldom needed.
 
-        return StepPodOperator(task_id="sweep").run_errand(ledger, attempt, get_current_context())
+        return StepPodOperator(task_id="sweep").run_step(ledger, attempt, get_current_context())
 
     # The last task runs even if the others fail, or the run is marked as failed.
     last_task = Owner(dag_id=migration.dag_id, run_id=migration.run_id, task_id=LAST_STAGE)
@@ -133,7 +133,7 @@ def _sweep_migration(ledger: Ledger, migration: Migration) -> str | None:
 
 
 def _sweep_site(ledger: Ledger, done: SweepResult, site: Site) -> None:
-    core = Access(site.kubernetes_conn_id, site.cluster_context).connect()
+    core = ClusterAccess(site.kubernetes_conn_id, site.cluster_context).connect()
     nodes, pods = list(list_all(core.list_node)), active_pods(core)
     suspects = [*pods, *spent_pods(core)]
     known = {job_id: ledger.entry(job_id) for job_id in {_label(pod, JOB_LABEL) for pod in suspects} if job_id}

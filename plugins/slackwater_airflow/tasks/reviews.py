@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 APPROVE, REJECT = "Approve", "Reject"
-PATIENCE = timedelta(days=6)
-"""A question lapses before the next review asks its own."""
+APPROVAL_TIMEOUT = timedelta(days=6)
+"""An approval request expires before the next review makes its own."""
 
 
 def review_weights() -> str:
@@ -57,7 +57,11 @@ class ApprovePolicyOperator(HITLOperator):
     """Shows the diff, and succeeds only if a person approves it."""
 
     def __init__(self, **kwargs: Any) -> None:
-        asking: dict[str, Any] = {"options": [APPROVE, REJECT], "defaults": REJECT, "response_timeout": PATIENCE}
+        asking: dict[str, Any] = {
+            "options": [APPROVE, REJECT],
+            "defaults": REJECT,
+            "response_timeout": APPROVAL_TIMEOUT,
+        }
         super().__init__(subject="Change the weights in policy.yaml?", **asking, **kwargs)
 
     def execute(self, context: Context) -> None:
@@ -79,7 +83,7 @@ class ApprovePolicyOperator(HITLOperator):
 
 
 def apply_weights() -> str:
-    """Write the approved diff, or hand it over. Fails if policy.yaml has changed since the review."""
+    """Apply the approved diff, or only show it if that is impossible. Fails if policy.yaml has changed since."""
     from slackwater.evaluation.review import proposal as proposals
 
     context, ledger = get_current_context(), runtime.open_ledger()
@@ -100,7 +104,7 @@ def apply_weights() -> str:
 
 
 def _runs_beside_the_scheduler() -> bool:
-    """A remote worker may have only a copy of the file, which nothing else reads."""
+    """Whether this task sees the real policy.yaml. A remote worker may have a copy that nothing else reads."""
     executors = str(conf.get("core", "executor", fallback="LocalExecutor")).split(",")
     return all(name.strip().endswith("LocalExecutor") for name in executors)
 

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def autoscale_endpoints() -> dict[str, str]:
-    """Wake the endpoint that the form names, if any. Then see and size them all, and answer what was decided."""
+    """Wake the endpoint that the form names, if any. Then scale all endpoints, and return each one's action."""
     form = get_current_context()["params"]
     with no_retry_on_bad_input():
         if not form["endpoint"] and not may_have_endpoints():

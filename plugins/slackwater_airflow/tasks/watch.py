@@ -37,7 +37,7 @@ def discover_endpoints() -> dict[str, list[str]]:
 
 
 def decide_moves() -> list[dict[str, Any]]:
-    """Decide on every endpoint, and answer the migrations to start."""
+    """Decide on every endpoint, and return the migrations to start."""
     with no_retry_on_bad_input():
         if not fleet_may_have(lambda fleet: bool(fleet.endpoints) or has_cluster(fleet)):
             raise AirflowSkipException("The fleet has no endpoint.")
@@ -59,7 +59,7 @@ def announce_unshed_load() -> None:
     """Put the load that cannot be shed on its Asset, once for each event."""
     from slackwater.endpoints.placement.watch import report_load
 
-    ledger, loads = _untold("announced_at")
+    ledger, loads = _unreported("announced_at")
     get_current_context()["outlet_events"][UNSHED_LOAD].extra = {"loads": [x.model_dump(mode="json") for x in loads]}
     for load in loads:
         report_load(ledger, load, "announced_at", lambda load: log.warning("%s", load))
@@ -70,7 +70,7 @@ def post_unshed_load() -> None:
     from slackwater.endpoints.placement.watch import report_load
     from slackwater.errors import SlackwaterError
 
-    ledger, loads = _untold("hooked_at")
+    ledger, loads = _unreported("hooked_at")
     if (conn_id := ledger.config.policy.endpoints.watch.hook_conn_id) is None:
         raise AirflowSkipException("policy.yaml has no endpoints.watch.hook_conn_id.")
     problems = []
@@ -83,7 +83,7 @@ def post_unshed_load() -> None:
 
 
 def post(conn_id: str, load: "UnshedLoad") -> None:
-    """The connection's extra holds headers."""
+    """POST the load to an HTTP connection, whose extra holds the headers."""
     from slackwater.endpoints.calls import CallError, authorization, call
 
     try:
@@ -99,7 +99,7 @@ def post(conn_id: str, load: "UnshedLoad") -> None:
 
 
 def respond_to_evictions() -> list[dict[str, Any]]:
-    """Take each doomed pod out of service and replace it. Answers the migrations of endpoints with no pod left."""
+    """Drain and replace each pod with a spot notice. Returns the migrations of endpoints with no pod left."""
     from slackwater.endpoints.placement import eviction
 
     context = get_current_context()
@@ -131,7 +131,7 @@ def _runs(orders: "Iterable[MoveOrder]") -> list[dict[str, Any]]:
     return [{"trigger_run_id": order.run_id, "conf": order.conf()} for order in orders]
 
 
-def _untold(channel: "Channel") -> "tuple[Ledger, list[UnshedLoad]]":
+def _unreported(channel: "Channel") -> "tuple[Ledger, list[UnshedLoad]]":
     from slackwater.endpoints.placement.messages import UnshedLoad
     from slackwater.endpoints.placement.watch import unreported
 

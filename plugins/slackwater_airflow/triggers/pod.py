@@ -19,7 +19,7 @@ from slackwater.batch.contract import last_progress
 from slackwater.batch.jobs import Owner, PodRef, Record, RunOutcome
 from slackwater.batch.workloads.pods import PodProgress, PodStage, log_tail, progress, read_pod
 from slackwater.common.times import utcnow
-from slackwater_airflow.execution.runtime import Access, outlast_worker
+from slackwater_airflow.execution.runtime import ClusterAccess, wait_for_worker_exit
 from slackwater_airflow.triggers import poll
 
 PROGRESS = TypeAdapter(PodProgress)
@@ -28,12 +28,14 @@ _THREADS_PER_CLUSTER = 8
 
 
 @cache
-def _threads_for(cluster: Access) -> ThreadPoolExecutor:
-    """A silent cluster blocks every thread that calls it. On asyncio's own, that would halt all other triggers."""
+def _threads_for(cluster: ClusterAccess) -> ThreadPoolExecutor:
+    """A thread pool for each cluster. One that hangs would exhaust asyncio's default pool, and stall all triggers."""
     return ThreadPoolExecutor(_THREADS_PER_CLUSTER, "slackwater-cluster")
 
 
 class WatchedPod(Record):
+    """What a `PodTrigger` waits for. Airflow stores it for waiting tasks, so keep its fields' names."""
+
     job_id: str
     owner: Owner
     pod: PodRef
@@ -57,7 +59,7 @@ class WatchedPod(Record):
 
 
 class PodTrigger(BaseTrigger):
-    """A cluster that does not answer is waited for, because its pod may well be running."""
+    """Fires when the pod ends or needs its task. It waits out an unreachable cluster, since the pod may be running."""
 
     def __init__(self, watch: dict[str, Any]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -73,16 +75,18 @@ class PodTrigger(BaseTrigger):
     async def run(self) -> AsyncIterator[TriggerEvent]:
         watch, said, began = self.watch, "", time.monotonic()
         seen: PodProgress | None = None
-        threads, was_cut_off = _threads_for(Access.to(watch.pod)), watch.until_reachable
-        worker_gone = asyncio.ensure_future(outlast_worker())
+        threads, was_unreachable = _threads_for(ClusterAccess.to(watch.pod)), watch.until_reachable
+        worker_gone = asyncio.ensure_future(wait_for_worker_exit())
         while True:
             reached = False
             try:
-                seen = await asyncio.get_running_loop().run_in_executor(threads, copy_context().run, self._look, seen)
+                seen = await asyncio.get_running_loop().run_in_executor(
+                    threads, copy_context().run, self._read_progress, seen
+                )
                 reached = True
                 news = f"Pod {watch.pod.name}: {seen.stage}. {seen.detail or seen.disruption}"
             except Exception as error:
-                news, self._core, was_cut_off = f"Pod {watch.pod.name} cannot be seen. {error}", None, True
+                news, self._core, was_unreachable = f"Pod {watch.pod.name} cannot be seen. {error}", None, True
             if news != said:
                 self.log.info("%s", (said := news))
             ended = reached and seen and seen.outcome and not (watch.may_appear and seen.stage is PodStage.GONE)
@@ -92,13 +96,13 @@ class PodTrigger(BaseTrigger):
         await worker_gone
         if seen and seen.outcome in (RunOutcome.PREEMPTED, RunOutcome.VANISHED) and self._tail:
             self.log.info("The end of the pod's log:\n%s", self._tail)
-        absent = was_cut_off and reached and not self._ever_there
+        absent = was_unreachable and reached and not self._ever_there
         found = seen and PROGRESS.dump_python(seen, mode="json")
         yield TriggerEvent({"progress": found, "saved": self._saved, "absent_after_cut": absent})
 
-    def _look(self, before: PodProgress | None) -> PodProgress:
+    def _read_progress(self, before: PodProgress | None) -> PodProgress:
         """The pod now. If it is gone, what was seen of it before still counts."""
-        ref, self._core = self.watch.pod, self._core or Access.to(self.watch.pod).connect()
+        ref, self._core = self.watch.pod, self._core or ClusterAccess.to(self.watch.pod).connect()
         pod: Any = read_pod(self._core, ref)
         seen, self._ever_there = progress(pod, ref.container), self._ever_there or pod is not None
         leaving = pod and (seen.outcome or seen.disruption or pod.metadata.deletion_timestamp)
@@ -116,9 +120,9 @@ class PodTrigger(BaseTrigger):
             return True
         if seen and (watch.until_reachable or watch.is_overdue(seen, now)):
             return True
-        found = await poll.plan(began) if seen and watch.until_stop else None
-        standing = found.standings.get(self.watch.job_id) if isinstance(found, poll.OpenJobs) else None
-        return bool(standing and standing.stop_reason)
+        found = await poll.open_jobs(began) if seen and watch.until_stop else None
+        status = found.statuses.get(self.watch.job_id) if isinstance(found, poll.OpenJobs) else None
+        return bool(status and status.stop_reason)
 
     async def on_kill(self) -> None:
         from slackwater_airflow.execution.orphans import abandon

@@ -14,24 +14,24 @@ from slackwater.common.times import utcnow
 from slackwater.store import Database
 from slackwater_airflow.execution import runtime
 
-AHEAD = 24
-"""So many due jobs are woken before their turns: enough to keep Airflow busy, and few for an urgent one to follow."""
+WAKE_AHEAD = 24
+"""How many due jobs wake before their staggered times: enough to keep Airflow busy, too few to delay an urgent one."""
 
 
 @dataclass(frozen=True)
 class OpenJobs:
-    standings: dict[str, jobs.JobStatus]
-    called: frozenset[str]
-    """The first in the queue of those whose reservations have begun. It is the same in every triggerer."""
+    statuses: dict[str, jobs.JobStatus]
+    next_up: frozenset[str]
+    """The first `WAKE_AHEAD` of the jobs whose reservations have begun. Every triggerer finds the same ones."""
 
     @classmethod
-    def of(cls, standings: dict[str, jobs.JobStatus], now: datetime) -> "OpenJobs":
+    def of(cls, statuses: dict[str, jobs.JobStatus], now: datetime) -> "OpenJobs":
         due = (
             (at.start.timestamp() + one.stagger_seconds, job)
-            for job, one in standings.items()
+            for job, one in statuses.items()
             if one.state is JobState.WAITING and (at := one.placement) and at.start <= now
         )
-        return cls(standings, frozenset(job for _, job in heapq.nsmallest(AHEAD, due)))
+        return cls(statuses, frozenset(job for _, job in heapq.nsmallest(WAKE_AHEAD, due)))
 
 
 class _Poll:
@@ -43,7 +43,7 @@ _POLLS: WeakKeyDictionary[asyncio.AbstractEventLoop, _Poll] = WeakKeyDictionary(
 _store = lru_cache(maxsize=1)(Database)  # A store that is opened anew checks its schema, with a dozen queries.
 
 
-async def plan(since: float) -> OpenJobs | str | None:
+async def open_jobs(since: float) -> OpenJobs | str | None:
     """The open jobs, or why they cannot be read. None if no read that began after `since` ends within its interval.
 
     `since` is on the clock of `time.monotonic`.
@@ -53,13 +53,13 @@ async def plan(since: float) -> OpenJobs | str | None:
         poll.began, poll.interval = time.monotonic(), runtime.poll_seconds()
         poll.read = asyncio.ensure_future(asyncio.to_thread(_read))
     read, fresh = poll.read, poll.began >= since
-    if not read.done() and (patience := poll.began + poll.interval - time.monotonic()) > 0:
-        await asyncio.wait([read], timeout=patience)
+    if not read.done() and (timeout := poll.began + poll.interval - time.monotonic()) > 0:
+        await asyncio.wait([read], timeout=timeout)
     return read.result() if fresh and read.done() else None
 
 
 def until_next() -> float:
-    """The seconds until `plan` may have news."""
+    """The seconds until `open_jobs` may have news."""
     poll = _POLLS[asyncio.get_running_loop()]
     return poll.interval - (time.monotonic() - poll.began) % poll.interval
 

@@ -17,13 +17,15 @@ if TYPE_CHECKING:
     from slackwater.batch.intake.queue.consumer import Consumer
     from slackwater.batch.intake.queue.intake import QueueIntake
 
-_REST_SECONDS = 60
+_REFRESH_SECONDS = 60
 """How long the connection's settings are kept, and the least time between two warnings of one cause."""
-_LONGEST_PAUSE_SECONDS = 30
+_MAX_PAUSE_SECONDS = 30
 
 
 class RabbitMQTrigger(BaseEventTrigger):
-    """An event only counts what is ready. The run that it starts reads the store, so events may be folded or repeated.
+    """Stores the queue's messages, and fires with the number that are ready to start.
+
+    The run that an event starts reads the store, so events may be merged or repeated.
 
     :param conn_id: The connection that names the broker and the queue. While there is none, nothing is done.
     """
@@ -37,7 +39,7 @@ class RabbitMQTrigger(BaseEventTrigger):
         return f"{type(self).__module__}.{type(self).__name__}", {"conn_id": self.conn_id}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        intake, failures = _Intake(self.conn_id), 0
+        intake, failures = _QueueReader(self.conn_id), 0
         try:
             while True:
                 try:
@@ -45,7 +47,7 @@ class RabbitMQTrigger(BaseEventTrigger):
                 except Exception as error:
                     self._warn("No jobs are taken from the queue just now.", error)
                     pause, failures = runtime.poll_seconds() * 2**failures, min(failures + 1, 10)
-                    pause = min(pause, _LONGEST_PAUSE_SECONDS)
+                    pause = min(pause, _MAX_PAUSE_SECONDS)
                 try:
                     if ready := await intake.news():
                         yield TriggerEvent({"submissions": ready})
@@ -57,14 +59,14 @@ class RabbitMQTrigger(BaseEventTrigger):
 
     def _warn(self, what: str, error: Exception) -> None:
         text, now = f"{what} {error}", time.monotonic()
-        self._warned = {said: at for said, at in self._warned.items() if now - at < _REST_SECONDS}
+        self._warned = {said: at for said, at in self._warned.items() if now - at < _REFRESH_SECONDS}
         if text not in self._warned:
             self._warned[text] = now
             self.log.warning("%s", text, exc_info=not isinstance(error, SlackwaterError))
 
 
-class _Intake:
-    """Loads neither the ledger nor the client until there is a connection."""
+class _QueueReader:
+    """Consumes the queue. It loads neither the ledger nor the client until there is a connection."""
 
     def __init__(self, conn_id: str) -> None:
         self._hook, self._read_at = RabbitMQHook(conn_id), -float("inf")
@@ -72,14 +74,14 @@ class _Intake:
         self._parts: tuple[QueueIntake, Consumer] | None = None
 
     async def take(self) -> float:
-        """One batch. Answers the seconds until the next."""
-        if time.monotonic() - self._read_at >= _REST_SECONDS:
+        """Consume one batch, and return the seconds to wait before the next."""
+        if time.monotonic() - self._read_at >= _REFRESH_SECONDS:
             self._address, self._read_at = await self._hook.find(), time.monotonic()
             if self._parts:
                 self._parts[0].refresh()
         if self._address is None:
             await self.close()
-            return _REST_SECONDS
+            return _REFRESH_SECONDS
         self._parts = self._parts or await asyncio.to_thread(self._load)
         return 0 if await self._parts[1].step(self._address) else runtime.poll_seconds()
 

@@ -19,7 +19,9 @@ ASK_AGAIN = timedelta(minutes=5)
 _MISSING_FOR = timedelta(minutes=1)
 
 
-class Waiting(Record):
+class AwaitedReservation(Record):
+    """What a `ReservationTrigger` waits for. Airflow stores it for waiting tasks, so keep its fields' names."""
+
     job_id: str
     owner: Owner
     placement: Placement | None
@@ -28,40 +30,40 @@ class Waiting(Record):
     stagger_seconds: int = 0
     woken_at: datetime | None = None
     retry_at: datetime | None = None
-    """Set while the store is down. It stands for the turn."""
+    """Set while the store is down. The task then wakes at this time, whatever its reservation."""
 
     @property
-    def turn(self) -> datetime | None:
+    def due_at(self) -> datetime | None:
         if self.retry_at:
             return self.retry_at
         return self.placement.start + timedelta(seconds=self.stagger_seconds) if self.placement else None
 
 
 class ReservationTrigger(BaseTrigger):
-    """Fires when it is the job's turn, or when the task has something to act on. It claims nothing itself."""
+    """Fires when the job's reservation is due, or when the task has something to act on. It claims nothing itself."""
 
     def __init__(self, waiting: dict[str, Any]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.waiting = Waiting.model_validate(waiting)
+        self.waiting = AwaitedReservation.model_validate(waiting)
         self._outage: str | None = None
-        self._turn_known_at = utcnow()
+        self._due_known_at = utcnow()
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         return f"{__name__}.{type(self).__name__}", {"waiting": self.waiting.model_dump(mode="json")}
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         began, ask_again_at = time.monotonic(), time.time() + ASK_AGAIN.total_seconds()
-        await runtime.outlast_worker()
+        await runtime.wait_for_worker_exit()
         while True:
-            found = await poll.plan(began)
+            found = await poll.open_jobs(began)
             if found is not None and self._needs_task(found, time.monotonic() - began):
                 break
-            turn = self.waiting.turn
-            left = (turn.timestamp() if turn else ask_again_at) - time.time()
+            due_at = self.waiting.due_at
+            left = (due_at.timestamp() if due_at else ask_again_at) - time.time()
             if left <= 0:
                 break
             await asyncio.sleep(min(left, poll.until_next()))
-        woken_at = min(utcnow(), max(self.waiting.turn or utcnow(), self._turn_known_at))
+        woken_at = min(utcnow(), max(self.waiting.due_at or utcnow(), self._due_known_at))
         yield TriggerEvent({"waiting": self.waiting.model_copy(update={"woken_at": woken_at}).model_dump(mode="json")})
 
     def _needs_task(self, plan: poll.OpenJobs | str, waited: float) -> bool:
@@ -71,20 +73,20 @@ class ReservationTrigger(BaseTrigger):
                 self.log.warning("%s Keeping to the last reservation seen.", plan)
             self._outage = plan
             return False
-        self._outage, standing = None, plan.standings.get(waiting.job_id)
+        self._outage, status = None, plan.statuses.get(waiting.job_id)
         if waiting.retry_at or not waiting.booked:
             return True
-        if standing is None or standing.state is not JobState.WAITING:
+        if status is None or status.state is not JobState.WAITING:
             return waited >= _MISSING_FOR.total_seconds()
-        if (new := standing.placement) != waiting.placement:
+        if (new := status.placement) != waiting.placement:
             where = f"{new.site}/{new.pool} at {format_instant(new.start)}" if new else "no room for now"
             self.log.info("The plan changed: %s.", where)
-        if (new, standing.stagger_seconds) != (waiting.placement, waiting.stagger_seconds):
-            self.waiting = waiting.model_copy(update={"placement": new, "stagger_seconds": standing.stagger_seconds})
-            self._turn_known_at = utcnow()
+        if (new, status.stagger_seconds) != (waiting.placement, waiting.stagger_seconds):
+            self.waiting = waiting.model_copy(update={"placement": new, "stagger_seconds": status.stagger_seconds})
+            self._due_known_at = utcnow()
         if new and new.start <= utcnow():  # Even one at risk keeps its place, or it would make those before it late.
-            return waiting.job_id in plan.called
-        return standing.at_risk and not waiting.told_at_risk
+            return waiting.job_id in plan.next_up
+        return status.at_risk and not waiting.told_at_risk
 
     async def on_kill(self) -> None:
         from slackwater_airflow.execution.orphans import abandon

@@ -1,4 +1,4 @@
-"""Pack a pod onto a node. Only preferences are added, so a pod whose node has gone takes another."""
+"""Bin-packing of pods by affinity. Only preferences are added, so a pod whose node has gone takes another."""
 
 from typing import Any
 

@@ -25,25 +25,27 @@ from slackwater_airflow.execution import kpo
 from slackwater_airflow.execution.pods.affinity import pack
 from slackwater_airflow.execution.pods.resources import PodResources
 from slackwater_airflow.execution.pods.task import OVERRIDABLE, PodTask
-from slackwater_airflow.execution.runtime import Access
+from slackwater_airflow.execution.runtime import ClusterAccess
 
 _REMOVE_WHEN = {"delete_pod": "ended", "delete_succeeded_pod": "succeeded"}
-_OVERRUN = 1.25
+_OVERRUN_FACTOR = 1.25
 _IMAGE_PULL = timedelta(minutes=10)
 """Karpenter counts from when the node takes the pod, which is before its image is there."""
 
 
-class Manifests:
+class PodBuilder:
+    """Builds the task's pod for a site and pool, and checks where it can run."""
+
     def __init__(self, operator: PodTask, context: Context, fleet: Fleet) -> None:
         self._operator, self._context, self._fleet = operator, context, fleet
         self._own_access = self._access()
         self._own = {name: getattr(operator, name) for name in (*OVERRIDABLE, "full_pod_spec")}
 
-    def _access(self) -> Access:
+    def _access(self) -> ClusterAccess:
         task = self._operator
-        return Access(task.kubernetes_conn_id, task.cluster_context, task.config_file, task.in_cluster)
+        return ClusterAccess(task.kubernetes_conn_id, task.cluster_context, task.config_file, task.in_cluster)
 
-    def connect(self, access: Access) -> None:
+    def connect(self, access: ClusterAccess) -> None:
         """Make the operator's hook, client and pod manager talk to this cluster."""
         task = self._operator
         if access != self._access():
@@ -51,21 +53,23 @@ class Manifests:
             task.config_file, task.in_cluster = access.config_file, access.in_cluster
             kpo.reset_clients(task)
 
-    def plain(self, site: Site, dry_run: bool = True) -> Any:
+    def base_pod(self, site: Site, dry_run: bool = True) -> Any:
         """The pod as KubernetesPodOperator would make it at this site."""
         task = self._operator
         self.connect(
-            Access(site.kubernetes_conn_id, site.cluster_context) if site.kubernetes_conn_id else self._own_access
+            ClusterAccess(site.kubernetes_conn_id, site.cluster_context)
+            if site.kubernetes_conn_id
+            else self._own_access
         )
         overrides: Mapping[str, Any] = (task.site_overrides or {}).get(site.name, {})
         return kpo.build_pod(task, self._context, copy.deepcopy({**self._own, **overrides}), dry_run)
 
-    def lacks(self, site: Site, home: str, sites: Sequence[str]) -> str | None:
+    def why_unusable(self, site: Site, home: str, sites: Sequence[str]) -> str | None:
         """Why the pod cannot start at this site. Raises `ClusterError` if the cluster cannot be asked."""
         if site.name != home and not site.kubernetes_conn_id:
             return "the fleet gives it no kubernetes_conn_id"
         try:
-            pod, core = self.plain(site), self._access().connect()
+            pod, core = self.base_pod(site), self._access().connect()
         except (AirflowException, ConfigException, OSError) as error:
             return f"the connection {self._operator.kubernetes_conn_id!r} cannot be used: {str(error).rstrip('.')}"
         # With nowhere else to go, the pod waits for what it needs, as KubernetesPodOperator's would.
@@ -73,11 +77,11 @@ class Manifests:
         return f"it has no {', '.join(missing)}" if missing else None
 
     def unfit_sites(self, sites: list[Site], home: str) -> dict[str, str]:
-        """A cluster that cannot be asked now is kept: it is asked again when the job is due."""
+        """Why each unusable site is so. An unreachable cluster counts as usable, and is checked again at the start."""
         unfit = {}
         for site in sites:
             try:
-                if cause := self.lacks(site, home, [one.name for one in sites]):
+                if cause := self.why_unusable(site, home, [one.name for one in sites]):
                     unfit[site.name] = cause
             except ClusterError as error:
                 self._operator.log.warning("Site %s could not be checked. %s", site.name, error)
@@ -85,7 +89,7 @@ class Manifests:
 
     def resources(self, site: Site) -> PodResources:
         """What the task's pod asks for at this site. Raises `InputError` if `gpus` contradicts it."""
-        pod = self.plain(site)
+        pod = self.base_pod(site)
         asked = PodResources(pod, self._fleet)
         if asked.gpus and "gpus" in (spec := self._operator.job_spec).model_fields_set:
             asked.request_gpus(next(iter(asked.gpus)), spec.gpus, self._main_container(pod))
@@ -107,7 +111,7 @@ class Manifests:
 
         `left` is what earlier runs have left of the job, and `node` the one that the ledger chose.
         """
-        task, job, pod = self._operator, request.job, self.plain(site, dry_run=False)
+        task, job, pod = self._operator, request.job, self.base_pod(site, dry_run=False)
         meta, spec = pod.metadata, pod.spec
         stem = meta.name.rpartition("-")[0] if task.random_name_suffix else meta.name
         meta.name = re.sub("[^a-z0-9-]+", "-", stem.lower()).strip("-") or "job"
@@ -137,13 +141,13 @@ class Manifests:
         return pod, PodRef(**asdict(self._access()), **names, keep_on_kill=keep)
 
     def _protect(self, pod: Any, job: Job, site: Site, pool: Pool) -> None:
-        """Keep Karpenter off the pod's node for its expected runtime, unless the task has its own say."""
+        """Keep Karpenter off the pod's node for its expected runtime, unless the task sets that annotation itself."""
         task, own = self._operator, pod.metadata.annotations or {}
         # Protection cannot save a spot node. It would only hold back the SIGTERM on which the job saves its work.
         needs_notice = pool.purchase == "spot" and (task.interruptible or task.checkpoint)
         if DO_NOT_DISRUPT in own or needs_notice:
             return
-        span = (job.duration / (job.speed_on(pool.gpu) or 1) + job.startup) * _OVERRUN + _IMAGE_PULL
+        span = (job.duration / (job.speed_on(pool.gpu) or 1) + job.startup) * _OVERRUN_FACTOR + _IMAGE_PULL
         if site.name != (job.data_at or job.home):
             span += self._fleet.transfer_time(job.data_gb)
         if limit := pod.spec.active_deadline_seconds:

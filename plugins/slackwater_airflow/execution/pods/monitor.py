@@ -1,4 +1,4 @@
-"""One run's pod, from its creation until it is known to have stopped. Each step starts from the ticket."""
+"""One run's pod, from its creation until it is known to have stopped. Each step resumes from the task state."""
 
 import time
 from datetime import datetime, timedelta
@@ -16,65 +16,67 @@ from slackwater.kube import JOB_LABEL, RUN_LABEL
 from slackwater.kube.api import TIMEOUT, ClusterError, cluster_errors
 from slackwater_airflow.execution import kpo
 from slackwater_airflow.execution.orphans import task_instance_state
-from slackwater_airflow.execution.pods.manifest import Manifests
-from slackwater_airflow.execution.pods.output import Output
+from slackwater_airflow.execution.pods.manifest import PodBuilder
+from slackwater_airflow.execution.pods.output import PodOutput
 from slackwater_airflow.execution.pods.task import PodTask, WorkerStopped
-from slackwater_airflow.execution.runtime import Access
+from slackwater_airflow.execution.runtime import ClusterAccess
 from slackwater_airflow.execution.task_job import TaskJob
 from slackwater_airflow.triggers.pod import PROGRESS, PodTrigger, WatchedPod
 
-CREATE_SETTLES = timedelta(seconds=90)
+CREATE_TIMEOUT = timedelta(seconds=90)
 """An API server gives up on a request after a minute. Until then, an unanswered one may still make its pod."""
-_OWN_ENDS = (RunOutcome.SUCCEEDED, RunOutcome.FAILED)
+_EXIT_OUTCOMES = (RunOutcome.SUCCEEDED, RunOutcome.FAILED)
 _XCOM_READS = 3
 _STATUS_LAG_SECONDS = 15
 """How long a worker waits for the pod's status after its log has ended, before it leaves that to the triggerer."""
 
 
 class PodMonitor:
-    def __init__(self, operator: PodTask, job: TaskJob, manifests: Manifests) -> None:
-        self.task, self.log, self.job, self.manifests = operator, operator.log, job, manifests
-        self.output = Output(operator, job.context)
+    """Creates, watches and stops the pod of a run, deferring the task while it waits."""
+
+    def __init__(self, operator: PodTask, job: TaskJob, builder: PodBuilder) -> None:
+        self.task, self.log, self.job, self.builder = operator, operator.log, job, builder
+        self.output = PodOutput(operator, job.context)
         self._log_ended_at: float | None = None
 
     def launch(self, run: Run) -> None:
-        job, ticket = self.job, self.job.ticket
-        asked, found = ticket.remaining, job.fleet.find(run.placement.site, run.placement.pool)
+        job, state = self.job, self.job.state
+        asked, found = state.remaining, job.fleet.find(run.placement.site, run.placement.pool)
         try:
-            cause = self.manifests.lacks(found[0], asked.home, asked.sites) if found else "it has left the fleet"
+            cause = self.builder.why_unusable(found[0], asked.home, asked.sites) if found else "it has left the fleet"
         except ClusterError as error:
             cause = str(error).rstrip(".")
         if cause or not found:
             self.end(run, RunOutcome.NOT_STARTED, f"Site {run.placement.site} cannot be used: {cause}.")
             return
-        if cause := self.manifests.conflict(asked, *found):  # The fleet or the task has changed while it waited.
+        if cause := self.builder.conflict(asked, *found):  # The fleet or the task has changed while it waited.
             self.end(run, RunOutcome.NOT_STARTED, f"Pool {run.placement.site}/{run.placement.pool} {cause}.")
             return
-        manifest, ref = self.manifests.for_run(ticket.request, run.number, *found, left=asked, node=run.node)
+        manifest, ref = self.builder.for_run(state.request, run.number, *found, left=asked, node=run.node)
         self.output.notify("on_pod_manifest_created", pod_request=manifest)
         ref = ref.model_copy(update={"name": manifest.metadata.name, "namespace": manifest.metadata.namespace})
         self._create(run, ref, manifest)
 
-    def _ask_again(self, run: Run) -> bool:
-        """A request that a cut held up may still arrive. The same one is safe beside it: a name is taken only once."""
+    def _retry_creation(self, run: Run) -> bool:
+        """Repeat a creation that a network fault may have delayed. It is idempotent, since the name is the same."""
         job, ref = self.job, run.pod
         found = job.fleet.find(run.placement.site, run.placement.pool)
         if ref is None or ref.uid or not found:
             return False
-        manifest, _ = self.manifests.for_run(
-            job.ticket.request, run.number, *found, left=job.ticket.remaining, node=run.node
+        manifest, _ = self.builder.for_run(
+            job.state.request, run.number, *found, left=job.state.remaining, node=run.node
         )
         self.output.notify("on_pod_manifest_created", pod_request=manifest)
         manifest.metadata.name, manifest.metadata.namespace = ref.name, ref.namespace
-        self.manifests.connect(Access.to(ref))
+        self.builder.connect(ClusterAccess.to(ref))
         self._create(run, ref, manifest)
         return True
 
     def _create(self, run: Run, ref: PodRef, manifest: Any) -> None:
-        is_first, self.job.ticket.asked_at = run.pod is None, utcnow()
+        is_first, self.job.state.asked_at = run.pod is None, utcnow()
         run = self._update(run, pod=ref)
-        self.announce()
-        self.output, self._log_ended_at = Output(self.task, self.job.context), None
+        self.push_xcoms()
+        self.output, self._log_ended_at = PodOutput(self.task, self.job.context), None
         try:
             with cluster_errors():
                 pod: Any = kpo.client(self.task).create_namespaced_pod(
@@ -90,8 +92,8 @@ class PodMonitor:
         self.log.info("Created pod %s/%s at %s.", ref.namespace, ref.name, run.placement.site)
         self.output.notify("on_pod_creation", pod=pod)
 
-    def announce(self) -> None:
-        if (run := self.job.ticket.run) and run.pod and not self.job.was_cleared:
+    def push_xcoms(self) -> None:
+        if (run := self.job.state.run) and run.pod and not self.job.was_cleared:
             placement = self.job.placement_xcom(run)
             for key, value in (
                 ("placement", placement),
@@ -101,28 +103,28 @@ class PodMonitor:
                 self.job.ti.xcom_push(key, value)
 
     def _update(self, run: Run, **changes: Any) -> Run:
-        self.job.ticket.run = run = run.model_copy(update=changes)
+        self.job.state.run = run = run.model_copy(update=changes)
         self.job.report(run)
         return run
 
     def end(self, run: Run, outcome: RunOutcome, detail: str, at: datetime | None = None) -> Run:
         """Store the outcome. The ledger hears of it once the pod is known to have stopped."""
-        self.job.ticket.run = run = run.ended(outcome, at or utcnow(), masked(detail, self.task.checkpoint))
+        self.job.state.run = run = run.ended(outcome, at or utcnow(), masked(detail, self.task.checkpoint))
         self.job.save()
         return run
 
     def _read(self, run: Run) -> Any:
         assert run.pod is not None
-        self.manifests.connect(Access.to(run.pod))
+        self.builder.connect(ClusterAccess.to(run.pod))
         try:
             pod: Any = read_pod(kpo.client(self.task), run.pod)
         except ClusterError as error:
             self._await_cluster(run.pod, error)
-        settled_at = (self.job.ticket.asked_at or run.placement.start) + CREATE_SETTLES
+        settled_at = (self.job.state.asked_at or run.placement.start) + CREATE_TIMEOUT
         if pod is None and run.pod.uid is None and utcnow() < settled_at:
             self._defer(self._watch(run.pod, settled_at, may_appear=True))
         labels = (pod and pod.metadata.labels) or {}
-        ours = (labels.get(JOB_LABEL), labels.get(RUN_LABEL)) == (self.job.ticket.request.job.id, str(run.number))
+        ours = (labels.get(JOB_LABEL), labels.get(RUN_LABEL)) == (self.job.state.request.job.id, str(run.number))
         return pod if ours or run.pod.uid else None
 
     def _await_cluster(self, ref: PodRef, error: ClusterError) -> NoReturn:
@@ -131,10 +133,10 @@ class PodMonitor:
 
     def follow(self, run: Run, event: dict[str, Any]) -> None:
         job, task = self.job, self.task
-        if event.get("absent_after_cut") and self._ask_again(run):
+        if event.get("absent_after_cut") and self._retry_creation(run):
             return
         if event.get("saved") is not None:
-            job.ticket.saved = event["saved"]
+            job.state.saved = event["saved"]
         pod, now = self._read(run), utcnow()
         seen = progress(pod, task.base_container_name)
         if pod is None:
@@ -142,7 +144,7 @@ class PodMonitor:
             return
         assert run.pod is not None
         if seen.outcome not in (RunOutcome.FAILED, RunOutcome.VANISHED):
-            job.ticket.run_try = job.ti.try_number
+            job.state.run_try = job.ti.try_number
         if event:
             self.output.notify("on_operator_resuming", pod=pod, event=event)
         if run.pod.uid is None or seen.started_at != run.started_at:
@@ -159,7 +161,7 @@ class PodMonitor:
             self._starting(run, seen, now)
 
     def _missing(self, run: Run, last: PodProgress, gone: PodProgress) -> None:
-        """The pod is not there. `last` is what the trigger saw of it."""
+        """End a run whose pod does not exist. `last` is the trigger's last view of it."""
         run = run.model_copy(update={"started_at": run.started_at or last.started_at})
         if last.stage is PodStage.ENDED and last.outcome:
             lost = last.outcome is RunOutcome.SUCCEEDED and self.task.do_xcom_push
@@ -196,16 +198,16 @@ class PodMonitor:
         assert run.started_at is not None
         began = max(run.started_at, parse_instant(job.ti.start_date))
         timeout_at = task.execution_timeout and began + task.execution_timeout
-        speed = speed_at(job.ticket.remaining, job.fleet, run.placement.site, run.placement.pool)
-        if run.started_at + job.ticket.remaining.duration / speed > job.ticket.request.job.deadline:
-            self.job.tell_late()
+        speed = speed_at(job.state.remaining, job.fleet, run.placement.site, run.placement.pool)
+        if run.started_at + job.state.remaining.duration / speed > job.state.request.job.deadline:
+            self.job.warn_late()
         try:
             if timeout_at and now >= timeout_at:
                 raise AirflowTaskTimeout
             if not task.deferrable and not task.interruptible and self._follow_in_worker(pod):
                 return
         except AirflowTaskTimeout:
-            job.ticket.failure = "timeout"
+            job.state.failure = "timeout"
             self.end(run, RunOutcome.FAILED, "The pod ran for longer than execution_timeout.")
             return
         except WorkerStopped:
@@ -214,11 +216,11 @@ class PodMonitor:
         if log_at:
             self._write_log(pod)
         retry_at = self._pause_if_asked(run.pod, pod, now) if task.interruptible else None
-        may_stop = task.interruptible and not job.ticket.stopping
+        may_stop = task.interruptible and not job.state.stopping
         self._defer(self._watch(run.pod, timeout_at or None, log_at, retry_at, until_stop=may_stop))
 
     def _follow_in_worker(self, pod: Any) -> bool:
-        """False once the worker has done its part."""
+        """Follow the log, then poll briefly for the final status. False when it is time to defer instead."""
         if self._log_ended_at is None:
             self.output.follow_log(pod)
             self._log_ended_at = time.monotonic()
@@ -227,14 +229,14 @@ class PodMonitor:
         return time.monotonic() - self._log_ended_at < _STATUS_LAG_SECONDS
 
     def _pause_if_asked(self, ref: PodRef, pod: Any, now: datetime) -> datetime | None:
-        """When to try again, if the cluster did not take the request."""
-        ticket = self.job.ticket
-        if not ticket.stopping and (reason := self.job.stop_reason()):
-            ticket.stopping = reason
+        """Pause the pod if the ledger asks for it. Returns when to try again if the cluster did not accept that."""
+        state = self.job.state
+        if not state.stopping and (reason := self.job.stop_reason()):
+            state.stopping = reason
             self.job.save()
             self.log.info("Pausing. %s", reason)
         try:
-            if ticket.stopping:
+            if state.stopping:
                 halt_pod(kpo.client(self.task), ref, pod, now)
         except ClusterError as error:
             self.log.warning("The pod could not be told to pause. %s", error)
@@ -242,17 +244,17 @@ class PodMonitor:
         return None
 
     def _stopped(self, ref: PodRef) -> NoReturn:
-        """A stopping worker leaves a healthy pod to the retry. A cancelled task, or a last try, takes it along."""
+        """Fail the try after a kill. The pod is kept for the retry, unless the task was cancelled or has none left."""
         job = self.job
-        if ref.keep_on_kill or (job.will_retry and task_instance_state(job.ticket.request.owner) == "running"):
+        if ref.keep_on_kill or (job.will_retry and task_instance_state(job.state.request.owner) == "running"):
             raise AirflowException(f"The task was told to stop. Pod {ref.name} keeps running.")
         delete_pod(kpo.client(self.task), ref)
         raise AirflowException(f"The task was told to stop, and deleted pod {ref.name}.")
 
     def _write_log(self, pod: Any) -> None:
-        ticket = self.job.ticket
-        since = ticket.logged_until and pendulum.instance(ticket.logged_until)
-        ticket.logged_until = self.output.write_log(pod, since)
+        state = self.job.state
+        since = state.logged_until and pendulum.instance(state.logged_until)
+        state.logged_until = self.output.write_log(pod, since)
 
     def _collect(self, run: Run, pod: Any, seen: PodProgress) -> None:
         assert seen.outcome is not None
@@ -260,22 +262,22 @@ class PodMonitor:
         if seen.started_at:
             self._write_log(pod)
         if self.task.interruptible and run.pod and (saved := last_progress(log_tail(kpo.client(self.task), run.pod))):
-            self.job.ticket.saved = saved
-        if self.job.ticket.stopping and detail.startswith("DeadlineExceeded"):
-            outcome, detail = RunOutcome.PAUSED, self.job.ticket.stopping
+            self.job.state.saved = saved
+        if self.job.state.stopping and detail.startswith("DeadlineExceeded"):
+            outcome, detail = RunOutcome.PAUSED, self.job.state.stopping
         self.output.notify("on_pod_completion", pod=pod)
         self.output.notify("on_pod_teardown", pod=pod)
         try:
-            result = self._read_xcom(run, pod) if seen.started_at and outcome in _OWN_ENDS else None
+            result = self._read_xcom(run, pod) if seen.started_at and outcome in _EXIT_OUTCOMES else None
         except Exception as error:
             if outcome is RunOutcome.SUCCEEDED:
                 outcome, detail = RunOutcome.FAILED, f"The pod succeeded, but its XCom cannot be read: {error}"
-        self.job.ticket.result = masked(result, self.task.checkpoint)
+        self.job.state.result = masked(result, self.task.checkpoint)
         self._note_exit(seen, outcome)
         self.end(run, outcome, detail, seen.since)
 
     def _read_xcom(self, run: Run, pod: Any) -> Any:
-        """A cluster that goes away just now is waited for: the pod keeps the value."""
+        """Read the XCom, with retries. If the cluster is unreachable the task defers, and the pod keeps the value."""
         tries_left = _XCOM_READS
         while True:
             try:
@@ -285,8 +287,8 @@ class PodMonitor:
                     raise
 
     def _note_exit(self, seen: PodProgress, outcome: RunOutcome) -> None:
-        if outcome in _OWN_ENDS and seen.exit_code in self.task.skip_on_exit_code:
-            self.job.ticket.failure = "skip"
+        if outcome in _EXIT_OUTCOMES and seen.exit_code in self.task.skip_on_exit_code:
+            self.job.state.failure = "skip"
 
     def await_stop(self, run: Run) -> None:
         """Return only when the run's container is known to have ended."""
@@ -304,21 +306,21 @@ class PodMonitor:
             if self._read(run) is not None:
                 self._defer(self._watch(run.pod))
         elif pod.metadata.deletion_timestamp is None:
-            self.output.clean_up(pod, self.job.ticket.result, quietly=run.was_interrupted)
+            self.output.clean_up(pod, self.job.state.result, quietly=run.was_interrupted)
 
-    def _watch(self, ref: PodRef, *alarms: datetime | None, **options: Any) -> WatchedPod:
-        ticket = self.job.ticket
-        deadline = None if ticket.told_at_risk or self.job.was_cleared else ticket.request.job.deadline
+    def _watch(self, ref: PodRef, *wake_times: datetime | None, **options: Any) -> WatchedPod:
+        state = self.job.state
+        deadline = None if state.told_at_risk or self.job.was_cleared else state.request.job.deadline
         if deadline and deadline <= utcnow():
-            self.job.tell_late()
+            self.job.warn_late()
             deadline = None
         return WatchedPod(
-            job_id=ticket.request.job.id,
-            owner=ticket.request.owner,
+            job_id=state.request.job.id,
+            owner=state.request.owner,
             pod=ref,
             poll_seconds=self.task.poll_interval,
             read_progress=self.task.interruptible,
-            wake_at=min(filter(None, (*alarms, deadline)), default=None),
+            wake_at=min(filter(None, (*wake_times, deadline)), default=None),
             **options,
         )
 

@@ -10,7 +10,9 @@ from slackwater_airflow.execution import kpo
 from slackwater_airflow.execution.pods.task import PodTask
 
 
-class Output:
+class PodOutput:
+    """Handles what a pod produces. A failure to read its log or to clean up is logged, and fails no task."""
+
     def __init__(self, operator: PodTask, context: Context) -> None:
         self._task, self._context = operator, context
         self._log_written = False
@@ -20,7 +22,7 @@ class Output:
         kpo.run_callbacks(self._task, self._context, step, **arguments)
 
     def follow_log(self, pod: Any) -> None:
-        """Returns when the main container ends. `WorkerStopped` and Airflow's timeout pass through."""
+        """Stream logs until the main container ends. `WorkerStopped` and Airflow's timeout pass through."""
         task = self._task
         task._following_log = True
         try:
@@ -49,7 +51,7 @@ class Output:
         return max(times, default=None)
 
     def read_xcom(self, pod: Any) -> Any:
-        """Leaves the sidecar running until `clean_up`, so that a worker may die before the value is stored."""
+        """The pod's XCom. Its sidecar runs until `clean_up`, in case the worker dies before saving the value."""
         task = self._task
         if not task.do_xcom_push:
             return None

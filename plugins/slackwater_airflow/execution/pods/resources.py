@@ -13,14 +13,14 @@ from slackwater.kube.resources import container_requests, is_gpu, pod_requests
 
 @dataclass(frozen=True)
 class PodResources:
-    """A view of a V1Pod."""
+    """Reads and sets the GPU and memory requests of a V1Pod."""
 
     pod: Any
     fleet: Fleet
 
     @property
     def gpus(self) -> dict[str, int]:
-        """By resource name."""
+        """The GPUs that the pod requests, by resource name."""
         return self._gpus_in(pod_requests(_as_json(self.pod.spec)))
 
     @property

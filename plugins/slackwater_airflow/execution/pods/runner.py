@@ -1,4 +1,4 @@
-"""The steps of a pod job: submit, claim, run, and decide what follows each run. Each can be repeated."""
+"""The steps of a pod job: submit, claim, run, and decide what follows each run. Each is idempotent."""
 
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -13,7 +13,7 @@ from slackwater.common.times import parse_duration, utcnow
 from slackwater.config import Site
 from slackwater.planner.hardware import misfit
 from slackwater.planner.model import Job
-from slackwater_airflow.execution.pods.manifest import Manifests
+from slackwater_airflow.execution.pods.manifest import PodBuilder
 from slackwater_airflow.execution.pods.monitor import PodMonitor
 from slackwater_airflow.execution.pods.task import PodTask
 from slackwater_airflow.execution.task_job import TaskJob
@@ -22,16 +22,18 @@ MAX_FALSE_STARTS = 5
 """A try fails once this many of its runs in a row could not start."""
 MAX_PREEMPTIONS = 100
 """A try fails once it has been preempted more often than this."""
-COOL_OFF = timedelta(minutes=1)
+RETRY_BACKOFF = timedelta(minutes=1)
 """The pause before a job goes back to a pool where it could not start, having no other."""
 
 
 class PodRunner:
+    """The state machine of a `ShiftedPodOperator` task."""
+
     def __init__(self, operator: PodTask, context: Context) -> None:
         self.task, self.log = operator, operator.log
         self.job = TaskJob(operator, context)
-        self.manifests = Manifests(operator, context, self.job.fleet)
-        self.pod = PodMonitor(operator, self.job, self.manifests)
+        self.builder = PodBuilder(operator, context, self.job.fleet)
+        self.pod = PodMonitor(operator, self.job, self.builder)
 
     def advance(self, event: dict[str, Any] | None) -> Any:
         """Go on until the task must wait, fail or return its result."""
@@ -40,23 +42,23 @@ class PodRunner:
         if job.is_new:
             self._begin()
         elif event is None:
-            job.ticket.false_starts = job.ticket.preemptions = 0
-            self.pod.announce()
+            job.state.false_starts = job.state.preemptions = 0
+            self.pod.push_xcoms()
         while True:
-            run = job.ticket.run
+            run = job.state.run
             if job.was_cleared:
                 self._start_over(run)
                 check_sites = False
             elif run is None:
                 if check_sites:
-                    left = job.ticket.remaining
+                    left = job.state.remaining
                     job.rule_out(self._pools_to_avoid(left, self._usable_sites(left.home, left.sites)))
                     check_sites = False
-                self.pod.launch(job.take_turn(event))
+                self.pod.launch(job.claim_or_defer(event))
             elif run.outcome is None:
                 self.pod.follow(run, event or {})
             elif self._conclude(run):
-                return job.ticket.result
+                return job.state.result
             event = None
 
     def _begin(self) -> None:
@@ -67,7 +69,7 @@ class PodRunner:
             for name in task.site_overrides or ():
                 job.fleet.site(name)
             usable = self._usable_sites(spec.home, spec.sites)
-            pods = [self.manifests.resources(site) for site in usable]
+            pods = [self.builder.resources(site) for site in usable]
             asked = task._as_job(job_id, now, job.fleet, max(sum(pod.gpus.values()) for pod in pods))
             asked = replace(
                 asked,
@@ -84,7 +86,7 @@ class PodRunner:
 
     def _usable_sites(self, home: str, names: tuple[str, ...]) -> list[Site]:
         sites = [site for site in self.job.fleet.sites if site.name in names]
-        unfit = self.manifests.unfit_sites(sites, home)
+        unfit = self.builder.unfit_sites(sites, home)
         causes = [f"{name}: {cause}" for name, cause in unfit.items()]
         if unfit and len(unfit) == len(sites):
             raise AirflowException(f"No allowed site can run this pod. {'; '.join(causes)}.")
@@ -93,9 +95,9 @@ class PodRunner:
         return [site for site in sites if site.name not in unfit]
 
     def _pools_to_avoid(self, job: Job, usable: list[Site]) -> frozenset[tuple[str, str]]:
-        """Those of its other sites, and those that its pod rules out. Fails the task if no pool is left."""
+        """The pools of unusable sites, and those that conflict with the pod. Fails the task if no pool is left."""
         pools = {(site.name, pool.name): (site, pool) for site in usable for pool in site.pools}
-        conflicts = {key: cause for key, at in pools.items() if (cause := self.manifests.conflict(job, *at))}
+        conflicts = {key: cause for key, at in pools.items() if (cause := self.builder.conflict(job, *at))}
         causes = {key: conflicts.get(key) or misfit(job, *at) for key, at in pools.items()}
         if conflicts and all(causes.values()):
             told = " ".join(f"{site}/{pool} {cause}." for (site, pool), cause in causes.items())
@@ -116,27 +118,27 @@ class PodRunner:
 
     def _conclude(self, run: Run) -> bool:
         """True if the job is done. Raises if this try has failed; otherwise the job is queued again."""
-        job, ticket = self.job, self.job.ticket
-        succeeded = run.outcome is RunOutcome.SUCCEEDED and ticket.failure != "skip"
+        job, state = self.job, self.job.state
+        succeeded = run.outcome is RunOutcome.SUCCEEDED and state.failure != "skip"
         if succeeded:
             job.report(run)
         self.pod.await_stop(run)
         if succeeded:
-            if run.ended_at and run.ended_at > ticket.request.job.deadline:
-                job.tell_late()
+            if run.ended_at and run.ended_at > state.request.job.deadline:
+                job.warn_late()
             job.log_receipt()
             return True
-        failure, saved = ticket.failure, ticket.saved
-        ticket.failure, ticket.saved, ticket.stopping, ticket.logged_until = "fail", None, None, None
+        failure, saved = state.failure, state.saved
+        state.failure, state.saved, state.stopping, state.logged_until = "fail", None, None, None
         self.log.warning("Run %s: %s. %s", run.number, str(run.outcome).replace("_", " "), run.detail)
-        ticket.false_starts = ticket.false_starts + 1 if run.outcome is RunOutcome.NOT_STARTED else 0
-        ticket.preemptions += run.outcome is RunOutcome.PREEMPTED
-        resumable = ticket.remaining.interruptible or ticket.remaining.allow_spot
-        if 0 < ticket.false_starts < MAX_FALSE_STARTS:
+        state.false_starts = state.false_starts + 1 if run.outcome is RunOutcome.NOT_STARTED else 0
+        state.preemptions += run.outcome is RunOutcome.PREEMPTED
+        resumable = state.remaining.interruptible or state.remaining.allow_spot
+        if 0 < state.false_starts < MAX_FALSE_STARTS:
             job.report(run, again=self._elsewhere(run))
-        elif run.was_interrupted and resumable and ticket.preemptions <= MAX_PREEMPTIONS:
-            job.report(*after_interruption(ticket.remaining, ticket.whole, run, saved, job.fleet, utcnow()))
-        elif ticket.run_try != job.ti.try_number and failure != "skip":  # That try's failure has been counted.
+        elif run.was_interrupted and resumable and state.preemptions <= MAX_PREEMPTIONS:
+            job.report(*after_interruption(state.remaining, state.whole, run, saved, job.fleet, utcnow()))
+        elif state.run_try != job.ti.try_number and failure != "skip":  # That try's failure has been counted.
             job.report(run, again=self._again(utcnow()))
         else:
             self._fail(run, failure)
@@ -144,21 +146,21 @@ class PodRunner:
 
     def _fail(self, run: Run, failure: str) -> NoReturn:
         job, retried = self.job, self.job.will_retry and failure != "skip"
-        job.ticket.run = None
+        job.state.run = None
         job.report(run, again=self._again(utcnow() + self._retry_delay()) if retried else None)
         job.log_receipt()
         raise {"skip": AirflowSkipException, "timeout": AirflowTaskTimeout}.get(failure, AirflowException)(run.detail)
 
     def _again(self, at: datetime) -> Job:
-        return replace(self.job.ticket.remaining, not_before=at, retry_after=None)
+        return replace(self.job.state.remaining, not_before=at, retry_after=None)
 
     def _elsewhere(self, run: Run) -> Job:
-        """The job again, away from the pool where it could not start if there is any other."""
-        job, now = self.job.ticket.remaining, utcnow()
+        """The job to queue again, avoiding the pool where it could not start unless there is no other."""
+        job, now = self.job.state.remaining, utcnow()
         avoid = job.avoid | {(run.placement.site, run.placement.pool)}
         sites = [site for site in self.job.fleet.sites if site.name in job.sites]
         if any(
             not misfit(job, site, pool) and (site.name, pool.name) not in avoid for site in sites for pool in site.pools
         ):
             return replace(job, not_before=now, avoid=avoid)
-        return replace(job, not_before=now + COOL_OFF, avoid=self.job.ticket.request.job.avoid)
+        return replace(job, not_before=now + RETRY_BACKOFF, avoid=self.job.state.request.job.avoid)

@@ -13,7 +13,7 @@ from slackwater.batch.intake.submitting import take
 from slackwater.batch.spec import Submission
 from slackwater.errors import InputError, SlackwaterError
 from slackwater_airflow.hooks.rabbitmq import RabbitMQHook
-from slackwater_airflow.triggers.queue import _Intake
+from slackwater_airflow.triggers.queue import _QueueReader
 from testkit.projects import T0, store_down
 from tests.batch.intake.queue.mail import allowing, job, stored
 
@@ -107,7 +107,7 @@ def test_what_is_stored_is_announced_until_a_run_takes_it(intake, project):
 
 
 def test_with_no_connection_nothing_is_opened():
-    intake = _Intake("slackwater_rabbitmq")
+    intake = _QueueReader("slackwater_rabbitmq")
     assert (asyncio.run(intake.take()), asyncio.run(intake.news()), intake._parts) == (60, 0, None)
 
 
