@@ -27,7 +27,7 @@ test-lowest: $(READY)
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(INSTALL_LOWEST) --require-hashes -r requirements.lock
 	$(INSTALL_LOWEST) --no-build-isolation -e . $(FLOORS)
-	$(LOWEST)/bin/pytest -q -n 2 -m "not cluster" tests/kube tests/provider --ignore=tests/provider/web
+	$(LOWEST)/bin/pytest -q -m "not cluster" tests/kube tests/provider --ignore=tests/provider/web
 
 lint: $(READY)
 	$(BIN)/ruff check

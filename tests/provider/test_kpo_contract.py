@@ -125,7 +125,7 @@ def test_an_affinity_is_parsed_without_loss():
 
 def test_a_finished_pods_log_is_read_and_the_pod_is_deleted(make, cluster):
     callback, lines = Mock(spec=KubernetesPodOperatorCallback), []
-    task, context = make(callbacks=[callback], log_formatter=lambda _, line: lines.append(line) or line)
+    task, context = make(callbacks=[callback], log_formatter=lambda _, line: lines.append(line.strip()) or line)
     pod = create(task, context)
 
     assert kpo.copy_log(task, pod, "base", None) == parse_instant(LOGGED_AT)

@@ -36,8 +36,6 @@ class ShiftedPodOperator(PodTask):
         *templated(POD_FIELDS),
     )
     ui_color = "#9fd3cb"
-    checkpoint: str | None
-    interruptible: bool
 
     @takes_fields(POD_FIELDS)
     def __init__(

@@ -42,6 +42,6 @@ class PodTask(JobOperator, KubernetesPodOperator):
     site_overrides: Mapping[str, Mapping[str, Any]] | None
     reserve_retry: bool
     checkpoint: str | None
-    interruptible: bool | None
+    interruptible: bool
     _pending_seconds: int | None
     _following_log: bool
