@@ -71,7 +71,7 @@ def test_the_store_is_read_once_an_interval_however_many_wait(project, crowd, mo
     assert 1 <= len(selects) <= 1 + (time.monotonic() - began) / 0.2
 
 
-def test_a_task_keeps_its_turn_in_its_ticket_and_its_run_tells_how_long_the_resume_took(project, airflow):
+def test_a_task_keeps_its_stagger_in_its_state_and_its_run_tells_how_long_the_resume_took(project, airflow):
     project.write_policy(batch={"margins": {"resume_each": "60s"}})
     due = utcnow() + HOUR
     project.submit("first", gpus=1, not_before=due)

@@ -39,7 +39,8 @@ def build_pod(task: KubernetesPodOperator, context: Context, arguments: Mapping[
         setattr(task, name, value)
     task.image_pull_secrets = convert_image_pull_secrets(task.image_pull_secrets or [])
     # Muted, since the operator would log each pod that is only inspected, under a name that is never used.
-    log, task._cached_logger = task.log, logging.Logger(__name__, logging.ERROR)
+    muted: Any = logging.Logger(__name__, logging.ERROR)
+    log, task._cached_logger = task.log, muted
     try:
         return task.build_pod_request_obj(context, dry_run=dry_run)
     finally:
