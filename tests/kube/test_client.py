@@ -101,4 +101,5 @@ def test_a_pod_is_halted_and_deleted_by_its_uid(server, cluster):
     assert sent(server) == ("PATCH", path, "application/strategic-merge-patch+json", patch)
 
     delete_pod(core, REF)
-    assert sent(server) == ("DELETE", path, "application/json", {"preconditions": {"uid": "u"}})
+    method, target, _, body = sent(server)  # Client 37 sends no content type.
+    assert (method, target, body) == ("DELETE", path, {"preconditions": {"uid": "u"}})

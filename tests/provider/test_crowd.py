@@ -76,7 +76,7 @@ def test_a_task_keeps_its_stagger_in_its_state_and_its_run_tells_how_long_the_re
     due = utcnow() + HOUR
     project.submit("first", gpus=1, not_before=due)
     task = airflow.task(lambda: sensor(not_before=due)).start()
-    assert task.trigger.waiting.turn > due
+    assert task.trigger.waiting.due_at > due
 
     with project.store.write() as tx:
         entry = jobs.entry(tx, task.job_id)

@@ -80,7 +80,7 @@ def test_a_reservation_is_not_used_under_a_limit_that_came_later(project, gate):
     outage.publish(project.ledger)
     with store_down(project):
         assert task.resume().state == "deferred"
-        assert task.trigger.waiting.turn > utcnow() + 4 * MINUTE
+        assert task.trigger.waiting.due_at > utcnow() + 4 * MINUTE
 
     assert task.resume().saved_state.placement.start > utcnow() + 5 * HOUR
     assert task.saved_state.retry_at is None

@@ -115,7 +115,7 @@ def test_a_cluster_that_fails_delays_no_notice_from_another_and_a_notice_fires_o
 
     monkeypatch.setattr(runtime, "cluster_of", lambda site: site.name)
     monkeypatch.setattr(eviction, "_read_notices", look)
-    monkeypatch.setattr(eviction, "LOOK_SECONDS", 0.001)
+    monkeypatch.setattr(eviction, "POLL_SECONDS", 0.001)
     assert asyncio.run(first_two()) == [{"site": "texas", "pods": [{"looks": count}]} for count in (1, 6)]
 
 
