@@ -11,7 +11,6 @@ import os
 import random
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -22,8 +21,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import numpy as np
 import pandas as pd
-from planner import SITES, make_job, make_situation
+from planner import SITES, make_job, make_snapshot
 
+from benchmarks.page import database_of, new_project, vacuum
 from slackwater.batch.jobs import JobRequest, JobState, Owner
 from slackwater.batch.ledger.store import jobs
 from slackwater.billing.rates import series_of
@@ -31,7 +31,6 @@ from slackwater.common.times import format_duration, utcnow
 from slackwater.planner.model import Job
 from slackwater.signals.store.forecasts import OWN, save_forecast
 from testkit.crowd import add_ended
-from testkit.postgres import PostgresServer
 from testkit.projects import HOUR, Project
 
 RECEIPTS, WAITING, REQUESTS = 100_000, 5_000, 200
@@ -58,7 +57,7 @@ def add_signals(project: Project) -> None:
 
 def fill(project: Project, rng: random.Random) -> None:
     waiting = [make_job(rng, f"job-{number}", project.now) for number in range(WAITING)]
-    fleet = make_situation(waiting, "15m", seed=1).fleet.model_dump(mode="json", exclude_defaults=True)
+    fleet = make_snapshot(waiting, "15m", seed=1).fleet.model_dump(mode="json", exclude_defaults=True)
     project.write_fleet(*fleet["sites"])
     project.settings.policy_path.write_text("version: 1\n")
     add_signals(project)
@@ -71,9 +70,7 @@ def fill(project: Project, rng: random.Random) -> None:
         for job in waiting:
             jobs.save_job(tx, request(job), job, JobState.WAITING)
     project.ledger.replan()
-    if not project.store.is_sqlite:  # As autovacuum would have by now.
-        with project.store.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as tx:
-            tx.exec_driver_sql("VACUUM ANALYZE")
+    vacuum(project)
 
 
 def question(rng: random.Random) -> dict[str, object]:
@@ -127,18 +124,9 @@ def measure(project: Project, rng: random.Random) -> bool:
 
 def main() -> int:
     with ExitStack() as stack:
-        folder, url = Path(stack.enter_context(tempfile.TemporaryDirectory())), None
-        for name in [name for name in os.environ if name.startswith(("AIRFLOW", "SLACKWATER_STORE"))]:
-            del os.environ[name]
-        os.environ |= {"AIRFLOW_HOME": str(folder / "airflow"), "AIRFLOW__LOGGING__LOGGING_LEVEL": "ERROR"}
-        if "--postgres" in sys.argv:
-            server = PostgresServer(Path(stack.enter_context(tempfile.TemporaryDirectory())))
-            server.start()
-            stack.callback(server.stop)
-            url = server.create_database()
-        project, rng = Project(folder, url, now=utcnow()), random.Random(WAITING)
+        project, rng = new_project(stack), random.Random(WAITING)
         fill(project, rng)
-        print(f"{RECEIPTS:,} receipts and {WAITING:,} waiting jobs in {'PostgreSQL' if url else 'SQLite'}:")
+        print(f"{RECEIPTS:,} receipts and {WAITING:,} waiting jobs in {database_of(project)}:")
         return 0 if measure(project, rng) else 1
 
 

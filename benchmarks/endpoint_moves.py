@@ -36,14 +36,14 @@ MIN_AWAY, ABOVE = 0.9, 500
 
 def measure(shared: Path, case: tuple[tuple[str, str], tuple[str, str], str]) -> bool:
     began = time.process_time()
-    trail = replay_real(shared, *case)
-    (hours, away), cost = trail.hours_above(ABOVE), trail.running_usd + trail.penalty_usd
-    good = cost <= trail.staying_usd and trail.most_moves_in_a_day <= 2
+    replay = replay_real(shared, *case)
+    (hours, away), cost = replay.hours_above(ABOVE), replay.running_usd + replay.penalty_usd
+    good = cost <= replay.staying_usd and replay.max_daily_moves <= 2
     good = good and (case != CASES[0] or away >= MIN_AWAY * hours)
     print(
         f"{case[2]} {' '.join(case[0]):21} to {case[1][0]}  away {away:5.1f} of {hours:3.0f} h above {ABOVE}  "
-        f"{cost:7,.0f} USD ({trail.penalty_usd:3.0f} penalty) against {trail.staying_usd:7,.0f}  "
-        f"{len(trail.moves):2} moves, at most {trail.most_moves_in_a_day} in 24 h  away {trail.hours_away:3.0f} h  "
+        f"{cost:7,.0f} USD ({replay.penalty_usd:3.0f} penalty) against {replay.staying_usd:7,.0f}  "
+        f"{len(replay.moves):2} moves, at most {replay.max_daily_moves} in 24 h  away {replay.hours_away:3.0f} h  "
         f"{time.process_time() - began:.0f} s CPU{'' if good else '  SHORT'}",
         flush=True,
     )

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pandas as pd
-from planner import NOW, make_job, make_situation
+from planner import NOW, make_job, make_snapshot
 
 from slackwater.batch.jobs import JobRequest, JobState, Owner
 from slackwater.batch.ledger import Ledger
@@ -47,7 +47,7 @@ def seconds(step, *arguments) -> float:
 def main() -> None:
     rng = random.Random(WAITING)
     waiting = [make_job(rng, f"job-{number}") for number in range(WAITING)]
-    snapshot = make_situation(waiting, "15m", seed=1)
+    snapshot = make_snapshot(waiting, "15m", seed=1)
     with tempfile.TemporaryDirectory() as folder:
         store = Database(sqlite_url(Path(folder, "store.db")))
         fill(store, snapshot, waiting)

@@ -42,6 +42,26 @@ VIEWS = {
 }
 
 
+def new_project(stack: ExitStack) -> Project:
+    """An empty project with an Airflow home of its own, on PostgreSQL if the command line has --postgres."""
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    for name in [name for name in os.environ if name.startswith(("AIRFLOW", "SLACKWATER_STORE"))]:
+        del os.environ[name]
+    os.environ |= {"AIRFLOW_HOME": str(folder / "airflow"), "AIRFLOW__LOGGING__LOGGING_LEVEL": "ERROR"}
+    url = stack.enter_context(running_postgres()).create_database() if "--postgres" in sys.argv else None
+    return Project(folder, url, now=utcnow())
+
+
+def database_of(project: Project) -> str:
+    return "SQLite" if project.store.is_sqlite else "PostgreSQL"
+
+
+def vacuum(project: Project) -> None:
+    if not project.store.is_sqlite:  # As autovacuum would have by now.
+        with project.store.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+            connection.exec_driver_sql("VACUUM ANALYZE")
+
+
 def fill(project: Project) -> None:
     """All the receipts fall in the last 29 days, so every sum reads every one."""
     shutil.copy(shipped_root() / "include/config/fleet.yaml", project.settings.fleet_path)
@@ -54,13 +74,11 @@ def fill(project: Project) -> None:
     project.submit("waiting", not_before=utcnow() + HOUR)
     add_ended(project.ledger, "ended", RECEIPTS - 1, days=29)
     add_waiting(project.ledger, "waiting", WAITING - 1)
-    if not project.store.is_sqlite:  # As autovacuum would have by now.
-        with project.store.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
-            connection.exec_driver_sql("VACUUM ANALYZE")
+    vacuum(project)
 
 
 def seconds(client, paths: list[str]) -> tuple[float, float]:
-    """On the clock, and of this process's CPU."""
+    """Wall-clock seconds, and this process's CPU seconds."""
     began = time.perf_counter(), time.process_time()
     for path in paths:
         client.get(f"/data/{path}").raise_for_status()
@@ -83,17 +101,9 @@ def measure(project: Project) -> bool:
 
 def main() -> int:
     with ExitStack() as stack:
-        folder, url = Path(stack.enter_context(tempfile.TemporaryDirectory())), None
-        for name in [name for name in os.environ if name.startswith(("AIRFLOW", "SLACKWATER_STORE"))]:
-            del os.environ[name]
-        os.environ |= {"AIRFLOW_HOME": str(folder / "airflow"), "AIRFLOW__LOGGING__LOGGING_LEVEL": "ERROR"}
-        if "--postgres" in sys.argv:
-            url = stack.enter_context(running_postgres()).create_database()
-        project = Project(folder, url, now=utcnow())
+        project = new_project(stack)
         fill(project)
-        print(
-            f"{RECEIPTS:,} receipts and {WAITING:,} waiting jobs in {'PostgreSQL' if url else 'SQLite'}, median of 5:"
-        )
+        print(f"{RECEIPTS:,} receipts and {WAITING:,} waiting jobs in {database_of(project)}, median of 5:")
         return 0 if measure(project) else 1
 
 

@@ -35,7 +35,7 @@ def make_job(rng: random.Random, name: str, submitted: datetime = NOW) -> Job:
     return Job(name, submitted, deadline, duration, rng.choice([1, 1, 1, 2, 2, 4, 8]), home, sites, rng.uniform(0, 5))
 
 
-def make_situation(jobs: list[Job], slot: str, seed: int) -> PlanningSnapshot:
+def make_snapshot(jobs: list[Job], slot: str, seed: int) -> PlanningSnapshot:
     """Prices and carbon that differ with `seed`, on a fleet that the jobs fill to 70%."""
     gpu_hours = sum(job.gpus * (job.duration / timedelta(hours=1) + 0.25) for job in jobs)
     pool = {"gpu": "H100", "gpus": 8 * round(gpu_hours / 0.7 / 48 / 10 / 8), "gpus_per_node": 8, "purchase": "owned"}
@@ -78,7 +78,7 @@ def measure(count: int, slot: str) -> tuple[float, float]:
     ]
     waiting, memory, rounds = [Booking(job, None) for job in jobs], None, []
     for seed in (1, 2):
-        snapshot = replace(make_situation(jobs, slot, seed), warm_start=memory)
+        snapshot = replace(make_snapshot(jobs, slot, seed), warm_start=memory)
         began = time.process_time()
         plan = replan(snapshot, waiting, arrivals)
         rounds.append(time.process_time() - began)

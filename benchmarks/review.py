@@ -34,13 +34,13 @@ def main() -> None:
             request = JobRequest(job=job, owner=Owner(dag_id="scenario", run_id=job.id, task_id="job"))
             jobs.save_job(tx, request, job, JobState.SUCCEEDED)
 
-    def tell(line: str) -> None:
+    def progress(line: str) -> None:
         print(f"{time.process_time() - began:6.0f} s of CPU: {line}", flush=True)
 
     began = time.process_time()
-    found = review(ledger, settings, ReviewOptions(), tell)
+    found = review(ledger, settings, ReviewOptions(), progress)
     (given.home / "report.html").write_text(render_report(found), encoding="utf-8")
-    tell(f"{len(found.scenario.jobs):,} jobs. {found.verdict.reason}")
+    progress(f"{len(found.scenario.jobs):,} jobs. {found.verdict.reason}")
 
 
 if __name__ == "__main__":

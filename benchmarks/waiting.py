@@ -53,8 +53,8 @@ def say(text):
 
 
 def sql(url, statement):
-    with closing(psycopg.connect(url.replace("+psycopg", ""), autocommit=True)) as tx:
-        cursor = tx.execute(statement)
+    with closing(psycopg.connect(url.replace("+psycopg", ""), autocommit=True)) as connection:
+        cursor = connection.execute(statement)
         return cursor.fetchall() if cursor.description else None
 
 
