@@ -10,7 +10,7 @@ import numpy as np
 
 from slackwater.config.policy import Weights
 from slackwater.config.rollout import Rollout
-from slackwater.evaluation.review.comparison import Observation, advise, compare
+from slackwater.evaluation.review.comparison import JobObservation, advise, compare
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class World:
             for _ in range(random.geometric(1 / 3)):
                 work = size * random.uniform(0.5, 1.5)
                 figures = (wait, wait + work, work, work * random.uniform(0.9, 1.1), work * price)
-                found.append(Observation(str(run), shifted, late, random.random() > 0.01, *figures))
+                found.append(JobObservation(str(run), shifted, late, random.random() > 0.01, *figures))
         return found
 
     def advice(self, figures):

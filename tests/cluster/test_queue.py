@@ -14,7 +14,7 @@ import pytest
 
 from slackwater.batch.intake.queue.address import QueueAddress
 from slackwater.batch.intake.queue.broker import CAUSE_HEADER, FAULT_HEADER, BrokerError
-from slackwater.batch.intake.queue.consumer import LONGEST_HOLD_SECONDS, Consumer
+from slackwater.batch.intake.queue.consumer import LONGEST_HOLD_SECONDS, QueueConsumer
 from slackwater.batch.intake.queue.intake import QueueIntake
 from slackwater.batch.intake.store.queues import states_since
 from slackwater.batch.intake.submitting import BacklogFullError, fail
@@ -44,7 +44,7 @@ class Reader:
     def __init__(self, project, runner, address):
         self.project, self._runner, self.address, self.seconds = project, runner, address, 0
         self.intake = QueueIntake("rabbit", lambda: project.ledger)
-        self.consumer = Consumer(self.intake, lambda: self.seconds)
+        self.consumer = QueueConsumer(self.intake, lambda: self.seconds)
 
     def step(self, **changes):
         return self._runner.run(self.consumer.step(QueueAddress.read("rabbit", self.address | changes)))

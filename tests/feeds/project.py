@@ -13,8 +13,9 @@ from slackwater.batch.ledger import Ledger
 from slackwater.batch.ledger.configuration import load_configuration
 from slackwater.common.settings import Settings
 from slackwater.feeds.http import Clock
-from slackwater.feeds.ingest import feed_health, ingest
+from slackwater.feeds.ingest import ingest
 from slackwater.feeds.secrets import Credentials
+from slackwater.feeds.store import feed_health
 from slackwater.planner.model import Job
 from slackwater.signals.events import condition
 from slackwater.signals.kinds import PRICE, SeriesKey

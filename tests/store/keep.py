@@ -35,7 +35,7 @@ from slackwater.feeds.ingest import ingest
 from slackwater.kube.state import NodeState, PoolState
 from slackwater.signals.events import GridEvent
 from slackwater.signals.kinds import PRICE, SeriesKey
-from slackwater.signals.power.readings import PodName, Power, PowerReading
+from slackwater.signals.power.readings import PodName, PoolReadings, PowerReading
 from slackwater.signals.store.events import replace_events
 from slackwater.signals.store.forecasts import save_forecast
 from slackwater.signals.store.power import save_power
@@ -58,7 +58,7 @@ def signals(project):
     project.prices("TEXAS", [300.5, 20.25])
     project.carbon("TEXAS", [400, 350.5, 380, 390])
     ingest(project.settings, "tariff", project.now)
-    RateLimiter(project.store).take("retention", START.timestamp(), 3600, patience=0)
+    RateLimiter(project.store).acquire("retention", START.timestamp(), 3600, max_wait=0)
     hours = pd.date_range(START, periods=3, freq="h")
     terms = {"zone": "TEXAS", "stress": "high", "surcharge_usd_per_mwh": 40, "reason": 'It\'s 45 °C;\n100% "hot"'}
     with project.store.write() as tx:
@@ -81,7 +81,7 @@ def closed_jobs(project):
         PowerReading(at + n * MINUTE, at + (n + 1) * MINUTE, card, 612.5, 1, pod) for n in (0, 1) for card in "ab"
     ]
     with project.store.write() as tx:
-        save_power(tx, "dcgm/power", Power("texas", "h100", "H100", readings, at + 2 * HOUR))
+        save_power(tx, "dcgm/power", PoolReadings("texas", "h100", "H100", readings, at + 2 * HOUR))
     project.finish("shifted", HOUR)
     project.write_policy(slot="5m")
     start(project, "failed", sites=("virginia",), data_gb=50)

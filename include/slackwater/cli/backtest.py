@@ -107,8 +107,8 @@ def _replay_jobs(scenario: "Scenario", out: Path, bound: bool, *notes: str) -> N
 
     from slackwater.batch.receipts.wording import describe_statements
     from slackwater.evaluation.backtest.output import write_results
-    from slackwater.evaluation.backtest.report import amount, percent
     from slackwater.evaluation.backtest.results import run_backtest
+    from slackwater.evaluation.html_report import amount, percent
 
     gc.freeze()  # The collector would otherwise walk the libraries again and again.
     console = Console(stderr=True)

@@ -11,7 +11,7 @@ from slackwater.cli.options import Home
 from slackwater.errors import SlackwaterError
 
 if TYPE_CHECKING:
-    from slackwater.evaluation.review.proposal import Proposal
+    from slackwater.evaluation.review.proposal import PolicyProposal
 
 REPORT, SUMMARY, DIFF = "report.html", "summary.json", "policy.diff"
 
@@ -57,7 +57,7 @@ def review(
         _ask(found.proposal, settings.policy_path)
 
 
-def _ask(proposal: "Proposal", path: Path) -> None:
+def _ask(proposal: "PolicyProposal", path: Path) -> None:
     from slackwater.evaluation.review.proposal import ProposalOutcome, apply
 
     if not typer.confirm(f"Write this to {path}?"):

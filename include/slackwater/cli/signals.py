@@ -12,7 +12,7 @@ from slackwater.cli.options import Home
 if TYPE_CHECKING:
     import pandas as pd
 
-    from slackwater.signals.exports import Hints
+    from slackwater.signals.exports import ConvertOptions
 
 app = typer.Typer(help="Convert and import files of prices and carbon.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -59,10 +59,10 @@ def convert_file(
     gpus_per_instance: Gpus = None,
 ) -> None:
     """Print a publisher's export, or any table of time and value, as a signals file."""
-    from slackwater.signals.exports import Hints
+    from slackwater.signals.exports import ConvertOptions
     from slackwater.signals.file import write_signals
 
-    hints = Hints(zone, select or (), timezone, unit, usd_rate, date_order, day_ahead, gpus_per_instance)
+    hints = ConvertOptions(zone, select or (), timezone, unit, usd_rate, date_order, day_ahead, gpus_per_instance)
     table = _read(file, hints)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
@@ -85,10 +85,10 @@ def import_file(
     """Store a signals file, or whatever `convert` reads. Importing a file twice changes nothing."""
     from slackwater.common.settings import Settings
     from slackwater.common.times import format_instant
-    from slackwater.signals.exports import Hints
+    from slackwater.signals.exports import ConvertOptions
     from slackwater.store import Database
 
-    hints = Hints(zone, select or (), timezone, unit, usd_rate, date_order, day_ahead, gpus_per_instance)
+    hints = ConvertOptions(zone, select or (), timezone, unit, usd_rate, date_order, day_ahead, gpus_per_instance)
     table = _read(file, hints)
     from slackwater.signals.store.series import SignalStore
 
@@ -99,7 +99,7 @@ def import_file(
     typer.echo(f"{changed:,} of {len(table):,} rows were new or corrected.")
 
 
-def _read(file: Path, hints: "Hints") -> "pd.DataFrame":
+def _read(file: Path, hints: "ConvertOptions") -> "pd.DataFrame":
     from slackwater.signals.exports import convert
 
     table, notes = convert(file, hints)

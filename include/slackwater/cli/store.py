@@ -9,7 +9,7 @@ from slackwater.cli.options import Home
 
 if TYPE_CHECKING:
     from slackwater.store import Database
-    from slackwater.store.backup import Contents
+    from slackwater.store.backup import BackupContents
 
 UPGRADE_NEEDED = 3
 """The exit code of `upgrade --check`. Errors have 1 and 2."""
@@ -89,7 +89,7 @@ def _open(home: Path | None) -> "Database":
     return Database(Settings.load(home).store_url)
 
 
-def _describe(contents: "Contents") -> str:
+def _describe(contents: "BackupContents") -> str:
     from slackwater.common.times import format_instant
 
     size = f"{sum(contents.rows.values()):,} rows in {len(contents.rows)} tables"

@@ -16,7 +16,7 @@ from slackwater.batch.receipts.wording import amount, describe_receipt, describe
 from slackwater.billing.rates import series_of
 from slackwater.common.times import format_duration, format_instant, to_epoch
 from slackwater.config.tariffs import Currency
-from slackwater.feeds.ingest import feed_health
+from slackwater.feeds.store import feed_health
 from slackwater.planner.model import Option
 from slackwater.reporting.store.jobs import last_planned_at
 from slackwater.signals.kinds import SeriesKey

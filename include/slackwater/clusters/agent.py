@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from slackwater.signals.power import rapl
-from slackwater.signals.power.nvml import Gpu, NvmlDriver, Unavailable
+from slackwater.signals.power.nvml import NvmlDriver, NvmlReading, SensorUnavailable
 from slackwater.signals.power.readings import CPU_ENERGY, GPU_ENERGY, GPU_POWER, GPU_UTILIZATION, SENSOR_STATE
 
 log = logging.getLogger(__name__)
@@ -28,8 +28,8 @@ class PowerAgent(Collector):
         self._node, self._powercap, self._driver = node, powercap, NvmlDriver()
         self._states: dict[str, str] = {}
         self._joules: dict[str, float] = defaultdict(float)
-        self._last_gpu: dict[str, tuple[float, Gpu]] = {}
-        self._last_zone: dict[str, tuple[float, rapl.Zone]] = {}
+        self._last_gpu: dict[str, tuple[float, NvmlReading]] = {}
+        self._last_zone: dict[str, tuple[float, rapl.RaplZone]] = {}
         self._metrics: list[Metric] = []
 
     def collect(self) -> Iterable[Metric]:
@@ -50,14 +50,14 @@ class PowerAgent(Collector):
         try:
             found = read()
             state, detail = "ok", f"reading {len(found)}"
-        except Unavailable as reason:
+        except SensorUnavailable as reason:
             found, state, detail = [], reason.state, str(reason)
         if self._states.get(sensor) != state:
             log.info("%s is %s: %s.", sensor, state, detail)
         self._states[sensor] = state
         return found
 
-    def _of_gpus(self, gpus: list[Gpu], now: float) -> list[Metric]:
+    def _of_gpus(self, gpus: list[NvmlReading], now: float) -> list[Metric]:
         names = ("node", "gpu", "uuid", "model")
         power = GaugeMetricFamily(GPU_POWER, "The whole card's power.", labels=names)
         energy = CounterMetricFamily(GPU_ENERGY, "The whole card's energy since the agent started.", labels=names)
@@ -73,7 +73,7 @@ class PowerAgent(Collector):
                     family.add_metric((self._node, gpu.number, gpu.uuid, gpu.name), value)
         return [power, energy, load]
 
-    def _of_zones(self, zones: list[rapl.Zone], now: float) -> Metric:
+    def _of_zones(self, zones: list[rapl.RaplZone], now: float) -> Metric:
         about = "The energy of a CPU package or its memory since the agent started."
         energy = CounterMetricFamily(CPU_ENERGY, about, labels=("node", "zone", "name"))
         for zone in zones:
@@ -84,7 +84,7 @@ class PowerAgent(Collector):
         return energy
 
 
-def _gpu_joules(before: Gpu, after: Gpu, seconds: float) -> float:
+def _gpu_joules(before: NvmlReading, after: NvmlReading, seconds: float) -> float:
     """Energy used between two samples: from the card's counter or, if that is missing or was reset, its power."""
     if before.joules is not None and after.joules is not None and after.joules >= before.joules:
         return after.joules - before.joules
@@ -92,7 +92,7 @@ def _gpu_joules(before: Gpu, after: Gpu, seconds: float) -> float:
     return sum(watts) / len(watts) * seconds if watts and seconds <= _LONGEST_STEP_SECONDS else 0
 
 
-def _zone_joules(before: rapl.Zone, after: rapl.Zone, seconds: float) -> float:
+def _zone_joules(before: rapl.RaplZone, after: rapl.RaplZone, seconds: float) -> float:
     if (used := after.joules - before.joules) >= 0:
         return used
     most = _MAX_ZONE_WATTS * seconds

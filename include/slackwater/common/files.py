@@ -1,4 +1,4 @@
-"""Write a file whole or not at all."""
+"""Atomic file writes, and the location of shipped files."""
 
 import os
 import secrets
@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 @contextmanager
 def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
-    """A new file, which takes the name `path` only once all of it is on the disk. The umask applies to `mode`."""
+    """Write to a temporary file, then fsync it and rename it to `path`. The umask applies to `mode`."""
     draft = path.parent / f".slackwater-{secrets.token_hex(8)}.partial"
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
     try:
@@ -25,7 +25,7 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
 
 
 def sync_folder(path: Path) -> None:
-    """Make the names in a folder survive a crash, where its file system can."""
+    """Fsync a folder, so that its entries survive a crash. Does nothing where that is unsupported."""
     with suppress(OSError):
         folder = os.open(path, os.O_RDONLY)
         try:

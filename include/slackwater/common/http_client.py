@@ -13,7 +13,7 @@ import urllib3
 
 TIMEOUTS = (requests.Timeout, urllib3.exceptions.TimeoutError, TimeoutError)
 FAILURES = (OSError, urllib3.exceptions.HTTPError)
-"""What `send` raises where no whole reply came, timeouts included."""
+"""The exceptions that `send` raises when no complete response arrives, timeouts included."""
 
 
 class ReplyTooLargeError(Exception):
@@ -28,13 +28,13 @@ class HttpResponse(NamedTuple):
 
 class _Session(requests.Session):
     def get_redirect_target(self, resp: requests.Response) -> None:
-        """Left to itself, requests reads a redirect's body without limit, and carries keys to any host."""
+        """Disable redirects: requests would read their bodies without limit, and send API keys to any host."""
 
 
 def send(
     request: requests.Request, seconds: float, max_bytes: int, *, idle_seconds: float = math.inf, external: bool = False
 ) -> HttpResponse:
-    """Follows no redirect. `idle_seconds` is the longest silence, where that is less than `seconds`.
+    """Send a request within `seconds` in total, without following redirects. `idle_seconds` is the socket timeout.
 
     An `external` request heeds the environment's proxies and `REQUESTS_CA_BUNDLE`. Any other goes direct, and trusts
     the system's certificate authorities.
@@ -48,7 +48,7 @@ def send(
         except Exception as error:
             outcome.set_exception(error)
 
-    # A socket's own time limit starts again with each byte, and does not cover the lookup of a name.
+    # A socket timeout restarts with each byte and does not cover DNS lookup, so a thread enforces the total.
     threading.Thread(target=exchange, daemon=True).start()
     return outcome.result(seconds)
 

@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 
 def run_server(app: web.Application, host: str, port: int, routes: str) -> None:
-    """Until SIGINT or SIGTERM. `routes` names them for the log."""
+    """Serve until SIGINT or SIGTERM. `routes` describes the routes, for the log."""
     if not host.strip():
         raise InputError("--host is empty. Give an address of this machine.")
     asyncio.run(_listen(app, host, port, routes))

@@ -1,4 +1,4 @@
-"""The credentials in a URL: its user information and its query."""
+"""Find and redact the credentials in a URL: its user information and its query."""
 
 import re
 from typing import Any

@@ -9,7 +9,7 @@ from slackwater.errors import InputError
 log = logging.getLogger(__name__)
 
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-"""Files of numbers hold too few letters to tell one code page from another, so there is only one."""
+"""Only one legacy code page, since files of numbers have too few letters to tell them apart."""
 
 
 class NotTextError(InputError):
@@ -32,5 +32,5 @@ def decode(data: bytes, name: str) -> tuple[str, str]:
 
 
 def to_text(data: bytes, name: str) -> str:
-    """Without an end-of-file mark, or the byte-order marks of files that were joined end to end."""
+    """Decode, dropping a DOS end-of-file mark and the byte-order marks that concatenated files contain."""
     return decode(data.removesuffix(b"\x1a"), name)[0].replace("\ufeff", "").rstrip("\0")

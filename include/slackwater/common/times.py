@@ -1,4 +1,4 @@
-"""Instants and durations: UTC inside, whole seconds in the store, plain words outside."""
+"""Parse and format instants and durations. Instants are UTC, to the second."""
 
 import math
 import re

@@ -30,7 +30,7 @@ def traced(name: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
 
 
 def carried(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """For a pool of threads, which would otherwise know nothing of the present span."""
+    """Bind a function to the current trace context, so that it can run in a thread pool."""
     parent = context.get_current()
 
     @wraps(function)
@@ -51,7 +51,7 @@ def annotate(**facts: Value | datetime | None) -> None:
 
 
 def add_event(name: str, **facts: Value | datetime | None) -> None:
-    """For one of several decisions in a span."""
+    """Add an event to the current span, for one of several decisions in it."""
     if (span := trace.get_current_span()).is_recording():
         span.add_event(f"slackwater.{name}", _attributes(facts))
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from slackwater.feeds.base import Fetch
-from slackwater.feeds.power import MINUTE, PowerFeed, one_model, ratio
-from slackwater.feeds.prometheus import SERVICE, STEP, Prometheus, PrometheusOptions
+from slackwater.feeds.power import MINUTE, PowerFeed, ratio, require_one_model
+from slackwater.feeds.prometheus import SERVICE, STEP, PrometheusClient, PrometheusOptions
 from slackwater.signals.power.readings import CPU_ENERGY, GPU_ENERGY, GPU_UTILIZATION, SENSOR_STATE, PowerReading
 
 
@@ -21,9 +21,9 @@ class AgentFeed(PowerFeed[AgentOptions]):
     nothing_found = "Otherwise check options.labels, and that Prometheus scrapes the agent."
 
     def read(self, request: Fetch, start: datetime, end: datetime, notes: list[str]) -> Iterator[PowerReading]:
-        server = Prometheus(request, self.options)
+        server = PrometheusClient(request, self.options)
         cards = list(server.series(f"max by (node, uuid, model) {server.per_second(GPU_ENERGY)}", start, end))
-        one_model((card.labels.get("model", "") for card in cards), "labels, by node")
+        require_one_model((card.labels.get("model", "") for card in cards), "labels, by node")
         load = server.by("uuid", f"max by (uuid) {server.gauge(GPU_UTILIZATION)}", start, end)
         of_nodes = f"sum by (node) (max by (node, zone) {server.per_second(CPU_ENERGY)})"
         cpu = server.by("node", of_nodes, start, end) if self.options.include_cpu else {}
@@ -35,7 +35,7 @@ class AgentFeed(PowerFeed[AgentOptions]):
                 yield PowerReading(at - STEP, at, uuid, watts + extra, ratio(load.get((uuid, at)), 1))
         notes += self._sensors(server, end)
 
-    def _sensors(self, server: Prometheus, end: datetime) -> Iterator[str]:
+    def _sensors(self, server: PrometheusClient, end: datetime) -> Iterator[str]:
         query = f"count by (sensor, state) (max by (node, sensor, state) {server.gauge(SENSOR_STATE)})"
         for labels, values in server.series(query, end - MINUTE, end):
             used = labels["sensor"] == "nvml" or self.options.include_cpu

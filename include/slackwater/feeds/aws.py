@@ -12,10 +12,10 @@ from pydantic import Field, field_validator
 from slackwater.common.fields import Name, Section, Text
 from slackwater.common.times import to_epoch
 from slackwater.errors import InputError
-from slackwater.feeds.aws_client import Aws
+from slackwater.feeds.aws_client import AwsClient
 from slackwater.feeds.base import Feed, Fetch, Harvest, History, Point, Url
 from slackwater.feeds.http import FeedError, Service
-from slackwater.feeds.parsing import HOUR, number, spans, standing
+from slackwater.feeds.parsing import HOUR, number, repeated_hourly, spans
 from slackwater.signals import kinds
 from slackwater.signals.curve import Curve
 from slackwater.signals.kinds import SeriesKey
@@ -24,7 +24,7 @@ _QUOTAS = {
     "g": {kinds.SPOT_QUOTA: "L-3819A6DF", kinds.ON_DEMAND_QUOTA: "L-DB2E81BA"},
     "p": {kinds.SPOT_QUOTA: "L-7212CCBC", kinds.ON_DEMAND_QUOTA: "L-417A185B"},
 }
-"""By the first letter of the instance type. Each counts the vCPUs of its whole family."""
+"""Quota codes, by the first letter of the instance type. Each counts the vCPUs of its whole family."""
 
 
 class AwsOptions(Section):
@@ -58,7 +58,7 @@ class AwsFeed(Feed[AwsOptions]):
         return HOUR
 
     def fetch(self, request: Fetch) -> Harvest:
-        options, aws = self.options, Aws(request, self.options.region, self.options.base_url)
+        options, aws = self.options, AwsClient(request, self.options.region, self.options.base_url)
         shapes = list(
             aws.rows("ec2", "describe_instance_types", "InstanceTypes", InstanceTypes=[options.instance_type])
         )
@@ -83,10 +83,10 @@ class AwsFeed(Feed[AwsOptions]):
         elif (score := found.get(kinds.SPOT_SCORE)) is not None:
             found[kinds.SPOT_AVAILABLE] = float(score >= options.min_score)
         for signal, value in found.items():
-            harvest.values[SeriesKey(options.market, signal)] = standing(value, request.now, hours=2)
+            harvest.values[SeriesKey(options.market, signal)] = repeated_hourly(value, request.now, hours=2)
         return harvest
 
-    def _spot(self, aws: Aws, request: Fetch, gpus: int) -> list[Point]:
+    def _spot(self, aws: AwsClient, request: Fetch, gpus: int) -> list[Point]:
         """Hourly means. A row is a change of price, and holds until the next, however old it is."""
         options, since = self.options, request.since(self.options.history)
         query = {"InstanceTypes": [options.instance_type], "ProductDescriptions": ["Linux/UNIX"]}
@@ -105,7 +105,7 @@ class AwsFeed(Feed[AwsOptions]):
             if not np.isnan(prices).all()
         ]
 
-    def _on_demand(self, aws: Aws, gpus: int) -> float | None:
+    def _on_demand(self, aws: AwsClient, gpus: int) -> float | None:
         terms = {"instanceType": self.options.instance_type, "regionCode": self.options.region}
         terms |= {"operatingSystem": "Linux", "tenancy": "Shared", "preInstalledSw": "NA"}
         terms |= {"capacitystatus": "Used", "marketoption": "OnDemand"}
@@ -118,7 +118,7 @@ class AwsFeed(Feed[AwsOptions]):
         ]
         return next(filter(None, prices), None)
 
-    def _vcpu_quotas(self, aws: Aws) -> dict[str, float]:
+    def _vcpu_quotas(self, aws: AwsClient) -> dict[str, float]:
         found = {}
         for signal, code in _QUOTAS.get(self.options.instance_type[0], {}).items():
             query: dict[str, Any] = {"ServiceCode": "ec2", "QuotaCode": code}
@@ -131,7 +131,7 @@ class AwsFeed(Feed[AwsOptions]):
             found[signal] = reply["Quota"]["Value"]
         return found
 
-    def _score(self, aws: Aws) -> float | None:
+    def _score(self, aws: AwsClient) -> float | None:
         if not (types := self.options.score_instance_types):
             return None
         query = {"InstanceTypes": list(types), "TargetCapacity": 1, "RegionNames": [self.options.region]}

@@ -8,7 +8,7 @@ from urllib3 import HTTPResponse
 
 from slackwater.errors import InputError
 from slackwater.feeds.base import Fetch
-from slackwater.feeds.http import FeedError, Reply
+from slackwater.feeds.http import FeedError, FeedResponse
 from slackwater.feeds.secrets import guard_loggers, hide, scrub
 
 try:
@@ -21,12 +21,12 @@ except ImportError:
     raise InputError("An aws or cloudwatch feed needs boto3: install slackwater[aws].") from None
 
 _PRICING_REGION = "us-east-1"
-"""One of the few that serve the price list, which covers them all."""
+"""One of the few regions that serve the price list, which covers all regions."""
 _FOR_BOTO = frozenset(range(400, 500)) - {429}
 
 
-class Aws:
-    """Without keys in a connection, boto3 finds its own, such as a pod's role."""
+class AwsClient:
+    """Calls AWS APIs. If the connection has no keys, boto3's default credentials apply, such as a pod's role."""
 
     def __init__(self, request: Fetch, region: str, base_url: str | None) -> None:
         given = request.credentials
@@ -34,7 +34,7 @@ class Aws:
             raise InputError("The connection's role_arn is not assumed. Give the worker that role, or use keys.")
         self._http, self._region, self._base_url = request.http, region, base_url
         self._clients: dict[str, Any] = {}
-        self._reply: Reply
+        self._reply: FeedResponse
         keys = (given.login, given.key, given.part("aws_session_token"))
         self._session = boto3.Session(*(key or None for key in keys), region, None, given.part("profile_name") or None)
 

@@ -9,7 +9,7 @@ from pydantic import Field
 from slackwater.common.fields import Name, Section, Text
 from slackwater.feeds.base import Feed, Fetch, Harvest, Url
 from slackwater.feeds.http import FeedError, Service, same_origin
-from slackwater.feeds.parsing import HOUR, instant, number, standing
+from slackwater.feeds.parsing import HOUR, instant, number, repeated_hourly
 from slackwater.signals.kinds import ON_DEMAND_PRICE, SPOT_PRICE, SeriesKey
 
 
@@ -41,7 +41,7 @@ class AzureFeed(Feed[AzureOptions]):
             for item in current
         }
         values = {
-            SeriesKey(options.market, signal): standing(price / options.gpus_per_instance, request.now, hours=2)
+            SeriesKey(options.market, signal): repeated_hourly(price / options.gpus_per_instance, request.now, hours=2)
             for signal, price in prices.items()
             if price
         }

@@ -15,7 +15,7 @@ from slackwater.feeds.power import MINUTE, PowerFeed, PowerOptions, ratio
 from slackwater.signals.power.readings import PowerReading
 
 _MAX_CARDS = 2000
-"""Of one resource. Unless it is told, Azure gives only 10 series."""
+"""Per resource. Azure returns only 10 series by default."""
 Resource = Annotated[str, Field(pattern=r"^/subscriptions(/[\w()-][\w.()-]*)+$")]
 
 
@@ -69,7 +69,7 @@ class AzureMonitorFeed(PowerFeed[AzureMonitorOptions]):
 
 
 def _values(metric: dict[str, Any]) -> dict[tuple[str, datetime], float]:
-    """By card and minute. A minute without a reading has no average."""
+    """A metric's averages, by card and minute. Minutes without a reading are left out."""
     if (code := metric.get("errorCode") or "Success") != "Success":
         raise FeedError(
             f"Azure Monitor answered 200, but not with data: {code}. {metric.get('errorMessage', '')}"[:300]

@@ -1,4 +1,4 @@
-"""What a feed is given, and what it returns."""
+"""The interface of a feed: its options, the request that it gets, and the result that it returns."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -14,12 +14,12 @@ from slackwater.common.fields import Duration, Section, Text
 from slackwater.config import Fleet
 from slackwater.config.regions import REGIONS, RegionGrid
 from slackwater.errors import InputError
-from slackwater.feeds.http import Http, Service
+from slackwater.feeds.http import FeedHttpClient, Service
 from slackwater.feeds.secrets import Credentials
 from slackwater.signals.curve import Curve
 from slackwater.signals.events import GridEvent
 from slackwater.signals.kinds import SeriesKey
-from slackwater.signals.power.readings import Power
+from slackwater.signals.power.readings import PoolReadings
 from slackwater.signals.store.freshness import last_reported
 from slackwater.signals.store.series import known_curve
 from slackwater.store import Database
@@ -66,15 +66,15 @@ class Point(NamedTuple):
 
 @dataclass
 class Harvest:
-    """All that one fetch brought. What was returned before does no harm. Of overlapping points, the last counts."""
+    """The result of one fetch. Repeating earlier values is harmless. Where points overlap, the last wins."""
 
     values: dict[SeriesKey, list[Point]] = field(default_factory=dict)
     forecasts: dict[SeriesKey, list[Point]] = field(default_factory=dict)
     events: list[GridEvent] | None = None
-    """Every event that stands. One that an earlier fetch gave and this one leaves out has ended."""
+    """All current events. An event that an earlier fetch returned and this one omits is ended."""
     notes: list[str] = field(default_factory=list)
-    """What the user should know of a fetch that worked."""
-    power: Power | None = None
+    """Warnings to log after a successful fetch."""
+    power: PoolReadings | None = None
     """Only from the built-in feeds of power readings."""
 
 
@@ -84,7 +84,7 @@ class Fetch:
 
     now: datetime
     last_success: datetime | None
-    """None on the first fetch with these options, which should bring history too."""
+    """None on the first fetch with these options, which should backfill history."""
     fleet: Fleet
     folder: Path
     """Where fleet.yaml lies. Relative paths start here."""
@@ -92,18 +92,18 @@ class Fetch:
     reached: datetime | None = None
     """Up to when the feed's values are stored already."""
     holds_for: timedelta = timedelta(minutes=30)
-    """How long a state that is read now, and has no end of its own, stays in force unless it is read again."""
-    _http: Http | None = None
+    """The time to live of a state that is read now and has no end of its own."""
+    _http: FeedHttpClient | None = None
     _store: Database | None = None
 
     @property
-    def http(self) -> Http:
+    def http(self) -> FeedHttpClient:
         if self._http is None:
             raise TypeError("this request was made without a client")
         return self._http
 
     def since(self, history: timedelta, revised_within: timedelta = timedelta(hours=3)) -> datetime:
-        """The whole hour from which values are wanted."""
+        """The whole hour from which to fetch: `history` ago, or `revised_within` before the stored values end."""
         start = max(self.now - history, self.reached - revised_within) if self.reached else self.now - history
         return start.replace(minute=0, second=0, microsecond=0)
 
@@ -115,7 +115,7 @@ class Fetch:
             return known_curve(tx, key, since, self.now)
 
     def latest_reported(self, key: SeriesKey) -> Point | None:
-        """The last value that was not known in advance, if it still holds."""
+        """The latest value that was not known in advance, if it is no older than `holds_for`."""
         if self._store is None:
             return None
         with self._store.read() as tx:
@@ -123,7 +123,7 @@ class Fetch:
         return Point(*found) if found else None
 
     def of_region(self, zone: str, part: str, option: str) -> str:
-        """A part of the grid on which the cloud regions of the zone's sites agree, as the default of `option`."""
+        """The default of `option`: the `RegionGrid` field `part`, on which the zone's cloud regions must agree."""
         regions = [site.cloud_region for site in self.fleet.sites if site.zone == zone and site.cloud_region]
         found = {getattr(REGIONS.get(region, RegionGrid(zone)), part) for region in regions}
         if len(found) != 1 or None in found:
@@ -132,10 +132,12 @@ class Fetch:
 
 
 class Feed(ABC, Generic[Options]):
+    """A source of signals, grid events or power readings. Subclasses implement `fetch`."""
+
     options_model: ClassVar[type[Section]]
     service: ClassVar[Service] = Service("The source")
     needs: ClassVar[tuple[str, ...]] = ()
-    """The parts of a connection that it cannot do without: login, password, or the name of an extra field."""
+    """The connection fields that it requires: login, password, or the name of an extra field."""
 
     def __init__(self, options: Options) -> None:
         self.options = options
@@ -147,13 +149,13 @@ class Feed(ABC, Generic[Options]):
 
     @property
     def day_ahead(self) -> bool:
-        """Whether its values are set in advance. They then give way to those of a feed that reports what happened."""
+        """Whether its values are set in advance. A feed of real-time values then takes precedence."""
         return False
 
     def known_at(self, point: Point) -> datetime:
-        """When a value of the history that the first fetch brings was published."""
+        """When a backfilled value was published."""
         return point.end
 
     @abstractmethod
     def fetch(self, request: Fetch) -> Harvest | pd.DataFrame:
-        """What has become known. A signals table is for a source that knows when each of its values became known."""
+        """Fetch new values. Return a signals table if the source knows when each value became known."""

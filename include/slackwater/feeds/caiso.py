@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 from slackwater.common.fields import Text
 from slackwater.feeds.base import Fetch, Harvest, Point, Url
-from slackwater.feeds.http import MAX_REPLY_BYTES, FeedError, Reply, Service
+from slackwater.feeds.http import MAX_REPLY_BYTES, FeedError, FeedResponse, Service
 from slackwater.feeds.markets import MarketFeed, MarketOptions
 from slackwater.feeds.parsing import DAY, instant, market_days, number, spans, within
 from slackwater.signals.kinds import PRICE, SeriesKey
@@ -53,7 +53,7 @@ class CaisoFeed(MarketFeed[CaisoOptions]):
         return Harvest({SeriesKey(zone, PRICE): points})
 
 
-def _members(reply: Reply) -> Iterator[Reply]:
+def _members(reply: FeedResponse) -> Iterator[FeedResponse]:
     room = MAX_REPLY_BYTES
     try:
         with zipfile.ZipFile(io.BytesIO(reply.body)) as archive:
@@ -70,7 +70,7 @@ def _members(reply: Reply) -> Iterator[Reply]:
         raise reply.unexpected("a zip file") from None
 
 
-def _prices(member: Reply, node: str) -> Iterator[Point]:
+def _prices(member: FeedResponse, node: str) -> Iterator[Point]:
     if member.body.lstrip().startswith(b"<"):
         if member.xml().findtext(".//ERR_CODE", "").strip() != _NO_DATA:
             raise member.unexpected("prices")

@@ -8,10 +8,10 @@ from typing import Any
 from pydantic import Field
 
 from slackwater.common.fields import Name, Text
-from slackwater.feeds.aws_client import Aws
+from slackwater.feeds.aws_client import AwsClient
 from slackwater.feeds.base import Fetch, Url
 from slackwater.feeds.http import FeedError, Service
-from slackwater.feeds.power import MINUTE, PowerFeed, PowerOptions, one_model, ratio
+from slackwater.feeds.power import MINUTE, PowerFeed, PowerOptions, ratio, require_one_model
 from slackwater.signals.power.readings import PowerReading
 
 _CARDS_PER_REQUEST = 250
@@ -36,9 +36,9 @@ class CloudWatchFeed(PowerFeed[CloudWatchOptions]):
     nothing_found = "Otherwise check the metric's names. EC2 has no GPU metrics without the CloudWatch agent."
 
     def read(self, request: Fetch, start: datetime, end: datetime, notes: list[str]) -> Iterator[PowerReading]:
-        aws = Aws(request, self.options.region, self.options.base_url)
+        aws = AwsClient(request, self.options.region, self.options.base_url)
         cards = self._cards(aws)
-        one_model((card.get("name", "") for card in cards), "dimensions, by name")
+        require_one_model((card.get("name", "") for card in cards), "dimensions, by name")
         for first in range(0, len(cards), _CARDS_PER_REQUEST):
             numbers = range(first, min(first + _CARDS_PER_REQUEST, len(cards)))
             metrics = {"power": self.options.power_metric, "load": self.options.utilization_metric}
@@ -48,7 +48,7 @@ class CloudWatchFeed(PowerFeed[CloudWatchOptions]):
                 for at, watts in found[f"power{n}"].items():
                     yield PowerReading(at, at + MINUTE, str(n), watts, ratio(found[f"load{n}"].get(at), 100))
 
-    def _cards(self, aws: Aws) -> list[dict[str, str]]:
+    def _cards(self, aws: AwsClient) -> list[dict[str, str]]:
         """The dimensions of each card that has reported in the last three hours."""
         options = self.options
         query = {"Namespace": options.namespace, "MetricName": options.power_metric, "RecentlyActive": "PT3H"}
@@ -67,8 +67,8 @@ def _pairs(dimensions: dict[str, str]) -> list[dict[str, str]]:
     return [{"Name": name, "Value": value} for name, value in dimensions.items()]
 
 
-def _values(aws: Aws, **query: Any) -> dict[str, dict[datetime, float]]:
-    """By the id of each query, whose values may be spread over several pages."""
+def _values(aws: AwsClient, **query: Any) -> dict[str, dict[datetime, float]]:
+    """Values by query id and time, gathered from all pages."""
     found: dict[str, dict[datetime, float]] = defaultdict(dict)
     for row in aws.rows("cloudwatch", "get_metric_data", "MetricDataResults", **query):
         if row["StatusCode"] not in ("Complete", "PartialData"):

@@ -4,7 +4,7 @@ from datetime import UTC, date, datetime, timedelta
 
 from slackwater.common.fields import Section
 from slackwater.feeds.base import Feed, Fetch, Harvest, History, Point, Url
-from slackwater.feeds.http import Http, Service
+from slackwater.feeds.http import FeedHttpClient, Service
 from slackwater.feeds.parsing import DAY, HOUR, midnight, number
 from slackwater.signals.kinds import USD_PER_EUR, SeriesKey
 
@@ -31,7 +31,7 @@ class EcbFeed(Feed[EcbOptions]):
         return Harvest({RATE: rate_points(published_rates(request.http, self.options.base_url, first, request.now))})
 
 
-def published_rates(http: Http, base_url: str, first: date, now: datetime) -> dict[date, float]:
+def published_rates(http: FeedHttpClient, base_url: str, first: date, now: datetime) -> dict[date, float]:
     name = "eurofxref-hist-90d.xml" if now.date() - first < 88 * DAY else "eurofxref-hist.xml"
     reply = http.get(f"{base_url}/{name}")
     root = reply.xml()

@@ -53,7 +53,7 @@ class EuroFeed(Feed[Options]):
 
 
 def in_dollars(request: Fetch, options: EuroOptions, euros: list[Point]) -> Harvest:
-    """The prices, and any rates that had to be fetched for them."""
+    """Convert euro prices to dollars. The result includes any exchange rates that had to be fetched."""
     key, days = SeriesKey(options.zone, PRICE), [point.start.astimezone(MARKET_CLOCK).date() - _LAG for point in euros]
     if not euros:
         return Harvest({key: []})

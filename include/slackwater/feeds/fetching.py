@@ -13,7 +13,7 @@ from slackwater.common.times import format_duration, format_instant
 from slackwater.config.fleet import FeedEntry
 from slackwater.errors import InputError, SlackwaterError, StoreUnavailableError
 from slackwater.feeds.base import Feed, Fetch, Harvest
-from slackwater.feeds.http import Clock, FeedError, Http
+from slackwater.feeds.http import Clock, FeedError, FeedHttpClient
 from slackwater.feeds.registry import FleetFeeds
 from slackwater.feeds.secrets import Credentials, Lookup, scrub
 from slackwater.signals import kinds
@@ -41,11 +41,11 @@ class Fetcher:
         conn_id = connection_of(entry, feed)
         credentials = self._credentials(conn_id, feed) if conn_id else Credentials()
         deadline = self.clock.now() + entry.timeout.total_seconds()
-        http = Http(feed.service, deadline, RateLimiter(self.store), self.clock, conn_id)
+        http = FeedHttpClient(feed.service, deadline, RateLimiter(self.store), self.clock, conn_id)
         holds_for = entry.stale_after or max(Fetch.holds_for, 2 * (entry.every or feed.every))
         fleet, folder = self.feeds.fleet, self.feeds.folder
         request = Fetch(now, last_success, fleet, folder, credentials, reached, holds_for, http, self.store)
-        return _in_time(entry, feed, request)
+        return _fetch_with_timeout(entry, feed, request)
 
     def _credentials(self, conn_id: str, feed: Feed[Any]) -> Credentials:
         if (found := self.lookup(conn_id)) is None:
@@ -60,16 +60,16 @@ def connection_of(entry: FeedEntry, feed: Feed[Any]) -> str:
     return entry.conn_id or (f"slackwater_{entry.type}" if feed.needs else "")
 
 
-def _in_time(entry: FeedEntry, feed: Feed[Any], request: Fetch) -> Harvest | pd.DataFrame:
-    """A thread bounds what no socket timeout does: a name lookup, headers that drip, and other people's code."""
+def _fetch_with_timeout(entry: FeedEntry, feed: Feed[Any], request: Fetch) -> Harvest | pd.DataFrame:
+    """Fetch in a thread, to bound what socket timeouts do not: DNS lookups, slow headers and third-party code."""
     outcome: list[Harvest | pd.DataFrame | SlackwaterError] = []
 
     def run() -> None:
         try:
             found = feed.fetch(request)
-            outcome.append(found if isinstance(found, pd.DataFrame) else _checked(found, request.now))
+            outcome.append(found if isinstance(found, pd.DataFrame) else _validated(found, request.now))
         except (Exception, SystemExit) as error:
-            outcome.append(_presentable(error, feed))
+            outcome.append(_sanitized(error, feed))
 
     thread = threading.Thread(target=run, name=f"feed {entry.name}", daemon=True)
     thread.start()
@@ -81,8 +81,8 @@ def _in_time(entry: FeedEntry, feed: Feed[Any], request: Fetch) -> Harvest | pd.
     return outcome[0]
 
 
-def _presentable(error: BaseException, feed: Feed[Any]) -> SlackwaterError:
-    """A new error with no cause attached, since a library's own may quote a URL or a header."""
+def _sanitized(error: BaseException, feed: Feed[Any]) -> SlackwaterError:
+    """A copy of the error that is safe to show. It has no cause attached, which might quote a URL or a header."""
     if isinstance(error, FeedError):
         return FeedError(str(error), error.status)
     if isinstance(error, InputError | StoreUnavailableError):
@@ -92,8 +92,8 @@ def _presentable(error: BaseException, feed: Feed[Any]) -> SlackwaterError:
     return FeedError(f"{feed.service.name}'s reply could not be read ({cause}). Its format may have changed.")
 
 
-def _checked(harvest: Harvest, now: datetime) -> Harvest:
-    """Without the unknown values. One impossible value casts doubt on the whole reply."""
+def _validated(harvest: Harvest, now: datetime) -> Harvest:
+    """Drop unknown values and scrub secrets. One impossible value fails the whole fetch."""
     for series in (harvest.values, harvest.forecasts):
         for key, points in list(series.items()):
             if key.signal not in _STORED:

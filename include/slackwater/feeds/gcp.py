@@ -10,7 +10,7 @@ from pydantic import Field
 from slackwater.common.fields import Name, Section, Text
 from slackwater.feeds.base import Feed, Fetch, Harvest, Url
 from slackwater.feeds.http import FeedError, Service
-from slackwater.feeds.parsing import HOUR, standing
+from slackwater.feeds.parsing import HOUR, repeated_hourly
 from slackwater.signals.kinds import ON_DEMAND_PRICE, SPOT_PRICE, SeriesKey
 
 _COMPUTE_ENGINE = "6F81-5844-456A"
@@ -66,7 +66,7 @@ class GcpFeed(Feed[GcpOptions]):
                 harvest.notes.append(f"The catalog has {cause}. Check options.gpu and options.family.")
             else:
                 price = sum(rates[usage, part] * amount for part, amount in amounts.items()) / options.gpus_per_instance
-                harvest.values[SeriesKey(options.market, signal)] = standing(price, request.now, hours=13)
+                harvest.values[SeriesKey(options.market, signal)] = repeated_hourly(price, request.now, hours=13)
         return harvest
 
     def _skus(self, request: Fetch) -> Iterator[dict[str, Any]]:

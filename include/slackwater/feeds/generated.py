@@ -84,7 +84,7 @@ class GeneratedFeed(Feed[GeneratedOptions]):
         return np.asarray(shapes[key.signal])
 
     def _noise(self, zone: str, name: str, times: Ints, scale: int) -> Floats:
-        """A smooth wander between -1 and 1 that turns about once in `scale` seconds."""
+        """Smooth value noise between -1 and 1, with a knot every `scale` seconds."""
         stream = zlib.crc32(f"{self.options.seed} {zone} {name}".encode())
         knots = np.arange(times.min() // scale, times.max() // scale + 2)
         heights = [np.random.default_rng([stream, knot]).uniform(-1, 1) for knot in knots.tolist()]

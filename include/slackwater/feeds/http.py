@@ -1,4 +1,4 @@
-"""The one way that feeds reach a service: within a deadline, a size limit and the service's rate limit."""
+"""The feeds' HTTP client, with retries, a deadline, a size limit and the service's rate limit."""
 
 import json
 import random
@@ -21,9 +21,9 @@ from slackwater.feeds.secrets import guard_loggers, hide, scrub
 from slackwater.store.rate_limits import RateLimiter
 
 MAX_REPLY_BYTES = 32_000_000
-"""After decompression."""
+"""The largest response body, after decompression."""
 MAX_REQUESTS = 200
-"""In one fetch. It ends paging that would go on for ever."""
+"""The most requests in one fetch, which ends endless pagination."""
 REQUEST_SECONDS = 30
 LONGEST_HOLD_SECONDS = 3600
 
@@ -42,11 +42,13 @@ class FeedError(SlackwaterError):
 
 @dataclass(frozen=True)
 class Service:
+    """An external API's name, rate limit and error hints."""
+
     name: str
     gap_seconds: float = 1
     """The least time between two requests, over all feeds that share a connection."""
     ban_seconds: float = 10
-    """How long to stay away after a 429 that does not say."""
+    """How long to back off after a 429 that has no Retry-After."""
     hints: Mapping[int, str] = field(default_factory=dict)
     """The likely cause of each status."""
     throttles_with: int = 429
@@ -60,7 +62,7 @@ class Clock:
 
 
 @dataclass(frozen=True)
-class Reply:
+class FeedResponse:
     service: str
     status: int
     headers: Mapping[str, str] = field(repr=False)
@@ -78,7 +80,7 @@ class Reply:
         return found
 
     def token(self, key: str) -> str:
-        """One field of a login's reply, which is never quoted: it may hold other tokens."""
+        """The token in a login response. Errors never quote the response, which may hold other tokens."""
         with suppress(FeedError):
             if isinstance(value := self.json(key)[key], str) and value:
                 return value
@@ -118,27 +120,27 @@ class Token:
         self._until = 0
 
 
-class _UnreachedError(FeedError):
+class _NoResponseError(FeedError):
     """No reply came."""
 
 
 @dataclass
-class Http:
-    """The requests of one fetch."""
+class FeedHttpClient:
+    """Sends the requests of one fetch."""
 
     service: Service
     deadline: float
-    turns: RateLimiter
+    rate_limiter: RateLimiter
     clock: Clock = field(default_factory=Clock)
     account: str = ""
     sent: int = 0
 
-    def to(self, service: Service, within_seconds: float) -> "Http":
-        """For a side request to a keyless service, which may take only a part of the time."""
+    def to(self, service: Service, within_seconds: float) -> "FeedHttpClient":
+        """A client for another service that needs no key, limited to `within_seconds` of the remaining time."""
         deadline = min(self.deadline, self.clock.now() + within_seconds)
         return replace(self, service=service, account="", deadline=deadline)
 
-    def get(self, url: str, params: Mapping[str, Any] | None = None, **options: Any) -> Reply:
+    def get(self, url: str, params: Mapping[str, Any] | None = None, **options: Any) -> FeedResponse:
         return self.request("GET", url, params, **options)
 
     def request(
@@ -152,26 +154,28 @@ class Http:
         token: Token | None = None,
         accept: Collection[int] = (),
         attempts: int = 4,
-    ) -> Reply:
-        """A reply with status 200 or one in `accept`. Whatever may pass is tried again while time remains."""
-        doubted = False
+    ) -> FeedResponse:
+        """A response with status 200 or one in `accept`. Transient failures are retried until the deadline."""
+        retried_denial = False
         for attempt in range(attempts):
             sent = dict(headers or {}) | (token.header(self.clock.now()) if token else {})
             pause = 2**attempt * random.uniform(1, 1.5)
             try:
                 reply = self._follow(requests.Request(method, url, sent, params=params, data=data))
-            except _UnreachedError as unreached:
+            except _NoResponseError as unreached:
                 error: FeedError = unreached
             else:
                 if reply.status == 200 or reply.status in accept:
                     return reply
                 error = self.refusal(reply)
                 if reply.status == 429 or reply.status >= 500:
-                    pause = max(pause, self._hold(reply))
-                elif doubted or not (reply.status == self.service.throttles_with or (token and reply.status == 401)):
+                    pause = max(pause, self._back_off(reply))
+                elif retried_denial or not (
+                    reply.status == self.service.throttles_with or (token and reply.status == 401)
+                ):
                     raise error
                 else:
-                    doubted = True
+                    retried_denial = True
                     if token:
                         token.expire()
             if attempt == attempts - 1 or pause >= self._left():
@@ -179,7 +183,7 @@ class Http:
             self.clock.sleep(pause)
         raise error
 
-    def refusal(self, reply: Reply) -> FeedError:
+    def refusal(self, reply: FeedResponse) -> FeedError:
         usual = {401: "Check the connection's credentials.", 403: "The account may not cover this request."}
         usual |= {429: "That is its rate limit. Fetch less often, or from fewer feeds."}
         hint = {**usual, **self.service.hints}.get(reply.status, "")
@@ -189,21 +193,21 @@ class Http:
         return self.deadline - self.clock.now()
 
     @property
-    def _queue(self) -> str:
+    def _rate_limit_key(self) -> str:
         return f"{self.service.name} {self.account}".strip()
 
-    def _hold(self, reply: Reply) -> float:
-        """Keep every feed of this account away for as long as the service asks, in later runs too."""
+    def _back_off(self, reply: FeedResponse) -> float:
+        """Apply Retry-After to every feed of this account, in later runs too. Returns the seconds to wait."""
         now, asked = self.clock.now(), reply.headers.get("Retry-After", "").strip()
         try:
             seconds = float(asked) if asked.isdecimal() else parsedate_to_datetime(asked).timestamp() - now
         except (ValueError, OverflowError):
             seconds = self.service.ban_seconds if reply.status == 429 else 0
         if (seconds := min(seconds, LONGEST_HOLD_SECONDS)) > 0:
-            self.turns.hold(self._queue, now + seconds)
+            self.rate_limiter.block_until(self._rate_limit_key, now + seconds)
         return seconds
 
-    def _follow(self, request: requests.Request) -> Reply:
+    def _follow(self, request: requests.Request) -> FeedResponse:
         for _ in range(4):
             reply = self._send(request)
             if request.method != "GET" or reply.status not in (301, 302, 303, 307, 308):
@@ -216,36 +220,38 @@ class Http:
             request = requests.Request("GET", target, request.headers)
         return reply
 
-    def _wait_for_turn(self) -> None:
+    def _wait_for_rate_limit(self) -> None:
         name, left = self.service.name, self._left()
         self.sent += 1
         if self.sent > MAX_REQUESTS:
             raise FeedError(f"{name} needs more than the limit of {MAX_REQUESTS} requests for one fetch.")
         if left <= 0:
             raise FeedError(f"{name} did not answer within the feed's timeout.")
-        wait = self.turns.take(self._queue, self.clock.now(), self.service.gap_seconds, left)
+        wait = self.rate_limiter.acquire(self._rate_limit_key, self.clock.now(), self.service.gap_seconds, left)
         if wait > left:
             raise FeedError(f"{name}'s rate limit allows no request for {wait:.0f}s, which is past the timeout.", 429)
         self.clock.sleep(wait)
 
-    def _send(self, request: requests.Request) -> Reply:
-        self._wait_for_turn()
+    def _send(self, request: requests.Request) -> FeedResponse:
+        self._wait_for_rate_limit()
         guard_loggers()
         name, seconds = self.service.name, max(self._left(), 0.01)
         where = f"{name} at {urlsplit(request.url).hostname}"
         try:
-            return Reply(name, *send(request, seconds, MAX_REPLY_BYTES, idle_seconds=REQUEST_SECONDS, external=True))
+            return FeedResponse(
+                name, *send(request, seconds, MAX_REPLY_BYTES, idle_seconds=REQUEST_SECONDS, external=True)
+            )
         except ReplyTooLargeError:
             raise FeedError(f"{name}'s reply is larger than the limit of {MAX_REPLY_BYTES:,} bytes.") from None
         except TIMEOUTS:
-            raise _UnreachedError(f"{where} did not answer within the feed's timeout.") from None
+            raise _NoResponseError(f"{where} did not answer within the feed's timeout.") from None
         except requests.exceptions.SSLError:
             raise FeedError(f"{where}: TLS failed. For a private authority, set REQUESTS_CA_BUNDLE.") from None
         except (requests.exceptions.InvalidHeader, UnicodeEncodeError):
             raise FeedError(f"{where}: the key holds a character that cannot be sent. Enter it again.") from None
         except FAILURES as error:
             cause = type(error).__name__
-            raise _UnreachedError(f"{where} could not be reached, or broke off its reply ({cause}).") from None
+            raise _NoResponseError(f"{where} could not be reached, or broke off its reply ({cause}).") from None
 
 
 def same_origin(one: str, other: str) -> bool:

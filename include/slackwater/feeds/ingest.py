@@ -1,12 +1,9 @@
-"""Fetch from one feed into the store, turn to its fallback if need be, and keep a record of its health."""
+"""Fetch one feed into the store, use its fallback if needed, and record its health."""
 
 import hashlib
 import logging
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
-
-from sqlalchemy import select
 
 from slackwater.common.settings import Settings
 from slackwater.common.times import parse_instant, to_epoch
@@ -18,33 +15,20 @@ from slackwater.feeds.http import Clock, FeedError
 from slackwater.feeds.registry import FleetFeeds
 from slackwater.feeds.saving import ends_of, save_harvest, save_table
 from slackwater.feeds.secrets import Lookup, from_environment
+from slackwater.feeds.store import last_fetch, save_failure, save_success
 from slackwater.signals.kinds import SIGNALS
 from slackwater.signals.power.readings import GPU_WATTS
 from slackwater.signals.store.freshness import save_series_ends, series_ends
 from slackwater.signals.store.merge import SeriesWriter
-from slackwater.store import Database, Transaction
-from slackwater.store.database import upsert
-from slackwater.store.schema import feeds
+from slackwater.store import Database
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class FeedHealth:
-    tried_at: datetime
-    succeeded_at: datetime | None
-    error: str | None
-
-
-def feed_health(tx: Transaction) -> dict[str, FeedHealth]:
-    rows = tx.execute(select(feeds.c.name, feeds.c.tried_at, feeds.c.succeeded_at, feeds.c.error))
-    return {name: FeedHealth(*rest) for name, *rest in rows}
 
 
 def ingest(
     settings: Settings, name: str, now: datetime, credentials: Lookup = from_environment, clock: Clock | None = None
 ) -> int:
-    """Count the values and events that were new. A feed that is not due, or is another's fallback, is skipped.
+    """Fetch a feed, and count the new values and events. One that is not due, or is a fallback, is skipped.
 
     A failure is raised unless the feed's fallback made up for it. Either way it is kept in the feed's health.
     """
@@ -52,7 +36,7 @@ def ingest(
     try:
         fetcher = Fetcher(FleetFeeds(settings.fleet_path), store, credentials, clock or Clock())
     except InputError as error:
-        _note_failure(store, name, now, error)
+        _record_failure(store, name, now, error)
         raise
     entry = fetcher.feeds.entry(name)
     if fetcher.feeds.is_fallback(name):
@@ -75,14 +59,13 @@ def ingest(
 
 
 def _poll(fetcher: Fetcher, name: str, now: datetime) -> tuple[int, bool]:
-    """The count of what was new, and whether it is events, which have no series that could lag."""
+    """Fetch and store a feed if it is due. Returns the new rows, and whether it gives events, which cannot lag."""
     store, entry = fetcher.store, fetcher.feeds.entry(name)
     try:
         feed = fetcher.feeds.open(name)
-        setup = _setup(fetcher.feeds, entry.source, feed)
+        setup = _setup_hash(fetcher.feeds, entry.source, feed)
         with store.read() as tx:
-            state = select(feeds.c.succeeded_at, feeds.c.error).filter_by(name=name, setup=setup)
-            last_success, failure = tx.execute(state).first() or (None, None)
+            last_success, failure = last_fetch(tx, name, setup)
             ends = series_ends(tx, name) if last_success else {}
         if last_success and not failure and not _is_due(last_success, now, entry.every or feed.every):
             log.info("%s is not due yet.", name)
@@ -95,32 +78,31 @@ def _poll(fetcher: Fetcher, name: str, now: datetime) -> tuple[int, bool]:
             if isinstance(found, Harvest):
                 added = save_harvest(tx, found, writer, (lambda _: now) if ends else feed.known_at)
             save_series_ends(tx, name, ends_of(found), afresh=last_success is None)
-            health = {"tried_at": now, "succeeded_at": now, "error": None}
-            upsert(tx, feeds, [{"name": name, "setup": setup, **health}])
+            save_success(tx, name, setup, now)
     except StoreUnavailableError:
         raise
     except Exception as error:
-        _note_failure(store, name, now, error)
+        _record_failure(store, name, now, error)
         raise
     for note in found.notes if isinstance(found, Harvest) else ():
         log.warning("%s: %s", name, note)
     return added, isinstance(found, Harvest) and found.events is not None
 
 
-def _setup(fleet_feeds: FleetFeeds, source: str, feed: Feed[Any]) -> str:
+def _setup_hash(fleet_feeds: FleetFeeds, source: str, feed: Feed[Any]) -> str:
     sites = fleet_feeds.fleet.sites
     places = {str(place) for site in sites for place in (site.zone, site.cloud_region, *(p.market for p in site.pools))}
     return hashlib.sha256(f"{source} {feed.options.fingerprint()} {sorted(places)}".encode()).hexdigest()[:12]
 
 
 def _is_due(last_success: datetime, now: datetime, every: timedelta) -> bool:
-    """Once in each period of the clock, so that the runs' jitter neither skips a fetch nor makes them drift."""
+    """Due once in each clock-aligned period, so that scheduling jitter causes neither skipped fetches nor drift."""
     period = int(every.total_seconds())
     return not period or to_epoch(now) // period != to_epoch(last_success) // period
 
 
 def _lags(store: Database, name: str, now: datetime, stale_after: timedelta) -> bool:
-    """Half way to stale, so that the fallback's values are there before the planner gives up on a series."""
+    """Whether a series is half way to stale, so that the fallback fills in before the planner stops trusting it."""
     with store.read() as tx:
         ends = [end for key, end in series_ends(tx, name).items() if key.signal in (*SIGNALS, GPU_WATTS)]
     return not ends or min(ends) < now - stale_after / 2
@@ -133,7 +115,7 @@ def _stale_after(settings: Settings) -> timedelta:
         return Policy(version=1).stale_after
 
 
-def _note_failure(store: Database, name: str, now: datetime, error: Exception) -> None:
+def _record_failure(store: Database, name: str, now: datetime, error: Exception) -> None:
     cause = str(error) if isinstance(error, SlackwaterError) else type(error).__name__
     with store.write() as tx:
-        upsert(tx, feeds, [{"name": name, "tried_at": now, "error": cause}])
+        save_failure(tx, name, now, cause)

@@ -25,10 +25,10 @@ class ManualEvents:
     store: Database
     fleet: Fleet
     source: str = MANUAL
-    """Holds no slash, which marks a feed's source."""
+    """Must contain no slash, since that marks a feed's source."""
 
     def enter(self, now: datetime, **fields: Any) -> GridEvent:
-        """Store a `GridEvent` with these fields, in place of any that has its id. A site brings its zone."""
+        """Store a `GridEvent` with these fields, replacing any with the same id. A site implies its zone."""
         zone, zones = fields.get("zone"), {site.zone for site in self.fleet.sites if site.zone}
         if zone and zone not in zones:
             raise InputError(f"zone: no site is in {zone!r}. {suggest(zone, zones)}")

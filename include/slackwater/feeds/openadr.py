@@ -9,7 +9,7 @@ from slackwater.common.fields import Name, Section, Text
 from slackwater.errors import InputError
 from slackwater.feeds.base import Feed, Fetch, Harvest, Url
 from slackwater.feeds.http import FeedError, Service, Token
-from slackwater.feeds.openadr_timing import Slice, slices
+from slackwater.feeds.openadr_timing import EventSlice, slices
 from slackwater.feeds.parsing import number
 from slackwater.signals.events import MAX_REASON, GridEvent, Stress
 
@@ -96,7 +96,7 @@ class OpenAdrFeed(Feed[OpenAdrOptions]):
         }
         return not (names and self.options.targets) or not names.isdisjoint(self.options.targets)
 
-    def _terms(self, part: Slice, descriptors: list[dict[str, Any]]) -> dict[str, Any]:
+    def _terms(self, part: EventSlice, descriptors: list[dict[str, Any]]) -> dict[str, Any]:
         described = next((one for one in descriptors if one.get("payloadType") == part.kind), {})
         unit, currency = (str(described.get(name) or "no unit").upper() for name in ("units", "currency"))
         if part.kind in _ALERTS:

@@ -11,13 +11,13 @@ from slackwater.feeds.parsing import instant
 
 _DAY = 86400
 _AHEAD = 31 * _DAY
-"""As far as plans reach. What lasts longer is extended as the days pass."""
+"""The planning horizon. Longer events are extended by later fetches."""
 _MAX_REPEATS = 20_000
 _DURATION = re.compile("P{}{}{}{}(?:T{}{}{})?".format(*(rf"(?:(\d{{1,9}}(?:\.\d+)?){unit})?" for unit in "YMWDHMS")))
 _SECONDS = (365 * _DAY, 30 * _DAY, 7 * _DAY, _DAY, 3600, 60, 1)
 
 
-class Slice(NamedTuple):
+class EventSlice(NamedTuple):
     position: str
     start: datetime
     end: datetime
@@ -25,8 +25,8 @@ class Slice(NamedTuple):
     value: Any
 
 
-def slices(event: dict[str, Any], now: datetime) -> Iterator[Slice]:
-    """Those that touch the time from a day ago on. A cancelled event has no length, and so none."""
+def slices(event: dict[str, Any], now: datetime) -> Iterator[EventSlice]:
+    """The event's values, each with its window, from a day ago on. A cancelled event has none."""
     intervals = list(_intervals(event, now))
     if not intervals:
         return
@@ -43,7 +43,9 @@ def slices(event: dict[str, Any], now: datetime) -> Iterator[Slice]:
             for kind, part, parts, value in _values(payloads):
                 begins, ends = (start + shift + (end - start) * n // parts for n in (part, part + 1))
                 if max(begins, since) < (ends := min(ends, last)):
-                    yield Slice(f"{shift // cycle}.{number}.{part}", from_epoch(begins), from_epoch(ends), kind, value)
+                    yield EventSlice(
+                        f"{shift // cycle}.{number}.{part}", from_epoch(begins), from_epoch(ends), kind, value
+                    )
 
 
 def _values(payloads: list[dict[str, Any]]) -> Iterator[tuple[str, int, int, Any]]:
@@ -55,7 +57,7 @@ def _values(payloads: list[dict[str, Any]]) -> Iterator[tuple[str, int, int, Any
 
 def _intervals(event: dict[str, Any], now: datetime) -> Iterator[tuple[int, int, list[dict[str, Any]]]]:
     default = event.get("intervalPeriod") or {}
-    # "Now" is when the utility said so. The moment of each poll would push the end out for ever.
+    # A start of "now" means when the event was issued. Using the poll's time would postpone its end for ever.
     issued = _start(event.get("modificationDateTime")) or _start(event.get("createdDateTime")) or to_epoch(now)
     cursor = _start(default.get("start")) or min(issued, to_epoch(now))
     for interval in event.get("intervals") or []:

@@ -1,4 +1,4 @@
-"""Small steps that the sources share."""
+"""Helpers for times, numbers and points that the feeds share."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,7 +22,7 @@ def instant(text: str) -> datetime:
 
 
 def number(value: Any, factor: float = 1) -> float | None:
-    """None for a value that is left out, which is never the same as 0."""
+    """A finite number times `factor`. A missing value is None, never 0."""
     if value is None or value == "":
         return None
     if isinstance(value, bool):
@@ -40,7 +40,7 @@ def market_days(since: datetime, now: datetime, clock: tzinfo) -> tuple[datetime
 
 
 def auction_result(start: datetime, clock: tzinfo) -> datetime:
-    """When a day-ahead price was out."""
+    """When the day-ahead price of the interval at `start` was published."""
     return datetime.combine(start.astimezone(clock).date() - DAY, PUBLISHED_BY, clock).astimezone(UTC)
 
 
@@ -63,7 +63,7 @@ def refuse_other_time(given: Sequence[Point | PowerReading], start: datetime, en
         raise FeedError(f"The reply starts at {format_instant(first)}, but {asked} was asked for.")
 
 
-def standing(value: float | None, now: datetime, hours: int) -> list[Point]:
-    """A value that has no time of its own, over this hour and the next ones."""
+def repeated_hourly(value: float | None, now: datetime, hours: int) -> list[Point]:
+    """Hourly points that repeat an undated value for `hours`, from the start of the current hour."""
     first = now.replace(minute=0, second=0, microsecond=0)
     return [Point(start, end, value) for start, end in spans(first, first + hours * HOUR, HOUR)]

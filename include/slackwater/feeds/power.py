@@ -15,10 +15,10 @@ from slackwater.errors import InputError, suggest
 from slackwater.feeds.base import Feed, Fetch, Harvest
 from slackwater.feeds.http import FeedError
 from slackwater.feeds.parsing import refuse_other_time
-from slackwater.signals.power.readings import LATE, LONGEST_HISTORY, Power, PowerReading, is_watts
+from slackwater.signals.power.readings import LATE, LONGEST_HISTORY, PoolReadings, PowerReading, is_watts
 
 MAX_READINGS = 1_000_000
-"""In one fetch."""
+"""The most readings in one fetch."""
 MINUTE = timedelta(minutes=1)
 
 
@@ -40,7 +40,7 @@ Options = TypeVar("Options", bound=PowerOptions)
 
 
 class PowerFeed(Feed[Options]):
-    """The GPUs of one pool."""
+    """A feed of the power readings of one pool's GPUs."""
 
     nothing_found: ClassVar[str]
     """What to check when there is no reading."""
@@ -63,7 +63,7 @@ class PowerFeed(Feed[Options]):
             notes.append(f"No GPU has a reading, which is normal while the pool has no node. {self.nothing_found}")
         elif all(one.utilization is None and not one.instance for one in readings):
             notes.append("No GPU reports its utilization, so none counts as under load and plans keep watts_per_gpu.")
-        return Harvest(power=Power(self.options.site, pool.name, pool.gpu, readings, end), notes=notes)
+        return Harvest(power=PoolReadings(self.options.site, pool.name, pool.gpu, readings, end), notes=notes)
 
     def _pool(self, request: Fetch) -> Pool:
         try:
@@ -77,8 +77,8 @@ class PowerFeed(Feed[Options]):
         return pools[name or next(iter(pools))]
 
 
-def one_model(models: Iterable[str], option: str) -> None:
-    """A pool has one type of GPU, and the mean of two would be true of neither."""
+def require_one_model(models: Iterable[str], option: str) -> None:
+    """Reject readings of several GPU types: a pool has one, and their mean would describe neither."""
     if len(found := sorted(set(models) - {""})) > 1:
         raise InputError(
             f"The readings are of several GPU types: {', '.join(found[:8])}. Pick one in options.{option}."

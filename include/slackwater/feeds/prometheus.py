@@ -1,7 +1,6 @@
 """Range queries to Prometheus, or to anything that has its HTTP API."""
 
 import json
-from base64 import b64encode
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -18,9 +17,9 @@ from slackwater.feeds.power import PowerOptions
 
 SERVICE = Service("Prometheus", gap_seconds=0.05, hints={404: "base_url is the address without /api/v1."})
 STEP = timedelta(seconds=30)
-"""As often as dcgm-exporter refreshes. A sample stands for the step that it ends."""
+"""dcgm-exporter's refresh interval. A sample covers the step that ends at its timestamp."""
 _FRESH_SECONDS = 90
-"""Prometheus itself would repeat a sample for 5 minutes."""
+"""The oldest sample that counts. Prometheus itself would repeat a stale one for 5 minutes."""
 
 
 def _any_http(text: str) -> str:
@@ -39,7 +38,7 @@ class RangeSeries(NamedTuple):
     values: dict[datetime, float]
 
 
-class Prometheus:
+class PrometheusClient:
     def __init__(self, request: Fetch, options: PrometheusOptions) -> None:
         self._options, self._headers = options, dict[str, str]()
         # Each site may have a server of its own, and one's rate limit is not another's.
@@ -49,14 +48,13 @@ class Prometheus:
                 safe_url(options.base_url)
             except InputError:
                 raise InputError("options.base_url must start with https:// for a password to be sent.") from None
-            basic = b64encode(f"{given.login}:{given.password}".encode()).decode()
-            self._headers["Authorization"] = f"Basic {basic}" if given.login else f"Bearer {given.key}"
+            self._headers["Authorization"] = f"Basic {given.basic_auth}" if given.login else f"Bearer {given.key}"
 
     def gauge(self, metric: str) -> str:
         return f"({self._select(metric)} and {self._fresh(metric)})"
 
     def per_second(self, counter: str) -> str:
-        """Between the last two scrapes. `irate` allows for a counter that has started again."""
+        """PromQL for a counter's rate between the last two scrapes. `irate` handles counter resets."""
         return f"(irate({self._select(counter)}[3m]) and {self._fresh(counter)})"
 
     def _fresh(self, metric: str) -> str:
@@ -67,7 +65,7 @@ class Prometheus:
         return f"{metric}{{{','.join(matchers)}}}"
 
     def series(self, query: str, start: datetime, end: datetime) -> Iterator[RangeSeries]:
-        """An hour at a time, to keep replies small, so one series may come in several parts."""
+        """Run a range query an hour at a time, to keep replies small. One series may come in several parts."""
         for first, last in spans(start, end, HOUR):
             asked = {"query": query, "start": to_epoch(first + STEP), "end": to_epoch(last), "step": STEP.seconds}
             reply = self._http.get(f"{self._options.base_url}/api/v1/query_range", asked, headers=self._headers)

@@ -1,4 +1,4 @@
-"""Put what a feed brought into the store."""
+"""Save the result of a fetch."""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
@@ -6,7 +6,6 @@ from itertools import pairwise
 
 import numpy as np
 import pandas as pd
-from sqlalchemy import select
 
 from slackwater.common.times import from_epoch, to_epoch
 from slackwater.feeds.base import Harvest, Point
@@ -14,15 +13,14 @@ from slackwater.signals.curve import Curve, epoch_seconds
 from slackwater.signals.kinds import SIGNALS, SeriesKey
 from slackwater.signals.power.readings import GPU_WATTS
 from slackwater.signals.store.events import replace_events
-from slackwater.signals.store.forecasts import save_forecast
+from slackwater.signals.store.forecasts import has_forecast, save_forecast
 from slackwater.signals.store.merge import SeriesWriter, held_by, merge_values
 from slackwater.signals.store.power import save_power
-from slackwater.signals.store.series import SignalStore, of_series
+from slackwater.signals.store.series import SignalStore
 from slackwater.store import Database, Transaction
-from slackwater.store.schema import forecasts
 
 _CURRENT = timedelta(hours=1)
-"""For this long, a vendor's forecast keeps out those of the feeds that rank below it."""
+"""For this long, a vendor's forecast blocks those of lower-ranked feeds."""
 
 
 def ends_of(found: Harvest | pd.DataFrame) -> dict[SeriesKey, datetime]:
@@ -36,7 +34,7 @@ def ends_of(found: Harvest | pd.DataFrame) -> dict[SeriesKey, datetime]:
 
 
 def save_harvest(tx: Transaction, harvest: Harvest, writer: SeriesWriter, known_at: Callable[[Point], datetime]) -> int:
-    """Count the values and events that were new or changed."""
+    """Save a harvest, and count the values and events that were new or changed."""
     added = 0
     for key, points in sorted(harvest.values.items()):
         values = _curve(points)
@@ -46,7 +44,7 @@ def save_harvest(tx: Transaction, harvest: Harvest, writer: SeriesWriter, known_
         added += merge_values(tx, key, values, known, writer)
     for key, points in sorted(harvest.forecasts.items()):
         starts, ends, means = _curve([point for point in points if point.end > writer.now]).intervals()
-        if len(means) and not _outranked(tx, key, writer):
+        if len(means) and not has_forecast(tx, key, writer.outranked_by, writer.now - _CURRENT):
             edges = {name: pd.to_datetime(at, unit="s", utc=True) for name, at in (("start", starts), ("end", ends))}
             save_forecast(tx, key, writer.source, writer.now, pd.DataFrame(edges).assign(mean=means))
     if harvest.events is not None:
@@ -57,7 +55,7 @@ def save_harvest(tx: Transaction, harvest: Harvest, writer: SeriesWriter, known_
 
 
 def save_table(store: Database, table: pd.DataFrame, writer: SeriesWriter) -> int:
-    """The rows keep their own source and `known_at`. Those that touch a better feed's values are left out."""
+    """Save a signals table with its own sources and `known_at`, except rows that overlap a higher-ranked feed's."""
     if writer.outranked_by and len(table):
         starts, ends, free = epoch_seconds(table["start"]), epoch_seconds(table["end"]), np.ones(len(table), bool)
         with store.read() as tx:
@@ -72,9 +70,3 @@ def save_table(store: Database, table: pd.DataFrame, writer: SeriesWriter) -> in
 def _curve(points: Sequence[Point]) -> Curve:
     rows = np.array([(to_epoch(start), to_epoch(end), value) for start, end, value in points], np.float64)
     return Curve.from_intervals(*rows.reshape(-1, 3).T)
-
-
-def _outranked(tx: Transaction, key: SeriesKey, writer: SeriesWriter) -> bool:
-    c = forecasts.c
-    current = (c.source.in_(writer.outranked_by), c.issued_at > to_epoch(writer.now - _CURRENT))
-    return tx.scalar(select(c.source).where(of_series(forecasts, key), *current).limit(1)) is not None

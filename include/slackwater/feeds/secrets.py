@@ -14,7 +14,7 @@ from slackwater.errors import InputError
 
 _SECRET_WORDS = ("key", "token", "secret", "password")
 _SHORTEST = 4
-"""Hiding less than this would garble messages, and show the secret by what is missing."""
+"""Shorter secrets are not masked: that would garble messages, and reveal them by what is missing."""
 _hidden: set[str] = set()
 
 
@@ -29,15 +29,20 @@ class Credentials:
     def __post_init__(self) -> None:
         hide(self.password)
         if self.password:
-            hide(b64encode(f"{self.login}:{self.password}".encode()).decode())
+            hide(self.basic_auth)
         for name, value in self.extra.items():
             if isinstance(value, str) and any(word in name.lower() for word in _SECRET_WORDS):
                 hide(value)
 
     @property
     def key(self) -> str:
-        """The password, less the spaces that pasting a key leaves."""
+        """The password without surrounding whitespace, which pasting often adds."""
         return self.password.strip()
+
+    @property
+    def basic_auth(self) -> str:
+        """The login and password, encoded for HTTP basic authentication."""
+        return b64encode(f"{self.login}:{self.password}".encode()).decode()
 
     def part(self, name: str) -> str:
         """The login, the password or an extra field."""

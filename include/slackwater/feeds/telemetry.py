@@ -1,4 +1,4 @@
-"""Fetch every feed of power readings, side by side."""
+"""Fetch all feeds of power readings concurrently."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,18 +11,18 @@ from slackwater.feeds.ingest import ingest
 from slackwater.feeds.registry import POWER_TYPES, FleetFeeds
 from slackwater.feeds.secrets import Credentials, Lookup
 
-_AT_ONCE = 16
+_MAX_WORKERS = 16
 
 
 def ingest_power(settings: Settings, now: datetime, credentials: Lookup, clock: Clock | None = None) -> dict[str, int]:
-    """The new intervals of each feed. Failures are raised together, once the other feeds are stored."""
-    feeds, asking = FleetFeeds(settings.fleet_path), threading.Lock()
+    """Count each feed's new intervals. Failures are raised together, once the other feeds are stored."""
+    feeds, lookup_lock = FleetFeeds(settings.fleet_path), threading.Lock()
 
     def lookup(conn_id: str) -> Credentials | None:
-        with asking:
+        with lookup_lock:
             return credentials(conn_id)
 
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
+    with ThreadPoolExecutor(_MAX_WORKERS) as pool:
         names = [entry.name for entry in feeds.fleet.feeds if entry.type in POWER_TYPES]
         fetches = {name: pool.submit(ingest, settings, name, now, lookup, clock) for name in names}
     added, failures = {}, []

@@ -1,6 +1,5 @@
 """Marginal carbon intensity and its forecast from WattTime."""
 
-from base64 import b64encode
 from datetime import timedelta
 from typing import Any
 
@@ -11,7 +10,7 @@ from slackwater.feeds.parsing import DAY, instant, number, spans, within
 from slackwater.signals.kinds import MARGINAL_CARBON, SeriesKey
 
 _G_PER_KWH = 0.45359237
-"""In one pound per MWh."""
+"""One lb/MWh in g/kWh."""
 
 
 class WattTimeOptions(SeriesOptions):
@@ -58,9 +57,8 @@ class WattTimeFeed(Feed[WattTimeOptions]):
         return harvest
 
     def _login(self, request: Fetch) -> str:
-        pair = b64encode(f"{request.credentials.login}:{request.credentials.password}".encode()).decode()
-        reply = request.http.get(f"{self.options.base_url}/login", headers={"Authorization": f"Basic {pair}"})
-        return reply.token("token")
+        headers = {"Authorization": f"Basic {request.credentials.basic_auth}"}
+        return request.http.get(f"{self.options.base_url}/login", headers=headers).token("token")
 
 
 def _points(found: dict[str, Any], region: str) -> list[Point]:

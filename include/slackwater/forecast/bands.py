@@ -1,4 +1,4 @@
-"""The spread of a forecast, learnt from its errors at past origins."""
+"""Prediction intervals, learned from the errors at past forecast origins."""
 
 from typing import Self
 
@@ -14,15 +14,15 @@ _EDGES = np.array([0, 0.005, 0.015, 0.035, 0.07, 0.13, 0.25, 0.4, 0.6, 0.75, 0.8
 _LEVELS = (_EDGES[:-1] + _EDGES[1:]) / 2
 SHARES = np.diff(_EDGES)
 P10, P50, P90 = 4, 7, 10
-# The trial errors also chose the mix and the sizes, so they understate later ones.
+# The validation errors also chose the weights and the scales, so they understate out-of-sample errors.
 _WIDEN = 1.06
 _GROWTH = 0.25
 _MAX_GROWTH = 4.0
 _FLOOR = 1e-5
 
 
-class Bands(FittedParameters):
-    """Error = size for the lead x factor for the hour of day x recent turbulence x a draw from `shape`."""
+class ErrorQuantiles(FittedParameters):
+    """Error = scale for the lead x factor for the hour of day x recent volatility x a draw from `shape`."""
 
     by_lead: Row = Field(min_length=1)
     by_hour: Row = Field(min_length=24, max_length=24)
@@ -30,9 +30,9 @@ class Bands(FittedParameters):
 
     @classmethod
     def fit(cls, errors: Floats, series: TransformedSeries, origins: Ints) -> Self:
-        """From errors as origins by leads, NaN where the outcome is not known."""
+        """Fit to errors of shape (origins, leads), NaN where the outcome is unknown."""
         known = ~np.isnan(errors)
-        scaled = errors / _turbulence(series, origins)[:, None]
+        scaled = errors / _volatility(series, origins)[:, None]
         sizes = np.abs(np.where(known, scaled, 0.0))
         leads = np.log(np.arange(errors.shape[1]) + 1.0)
         near = np.exp(-0.5 * ((leads[:, None] - leads) / 0.25) ** 2) + 1e-12
@@ -44,16 +44,16 @@ class Bands(FittedParameters):
         return cls(by_lead=row(by_lead), by_hour=row(by_hour), shape=row(_WIDEN * (shape - shape[P50])))
 
     def offsets(self, series: TransformedSeries, steps: int) -> Floats:
-        """Steps by levels of probability: how far from the median each outcome lies."""
+        """Each quantile's distance from the median, of shape (steps, quantiles)."""
         origin, ahead, measured = len(series.grid.values), np.arange(steps), len(self.by_lead)
         growth = np.clip(((ahead + 1) / measured) ** _GROWTH, 1, _MAX_GROWTH)
         size = np.array(self.by_lead)[np.minimum(ahead, measured - 1)] * growth
         size *= np.array(self.by_hour)[hour_of_day(series.grid.times(origin + ahead))]
-        return np.outer(size * _turbulence(series, np.array([origin])), self.shape)
+        return np.outer(size * _volatility(series, np.array([origin])), self.shape)
 
 
-def _turbulence(series: TransformedSeries, origins: Ints) -> Floats:
-    """The mean change from one cycle to the next before each origin: between that of the last few and of many."""
+def _volatility(series: TransformedSeries, origins: Ints) -> Floats:
+    """The mean absolute seasonal difference before each origin: the geometric mean of a short and a long window."""
     values, period = series.padded, series.period
     sums = np.append(0.0, np.cumsum(np.abs(values[period:] - values[:-period])))
     ends = origins + len(sums) - 1 - len(series.grid.values)

@@ -14,16 +14,16 @@ from pydantic import Field
 
 from slackwater.forecast.grid import Floats
 from slackwater.forecast.stored import FittedParameters, Row, row
-from slackwater.forecast.transform import MAX_LEADS, PLAIN_MEMORY, TransformedSeries
+from slackwater.forecast.transform import MAX_LEADS, NONSEASONAL_LOOKBACK, TransformedSeries
 
-_LAGS = PLAIN_MEMORY
+_LAGS = NONSEASONAL_LOOKBACK
 _ARIMA_STEPS = 1000
 _ETS_STEPS = 336
 _MAX_MA = 0.9  # beyond this, the weights would reach past the lags that are kept
 _FAILURES = (ValueError, ArithmeticError)  # LinAlgError is a ValueError
 
 
-class Filter(FittedParameters):
+class LinearFilter(FittedParameters):
     """Forecasts the profile plus a deviation that is a weighted sum of earlier ones, oldest first."""
 
     weights: Row = Field(min_length=1, max_length=_LAGS)
@@ -35,7 +35,7 @@ class Filter(FittedParameters):
 
     @cached_property
     def _response(self) -> Floats:
-        """Past deviations by steps ahead: the recursion, run once on each past deviation alone."""
+        """The impulse response, of shape (past deviations, steps ahead)."""
         lags, weights = len(self.weights), np.array(self.weights)
         path = np.eye(lags + MAX_LEADS, lags)
         for ahead in range(MAX_LEADS):
@@ -43,20 +43,20 @@ class Filter(FittedParameters):
         return path[lags:].T
 
     def forecast(self, profile: Floats, deviations: Floats, steps: int) -> Floats:
-        """Origins by steps, from what `TransformedSeries.profiles` gives."""
+        """Forecasts of shape (origins, steps), from the result of `TransformedSeries.profiles`."""
         ahead = deviations[:, -len(self.weights) :] @ self._response[:, :steps]
         return ahead + profile.take(np.arange(steps), axis=1, mode="wrap")
 
 
-def fit_ets(series: TransformedSeries) -> Filter:
+def fit_ets(series: TransformedSeries) -> LinearFilter:
     """ETS(A,Ad,N): a moving level and a damped trend."""
-    return _first_that_fits(_deviations(series)[-_ETS_STEPS:], [_damped_trend], Filter.fading(1.0))
+    return _first_that_fits(_deviations(series)[-_ETS_STEPS:], [_damped_trend], LinearFilter.fading(1.0))
 
 
-def fit_arima(series: TransformedSeries) -> Filter:
+def fit_arima(series: TransformedSeries) -> LinearFilter:
     """ARIMA(2,0,1), or ARIMA(2,0,0) where that is not stationary and invertible."""
     candidates = [partial(_arima, ma_order=order) for order in (1, 0)]
-    return _first_that_fits(_deviations(series)[-_ARIMA_STEPS:], candidates, Filter.fading(0.0))
+    return _first_that_fits(_deviations(series)[-_ARIMA_STEPS:], candidates, LinearFilter.fading(0.0))
 
 
 def _deviations(series: TransformedSeries) -> Floats:
@@ -69,9 +69,9 @@ def _deviations(series: TransformedSeries) -> Floats:
 
 
 def _first_that_fits(
-    deviations: Floats, candidates: Sequence[Callable[[Floats], Floats]], last_resort: Filter
-) -> Filter:
-    """An estimator may fail on degenerate values. The blend judges the last resort like any other member."""
+    deviations: Floats, candidates: Sequence[Callable[[Floats], Floats]], last_resort: LinearFilter
+) -> LinearFilter:
+    """The first candidate that fits. If all fail on degenerate values, `last_resort` becomes the member."""
     spread = deviations.std()
     if spread < 1e-9:
         return last_resort
@@ -81,7 +81,7 @@ def _first_that_fits(
         except _FAILURES:
             continue
         if np.isfinite(weights).all():
-            return Filter(weights=row(weights))
+            return LinearFilter(weights=row(weights))
     return last_resort
 
 

@@ -1,6 +1,6 @@
-"""A second opinion on the next 24 hours: one ridge regression from whole days to the day after.
+"""A direct multi-step forecast of the next 24 hours: one ridge regression from whole days to the day after.
 
-It does not pile up one-step errors as the members do. Its days must end at the origin, so it is solved at each
+It does not accumulate one-step errors as the members do. Its days must end at the origin, so it is solved at each
 update, which takes one small linear system.
 """
 
@@ -8,10 +8,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from slackwater.forecast.grid import Floats, day_of_week
-from slackwater.forecast.transform import MEMORY_DAYS, TransformedSeries
+from slackwater.forecast.transform import LOOKBACK_DAYS, TransformedSeries
 
 _MIN_DAYS = 35
-# The members know the first hours better, so the share grows with the lead.
+# The ensemble is better in the first hours, so this forecast's weight grows with the lead.
 _SHARES = 0.5 * np.minimum(np.arange(1, 25) / 3, 1)
 _KEPT_PER_HOUR = 0.92
 _PENALTY = 20.0
@@ -32,17 +32,17 @@ def corrected(series: TransformedSeries, path: Floats) -> Floats:
 
 def _next_day(series: TransformedSeries) -> Floats:
     count = len(series.grid.values) // 24 - series.warm_up // 24
-    days = series.padded[-(count + MEMORY_DAYS) * 24 :].reshape(-1, 24)
+    days = series.padded[-(count + LOOKBACK_DAYS) * 24 :].reshape(-1, 24)
     features, level = _features(series, days)
-    outcomes = days[MEMORY_DAYS:] - level[:-1]
+    outcomes = days[LOOKBACK_DAYS:] - level[:-1]
     known = 1 - np.isnan(series.grid.values[-count * 24 :]).reshape(-1, 24).mean(1)
     recency = known * 0.5 ** (np.arange(count)[::-1] / _HALF_LIFE_DAYS)
     changes = outcomes - features[:-1, :24]
     variance = np.mean(changes**2)
-    features = np.column_stack([features, np.sqrt(variance) * _trend(days[MEMORY_DAYS - 1 :])])
+    features = np.column_stack([features, np.sqrt(variance) * _trend(days[LOOKBACK_DAYS - 1 :])])
     past = features[:-1]
     sizes = np.abs(changes).mean(1) + 1e-9
-    weighted = past.T * (recency * np.minimum(1, _median(sizes) / sizes))  # turbulent days count less
+    weighted = past.T * (recency * np.minimum(1, _median(sizes) / sizes))  # volatile days count less
     gram = weighted @ past + (_PENALTY * variance + 1e-6) * np.eye(past.shape[1])
     inverse = np.linalg.inv(gram)
     coefficients = inverse @ (weighted @ outcomes)
@@ -55,11 +55,11 @@ def _next_day(series: TransformedSeries) -> Floats:
 
 
 def _features(series: TransformedSeries, days: Floats) -> tuple[Floats, Floats]:
-    """For each day to explain, and last for the coming one: what preceded it, less the week's mean; and that mean."""
-    before = sliding_window_view(days, MEMORY_DAYS, axis=0)
-    means = sliding_window_view(days.mean(1), MEMORY_DAYS)
+    """For each training day and the coming one: lag features less the previous week's mean, and that mean."""
+    before = sliding_window_view(days, LOOKBACK_DAYS, axis=0)
+    means = sliding_window_view(days.mean(1), LOOKBACK_DAYS)
     level = means[:, -7:].mean(1, keepdims=True)
-    fading = 0.7 ** np.arange(MEMORY_DAYS - 1)[::-1]
+    fading = 0.7 ** np.arange(LOOKBACK_DAYS - 1)[::-1]
     starts = series.grid.times(len(series.grid.values) - 24 * np.arange(len(level))[::-1])
     columns = [
         before[:, :, -1] - level,

@@ -1,4 +1,4 @@
-"""How much each member counts, chosen by its errors at past origins."""
+"""The ensemble's weights, chosen by each member's errors at past origins."""
 
 from functools import lru_cache
 from typing import Annotated, Self
@@ -22,7 +22,7 @@ _SHAPE_FROM = 4
 Weights = Annotated[Row, Field(min_length=len(MEMBERS), max_length=len(MEMBERS))]
 
 
-class Mix(FittedParameters):
+class EnsembleWeights(FittedParameters):
     """Weights for the level, by lead, and for the shape around it.
 
     The shape decides which hours are cheapest. Errors of level are larger, and would otherwise choose for both.
@@ -33,7 +33,7 @@ class Mix(FittedParameters):
 
     @classmethod
     def fit(cls, errors: Floats) -> Self:
-        """From errors as origins by leads by members, NaN where the outcome is not known."""
+        """Fit to errors of shape (origins, leads, members), NaN where the outcome is unknown."""
         level = [row(np.full(len(MEMBERS), 1 / len(MEMBERS)))]
         for first, stop in zip((0, *_LEAD_GROUPS), _LEAD_GROUPS, strict=False):
             level.append(_choose(errors[:, first:stop], _LEVEL_TOLERANCE) or level[-1])
@@ -42,7 +42,7 @@ class Mix(FittedParameters):
         return cls(level=tuple(level[1:]), shape=_choose(errors - smoothed, _SHAPE_TOLERANCE) or level[-1])
 
     def combine(self, paths: Floats) -> Floats:
-        """Origins by steps, from origins by steps by members."""
+        """Combine forecasts of shape (origins, steps, members) into (origins, steps)."""
         leads = np.arange(1, paths.shape[1] + 1)
         centres = np.sqrt(np.multiply((1, *_LEAD_GROUPS[:-1]), _LEAD_GROUPS))
         weights = np.column_stack([np.interp(leads, centres, member) for member in zip(*self.level, strict=True)])
@@ -69,7 +69,7 @@ def _choose(errors: Floats, tolerance: float) -> Row | None:
 
 @lru_cache(maxsize=8)
 def _smoother(steps: int) -> Floats:
-    """The matrix that takes a path to its level."""
+    """A Gaussian smoothing matrix, which extracts a path's level."""
     kernel = np.exp(-0.5 * ((np.arange(steps)[:, None] - np.arange(steps)) / _LEVEL_STEPS) ** 2)
     smoother: Floats = kernel / kernel.sum(1, keepdims=True)
     return smoother

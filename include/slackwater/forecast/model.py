@@ -12,13 +12,13 @@ from pydantic import PositiveInt, ValidationError
 from threadpoolctl import ThreadpoolController
 
 from slackwater.errors import InputError
-from slackwater.forecast.blend import Blend, can_fit, fit_blend
+from slackwater.forecast.blend import Ensemble, can_fit, fit_ensemble
 from slackwater.forecast.grid import DAY, HOUR, Floats, RegularSeries, to_grid
 from slackwater.forecast.mixing import MEMBERS
 from slackwater.forecast.rule import by_rule
 from slackwater.forecast.stored import FittedParameters
 from slackwater.forecast.subhourly import hourly, near_steps, refine
-from slackwater.forecast.transform import MAX_LEADS, MEMORY_DAYS
+from slackwater.forecast.transform import LOOKBACK_DAYS, MAX_LEADS
 
 _VERSION = 1
 _MAX_JSON = 1_000_000
@@ -31,15 +31,15 @@ _Fallback = Literal["constant", "short_history"]
 
 
 class _State(FittedParameters):
-    """`far` forecasts hours or longer steps, and `near` the first steps under an hour. None means by rule."""
+    """`far` forecasts hourly or longer steps, and `near` the first sub-hourly ones. None falls back on `by_rule`."""
 
     version: int
     step: PositiveInt
     end: int
     known: PositiveInt
     fallback: _Fallback | None
-    far: Blend | None
-    near: Blend | None
+    far: Ensemble | None
+    near: Ensemble | None
 
 
 @dataclass(frozen=True, repr=False)
@@ -129,9 +129,9 @@ def fit(history: pd.Series, horizon: timedelta) -> Model:
     # The matrices are small: more threads only fight over the cores.
     with _thread_pools().limit(limits=1):
         if fallback is None:
-            far = fit_blend(hourly(grid), leads)
+            far = fit_ensemble(hourly(grid), leads)
         if fallback != "constant" and grid.step < HOUR and can_fit(grid):
-            near = fit_blend(grid, near_steps(grid.step))
+            near = fit_ensemble(grid, near_steps(grid.step))
     return Model(
         _State(version=_VERSION, step=grid.step, end=grid.end, known=grid.known, fallback=fallback, far=far, near=near)
     )
@@ -152,24 +152,24 @@ def _leads(grid: RegularSeries, horizon: timedelta) -> int:
 
 
 def _fallback(grid: RegularSeries) -> _Fallback | None:
-    recent = grid.values[~np.isnan(grid.values)][-max(MEMORY_DAYS * DAY // grid.step, 2) :]
+    recent = grid.values[~np.isnan(grid.values)][-max(LOOKBACK_DAYS * DAY // grid.step, 2) :]
     if len(recent) > 1 and not np.ptp(recent):
         return "constant"
     return None if can_fit(hourly(grid)) else "short_history"
 
 
-def _forecast(grid: RegularSeries, steps: int, far: Blend | None, near: Blend | None) -> Floats:
-    """Steps by (p10, p50, p90, mean)."""
+def _forecast(grid: RegularSeries, steps: int, far: Ensemble | None, near: Ensemble | None) -> Floats:
+    """A row of (p10, p50, p90, mean) for each step."""
     if grid.step >= HOUR:
         values = _by(far, grid, steps)
     else:
-        recent = grid.tail(2 * MEMORY_DAYS * DAY // grid.step)
+        recent = grid.tail(2 * LOOKBACK_DAYS * DAY // grid.step)
         by_hour = _by(far, hourly(recent), steps * grid.step // HOUR + 2)
         values = refine(recent, by_hour, _by(near, recent, min(steps, near_steps(grid.step))), steps)
     return np.maximum(values, 0.0) if np.nanmin(grid.values) >= 0 else values
 
 
-def _by(blend: Blend | None, grid: RegularSeries, steps: int) -> Floats:
+def _by(blend: Ensemble | None, grid: RegularSeries, steps: int) -> Floats:
     return blend.forecast(grid, steps) if blend else by_rule(grid, steps)
 
 

@@ -14,7 +14,7 @@ from pydantic import Field, model_validator
 
 from slackwater.forecast.grid import DAY, MAX_STEPS_PER_DAY, Floats, Ints, day_of_week, hour_of_day
 from slackwater.forecast.stored import FittedParameters, Row, row
-from slackwater.forecast.transform import MEMORY_DAYS, TransformedSeries, memory
+from slackwater.forecast.transform import LOOKBACK_DAYS, TransformedSeries, lookback
 
 _MAX_ROWS = 17_000
 _HALF_LIFE = 300 * DAY
@@ -39,7 +39,7 @@ class Ridge(FittedParameters):
 
     @cached_property
     def _recursion(self) -> tuple[Floats, Floats]:
-        """By hour: the weight of each past value, and the constant for each day of the week."""
+        """For each hour of the day: the weight of each past value, and the constant for each day of the week."""
         coefficients, basis = np.array(self.coefficients), _basis(self.period)
         lags, calendar = coefficients[:, :-_CALENDAR], coefficients[:, -_CALENDAR:]
         weights = lags @ basis - lags.sum(1, keepdims=True) / basis.shape[1]
@@ -47,7 +47,7 @@ class Ridge(FittedParameters):
         return weights, calendar[:, :1] + calendar[:, 1:]
 
     def forecast(self, series: TransformedSeries, origins: Ints, steps: int) -> Floats:
-        """Origins by steps."""
+        """Recursive forecasts, of shape (origins, steps)."""
         weights, constants = self._recursion
         lags = weights.shape[1]
         times = series.grid.times(origins[:, None] + np.arange(steps))
@@ -78,7 +78,7 @@ class RidgeTrainer:
         self._rows = np.full(used.shape, len(series.grid.values))
         self._rows[used] = rows[np.argsort(groups, kind="stable")]
         self._features = _features(series, np.minimum(self._rows, rows[-1]))
-        self._changes = np.append(np.diff(series.padded)[memory(series.period) - 1 :], 0.0)[self._rows]
+        self._changes = np.append(np.diff(series.padded)[lookback(series.period) - 1 :], 0.0)[self._rows]
 
     def fit(self, origin: int) -> Ridge:
         """Fit to the rows before `origin`, then again with less weight on those it explains badly."""
@@ -91,22 +91,22 @@ class RidgeTrainer:
         unit = float(np.mean(self._changes[used] ** 2)) + 1e-12
         first = self._solve(recency, unit)
         errors = np.abs(self._changes - (first[:, None] @ self._features)[:, 0]) + 1e-9
-        return self._model(self._solve(recency * self._trust(errors, used), unit))
+        return self._model(self._solve(recency * self._robust_weights(errors, used), unit))
 
     def _model(self, coefficients: Floats) -> Ridge:
         return Ridge(period=self._series.period, coefficients=tuple(row(one) for one in coefficients))
 
-    def _trust(self, errors: Floats, used: np.typing.NDArray[np.bool_]) -> Floats:
-        """Less weight for outliers, for turbulent days and for noisy hours of the day."""
+    def _robust_weights(self, errors: Floats, used: np.typing.NDArray[np.bool_]) -> Floats:
+        """Robust row weights: lower for outliers, for volatile days and for noisy hours of the day."""
         ranked = np.sort(np.where(used, errors, np.inf), axis=1)
         usual = ranked[np.arange(len(used)), used.sum(1) // 2 % used.shape[1]]
         usual[np.isinf(usual)] = errors[used].mean()
-        trust: Floats = np.minimum(1, _HUBER_MEDIANS * usual[:, None] / errors)
-        trust *= np.minimum(usual.mean() / usual, 10)[:, None] ** 0.5
+        weights: Floats = np.minimum(1, _HUBER_MEDIANS * usual[:, None] / errors)
+        weights *= np.minimum(usual.mean() / usual, 10)[:, None] ** 0.5
         days = self._rows[used] // max(self._series.period, 24)
         daily = np.bincount(days, errors[used])[days] / np.bincount(days)[days]
-        trust[used] *= np.minimum(1, np.median(daily) / daily)
-        return trust
+        weights[used] *= np.minimum(1, np.median(daily) / daily)
+        return weights
 
     def _solve(self, weights: Floats, unit: float) -> Floats:
         """The shared coefficients, plus each hour's departure from them, which its neighbours help to estimate."""
@@ -131,7 +131,7 @@ def _groups(period: int) -> int:
 
 
 def _features(series: TransformedSeries, rows: Ints) -> Floats:
-    """Hours by features by occurrences. Lag features are taken from the mean of all that is remembered."""
+    """Features of shape (hours, features, occurrences). Lags are centred on the mean of the lookback window."""
     basis, values = _basis(series.period), series.padded
     first, stop = int(rows.min()), int(rows.max()) + 1
     sums = np.append(0.0, np.cumsum(values))
@@ -150,8 +150,8 @@ def _features(series: TransformedSeries, rows: Ints) -> Floats:
 
 @lru_cache(maxsize=8)
 def _basis(period: int) -> Floats:
-    """Each lag feature as weights on the remembered values, oldest first. A run of lags is always a plain mean."""
-    size = memory(period)
+    """Each lag feature as weights on the lookback window, oldest first. Consecutive lags are always a plain mean."""
+    size = lookback(period)
     if period == 1:
         edges = [1, 2, 3, 4, 7, 13, 25]
     else:
@@ -160,7 +160,7 @@ def _basis(period: int) -> Floats:
     features: list[tuple[Ints, Floats]] = [(np.arange(near, far), np.ones(far - near)) for near, far in pairwise(edges)]
     if period > 1:
         # The usual value at this time of day and one step before it: of late, for longer, and on this weekday.
-        days, weeks = np.arange(2, MEMORY_DAYS + 1), np.arange(7, MEMORY_DAYS + 1, 7)
+        days, weeks = np.arange(2, LOOKBACK_DAYS + 1), np.arange(7, LOOKBACK_DAYS + 1, 7)
         for ages, decay in ((days, 0.6), (days, 0.92), (weeks, 0.96)):
             features += [(ages * period + before, np.power(decay, ages, dtype=np.float64)) for before in (0, 1)]
     basis = np.zeros((len(features), size))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from slackwater.forecast.grid import DAY, HOUR, Floats, RegularSeries
-from slackwater.forecast.transform import AsinhTransform, TransformedSeries, memory
+from slackwater.forecast.transform import AsinhTransform, TransformedSeries, lookback
 
 _KEPT_PER_HOUR = 0.92
 _Z90 = 1.2816
@@ -12,22 +12,22 @@ _PRIOR_SPREAD = 0.3
 
 
 def by_rule(grid: RegularSeries, steps: int) -> Floats:
-    """Steps by (p10, p50, p90, mean): the daily profile, or the level under a day, plus a fading last deviation."""
-    grid = grid.tail(memory(grid.per_day))
+    """Rows of (p10, p50, p90, mean): the daily profile (the level, with under a day) plus a decaying last deviation."""
+    grid = grid.tail(lookback(grid.per_day))
     period = grid.per_day if grid.known >= 0.75 * grid.per_day else 1
-    tamer = AsinhTransform.fit(grid)
-    series = TransformedSeries.of(grid, tamer, period)
+    transform = AsinhTransform.fit(grid)
+    series = TransformedSeries.of(grid, transform, period)
     profiles, deviations = series.profiles(np.array([len(grid.values)]))
     kept = max(_KEPT_PER_HOUR ** (grid.step / HOUR), 0.5) ** np.arange(1, steps + 1)
     middle = np.resize(profiles[0], steps) + deviations[0, -1] * kept
-    middle = tamer.restore(np.clip(middle, np.nanmin(series.grid.values), np.nanmax(series.grid.values)))
+    middle = transform.inverse(np.clip(middle, np.nanmin(series.grid.values), np.nanmax(series.grid.values)))
     near, far = _spreads(grid, period)
     width = _Z90 * np.sqrt(near**2 * kept**2 + far**2 * (1 - kept**2))
     return np.column_stack([middle - width, middle, middle + width, middle])
 
 
 def _spreads(grid: RegularSeries, period: int) -> tuple[float, float]:
-    """The likely error just ahead, and once the last value no longer tells."""
+    """The error's standard deviation one step ahead, and far ahead."""
     known = grid.values[~np.isnan(grid.values)]
     near = _typical(np.diff(known))
     daily = grid.values[period:] - grid.values[:-period]

@@ -1,4 +1,4 @@
-"""The base of every fitted part: immutable, checked when read back, and short as JSON."""
+"""The base class of fitted parameters, which are stored as JSON."""
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -9,7 +9,7 @@ Row = tuple[float, ...]
 
 
 class FittedParameters(BaseModel):
-    """Fitted parameters."""
+    """Immutable, and validated when read back."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from slackwater.forecast.grid import DAY, HOUR, Floats, RegularSeries
-from slackwater.forecast.transform import MEMORY_DAYS
+from slackwater.forecast.transform import LOOKBACK_DAYS
 
 _NEAR = 3 * HOUR
 _MAX_NEAR_STEPS = 60
@@ -26,10 +26,10 @@ def hourly(grid: RegularSeries) -> RegularSeries:
 
 
 def refine(grid: RegularSeries, by_hour: Floats, near: Floats, steps: int) -> Floats:
-    """One forecast from the hourly one and the near one, all as steps by (p10, p50, p90, mean)."""
+    """Merge the hourly forecast and the short-range one. All have a row of (p10, p50, p90, mean) for each step."""
     middles = (np.arange(steps) + 0.5) * grid.step / HOUR - 0.5
     far = np.column_stack([np.interp(middles, np.arange(len(by_hour)), column) for column in by_hour.T])
-    pattern, noise = _within_the_hour(grid.tail(MEMORY_DAYS * DAY // grid.step))
+    pattern, noise = _within_the_hour(grid.tail(LOOKBACK_DAYS * DAY // grid.step))
     far[:, 0] = far[:, 1] - np.hypot(far[:, 1] - far[:, 0], noise)
     far[:, 2] = far[:, 1] + np.hypot(far[:, 2] - far[:, 1], noise)
     far += np.resize(pattern, steps)[:, None]

@@ -1,4 +1,4 @@
-"""The values that the models see: spikes compressed, gaps filled, and a long enough past."""
+"""Preprocessing for the models: compress spikes, fill gaps, and pad the history."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,9 +11,9 @@ from slackwater.forecast.grid import DAY, Floats, Ints, RegularSeries
 from slackwater.forecast.stored import FittedParameters
 
 MAX_LEADS = 168
-MEMORY_DAYS = 28
-PLAIN_MEMORY = 48
-_TAMING_WINDOW = 60 * DAY
+LOOKBACK_DAYS = 28
+NONSEASONAL_LOOKBACK = 48
+_FIT_WINDOW = 60 * DAY
 # The linear range, in deviations: wide for a series with normal tails, narrow for a spiky one.
 _LINEAR_RANGE = (1.8, 5.0)
 _TAIL_PRODUCT = 11.0
@@ -30,7 +30,7 @@ class AsinhTransform(FittedParameters):
     @classmethod
     def fit(cls, grid: RegularSeries) -> Self:
         """Centre and scale on the median and the median deviation of the recent values."""
-        recent = grid.values[~np.isnan(grid.values)][-max(_TAMING_WINDOW // grid.step, 100) :]
+        recent = grid.values[~np.isnan(grid.values)][-max(_FIT_WINDOW // grid.step, 100) :]
         centre = float(np.median(recent))
         distance = np.abs(recent - centre)
         # A series that mostly sits on one value has no median deviation.
@@ -40,52 +40,52 @@ class AsinhTransform(FittedParameters):
             return cls(centre=0.0, scale=centre / 4)  # nearly a logarithm: such series move by proportions
         return cls(centre=centre, scale=float(np.clip(_TAIL_PRODUCT / tail, *_LINEAR_RANGE)) * deviation)
 
-    def tame(self, values: Floats) -> Floats:
-        """To the models' scale."""
+    def forward(self, values: Floats) -> Floats:
+        """Transform values to the models' scale."""
         return np.arcsinh((values - self.centre) / self.scale)
 
-    def restore(self, tamed: Floats) -> Floats:
-        """Back to the series' own unit."""
-        return np.sinh(tamed) * self.scale + self.centre
+    def inverse(self, transformed: Floats) -> Floats:
+        """Transform values back to the series' own unit."""
+        return np.sinh(transformed) * self.scale + self.centre
 
 
-def memory(period: int) -> int:
+def lookback(period: int) -> int:
     """How many past steps a forecast reads."""
-    return MEMORY_DAYS * period + 1 if period > 1 else PLAIN_MEMORY
+    return LOOKBACK_DAYS * period + 1 if period > 1 else NONSEASONAL_LOOKBACK
 
 
 @dataclass(frozen=True)
 class TransformedSeries:
-    """A grid of tamed values whose cycle is `period` steps long (1 for none). An origin is a position in it."""
+    """Transformed values with a seasonal cycle of `period` steps (1 for none). An origin is an index into them."""
 
     grid: RegularSeries
     period: int
 
     @classmethod
-    def of(cls, grid: RegularSeries, tamer: AsinhTransform, period: int) -> Self:
-        """Tame a grid."""
-        return cls(RegularSeries(tamer.tame(grid.values), grid.step, grid.end), period)
+    def of(cls, grid: RegularSeries, transform: AsinhTransform, period: int) -> Self:
+        """Apply the transform to a series."""
+        return cls(RegularSeries(transform.forward(grid.values), grid.step, grid.end), period)
 
     @property
     def warm_up(self) -> int:
-        """The first steps, which stand in for the time before the history and so are never trained on."""
+        """How many initial steps are repeated as padding before the history, and so are never trained on."""
         long_enough = self.period > 1 and self.grid.known >= 21 * self.period
         return 7 * self.period if long_enough else self.period
 
     @cached_property
     def padded(self) -> Floats:
-        """The values with no gaps, after `memory` steps of stand-in past."""
+        """The values with gaps filled, after `lookback` steps of padding."""
         filled = _fill(self.grid.values, self.period)
-        past = np.resize(filled[: self.warm_up][::-1], memory(self.period))[::-1]
+        past = np.resize(filled[: self.warm_up][::-1], lookback(self.period))[::-1]
         return np.concatenate([past, filled])
 
     def windows(self, origins: Ints) -> Floats:
-        """For each origin, the `memory` values before it."""
-        return np.array([self.padded[origin : origin + memory(self.period)] for origin in origins])
+        """For each origin, the `lookback` values before it."""
+        return np.array([self.padded[origin : origin + lookback(self.period)] for origin in origins])
 
     def profiles(self, origins: Ints) -> tuple[Floats, Floats]:
-        """For each origin, the usual cycle starting there, and how far the values before it lay from that cycle."""
-        cycles = memory(self.period) // self.period
+        """For each origin: the seasonal profile that starts there, and the earlier values' deviations from it."""
+        cycles = lookback(self.period) // self.period
         past = self.windows(origins)[:, -cycles * self.period :].reshape(len(origins), cycles, self.period)
         age = np.arange(cycles)[::-1]
         decay = _PROFILE_DECAY if self.period > 1 else 1.0

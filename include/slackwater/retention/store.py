@@ -27,7 +27,7 @@ _BATCH = 5_000
 def prune_if_due(store: Database, fleet: Fleet, policy: Policy, now: datetime) -> dict[str, int]:
     """Prune at most once an hour, however often it is called. Returns the rows deleted from each table."""
     _withdraw_orphaned_events(store, fleet, now)
-    if RateLimiter(store).take("retention", now.timestamp(), EVERY.total_seconds(), patience=0):
+    if RateLimiter(store).acquire("retention", now.timestamp(), EVERY.total_seconds(), max_wait=0):
         return {}
     return prune(store, fleet, policy, now)
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from slackwater.common.times import from_epoch, to_epoch
 
-if TYPE_CHECKING:  # A triggerer needs the types here, and pandas would be most of its growth.
+if TYPE_CHECKING:  # The triggerer imports this module, and pandas would dominate its memory.
     import pandas as pd
 
 Floats = NDArray[np.float64]
@@ -101,7 +101,7 @@ class Curve:
         return np.where(whole, between(np.nan_to_num(self.values)) / spans, np.nan)
 
     def typical(self, now: datetime, lookback: timedelta = timedelta(days=14)) -> float | None:
-        """The trailing mean of the values' size: a positive yardstick for a signal that may be zero or below."""
+        """The trailing mean of the absolute values: a positive scale for a signal that may be zero or negative."""
         start, end, value = self.intervals()
         seconds = np.clip(np.minimum(end, to_epoch(now)) - np.maximum(start, to_epoch(now - lookback)), 0, None)
         return float(np.average(np.abs(value), weights=seconds)) if seconds.any() else None

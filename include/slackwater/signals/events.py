@@ -46,7 +46,7 @@ class GridEvent(TimeWindow):
         return self.site == site.name if self.site else self.zone == site.zone
 
 
-class Condition(NamedTuple):
+class GridCondition(NamedTuple):
     """The strictest of the events in force. A stress of None is unknown, which is not the same as low."""
 
     stress: Stress | None
@@ -54,11 +54,11 @@ class Condition(NamedTuple):
     events: tuple[GridEvent, ...]
 
 
-def condition(events: Iterable[GridEvent], site: Site, at: datetime) -> Condition:
+def condition(events: Iterable[GridEvent], site: Site, at: datetime) -> GridCondition:
     active = tuple(event for event in events if event.applies_to(site) and event.start <= at < event.end)
     levels = [event.stress for event in active if event.stress]
     limits = [event.limit_kw for event in active if event.limit_kw is not None]
-    return Condition(max(levels, key=STRESS_LEVELS.index) if levels else None, min(limits, default=None), active)
+    return GridCondition(max(levels, key=STRESS_LEVELS.index) if levels else None, min(limits, default=None), active)
 
 
 def surcharged(price: Curve, events: Iterable[GridEvent], zone: str) -> Curve:

@@ -20,7 +20,7 @@ from slackwater.signals.curve import epoch_seconds
 from slackwater.signals.tables.instants import ABSENT, instants
 from slackwater.signals.tables.numbers import numbers
 from slackwater.signals.tables.reader import header_with, read_table
-from slackwater.signals.tables.source import Source
+from slackwater.signals.tables.source import SourceFile
 from slackwater.signals.tables.table import CellError, Column, Table, key, parse_name, show
 
 MAX_VALUE = 1e9
@@ -34,7 +34,7 @@ def read_signals(path: Path | str) -> pd.DataFrame:
     """The file's rows in their order, less those with no value and exact repeats."""
     expected = f"A signals file starts with {','.join(kinds.COLUMNS[:-1])}. "
     expected += "`slackwater signals convert` makes one from a publisher's export."
-    return signals_in(read_table(Source.read(path), [header_with(kinds.COLUMNS)], expected))
+    return signals_in(read_table(SourceFile.read(path), [header_with(kinds.COLUMNS)], expected))
 
 
 def signals_in(table: Table, timezone: tzinfo | None = None) -> pd.DataFrame:
@@ -63,7 +63,7 @@ def signals_table(
     known_at: ArrayLike,
     source: ArrayLike,
 ) -> pd.DataFrame:
-    """A signals table from times in epoch seconds. One text stands for a whole column."""
+    """Build a signals table from times in epoch seconds. A single string fills its whole column."""
 
     def times(seconds: ArrayLike) -> pd.DatetimeIndex:
         return pd.DatetimeIndex(np.asarray(seconds, np.int64).astype("datetime64[s]"), tz="UTC")
@@ -97,7 +97,7 @@ def without_repeats(rows: pd.DataFrame, table: Table) -> pd.DataFrame:
 
 
 def _zones(column: Column) -> NDArray[np.object_]:
-    """A slip in one row's zone would split a series in two without a word."""
+    """Each row's zone. Near-duplicates are rejected, since a typo would silently split a series in two."""
     spelling: dict[str, str] = {}
 
     def parse(text: str) -> str:

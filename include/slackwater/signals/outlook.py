@@ -1,4 +1,4 @@
-"""From what is known of a series to what the planner should expect. Live DAGs and the backtest share these steps."""
+"""Extend a series' known values with a forecast, for the planner. Live DAGs and the backtest share these steps."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -19,6 +19,8 @@ LONGEST_GAP = timedelta(hours=3)
 
 @dataclass(frozen=True)
 class SeriesOutlook:
+    """A series' forecast, with the model that made it and the series' typical magnitude."""
+
     model: Model
     frame: pd.DataFrame
     """start, end, p10, p50, p90 and mean of each step after the last known value."""

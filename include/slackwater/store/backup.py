@@ -9,7 +9,7 @@ from sqlalchemy import Connection, MetaData, Table, delete, exc, func, insert, l
 
 from slackwater.errors import InputError
 from slackwater.store import backup_file
-from slackwater.store.backup_file import BackupHeader, DamagedBackupError, Heading
+from slackwater.store.backup_file import BackupHeader, DamagedBackupError, TableHeading
 from slackwater.store.database import Database, NewerSchemaError, cause_of
 from slackwater.store.migrations import migrate, steps, table_names
 from slackwater.store.schema import REVISION, VERSION_TABLE, ledger
@@ -18,15 +18,15 @@ _BATCH = 500
 
 
 @dataclass(frozen=True)
-class Contents:
+class BackupContents:
     revision: str
     made_at: datetime
     rows: dict[str, int]
-    """By table."""
+    """The number of rows in each table."""
 
 
-def back_up(store: Database, path: Path, now: datetime, overwrite: bool = False) -> Contents:
-    """Write the store as it is at one moment. It is not upgraded, and its writers do not wait."""
+def back_up(store: Database, path: Path, now: datetime, overwrite: bool = False) -> BackupContents:
+    """Write a consistent snapshot of the store. It is not upgraded, and writers are not blocked."""
     _check_target(store, path, overwrite)
     if store.revision() is None:
         raise InputError(f"There is no store at {store.name}. Name it with --home or $SLACKWATER_STORE_URL.")
@@ -34,13 +34,13 @@ def back_up(store: Database, path: Path, now: datetime, overwrite: bool = False)
         revision, rows = str(store.revision_in(connection)), {}
         with backup_file.writing(path, BackupHeader(revision=revision, made_at=now)) as file:
             for table in _tables(store, connection, revision):
-                file.begin(Heading(table=table.name, columns=table.columns.keys()))
+                file.begin(TableHeading(table=table.name, columns=table.columns.keys()))
                 rows[table.name] = 0
                 with connection.execute(select(table).execution_options(yield_per=_BATCH)) as result:
                     for batch in result.partitions():
                         file.add(batch)
                         rows[table.name] += len(batch)
-    return Contents(revision, now, rows)
+    return BackupContents(revision, now, rows)
 
 
 def _check_target(store: Database, path: Path, overwrite: bool) -> None:
@@ -53,7 +53,7 @@ def _check_target(store: Database, path: Path, overwrite: bool) -> None:
         raise InputError(f"{path}: exists. Name another file, or add --overwrite.")
 
 
-def verify(path: Path) -> Contents:
+def verify(path: Path) -> BackupContents:
     """What a backup holds. Raises unless it is intact, and of a version that this release knows."""
     header = backup_file.read_header(path)
     rows = backup_file.count_rows(path)
@@ -64,10 +64,10 @@ def verify(path: Path) -> Contents:
         )
     if header.revision not in steps() or rows.keys() != table_names(header.revision):
         raise DamagedBackupError(path, f"its tables are not those of schema {header.revision}")
-    return Contents(header.revision, header.made_at, rows)
+    return BackupContents(header.revision, header.made_at, rows)
 
 
-def restore(store: Database, path: Path, replace: bool = False) -> Contents:
+def restore(store: Database, path: Path, replace: bool = False) -> BackupContents:
     """In one transaction: build the tables of the backup's version, fill them, and upgrade them."""
     contents = verify(path)
     with store.altering() as connection:
@@ -84,7 +84,7 @@ def restore(store: Database, path: Path, replace: bool = False) -> Contents:
 
 
 def _tables(store: Database, connection: Connection, revision: str) -> list[Table]:
-    """Ours alone, each after those that it refers to."""
+    """Slackwater's tables, in foreign-key order."""
     if revision not in steps():
         raise InputError(f"The store at {store.name} has schema {revision}, which no release has written.")
     found = MetaData()

@@ -1,7 +1,7 @@
 """A backup's file: gzip around lines of JSON.
 
-The first line is the header. Each table is a `Heading`, then an array for each row. The last line holds the SHA-256
-of all the lines before it.
+The first line is the header. Each table is a `TableHeading`, then an array for each row. The last line holds the
+SHA-256 of all the lines before it.
 """
 
 import gzip
@@ -32,7 +32,7 @@ class BackupHeader(BaseModel, frozen=True):
     made_at: AwareDatetime
 
 
-class Heading(BaseModel, frozen=True):
+class TableHeading(BaseModel, frozen=True):
     table: str
     columns: list[str]
 
@@ -46,7 +46,7 @@ class BackupWriter:
     def __init__(self, file: gzip.GzipFile) -> None:
         self._file, self._digest = file, hashlib.sha256()
 
-    def begin(self, what: BackupHeader | Heading) -> None:
+    def begin(self, what: BackupHeader | TableHeading) -> None:
         self._write([what.model_dump_json()])
 
     def add(self, rows: Iterable[Sequence[Any]]) -> None:
@@ -65,7 +65,7 @@ class BackupWriter:
 
 @contextmanager
 def writing(path: Path, header: BackupHeader) -> Iterator[BackupWriter]:
-    """The file gets its name only once all of it is on the disk. Only its owner can read it."""
+    """Write a backup atomically, readable only by its owner."""
     try:
         with replacing(path, 0o600) as raw, gzip.GzipFile("", "wb", compresslevel=4, fileobj=raw, mtime=0) as file:
             writer = BackupWriter(file)
@@ -90,7 +90,7 @@ def read_header(path: Path) -> BackupHeader:
 
 
 def count_rows(path: Path) -> dict[str, int]:
-    """By table. Reads the whole file, and raises unless it is intact."""
+    """The number of rows in each table. Reads the whole file, and raises unless it is intact."""
     counts: dict[str, int] = {}
     for heading, lines in _batches(path):
         counts[heading.table] = counts.get(heading.table, 0) + len(lines)
@@ -107,8 +107,8 @@ def read_rows(path: Path) -> Iterator[tuple[str, list[dict[str, Any]]]]:
         yield heading.table, rows
 
 
-def _batches(path: Path) -> Iterator[tuple[Heading, list[bytes]]]:
-    """Each table comes at least once, even if it has no row."""
+def _batches(path: Path) -> Iterator[tuple[TableHeading, list[bytes]]]:
+    """Batches of lines, each with its table's header. An empty table yields one empty batch."""
     heading, size = None, 0
     rows: list[bytes] = []
     for line in _lines(path):
@@ -120,7 +120,7 @@ def _batches(path: Path) -> Iterator[tuple[Heading, list[bytes]]]:
             size += len(line)
             continue
         try:
-            heading = Heading.model_validate_json(line)
+            heading = TableHeading.model_validate_json(line)
         except ValidationError:
             raise DamagedBackupError(path, "a line is neither a table nor a row") from None
     if heading:
@@ -128,7 +128,7 @@ def _batches(path: Path) -> Iterator[tuple[Heading, list[bytes]]]:
 
 
 def _lines(path: Path) -> Iterator[bytes]:
-    """Those between the header and the checksum."""
+    """The lines between the header and the checksum, which is verified at the end."""
     with _opened(path) as file:
         digest = hashlib.sha256(file.readline(LONGEST_LINE))
         while (line := file.readline(LONGEST_LINE)) and not line.startswith(b'{"sha256":'):
@@ -146,7 +146,7 @@ def _last_line(digest: str) -> bytes:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[IO[bytes] | gzip.GzipFile]:
-    """A backup that was unpacked on its way is read too."""
+    """Open a backup, whether it is gzipped or has been decompressed."""
     try:
         if path.exists() and not path.is_file():
             raise InputError(f"{path}: is not a plain file.")

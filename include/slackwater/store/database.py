@@ -24,6 +24,8 @@ _MIGRATION_LOCK = 0x534C4B57
 _NO_ROOM_FOR_INDEX = (sqlite3.SQLITE_IOERR_SHMOPEN, sqlite3.SQLITE_IOERR_SHMSIZE)
 _NO_ROOM = (*_NO_ROOM_FOR_INDEX, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
 _POSTGRES_DISK_FULL, _POSTGRES_DENIED = "53100", "42501"
+STATEMENT_ERRORS = (exc.IntegrityError, exc.ProgrammingError)
+"""A statement broke a constraint or did not match the schema. Transactions let these through unwrapped."""
 
 
 class NewerSchemaError(StoreUnavailableError):
@@ -71,14 +73,14 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[Transaction]:
-        """A transaction that sees one state of the store throughout."""
+        """A read transaction with snapshot isolation."""
         self.check_schema(self._upgrade_on_read)
         with self._transaction(write=False) as connection:
             yield Transaction(connection)
 
     @contextmanager
     def write(self) -> Iterator[Transaction]:
-        """A transaction that commits whole or not at all."""
+        """A write transaction, which commits on success and rolls back on an exception."""
         self.check_schema(upgrade=True)
         with self._transaction(write=True) as connection:
             yield Transaction(connection)
@@ -169,7 +171,7 @@ class Database:
             raise StoreUnavailableError(f"The store at {self.name} cannot be used: {cause}") from None
 
     def _connect(self, write: bool) -> Connection:
-        """A server that is out of connections during a burst is busy, not down, so it is waited for."""
+        """Connect, retrying while SQLite is busy or PostgreSQL is out of connections."""
         give_up = time.monotonic() + WAIT_SECONDS
         while True:
             try:
@@ -181,7 +183,7 @@ class Database:
             time.sleep(random.uniform(0.005, 0.1) if self.is_sqlite else random.uniform(0.2, 1))
 
     def _sqlite_reader(self) -> Connection:
-        """Readers share an index file. On a disk with no room for it, they take turns and keep the index in memory."""
+        """Readers share the WAL index file. If the disk is too full for it, lock exclusively and keep it in memory."""
         try:
             return self._opened()
         except exc.OperationalError as error:
@@ -190,12 +192,12 @@ class Database:
         return self._opened("busy_timeout = 0", "locking_mode = EXCLUSIVE")  # Two that waited would deadlock.
 
     def _opened(self, *pragmas: str) -> Connection:
-        with ExitStack() as unless_it_works:
-            connection = unless_it_works.enter_context(self.engine.connect())
+        with ExitStack() as close_on_error:
+            connection = close_on_error.enter_context(self.engine.connect())
             for pragma in (*pragmas, "schema_version"):
                 connection.exec_driver_sql(f"PRAGMA {pragma}").close()
             connection.rollback()
-            unless_it_works.pop_all()
+            close_on_error.pop_all()
         return connection
 
     def _use_write_ahead_log(self) -> None:
@@ -211,7 +213,7 @@ class Database:
 
 @lru_cache(maxsize=8)
 def _engine(url: URL) -> Engine:
-    """It holds no connection. It is kept for its compiled statements, which take longer to make than to run."""
+    """An engine with no pool. It is cached for its compiled statements, which take longer to build than to run."""
     sqlite_options = {"timeout": WAIT_SECONDS, "isolation_level": None}
     postgres_options = {"connect_timeout": 20, "tcp_user_timeout": 20_000, "keepalives_idle": 10}
     options = sqlite_options if url.get_backend_name() == "sqlite" else postgres_options

@@ -15,7 +15,7 @@ from slackwater_airflow.tasks.core import no_retry_on_bad_input
 
 if TYPE_CHECKING:
     from slackwater.batch.ledger import Ledger
-    from slackwater.evaluation.review.proposal import Proposal
+    from slackwater.evaluation.review.proposal import PolicyProposal
     from slackwater.evaluation.review.store import StoredReview
 
 log = logging.getLogger(__name__)
@@ -124,11 +124,11 @@ def _stored(ledger: "Ledger", context: Context) -> "StoredReview | None":
         return find_review(tx, _id(context))
 
 
-def _proposed(ledger: "Ledger", context: Context) -> "tuple[StoredReview, Proposal]":
-    from slackwater.evaluation.review.proposal import Proposal
+def _proposed(ledger: "Ledger", context: Context) -> "tuple[StoredReview, PolicyProposal]":
+    from slackwater.evaluation.review.proposal import PolicyProposal
 
     stored = _stored(ledger, context)
-    if stored and stored.proposal and (proposal := Proposal.model_validate_json(stored.proposal)).diff:
+    if stored and stored.proposal and (proposal := PolicyProposal.model_validate_json(stored.proposal)).diff:
         return stored, proposal
     raise AirflowSkipException(f"There is no diff to approve. {stored.verdict if stored else ''}")
 

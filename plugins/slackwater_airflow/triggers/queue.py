@@ -14,7 +14,7 @@ from slackwater_airflow.hooks.rabbitmq import RabbitMQHook
 
 if TYPE_CHECKING:
     from slackwater.batch.intake.queue.address import QueueAddress
-    from slackwater.batch.intake.queue.consumer import Consumer
+    from slackwater.batch.intake.queue.consumer import QueueConsumer
     from slackwater.batch.intake.queue.intake import QueueIntake
 
 _REST_SECONDS = 60
@@ -69,7 +69,7 @@ class _Intake:
     def __init__(self, conn_id: str) -> None:
         self._hook, self._read_at = RabbitMQHook(conn_id), -float("inf")
         self._address: QueueAddress | None = None
-        self._parts: tuple[QueueIntake, Consumer] | None = None
+        self._parts: tuple[QueueIntake, QueueConsumer] | None = None
 
     async def take(self) -> float:
         """One batch. Answers the seconds until the next."""
@@ -91,13 +91,13 @@ class _Intake:
         if parts:
             await parts[1].close()
 
-    def _load(self) -> "tuple[QueueIntake, Consumer]":
+    def _load(self) -> "tuple[QueueIntake, QueueConsumer]":
         try:
             importlib.import_module("aio_pika")
         except ImportError:
             raise SlackwaterError("A queue needs its client: install slackwater[rabbitmq] on the triggerer.") from None
-        from slackwater.batch.intake.queue.consumer import Consumer
+        from slackwater.batch.intake.queue.consumer import QueueConsumer
         from slackwater.batch.intake.queue.intake import QueueIntake
 
         intake = QueueIntake(self._hook.conn_id, runtime.open_ledger)
-        return intake, Consumer(intake)
+        return intake, QueueConsumer(intake)

@@ -10,7 +10,7 @@ import pytest
 
 from slackwater.batch.inference import batch, checkpoint, retries
 from slackwater.batch.inference.api import ServerAddress, ServerError
-from slackwater.batch.inference.batch import InferenceBatch, Summary, run_batch
+from slackwater.batch.inference.batch import BatchSummary, InferenceBatch, run_batch
 from slackwater.batch.inference.stopping import Stopped, StopSignal
 from slackwater.batch.inference.storage import StorageError, StorageLocation
 from slackwater.errors import InputError
@@ -36,7 +36,7 @@ def run(tmp_path, server, monkeypatch):
 
 
 def test_each_line_gets_one_result_in_openais_format(run, server, tmp_path):
-    assert run([request("a", stream=True), "oops", request("a", "second"), request(7)]) == Summary(2, 2)
+    assert run([request("a", stream=True), "oops", request("a", "second"), request(7)]) == BatchSummary(2, 2)
     good, bad, repeat, numbered = read_results(tmp_path / "out")
     assert set(good) == {"id", "custom_id", "response", "error"}
     assert (good["response"]["status_code"], answer(good), good["error"]) == (200, "a", None)
@@ -51,14 +51,14 @@ def test_each_line_gets_one_result_in_openais_format(run, server, tmp_path):
 def test_concurrency_is_reached_and_never_passed(run, server):
     together = threading.Barrier(3, timeout=20)
     server.behave = lambda prompt: together.wait() and None
-    assert run(12, concurrency=3) == Summary(12, 0)
+    assert run(12, concurrency=3) == BatchSummary(12, 0)
     assert server.most_in_flight == 3
 
 
 def test_a_loading_server_is_waited_for(run, server):
     calls = itertools.count()
     server.behave = lambda prompt: (503, {"error": {"message": "Loading model"}}) if next(calls) < 7 else None
-    assert run(1) == Summary(1, 0)
+    assert run(1) == BatchSummary(1, 0)
     assert any("Loading model" in note for note in run.notes)
 
 
@@ -67,7 +67,7 @@ def test_retry_after_is_obeyed(run, server):
     server.behave = lambda prompt: (
         times.append(time.monotonic()) or (len(times) == 1 and (429, "", {"Retry-After": 0.3}))
     )
-    assert run(1) == Summary(1, 0)
+    assert run(1) == BatchSummary(1, 0)
     assert times[1] - times[0] >= 0.3
 
 
@@ -92,7 +92,7 @@ def test_a_faulty_server_fails_the_job_and_costs_no_request_its_chance(run, serv
         run(6, wait_seconds=0.1)
     assert not (tmp_path / "out").exists()
     server.behave = lambda prompt: None
-    assert run() == Summary(6, 0)
+    assert run() == BatchSummary(6, 0)
 
 
 def test_a_server_that_is_down_fails_the_job(run, closed_port):
@@ -105,7 +105,7 @@ def test_what_was_done_before_the_server_failed_is_kept(run, server):
     with pytest.raises(ServerError, match="line 4"):
         run(5, concurrency=1, wait_seconds=0.05)
     server.behave, server.prompts = lambda prompt: None, []
-    assert run() == Summary(5, 0)
+    assert run() == BatchSummary(5, 0)
     assert sorted(server.prompts) == ["r3", "r4"]
 
 
@@ -119,7 +119,7 @@ def test_what_was_done_before_the_server_failed_is_kept(run, server):
 )
 def test_a_request_that_a_working_server_cannot_answer_becomes_an_error_record(run, server, reply, code, attempts):
     server.behave = lambda prompt: reply if prompt == "r0" else None
-    assert run(3, concurrency=1) == Summary(2, 1)
+    assert run(3, concurrency=1) == BatchSummary(2, 1)
     assert run.results()["r0"]["error"]["code"] == code
     assert server.prompts.count("r0") == attempts
 
@@ -132,18 +132,18 @@ def test_a_request_that_always_times_out_becomes_an_error_record(run, server, mo
 
 
 def test_one_line_with_a_wrong_model_does_not_stop_the_batch_even_when_it_is_first(run):
-    assert run([request("a", model="typo"), request("b"), request("c")], concurrency=1) == Summary(2, 1)
+    assert run([request("a", model="typo"), request("b"), request("c")], concurrency=1) == BatchSummary(2, 1)
 
 
 def test_the_model_option_replaces_each_lines(run):
-    assert run([request("a", model="gpt")], model="m") == Summary(1, 0)
+    assert run([request("a", model="gpt")], model="m") == BatchSummary(1, 0)
 
 
 def test_retry_errors_sends_only_the_failed_requests_again(run, server, tmp_path):
     server.behave = lambda prompt: (400, "") if prompt == "r1" else None
-    assert run(3) == run() == Summary(2, 1)
+    assert run(3) == run() == BatchSummary(2, 1)
     server.behave, server.prompts = lambda prompt: None, []
-    assert run(retry_errors=True) == Summary(3, 0)
+    assert run(retry_errors=True) == BatchSummary(3, 0)
     assert server.prompts == ["r1"]
     assert sorted(map(answer, read_results(tmp_path / "out"))) == ["r0", "r1", "r2"]
 
@@ -199,7 +199,7 @@ def test_input_checkpoint_and_gzipped_output_may_all_be_urls(run, tmp_path):
     store, root = fsspec.filesystem("memory"), f"memory://{tmp_path.name}"
     store.pipe_file(f"{root}/in", gzip.compress(write_batch(tmp_path / "in", 5).read_bytes()))
     for _ in range(2):
-        assert run(source=f"{root}/in", out=f"{root}/out.gz", checkpoint=f"{root}/saved") == Summary(5, 0)
+        assert run(source=f"{root}/in", out=f"{root}/out.gz", checkpoint=f"{root}/saved") == BatchSummary(5, 0)
     assert len(gzip.decompress(store.cat_file(f"{root}/out.gz")).splitlines()) == 5
     assert sorted(StorageLocation.at(root).sizes()) == ["in", "out.gz", "saved"]
 
@@ -233,6 +233,6 @@ def test_stops_flaky_replies_torn_parts_and_a_rival_run_leave_exactly_one_result
         if choose.random() < 0.5:
             part.write_bytes(part.read_bytes()[: choose.randrange(part.stat().st_size)])
     server.behave = lambda prompt: None
-    assert run() == Summary(30, 0)
+    assert run() == BatchSummary(30, 0)
     results = [(result["custom_id"], answer(result)) for result in read_results(tmp_path / "out")]
     assert sorted(results) == sorted((f"r{number}", f"r{number}") for number in range(30))

@@ -10,7 +10,7 @@ from slackwater.batch.inference import power
 from slackwater.batch.inference.api import ServerAddress, ServerError
 from slackwater.batch.inference.batch_file import BatchFile
 from slackwater.batch.inference.measure import LoadTest, measure
-from slackwater.batch.inference.power import Card, NoTelemetry, dcgm_meter, nvml_meter
+from slackwater.batch.inference.power import GpuPowerSample, NoTelemetry, dcgm_meter, nvml_meter
 from slackwater.batch.inference.profile_file import ProfileUpdate
 from slackwater.batch.inference.storage import StorageLocation
 from slackwater.cli import app
@@ -128,7 +128,7 @@ def test_metrics_that_do_not_single_out_the_endpoints_gpus_are_refused(server, t
 
 
 def test_a_local_card_of_another_type_is_not_measured(monkeypatch):
-    monkeypatch.setattr(power, "_nvml_cards", lambda: [Card("0", "GPU-0", "NVIDIA L40S", 210)])
+    monkeypatch.setattr(power, "_nvml_cards", lambda: [GpuPowerSample("0", "GPU-0", "NVIDIA L40S", 210)])
     assert nvml_meter("l40s", 1, []).read() == 210
     with pytest.raises(NoTelemetry, match="no GPU named L4"):
         nvml_meter("L4", 1, [])

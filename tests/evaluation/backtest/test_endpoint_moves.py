@@ -74,8 +74,10 @@ def test_a_replay_that_cannot_be_made_writes_nothing(replay, tmp_path, arguments
 
 @pytest.mark.skipif(not (SHARED / "data").exists(), reason="needs the shared data")
 def test_two_days_of_the_2023_heat_wave_are_spent_away_from_the_peaks():
-    trail = replay_real(SHARED, ("US-TEX-ERCO", "day_ahead"), ("US-CAL-CISO", "day_ahead"), "2023-08-24T12:00", days=2)
-    hours, away = trail.hours_above(500)
+    replayed = replay_real(
+        SHARED, ("US-TEX-ERCO", "day_ahead"), ("US-CAL-CISO", "day_ahead"), "2023-08-24T12:00", days=2
+    )
+    hours, away = replayed.hours_above(500)
     assert away >= 0.9 * hours > 0
-    assert trail.running_usd + trail.penalty_usd < trail.staying_usd
-    assert trail.most_moves_in_a_day <= 2
+    assert replayed.running_usd + replayed.penalty_usd < replayed.staying_usd
+    assert replayed.max_daily_moves <= 2

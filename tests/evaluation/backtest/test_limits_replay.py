@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from slackwater.errors import InputError
-from slackwater.evaluation.backtest.limits_file import Announced
+from slackwater.evaluation.backtest.limits_file import AnnouncedLimit
 from slackwater.evaluation.backtest.replay import replay
 from slackwater.evaluation.backtest.scenario import load_scenario
 from slackwater.planner.model import PowerLimit
@@ -76,7 +76,7 @@ def test_a_replay_of_interruptible_jobs_keeps_every_limit_and_does_all_the_work(
         limit = PowerLimit(
             rng.choice(["home", "far"]), at(start), at(start + rng.randint(2, 25) / 10), rng.randrange(7)
         )
-        limits.append(Announced(at(start - rng.choice([0, 0.4, 9])), limit))
+        limits.append(AnnouncedLimit(at(start - rng.choice([0, 0.4, 9])), limit))
     prices = {zone: [rng.randrange(100) for _ in range(30)] for zone in ("home", "far")}
     given = load_scenario(write_scenario(tmp_path, jobs, prices))
     given = replace(given, jobs=[replace(job, interruptible=True) for job in given.jobs], power_limits=limits)

@@ -17,7 +17,7 @@ from slackwater.config.rollout import Rollout
 from slackwater.errors import InputError
 from slackwater.evaluation.review import comparison
 from slackwater.evaluation.review import rollout as reports
-from slackwater.evaluation.review.comparison import Observation, RolloutAdvice, advise, compare
+from slackwater.evaluation.review.comparison import JobObservation, RolloutAdvice, advise, compare
 from slackwater.retention.store import prune
 from slackwater.store.schema.review import rollout_groups
 from testkit.projects import HOUR, T0, Project, busiest
@@ -228,7 +228,7 @@ def test_a_fault_in_the_shadow_plan_holds_up_no_job(tmp_path, monkeypatch):
 )
 def test_the_advice(units, shifted, advice):
     control = [
-        Observation(str(unit), False, False, True, gpu_hours=1, cost_usd=1, carbon_kg=1) for unit in range(units)
+        JobObservation(str(unit), False, False, True, gpu_hours=1, cost_usd=1, carbon_kg=1) for unit in range(units)
     ]
     figures = compare(control + [one._replace(**{"shifted": True, "cost_usd": 0.5} | shifted) for one in control])
     assert advise(figures, Rollout(1000), Weights(cost=2, carbon=1))[0] is advice

@@ -21,7 +21,7 @@ from slackwater.evaluation.backtest.results import StrategyTotals
 from slackwater.evaluation.review import weekly
 from slackwater.evaluation.review.history import load_history
 from slackwater.evaluation.review.store import KEPT, StoredReview, latest_reviews, save_review
-from slackwater.evaluation.review.trials import Trial, Trials, candidates, run_trials
+from slackwater.evaluation.review.trials import PolicyTrial, PolicyTrials, candidates, run_trials
 from slackwater.evaluation.review.verdict import judge
 from slackwater_airflow.execution import runtime
 from slackwater_airflow.tasks import reviews
@@ -90,7 +90,7 @@ def test_a_recording_forecasts_once_and_never_looks_ahead(past, monkeypatch):
     scenario, made = replace(scenario, signals=pd.concat([table, revised])), []
     nothing = SimpleNamespace(model=None, curve=signals.Curve.empty(), typical=1.0)
     monkeypatch.setattr(signals, "refresh", lambda *given: made.append(given) or nothing)
-    series = signals.Recording(scenario).of(key)
+    series = signals.ForecastCache(scenario).of(key)
 
     seen = [series.at(moment + hours * HOUR).at(to_epoch(moment + 5 * HOUR)) for hours in (1, 0.4, 1, 0)]
     assert (seen, len(made)) == ([-5, 90, -5, 90], 2)
@@ -199,7 +199,9 @@ def test_the_policys_own_weights_are_tried_first_and_none_twice(weights):
 def trial(cost=80.0, carbon=80.0, wait=4.0, late=0, spike=0.0):
     daily = {"cost": np.full(10, cost / 10), "carbon": np.full(10, carbon / 10), "wait": np.full(10, wait)}
     daily["cost"][0] -= spike
-    return Trial(Weights(cost=1), StrategyTotals(cost - spike, carbon, late, late, 0, 0, 0, wait, wait, 0, {}), daily)
+    return PolicyTrial(
+        Weights(cost=1), StrategyTotals(cost - spike, carbon, late, late, 0, 0, 0, wait, wait, 0, {}), daily
+    )
 
 
 @pytest.mark.parametrize(
@@ -216,5 +218,5 @@ def trial(cost=80.0, carbon=80.0, wait=4.0, late=0, spike=0.0):
     ],
 )
 def test_only_a_clear_gain_is_proposed(other, objection):
-    verdict = judge(Trials(trial(100, 100, 0), trial(), [other], ["cost", "carbon"]), 0.02)
+    verdict = judge(PolicyTrials(trial(100, 100, 0), trial(), [other], ["cost", "carbon"]), 0.02)
     assert (verdict.assessments[0].objection, verdict.best is None) == (objection, objection is not None)

@@ -1,6 +1,6 @@
 import pytest
 
-from slackwater.signals.exports import Hints, convert
+from slackwater.signals.exports import ConvertOptions, convert
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def saved(tmp_path):
 
 @pytest.fixture
 def table(saved):
-    return lambda text, zone="Z", **hints: convert(saved(text), Hints(zone, **hints)).table
+    return lambda text, zone="Z", **hints: convert(saved(text), ConvertOptions(zone, **hints)).table
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import pytest
 
 from slackwater.errors import InputError
-from slackwater.signals.exports import Hints, convert
+from slackwater.signals.exports import ConvertOptions, convert
 
 NYISO = "Time Stamp,Name,PTID,LBMP ($/MWHr),Marginal Cost Losses ($/MWHr)"
 
@@ -36,9 +36,9 @@ def test_nyiso_hourly_stamps_are_starts(steps):
 @pytest.mark.parametrize("header", [NYISO, "GMTIntervalEnd,Settlement Location,MLC,LMP,MCC"])
 def test_day_ahead_counts_where_the_file_does_not_show_its_market(saved, header):
     file = saved(text(header, "05/04/2026 {},NORTH,1,{},0", ["12:00", "13:00"]))
-    table, notes = convert(file, Hints("Z", day_ahead=True))
+    table, notes = convert(file, ConvertOptions("Z", day_ahead=True))
     assert (set(table["known_at"].dt.day), notes) == ({3}, [])
-    table, _ = convert(file, Hints("Z"))
+    table, _ = convert(file, ConvertOptions("Z"))
     assert table["known_at"].equals(table["end"])
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from slackwater.errors import InputError
 from slackwater.signals import kinds
-from slackwater.signals.exports import Hints, convert
+from slackwater.signals.exports import ConvertOptions, convert
 
 TWO_HOURS = [("07-14 00:00", 60, 10.5), ("07-14 01:00", 60, 20)]
 BARE = "time,value\n2026-07-14T00:00Z,10.5\n2026-07-14T01:00Z,20\n"
@@ -75,7 +75,7 @@ def test_a_unit_in_the_header_or_the_option_settles_the_signal(table, name, sign
     ],
 )
 def test_the_rate_is_for_a_whole_unit_of_the_stated_currency(saved, name, unit, rate, value, note):
-    rows, notes = convert(saved(BARE.replace("value", name)), Hints("Z", unit=unit, usd_rate=rate))
+    rows, notes = convert(saved(BARE.replace("value", name)), ConvertOptions("Z", unit=unit, usd_rate=rate))
     assert rows.loc[1, "value"] == value
     assert [note in each for each in notes] == [True] * bool(note)
 
@@ -110,7 +110,7 @@ def test_a_clock_change_loses_no_hour(table, name, day, hours):
 
 def test_a_repeated_hour_given_once_is_noted(saved):
     text = "t,p\n" + "".join(f"2026-10-25 0{hour}:00,1\n" for hour in range(5))
-    rows, notes = convert(saved(text), Hints("Z", **BERLIN))
+    rows, notes = convert(saved(text), ConvertOptions("Z", **BERLIN))
     assert rows["start"].dt.hour.tolist() == [22, 23, 0, 2, 3]
     assert "line 4: '2026-10-25 02:00' happened twice" in notes[0]
 

@@ -9,7 +9,7 @@ import pytest
 
 from slackwater.errors import InputError
 from slackwater.signals import kinds
-from slackwater.signals.exports import Hints, convert
+from slackwater.signals.exports import ConvertOptions, convert
 
 ERCOT_DAY_AHEAD = """DeliveryDate,HourEnding,SettlementPoint,SettlementPointPrice,DSTFlag
 11/01/2026,02:00,HB_WEST, 3,Y
@@ -94,7 +94,7 @@ def test_an_ercot_workbook_has_a_sheet_for_each_month(tmp_path):
         )
         sheet.append([datetime(2026, month, 2), hour, "N", "HB_WEST", 1.125])  # noqa: DTZ001
     tx.save(tmp_path / "prices.xlsx")
-    rows = convert(tmp_path / "prices.xlsx", Hints("Z")).table
+    rows = convert(tmp_path / "prices.xlsx", ConvertOptions("Z")).table
     assert [f"{start:%m-%d %H}" for start in rows["start"]] == ["01-02 06", "02-02 07", "03-03 05"]
     assert set(rows["value"]) == {1.125}
 

@@ -7,14 +7,14 @@ import pandas as pd
 import pytest
 
 from slackwater.errors import InputError
-from slackwater.signals.exports import Hints, convert
+from slackwater.signals.exports import ConvertOptions, convert
 
 DATA = Path(__file__).parents[4] / "shared" / "data"
 pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the publishers' files in ../shared/data are absent")
 
 
 def converted(name, zone, *select, **hints):
-    rows, notes = convert(DATA / "exports" / name, Hints(zone, select, usd_rate=1, **hints))
+    rows, notes = convert(DATA / "exports" / name, ConvertOptions(zone, select, usd_rate=1, **hints))
     assert not notes
     assert (rows["start"].to_numpy()[1:] >= rows["end"].to_numpy()[:-1]).all()
     return rows

@@ -4,7 +4,7 @@ from slackwater.batch.jobs import PodRef
 from slackwater.batch.ledger.store.pod_power import prune_power
 from slackwater.batch.receipts.wording import describe_receipt
 from slackwater.config.tariffs import USD
-from slackwater.signals.power.readings import PodName, Power, PowerReading
+from slackwater.signals.power.readings import PodName, PoolReadings, PowerReading
 from slackwater.signals.store.power import save_power
 from testkit.projects import HOUR, MINUTE, SECOND, T0, Project, site
 
@@ -30,7 +30,7 @@ def minutes(watts, pod="a", first=T0, device="card"):
 
 def store(project, readings, at="texas", source="dcgm/power"):
     with project.store.write() as tx:
-        save_power(tx, source, Power(at, "h100", "H100", readings, project.now))
+        save_power(tx, source, PoolReadings(at, "h100", "H100", readings, project.now))
 
 
 def energy(bill):

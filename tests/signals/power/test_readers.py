@@ -8,8 +8,8 @@ from slackwater.cli.doctor.checks import examine
 from slackwater.cli.doctor.context import CheckContext
 from slackwater.errors import InputError
 from slackwater.feeds import FeedError, Fetch
-from slackwater.feeds.http import Http
-from slackwater.feeds.prometheus import SERVICE, Prometheus, PrometheusOptions
+from slackwater.feeds.http import FeedHttpClient
+from slackwater.feeds.prometheus import SERVICE, PrometheusClient, PrometheusOptions
 from slackwater.feeds.registry import POWER_TYPES
 from slackwater.feeds.secrets import Credentials
 from slackwater.feeds.telemetry import ingest_power
@@ -118,9 +118,9 @@ def test_a_password_without_a_login_is_a_bearer_token(project):
 
 def test_a_password_is_not_sent_over_plain_http_to_another_machine():
     options = PrometheusOptions(site="home", base_url="http://prometheus.invalid:9090")
-    request = Fetch(NOW, None, None, None, Credentials("", SECRET), _http=Http(SERVICE, 0, None))
+    request = Fetch(NOW, None, None, None, Credentials("", SECRET), _http=FeedHttpClient(SERVICE, 0, None))
     with pytest.raises(InputError, match="must start with https://"):
-        Prometheus(request, options)
+        PrometheusClient(request, options)
 
 
 def test_one_reader_that_fails_stops_no_other_and_a_fallback_waits_its_turn(project):

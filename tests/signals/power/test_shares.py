@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from slackwater.signals.power.readings import PodName, PowerReading, moments
+from slackwater.signals.power.readings import PodName, PowerReading, pool_intervals
 from tests.feeds.project import NOW
 from tests.signals.power.services import MINUTE
 
@@ -12,7 +12,7 @@ def reading(watts, pod=None, instance="", fraction=1, device="card"):
 
 
 def shares(*readings):
-    (moment,) = moments(readings)
+    (moment,) = pool_intervals(readings)
     return {pod.name: sum(watts) for pod, watts in moment.pods.items()}, moment.busy_watts
 
 

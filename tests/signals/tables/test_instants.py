@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from slackwater.errors import InputError
 from slackwater.signals.tables.clock import lengths, resolve
-from slackwater.signals.tables.instants import instants, parse_time, readings
+from slackwater.signals.tables.instants import instants, local_times, parse_time
 from slackwater.signals.tables.reader import frame_of, make_table
 from slackwater.signals.tables.table import CellError
 
@@ -124,14 +124,14 @@ def test_local_rows_across_a_clock_change_get_their_true_instants(change, step, 
     rows = [(f"{datetime.fromtimestamp(t, zone):%F %R}", t) for t in range(first - 7200, first + 6 * 3600, step)]
     rows = {"oldest first": rows, "newest first": rows[::-1], "sorted by text": sorted(rows)}[order]
     times = column(*(text for text, _ in rows))
-    found, lone = resolve(times, readings(times), zone)
+    found, lone = resolve(times, local_times(times), zone)
     assert (found.tolist(), lone) == ([instant for _, instant in rows], [])
 
 
 def test_shuffled_rows_in_a_repeated_hour_are_refused():
     times = column(*(f"2026-10-25 0{hour}:00" for hour in (2, 5, 0, 2, 4, 1)))
     with pytest.raises(InputError, match="order of the rows"):
-        resolve(times, readings(times), BERLIN)
+        resolve(times, local_times(times), BERLIN)
 
 
 def test_lengths_follow_a_change_of_step_and_leave_gaps_open():

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from slackwater.errors import InputError
 from slackwater.signals.tables import reader, source
 from slackwater.signals.tables.reader import header_with, read_table
-from slackwater.signals.tables.source import Source
+from slackwater.signals.tables.source import SourceFile
 
 TEXT = "when,place,amount\n2026-03-01 10:00,Zürich,1.5\n2026-03-01 11:00,Malmö,2\n"
 ROWS = [["2026-03-01 10:00", "Zürich", "1.5"], ["2026-03-01 11:00", "Malmö", "2"]]
@@ -31,7 +31,7 @@ def read(tmp_path):
     def read(data):
         path = tmp_path / "table.csv"
         path.write_bytes(data.encode() if isinstance(data, str) else data)
-        return table_of(Source.read(path))
+        return table_of(SourceFile.read(path))
 
     return read
 
@@ -147,7 +147,7 @@ def test_a_nul_does_not_cut_a_cell_short(read):
 
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(InputError, match=r"absent\.csv: cannot be read"):
-        Source.read(tmp_path / "absent.csv")
+        SourceFile.read(tmp_path / "absent.csv")
 
 
 def test_line_numbers_count_titles_blank_lines_and_line_breaks_in_cells(read):
@@ -202,4 +202,4 @@ def test_whatever_a_csv_writer_writes_is_read_back(labels, delimiter, line_end, 
     rows, text = [["2026-03-01", label, str(number)] for number, label in enumerate(labels)], io.StringIO()
     writer = csv.writer(text, delimiter=delimiter, lineterminator=line_end, quoting=quoting)
     writer.writerows([["when", "place", "amount"], *rows])
-    assert cells(table_of(Source("table.csv", text.getvalue().encode()))) == rows
+    assert cells(table_of(SourceFile("table.csv", text.getvalue().encode()))) == rows

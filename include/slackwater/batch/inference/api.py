@@ -1,4 +1,4 @@
-"""One request to an OpenAI-compatible server, and what came of it."""
+"""Send one request to an OpenAI-compatible server, and classify the outcome."""
 
 import json
 import math
@@ -32,7 +32,7 @@ _STRICT = json.JSONEncoder(allow_nan=False, check_circular=False)
 
 
 class ServerError(SlackwaterError):
-    """The server is down, or refuses us. No request is to blame."""
+    """The server is down or rejects every request, so no single request is at fault."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,9 @@ class InferenceReply:
 
 
 @dataclass(frozen=True)
-class Failure:
+class RequestFailure:
+    """Why a request failed, with the server's reply if there was one."""
+
     code: str
     message: str
     reply: InferenceReply | None = None
@@ -74,13 +76,13 @@ class Failure:
 
     @property
     def busy(self) -> bool:
-        """The server is away, loading or overloaded, and did not look at the request."""
+        """Whether the server is unreachable, loading or overloaded, and so did not process the request."""
         return self.code == "unreachable" or self.status in (429, 503)
 
 
 @dataclass(frozen=True)
 class ServerAddress:
-    """Where the server is, and its key."""
+    """The server's base URL and API key."""
 
     base: str
     key_variable: str = DEFAULT_KEY_VARIABLE
@@ -129,8 +131,8 @@ class ServerConnection:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
-    async def send(self, request: InferenceRequest) -> InferenceReply | Failure:
-        """Raises `ServerError` where no later request could fare better. An empty payload makes a GET."""
+    async def send(self, request: InferenceRequest) -> InferenceReply | RequestFailure:
+        """Raises `ServerError` if every later request would fail too. An empty payload is sent as a GET."""
         url = self.address.base + request.path.removeprefix("/v1")
         method = "POST" if request.payload else "GET"
         try:
@@ -139,24 +141,24 @@ class ServerConnection:
                 async for chunk in reply.content.iter_any():
                     content += chunk
                     if len(content) > MAX_REPLY_BYTES:
-                        return Failure("reply_too_large", f"the reply is larger than {MAX_REPLY_BYTES:,} bytes.")
+                        return RequestFailure("reply_too_large", f"the reply is larger than {MAX_REPLY_BYTES:,} bytes.")
                 return self._outcome(reply, content.decode(errors="replace"))
         except (aiohttp.ClientSSLError, aiohttp.InvalidURL) as error:
             raise ServerError(f"{self.address.base}: {self._hide_key(str(error))}") from None
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror or "timed out"
-            return Failure("unreachable", f"cannot connect: {cause}.")
+            return RequestFailure("unreachable", f"cannot connect: {cause}.")
         except TimeoutError:
-            return Failure("timeout", f"no reply within {self._timeout:g} s.")
+            return RequestFailure("timeout", f"no reply within {self._timeout:g} s.")
         except (aiohttp.ClientError, OSError) as error:
-            return Failure("connection_lost", f"the connection broke ({type(error).__name__}).")
+            return RequestFailure("connection_lost", f"the connection broke ({type(error).__name__}).")
 
-    def _outcome(self, response: aiohttp.ClientResponse, text: str) -> InferenceReply | Failure:
+    def _outcome(self, response: aiohttp.ClientResponse, text: str) -> InferenceReply | RequestFailure:
         status, body = response.status, _json_object(text)
         request_id = response.headers.get("X-Request-Id")
         if 200 <= status < 300 and body and not body.get("error"):
             return InferenceReply(status, body, request_id)
-        # Some servers quote the key that they refuse, so their words about it are dropped.
+        # Some servers echo the key that they reject, so the response body is not shown.
         if status in (401, 407):
             advice = "Check" if self.address.key else "Set"
             raise ServerError(
@@ -169,7 +171,7 @@ class ServerConnection:
         error = body.get("error") or body
         said = " ".join(str(error.get("message", error) if isinstance(error, dict) else error).split())[:300]
         reply = InferenceReply(status, body, request_id, _retry_after(response.headers.get("Retry-After", "")))
-        return Failure("invalid_reply" if status < 300 else f"http_{status}", f"HTTP {status}: {said}", reply)
+        return RequestFailure("invalid_reply" if status < 300 else f"http_{status}", f"HTTP {status}: {said}", reply)
 
     def _hide_key(self, text: str) -> str:
         key = self.address.key

@@ -8,7 +8,13 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from slackwater.batch.inference.api import Failure, InferenceRequest, ServerAddress, ServerConnection, ServerError
+from slackwater.batch.inference.api import (
+    InferenceRequest,
+    RequestFailure,
+    ServerAddress,
+    ServerConnection,
+    ServerError,
+)
 from slackwater.batch.inference.batch_file import BatchFile, BatchLine, result_line
 from slackwater.batch.inference.checkpoint import FAILED, MISSING, SUCCEEDED, Checkpoint, SavedResult
 from slackwater.batch.inference.retries import Retrier
@@ -36,15 +42,15 @@ class InferenceBatch:
 
 
 @dataclass(frozen=True)
-class Summary:
+class BatchSummary:
     succeeded: int
     failed: int
 
 
 def run_batch(
     job: InferenceBatch, stop: StopSignal, progress: Callable[[float], None], note: Callable[[str], None]
-) -> Summary:
-    """Give every request one result in `job.out`. Results so far are saved before any exception, `Stopped` included."""
+) -> BatchSummary:
+    """Write one result per request to `job.out`. Finished results are checkpointed on any exception or stop."""
     if job.out.same_as(job.source) or job.out.same_as(job.checkpoint):
         raise InputError(f"{job.out.name}: is also the input or the checkpoint. Name another file for the results.")
     batch = BatchFile(job.source, job.model, stop)
@@ -53,18 +59,18 @@ def run_batch(
     job.out.check_writable()
 
     def report() -> None:
-        progress(min(checkpoint.saved / len(batch), 0.9999))  # The job is whole only once the output is in place.
+        progress(min(checkpoint.saved / len(batch), 0.9999))  # 100% only once the output is in place.
 
     note(f"{len(batch):,} requests, of which {checkpoint.saved:,} have a saved result.")
     report()
     asyncio.run(_Run(job, batch, checkpoint, stop, report).work(note))
     job.out.publish(_gzipped(checkpoint.lines()) if job.out.path.endswith(".gz") else checkpoint.lines())
     progress(1)
-    return Summary(checkpoint.states.count(SUCCEEDED), checkpoint.states.count(FAILED))
+    return BatchSummary(checkpoint.states.count(SUCCEEDED), checkpoint.states.count(FAILED))
 
 
 class _Run:
-    """Workers that draw on one reader, and a loop that saves what they finish."""
+    """Workers that share one reader of the input, and a loop that checkpoints their results."""
 
     def __init__(
         self,
@@ -107,7 +113,7 @@ class _Run:
             done, workers = await asyncio.wait(workers, timeout=TICK_SECONDS)
             for worker in done:
                 worker.result()
-            # After SIGTERM the machine may go before the grace period ends, so results are not kept waiting.
+            # After SIGTERM the node may vanish before the grace period ends, so results are saved at once.
             due = self._stop.asked or time.monotonic() - saved_at >= self._job.save_every_seconds
             if self._unsaved and (due or self._unsaved_bytes >= MAX_UNSAVED_BYTES):
                 await self._save()
@@ -133,7 +139,7 @@ class _Run:
                     raise ServerError(f"{error} The batch stopped at line {entry.line}, and can resume.") from None
                 line = result_line(self._batch.fingerprint, entry, outcome)
                 self._unsaved.append(
-                    SavedResult(entry.index, FAILED if isinstance(outcome, Failure) else SUCCEEDED, line)
+                    SavedResult(entry.index, FAILED if isinstance(outcome, RequestFailure) else SUCCEEDED, line)
                 )
                 self._unsaved_bytes += len(line)
                 self._left -= 1

@@ -37,7 +37,7 @@ class Checkpoint:
         self._fingerprint = fingerprint
         self._note = note
         self._parts: list[tuple[str, int]] = []
-        self._holder = array("i", [-1]) * requests
+        self._part_of = array("i", [-1]) * requests
         self._sequence = 0
 
     @property
@@ -52,7 +52,7 @@ class Checkpoint:
         for name, data in self._read(found):
             stop.check()
             self._sequence = max(self._sequence, int(name.split("-")[3]))
-            if _is_whole(name, data):
+            if _is_intact(name, data):
                 self._register(name, data)
             else:
                 self._note(f"{self._folder.child(name).name} is cut off or damaged. Its requests are run again.")
@@ -75,9 +75,9 @@ class Checkpoint:
     def lines(self) -> Iterator[bytes]:
         """Each request's one result, in the order saved."""
         for number, (name, data) in enumerate(self._read(self._parts)):
-            if not _is_whole(name, data):
+            if not _is_intact(name, data):
                 raise StorageError(f"{self._folder.child(name).name}: is damaged. Run again to redo its requests.")
-            yield from (result.line for result in _results(data) if self._holder[result.position] == number)
+            yield from (result.line for result in _results(data) if self._part_of[result.position] == number)
 
     def _is_part(self, name: str) -> bool:
         if (newer := re.match(r"part-v(\d+)-", name)) and newer[1] != "1":
@@ -94,11 +94,11 @@ class Checkpoint:
         for position, state, _ in _results(data):
             if self.states[position] != SUCCEEDED:
                 self.states[position] = state
-                self._holder[position] = len(self._parts)
+                self._part_of[position] = len(self._parts)
         self._parts.append((name, len(data)))
 
     def _read(self, parts: list[tuple[str, int]]) -> Iterator[tuple[str, bytes]]:
-        """Object stores fetch several parts at once."""
+        """Each part's name and content. Parts are read in batches, which object stores fetch concurrently."""
         largest = max((size for _, size in parts), default=0)
         step = max(1, min(64, READ_AT_ONCE_BYTES // max(largest, 1)))
         for at in range(0, len(parts), step):
@@ -115,7 +115,7 @@ def _hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-def _is_whole(name: str, data: bytes) -> bool:
+def _is_intact(name: str, data: bytes) -> bool:
     return name.endswith(_hash(data))
 
 

@@ -12,9 +12,9 @@ from datetime import timedelta
 from statistics import fmean
 
 from slackwater.batch.inference.api import (
-    Failure,
     InferenceReply,
     InferenceRequest,
+    RequestFailure,
     ServerAddress,
     ServerConnection,
     ServerError,
@@ -26,7 +26,7 @@ from slackwater.config.profiles import Performance
 from slackwater.errors import InputError, suggest
 
 MIN_REQUESTS = 20
-"""With fewer, the 95th percentile is just the slowest."""
+"""With fewer requests, the 95th percentile is just the slowest one."""
 MAX_FAILED_SHARE = 0.05
 MAX_SAMPLE_BYTES = 64_000_000
 POLL_SECONDS = 0.25
@@ -60,14 +60,14 @@ class _Tally:
     last_failure: str = ""
 
     @property
-    def spoiled(self) -> bool:
+    def too_many_failures(self) -> bool:
         return self.failed > MAX_FAILED_SHARE * max(len(self.latencies) + self.failed, 100)
 
 
 async def measure(
     load: LoadTest, meter: PowerMeter | None, check_model: Callable[[str | None], None], note: Callable[[str], None]
 ) -> tuple[str | None, Performance]:
-    """The model and its figures. `check_model` may refuse the model before the load starts."""
+    """The model's name and measured performance. `check_model` may reject the model before the load starts."""
     async with ServerConnection(load.server, load.timeout_seconds) as connection:
         warmup = _Warmup(connection, load.wait_seconds, note)
         model = load.model or (load.sample and load.sample.usual_model) or _only_model(await warmup.models())
@@ -78,7 +78,7 @@ async def measure(
         tally, readings = _Tally(), list[float]()
         sampler = asyncio.create_task(_sample(meter, readings, load.seconds)) if meter else None
         try:
-            rates = await _drive(connection, requests, load, tally)
+            rates = await _run_load(connection, requests, load, tally)
         finally:
             if sampler:
                 sampler.cancel()
@@ -122,7 +122,7 @@ class _Warmup:
 
     async def first_reply(self, request: InferenceRequest) -> InferenceReply:
         base = self._connection.address.base
-        while isinstance(outcome := await self._connection.send(request), Failure):
+        while isinstance(outcome := await self._connection.send(request), RequestFailure):
             if not (outcome.busy or outcome.status in (None, 502, 504)):
                 raise ServerError(f"{base}: refused {request.path}. Check --server and --model. {outcome.message}")
             if self.elapsed > self._wait:
@@ -134,10 +134,10 @@ class _Warmup:
         return outcome
 
 
-async def _drive(
+async def _run_load(
     connection: ServerConnection, requests: Iterator[InferenceRequest], load: LoadTest, tally: _Tally
 ) -> list[tuple[float, float]]:
-    """Each client's tokens and replies per second, over its own time, so that no request is counted in part."""
+    """Run the load. Returns each client's tokens and replies per second, timed over whole requests only."""
     started = time.monotonic()
 
     async def client() -> tuple[float, float]:
@@ -151,7 +151,7 @@ async def _drive(
                 tokens, replies = tokens + _tokens(outcome, load.server), replies + 1
             else:
                 tally.failed, tally.last_failure = tally.failed + 1, outcome.message
-            if tally.spoiled or (now - started >= load.seconds and len(tally.latencies) >= MIN_REQUESTS):
+            if tally.too_many_failures or (now - started >= load.seconds and len(tally.latencies) >= MIN_REQUESTS):
                 return tokens / (now - started), replies / (now - started)
 
     clients = [asyncio.create_task(client()) for _ in range(load.concurrency)]
@@ -194,7 +194,7 @@ def _tokens(reply: InferenceReply, server: ServerAddress) -> int:
 
 
 def _generated(model: str, max_tokens: int) -> Iterator[InferenceRequest]:
-    """Each prompt differs from its first word, and from those of earlier runs, so that no prefix cache flatters."""
+    """Endless prompts. Each starts with a random number, so that a prefix cache cannot inflate the speed."""
     topics, choose = _TOPICS.split(), random.Random(0)
     while True:
         words = ", ".join(choose.sample(topics, 6))

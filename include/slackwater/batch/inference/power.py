@@ -21,7 +21,7 @@ class NoTelemetry(Exception):
     """Power cannot be measured, for the reason given. That is a normal state."""
 
 
-class Card(NamedTuple):
+class GpuPowerSample(NamedTuple):
     number: str
     uuid: str
     name: str
@@ -31,7 +31,7 @@ class Card(NamedTuple):
 @dataclass(frozen=True)
 class PowerMeter:
     source: Literal["dcgm", "nvml"]
-    cards: Callable[[], list[Card]]
+    cards: Callable[[], list[GpuPowerSample]]
     uuids: frozenset[str]
 
     def read(self) -> float | None:
@@ -44,7 +44,7 @@ class PowerMeter:
 
 
 def dcgm_meter(url: str, gpus: int, devices: Sequence[str]) -> PowerMeter:
-    """The user asked for this source, so a fault in it is an error."""
+    """A meter on dcgm-exporter. The user chose this source, so a failure raises `InputError`."""
     try:
         return PowerMeter("dcgm", lambda: _dcgm_cards(url), _choose(_dcgm_cards(url), gpus, devices))
     except NoTelemetry as error:
@@ -66,7 +66,7 @@ def _words(name: str) -> set[str]:
     return set(re.findall(r"[a-z0-9]+", name.lower()))
 
 
-def _choose(cards: list[Card], gpus: int, devices: Sequence[str]) -> frozenset[str]:
+def _choose(cards: list[GpuPowerSample], gpus: int, devices: Sequence[str]) -> frozenset[str]:
     chosen = [card for card in cards if not devices or card.number in devices or card.uuid in devices]
     if len(chosen) != gpus or len(devices) > gpus:
         listed = ", ".join(f"{card.number} ({card.name})" for card in cards[:16])
@@ -74,18 +74,18 @@ def _choose(cards: list[Card], gpus: int, devices: Sequence[str]) -> frozenset[s
     return frozenset(card.uuid for card in chosen)
 
 
-def _dcgm_cards(url: str) -> list[Card]:
+def _dcgm_cards(url: str) -> list[GpuPowerSample]:
     lines = [line for line in _fetch(url).splitlines() if line.startswith(DCGM_POWER)]
     try:
         samples = [sample for family in text_string_to_metric_families("\n".join(lines)) for sample in family.samples]
     except ValueError:
         raise NoTelemetry("is not in Prometheus' text format.") from None
-    cards: dict[str, Card] = {}
+    cards: dict[str, GpuPowerSample] = {}
     # A shared GPU repeats the whole card's power for each user.
     for sample in sorted((s for s in samples if s.name == DCGM_POWER and is_watts(s.value)), key=lambda s: s.value):
         number = sample.labels.get("gpu", "")
         uuid = sample.labels.get("UUID", number)
-        cards[uuid] = Card(number, uuid, sample.labels.get("modelName", "unnamed"), sample.value)
+        cards[uuid] = GpuPowerSample(number, uuid, sample.labels.get("modelName", "unnamed"), sample.value)
     if not cards:
         raise NoTelemetry(f"has no reading of {DCGM_POWER}. Name dcgm-exporter's /metrics, usually on port 9400.")
     return sorted(cards.values())
@@ -103,13 +103,17 @@ def _fetch(url: str) -> str:
     return reply.body.decode(errors="replace")
 
 
-def _nvml_cards() -> list[Card]:
-    from slackwater.signals.power.nvml import NvmlDriver, Unavailable
+def _nvml_cards() -> list[GpuPowerSample]:
+    from slackwater.signals.power.nvml import NvmlDriver, SensorUnavailable
 
     try:
         with closing(NvmlDriver()) as driver:
-            cards = [Card(gpu.number, gpu.uuid, gpu.name, gpu.watts) for gpu in driver.gpus() if gpu.watts is not None]
-    except Unavailable as reason:
+            cards = [
+                GpuPowerSample(gpu.number, gpu.uuid, gpu.name, gpu.watts)
+                for gpu in driver.gpus()
+                if gpu.watts is not None
+            ]
+    except SensorUnavailable as reason:
         raise NoTelemetry(f"{reason}, and no --metrics-url was given.") from None
     if not cards:
         raise NoTelemetry("the NVIDIA driver gives no power reading.")

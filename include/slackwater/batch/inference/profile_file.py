@@ -29,14 +29,14 @@ class ProfileUpdate:
     memory_gb: float | None = None
 
     def check(self, model: str | None = None) -> None:
-        """Refuse now what could not be written after the measurement."""
+        """Fail before the measurement if its result could not be written."""
         StorageLocation.at(str(self.path)).check_writable()
         self._text(model, Performance.model_validate({"tokens_per_second": 1, "p95_ms": 1, "warmup": "0"}))
 
     def write(self, model: str | None, performance: Performance) -> None:
         target = self.path.resolve()
-        place = StorageLocation.at(str(target))
-        with place.guard("written"):
+        location = StorageLocation.at(str(target))
+        with location.guard("written"):
             folder = os.open(target.parent, os.O_RDONLY)
             try:
                 # Several GPU types may be measured at once. Some network file systems cannot lock a folder.
@@ -60,7 +60,9 @@ class ProfileUpdate:
         kept: dict[str, Any] = old.model_dump(exclude_none=True) if old else {"version": 1}
         figures = performance.model_dump(mode="json", exclude_none=True)
         try:
-            meant = Profile.model_validate(kept | settings | {"gpu_types": kept.get("gpu_types", {}) | {name: figures}})
+            expected = Profile.model_validate(
+                kept | settings | {"gpu_types": kept.get("gpu_types", {}) | {name: figures}}
+            )
         except ValidationError as error:
             at, cause = next(findings(error.errors()[0]))
             raise InputError(f"{self.path}: {at[0]}: {cause}") from None
@@ -68,7 +70,7 @@ class ProfileUpdate:
         with suppress(yaml.YAMLError, InputError):
             for key, value in settings.items():
                 text = text if kept.get(key) == value else with_value(text, (key,), value)
-            if _profile_in(text := with_value(text, ("gpu_types", name), figures)) == meant:
+            if _profile_in(text := with_value(text, ("gpu_types", name), figures)) == expected:
                 return text
         raise InputError(f"{self.path}: cannot be rewritten. Keep one plain YAML document in it, with no anchors.")
 

@@ -1,4 +1,4 @@
-"""SIGTERM as a request to stop. A container's first process gets no default action, so it has to handle it."""
+"""Graceful shutdown on SIGTERM. A container's PID 1 gets no default signal action, so it needs a handler."""
 
 import math
 import os
@@ -44,7 +44,7 @@ class StopSignal:
 
     @property
     def drained(self) -> bool:
-        """Whether requests in flight have had their time."""
+        """Whether the time to drain in-flight requests has run out."""
         return self._drain_until is not None and time.monotonic() >= self._drain_until
 
     def ask(self) -> None:

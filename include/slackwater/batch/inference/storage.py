@@ -24,7 +24,7 @@ class StorageError(SlackwaterError):
 @dataclass(frozen=True)
 class StorageLocation:
     name: str
-    """For messages."""
+    """The path or URL without credentials, for messages."""
     fs: Any
     path: str
 
@@ -59,7 +59,7 @@ class StorageLocation:
 
     @contextmanager
     def guard(self, verb: str) -> Iterator[None]:
-        """Each fsspec backend has exceptions of its own. Turn them all into a message that names the place."""
+        """Turn any fsspec backend's exceptions into a `StorageError` that names this location."""
         try:
             yield
         except (SlackwaterError, Stopped):

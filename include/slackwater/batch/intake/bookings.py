@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from slackwater.batch.intake.advice import JobAdvice
 from slackwater.batch.intake.allow_list import check_allowed, team_for
-from slackwater.batch.intake.keys import Key
+from slackwater.batch.intake.keys import IdempotentWrite
 from slackwater.batch.intake.needs import as_request
 from slackwater.batch.intake.submitting import ConflictError, check_backlog, check_configuration
 from slackwater.batch.jobs import JobRecord, JobState, Run, RunOutcome, speed_at
@@ -17,9 +17,9 @@ from slackwater.planner.model import Booking
 
 def reserve(ledger: Ledger, spec: JobSpec, *, key: str, sender: str) -> tuple[JobAdvice, bool]:
     """Book once for each `key` of a `sender`. Returns the first answer, and whether it is new."""
-    once = Key.of(f"api:{sender}", key, "book", spec.model_dump(mode="json", exclude_defaults=True))
+    once = IdempotentWrite.of(f"api:{sender}", key, "book", spec.model_dump(mode="json", exclude_defaults=True))
     with ledger.locked() as tx:
-        if first := once.answer(tx):
+        if first := once.stored_response(tx):
             return JobAdvice.model_validate_json(first), False
         check_configuration(tx)
         check_allowed(spec, tx.config.fleet, tx.config.policy)
@@ -34,7 +34,7 @@ def reserve(ledger: Ledger, spec: JobSpec, *, key: str, sender: str) -> tuple[Jo
         jobs.save_reservations(tx, [Booking(job, made.placement)], claimed=True)
         tx.note(job.id, "booked", f"Booked by {sender}, who runs the work. The reservation will not be moved.")
         advice = JobAdvice.of(made, job, tx.config.fleet, booked=True)
-        once.keep(tx, advice.model_dump_json())
+        once.save_response(tx, advice.model_dump_json())
     return advice, True
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from slackwater.batch.intake import bookings
-from slackwater.batch.intake.keys import Key
+from slackwater.batch.intake.keys import IdempotentWrite
 from slackwater.batch.intake.store import submissions
 from slackwater.batch.intake.store.submissions import SubmissionStage
 from slackwater.batch.intake.submitting import ConflictError
@@ -30,23 +30,23 @@ def cancel(
 
     A job that runs keeps its GPUs until its pod is seen to be gone.
     """
-    once, reason = Key.of(f"api:{sender}", key, "cancel", job_id), f"Cancelled by {sender}."
+    once, reason = IdempotentWrite.of(f"api:{sender}", key, "cancel", job_id), f"Cancelled by {sender}."
     with ledger.locked() as tx:
-        first = once.answer(tx)
+        first = once.stored_response(tx)
         if first not in (None, _UNDER_WAY):
             return str(first), False
         if first is None:
             _check_can_cancel(tx, job_id)
-            once.keep(tx, _UNDER_WAY)
+            once.save_response(tx, _UNDER_WAY)
         task = _withdraw(tx, job_id, reason)
     if task:
         stop_task(task)  # While it lives, a task would book its job again.
     with ledger.locked() as tx:
-        if (first := once.answer(tx)) not in (None, _UNDER_WAY):
+        if (first := once.stored_response(tx)) not in (None, _UNDER_WAY):
             return str(first), False
         if (entry := jobs.entry(tx, job_id)) and entry.state.is_open:
             _close(tx, entry, reason)
-        once.keep(tx, answer := describe(tx))
+        once.save_response(tx, answer := describe(tx))
     return answer, True
 
 

@@ -1,46 +1,41 @@
-"""Idempotency keys. An answer is stored in the transaction that made it, so a write happens once or not at all."""
+"""Idempotency keys. A response is stored in the same transaction as its write, so the write happens at most once."""
 
 import hashlib
 import json
 from dataclasses import dataclass
 
-from sqlalchemy import delete, select
-
+from slackwater.batch.intake.store.keys import StoredKey, find_key, save_key
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.errors import InputError
-from slackwater.store.database import upsert
-from slackwater.store.schema.intake import idempotency_keys
-
-_c = idempotency_keys.c
 
 
 class KeyReusedError(InputError):
-    """The key was first used for something else."""
+    """The key was first used for a different request."""
 
 
 @dataclass(frozen=True)
-class Key:
+class IdempotentWrite:
+    """A write under an idempotency key. `id` is a hash of the sender and their key, and `digest` of the request."""
+
     id: str
     digest: str
 
     @classmethod
-    def of(cls, sender: str, key: str, *asked: object) -> "Key":
-        """Each sender has keys of their own. `asked` is anything that JSON can hold."""
+    def of(cls, sender: str, key: str, *asked: object) -> "IdempotentWrite":
+        """Keys are scoped to their sender. `asked` describes the request, and must be JSON-serializable."""
         return cls(_hash([sender, key]), _hash(asked))
 
-    def answer(self, tx: LedgerTransaction) -> str | None:
-        """The first answer, if the key has been used and has not expired."""
-        query = select(_c.digest, _c.answer).where(_c.id == self.id, _c.expires_at > tx.now)
-        found = tx.execute(query).first()
+    def stored_response(self, tx: LedgerTransaction) -> str | None:
+        """The response to the key's first use, unless it is unused or expired. Raises if the request differs."""
+        found = find_key(tx, self.id, tx.now)
         if found and found.digest != self.digest:
             raise KeyReusedError("This key was first used for a different request. Give each request its own key.")
-        return str(found.answer) if found else None
+        return found.answer if found else None
 
-    def keep(self, tx: LedgerTransaction, answer: str) -> None:
-        """The ledger's lock must have been held since `answer` was asked."""
+    def save_response(self, tx: LedgerTransaction, response: str) -> None:
+        """Store the response. The ledger's lock must have been held since `stored_response` was called."""
         expires_at = tx.now + tx.config.policy.intake.keep_keys
-        tx.execute(delete(idempotency_keys).where(_c.expires_at <= tx.now))
-        upsert(tx, idempotency_keys, [vars(self) | {"expires_at": expires_at, "answer": answer}])
+        save_key(tx, StoredKey(self.id, self.digest, expires_at, response), tx.now)
 
 
 def _hash(value: object) -> str:

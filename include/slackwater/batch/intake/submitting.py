@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from slackwater.batch.intake.allow_list import pod_arguments, team_for
-from slackwater.batch.intake.keys import Key
+from slackwater.batch.intake.keys import IdempotentWrite
 from slackwater.batch.intake.needs import as_request
 from slackwater.batch.intake.store import submissions
 from slackwater.batch.intake.store.submissions import Source, StoredSubmission, SubmissionStage
@@ -57,10 +57,10 @@ def accept(ledger: Ledger, body: Submission, *, key: str, source: Source, sender
     An `InputError` means that it will never be accepted as it is, and any other `SlackwaterError` that it may later.
     `hitch` is why no run could start just now, which refuses all but a repeat.
     """
-    once = Key.of(f"{source}:{sender}", key, "submit", body.model_dump(mode="json", exclude_defaults=True))
+    once = IdempotentWrite.of(f"{source}:{sender}", key, "submit", body.model_dump(mode="json", exclude_defaults=True))
     with ledger.locked() as tx:
         fleet, policy = tx.config.fleet, tx.config.policy
-        if first := once.answer(tx):
+        if first := once.stored_response(tx):
             # A key may be kept for longer than its submission.
             gone = StoredSubmission(
                 first, source, sender, tx.now, body.placed(fleet, policy).fixed(tx.now), SubmissionStage.ADMITTED
@@ -75,7 +75,7 @@ def accept(ledger: Ledger, body: Submission, *, key: str, source: Source, sender
         check_backlog(tx)
         stored = StoredSubmission(request.job.id, source, sender, tx.now, body.placed(fleet, policy).fixed(tx.now))
         submissions.save(tx, stored)
-        once.keep(tx, stored.id)
+        once.save_response(tx, stored.id)
     return Accepted(stored, is_new=True)
 
 

@@ -35,7 +35,7 @@ from slackwater.signals.kinds import PRICE, SeriesKey
 from slackwater.signals.outlook import expected
 from slackwater.signals.store.events import surcharges_since
 from slackwater.signals.store.forecasts import forecast_curve, load_spells, typical_values
-from slackwater.signals.store.freshness import Freshness
+from slackwater.signals.store.freshness import SeriesFreshness
 from slackwater.signals.store.power import measured_watts, with_watts
 from slackwater.signals.store.series import known_curve
 from slackwater.store import DatabaseError, Transaction
@@ -141,8 +141,8 @@ class LedgerTransaction(Transaction):
         return found
 
     @cached_property
-    def _freshness(self) -> Freshness:
-        return Freshness(self, self.config.fleet, self.config.policy)
+    def _freshness(self) -> SeriesFreshness:
+        return SeriesFreshness(self, self.config.fleet, self.config.policy)
 
     @cached_property
     def stale(self) -> list[str]:

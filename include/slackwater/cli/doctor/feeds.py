@@ -20,9 +20,9 @@ from slackwater.config import Fleet, Policy, Pool
 from slackwater.errors import InputError, SlackwaterError
 from slackwater.feeds.base import Harvest
 from slackwater.feeds.fetching import Fetcher, connection_of
-from slackwater.feeds.ingest import feed_health
 from slackwater.feeds.registry import POWER_TYPES, FleetFeeds
 from slackwater.feeds.saving import ends_of
+from slackwater.feeds.store import feed_health
 from slackwater.signals import kinds
 from slackwater.signals.kinds import SeriesKey
 from slackwater.signals.power.readings import GPU_WATTS

@@ -1,11 +1,11 @@
-"""The two ways of working that a plan is compared with. Both queue at home, as the baseline of a receipt does."""
+"""The two strategies that a plan is compared with. Both queue at the home site, like a receipt's baseline."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from slackwater.common.times import from_epoch, to_epoch
-from slackwater.evaluation.backtest.hindsight import Hindsight, Measure, run_seconds
+from slackwater.evaluation.backtest.hindsight import HindsightBilling, Measure, run_seconds
 from slackwater.evaluation.backtest.scenario import Scenario
 from slackwater.planner.baseline import Baseline
 from slackwater.planner.hardware import usual_pools
@@ -18,7 +18,7 @@ def run_now(scenario: Scenario) -> dict[str, list[Placement]]:
     return _queue(scenario, [to_epoch(job.earliest) for job in scenario.real_jobs])
 
 
-def own_best_window(scenario: Scenario, hindsight: Hindsight, measure: Measure) -> dict[str, list[Placement]]:
+def own_best_window(scenario: Scenario, hindsight: HindsightBilling, measure: Measure) -> dict[str, list[Placement]]:
     """Each job waits for its own best start, known in hindsight, and then queues for GPUs."""
     releases = []
     for job in scenario.real_jobs:

@@ -1,4 +1,4 @@
-"""The least that the jobs could have cost or emitted, had the whole future been known."""
+"""Lower bounds on the jobs' cost or emissions, with perfect knowledge of the future."""
 
 import numpy as np
 from scipy import sparse
@@ -11,9 +11,9 @@ from slackwater.common.times import to_epoch
 from slackwater.config import Pool, Site
 from slackwater.errors import InputError
 from slackwater.evaluation.backtest.baselines import on_time_starts
-from slackwater.evaluation.backtest.hindsight import Hindsight, Measure, run_seconds
+from slackwater.evaluation.backtest.hindsight import HindsightBilling, Measure, run_seconds
 from slackwater.evaluation.backtest.scenario import Scenario
-from slackwater.evaluation.backtest.spot import Outages
+from slackwater.evaluation.backtest.spot import SpotOutages
 from slackwater.planner.model import Job
 from slackwater.signals.curve import Floats, Ints
 
@@ -33,7 +33,7 @@ def refuse_if_too_large(scenario: Scenario) -> None:
         )
 
 
-def hindsight_bound(scenario: Scenario, hindsight: Hindsight, measure: Measure) -> float | None:
+def hindsight_bound(scenario: Scenario, hindsight: HindsightBilling, measure: Measure) -> float | None:
     """The optimum of a linear programme in which a job may be split over its on-time starts.
 
     Each month's peaks are priced. Only the pools' sizes bind, and only in the slots that a run covers whole. None if
@@ -57,7 +57,7 @@ def hindsight_bound(scenario: Scenario, hindsight: Hindsight, measure: Measure) 
     if np.isnan(objective).any():
         return None
 
-    # One more variable for each pool and moment holds its free GPUs, so that a start has three entries, not a run's.
+    # A slack variable holds each pool's free GPUs at each moment, so a start has 3 nonzeros whatever its length.
     moments, where = np.unique([begin, end], return_inverse=True)
     begin, end = where.reshape(2, -1) + pool_of * len(moments)
     count, cells = np.arange(len(objective)), len(pools) * len(moments)
@@ -111,12 +111,12 @@ def _peaks(
     return np.array(prices), sparse.csr_array((values, (rows.astype(int), columns.astype(int))), shape), spare
 
 
-def path_bound(scenario: Scenario, hindsight: Hindsight, measure: Measure) -> float | None:
+def path_bound(scenario: Scenario, hindsight: HindsightBilling, measure: Measure) -> float | None:
     """The sum of each job's cheapest path, slot by slot, through pauses, moves and outages. Pool sizes do not bind.
 
     Times that are not whole slots are rounded in the job's favour.
     """
-    slot, outages = int(scenario.policy.slot.total_seconds()), Outages(scenario)
+    slot, outages = int(scenario.policy.slot.total_seconds()), SpotOutages(scenario)
     total = 0.0
     for job in scenario.real_jobs:
         places = [
@@ -137,10 +137,10 @@ def _cheapest_path(job: Job, sites: list[str], rates: Floats, slot: int, move: f
     work, startup = (int(span.total_seconds()) // slot for span in (job.duration, job.startup))
     names, site_of = np.unique([job.home, *sites], return_inverse=True)
     idle = np.full((len(names), work + 1), np.inf)
-    """By site and slots of work done."""
+    """The least cost so far while paused, by site and slots of work done."""
     idle[site_of[0], 0] = 0
     running = np.full((startup + 1, len(sites), work + 1), np.inf)
-    """By slots of start-up done, pool and slots of work done."""
+    """The least cost so far while running, by slots of start-up done, pool and slots of work done."""
     for rate in rates.T:
         running[0] = np.minimum(running[0], np.minimum(idle, idle.min(axis=0) + move)[site_of[1:]])
         before, running = running + rate[:, None], np.full_like(running, np.inf)

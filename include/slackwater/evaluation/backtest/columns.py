@@ -1,4 +1,4 @@
-"""Cells that the files of a backtest have in common."""
+"""Column parsers that the backtest's input files share."""
 
 import numpy as np
 from numpy.typing import NDArray

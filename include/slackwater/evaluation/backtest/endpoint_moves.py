@@ -33,24 +33,24 @@ _HOURS = STEP / timedelta(hours=1)
 class ReplayStep(NamedTuple):
     start: datetime
     site: str
-    """Where it draws power. During a move that is the source, until the source has been scaled down."""
+    """The site where the endpoint draws power. During a move that is the source, until it is scaled down."""
     moving_to: str | None
 
 
-class Move(NamedTuple):
+class ReplayedMove(NamedTuple):
     start: datetime
     end: datetime
     choice: MoveChoice
-    way: MoveCost
+    cost: MoveCost
 
 
 @dataclass
 class EndpointReplay:
-    """Where one endpoint was, and what that cost at the actual prices. Steps without a price count for neither side."""
+    """Where one endpoint ran, and its cost at actual prices. Unpriced steps are left out of every total."""
 
     standing: EndpointState
     steps: list[ReplayStep] = field(default_factory=list)
-    moves: list[Move] = field(default_factory=list)
+    moves: list[ReplayedMove] = field(default_factory=list)
     home_price: Floats = field(default_factory=lambda: np.zeros(0))
     staying_usd: float = 0
     running_usd: float = 0
@@ -71,13 +71,13 @@ class EndpointReplay:
         return float(self.away.sum() * _HOURS)
 
     @property
-    def most_moves_in_a_day(self) -> int:
-        """In any 24 hours."""
+    def max_daily_moves(self) -> int:
+        """The most moves that started within any 24 hours."""
         starts = [move.start for move in self.moves]
         return max((sum(at <= other < at + timedelta(days=1) for other in starts) for at in starts), default=0)
 
 
-class _Source:
+class _SiteSignals:
     """One site's signals as they became known."""
 
     def __init__(self, scenario: Scenario, site: Site, with_carbon: bool) -> None:
@@ -107,36 +107,40 @@ def replay_moves(
         raise InputError(f"A replay must last between 5 minutes and {MAX_SPAN.days} days, not from {span}.")
     names = {name for endpoint in fleet.endpoints for name in endpoint.allowed_sites}
     ranks = any(len(endpoint.allowed_sites) > 2 for endpoint in fleet.endpoints)  # Carbon only ranks targets.
-    sources = {name: _Source(scenario, fleet.site(name), ranks) for name in names}
-    trails = [EndpointReplay(EndpointState(one, one.home, max(one.replicas.min, 1))) for one in fleet.endpoints]
-    room = _Room(scenario, trails)
+    sources = {name: _SiteSignals(scenario, fleet.site(name), ranks) for name in names}
+    replays = [EndpointReplay(EndpointState(one, one.home, max(one.replicas.min, 1))) for one in fleet.endpoints]
+    capacity = _CapacityCheck(scenario, replays)
     for now in (start + STEP * count for count in range((end - start) // STEP)):
-        for trail in trails:
-            _arrive(trail, now)
+        for replay in replays:
+            _finish_move(replay, now)
         grids = {name: source.at(now) for name, source in sources.items()}
-        choices, _ = decide(WatchSnapshot(fleet, policy, now, grids, [trail.standing for trail in trails], room.lack))
-        for trail, choice in zip(trails, choices, strict=True):
+        choices, _ = decide(
+            WatchSnapshot(fleet, policy, now, grids, [replay.standing for replay in replays], capacity.lack)
+        )
+        for replay, choice in zip(replays, choices, strict=True):
             if choice.target:
-                _depart(scenario, trail, choice, choice.target, now)
-            trail.steps.append(ReplayStep(now, trail.standing.site, trail.standing.moving and trail.standing.moving[1]))
+                _start_move(scenario, replay, choice, choice.target, now)
+            replay.steps.append(
+                ReplayStep(now, replay.standing.site, replay.standing.moving and replay.standing.moving[1])
+            )
         advance()
-    for trail in trails:
-        _bill(scenario, trail, sources)
-    return trails
+    for replay in replays:
+        _bill(scenario, replay, sources)
+    return replays
 
 
 def _fit(scenario: Scenario, endpoint: Endpoint, site: str) -> PoolFit:
     return choose_pool(scenario.fleet, endpoint, scenario.fleet.site(site), USUAL_USD_PER_MWH)
 
 
-class _Room:
-    """Endpoints alone take GPUs, since batch work would give way."""
+class _CapacityCheck:
+    """The replay's capacity check. It counts only endpoints, since batch jobs would be preempted."""
 
-    def __init__(self, scenario: Scenario, trails: Sequence[EndpointReplay]) -> None:
-        self._scenario, self._trails = scenario, trails
+    def __init__(self, scenario: Scenario, replays: Sequence[EndpointReplay]) -> None:
+        self._scenario, self._trails = scenario, replays
 
     def lack(self, claim: CapacityClaim, _until: datetime, earlier: Sequence[CapacityClaim]) -> str | None:
-        held = [(trail.standing, trail.standing.site) for trail in self._trails]
+        held = [(replay.standing, replay.standing.site) for replay in self._trails]
         gpus: Counter[str] = Counter()
         for standing, site in [*held, *((one.state, one.site) for one in (*earlier, claim))]:
             if site == claim.site:
@@ -146,17 +150,17 @@ class _Room:
         return f"{claim.site} has no room." if gpus[pool.name] > pool.gpus else None
 
 
-def _depart(scenario: Scenario, trail: EndpointReplay, choice: MoveChoice, target: str, now: datetime) -> None:
-    standing, fleet = trail.standing, scenario.fleet
+def _start_move(scenario: Scenario, replay: EndpointReplay, choice: MoveChoice, target: str, now: datetime) -> None:
+    standing, fleet = replay.standing, scenario.fleet
     move_class = classify(fleet, standing.endpoint).move_class
-    way = move_cost(fleet, scenario.policy, standing, move_class, target, _fit(scenario, standing.endpoint, target))
-    trail.moves.append(Move(now, now + way.duration, choice, way))
-    trail.standing = replace(standing, moving=(standing.site, target))
+    cost = move_cost(fleet, scenario.policy, standing, move_class, target, _fit(scenario, standing.endpoint, target))
+    replay.moves.append(ReplayedMove(now, now + cost.duration, choice, cost))
+    replay.standing = replace(standing, moving=(standing.site, target))
 
 
-def _arrive(trail: EndpointReplay, now: datetime) -> None:
-    standing = trail.standing
-    if standing.moving is None or (move := trail.moves[-1]).end > now:
+def _finish_move(replay: EndpointReplay, now: datetime) -> None:
+    standing = replay.standing
+    if standing.moving is None or (move := replay.moves[-1]).end > now:
         return
     source, target = standing.moving
     places = {"endpoint": standing.endpoint.name, "source": source, "target": target, "reason": move.choice.reason}
@@ -166,23 +170,23 @@ def _arrive(trail: EndpointReplay, now: datetime) -> None:
         | places
         | times
     )
-    trail.standing = replace(standing, site=target, moving=None, history=[done, *standing.history])
+    replay.standing = replace(standing, site=target, moving=None, history=[done, *standing.history])
 
 
-def _bill(scenario: Scenario, trail: EndpointReplay, sources: dict[str, _Source]) -> None:
-    endpoint, replicas = trail.standing.endpoint, trail.standing.replicas
-    edges = to_epoch(trail.steps[0].start) + np.arange(len(trail.steps) + 1) * STEP.total_seconds()
-    usd: dict[str | None, Floats] = defaultdict(lambda: np.zeros(len(trail.steps)))
-    for name in {endpoint.home, *(move.choice.target for move in trail.moves if move.choice.target)}:
+def _bill(scenario: Scenario, replay: EndpointReplay, sources: dict[str, _SiteSignals]) -> None:
+    endpoint, replicas = replay.standing.endpoint, replay.standing.replicas
+    edges = to_epoch(replay.steps[0].start) + np.arange(len(replay.steps) + 1) * STEP.total_seconds()
+    usd: dict[str | None, Floats] = defaultdict(lambda: np.zeros(len(replay.steps)))
+    for name in {endpoint.home, *(move.choice.target for move in replay.moves if move.choice.target)}:
         fit, source = _fit(scenario, endpoint, name), sources[name]
         price = source.actual.means(edges) if source.site.energy == "metered" else usd[None]
         usd[name] = (fit.instance_usd_per_hour + fit.kw * price / 1000) * replicas * _HOURS
-    running = np.array([usd[step.site][index] for index, step in enumerate(trail.steps)])
-    twice = np.array([usd[step.moving_to][index] for index, step in enumerate(trail.steps)])
-    priced = ~np.isnan(running + twice + usd[endpoint.home])
-    trail.home_price = sources[endpoint.home].actual.means(edges)
-    trail.staying_usd, trail.running_usd = float(usd[endpoint.home][priced].sum()), float(running[priced].sum())
-    trail.penalty_usd = float(twice[priced].sum()) + sum(
-        move.way.egress_usd + move.way.tail_usd for move in trail.moves
+    running = np.array([usd[step.site][index] for index, step in enumerate(replay.steps)])
+    overlap = np.array([usd[step.moving_to][index] for index, step in enumerate(replay.steps)])
+    priced = ~np.isnan(running + overlap + usd[endpoint.home])
+    replay.home_price = sources[endpoint.home].actual.means(edges)
+    replay.staying_usd, replay.running_usd = float(usd[endpoint.home][priced].sum()), float(running[priced].sum())
+    replay.penalty_usd = float(overlap[priced].sum()) + sum(
+        move.cost.egress_usd + move.cost.tail_usd for move in replay.moves
     )
-    trail.unpriced_hours = float((~priced).sum() * _HOURS)
+    replay.unpriced_hours = float((~priced).sum() * _HOURS)

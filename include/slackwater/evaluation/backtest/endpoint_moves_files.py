@@ -1,7 +1,5 @@
 """What `slackwater backtest-moves` reads and writes."""
 
-import csv
-import io
 import json
 import math
 from collections.abc import Iterable, Sequence
@@ -14,7 +12,7 @@ from slackwater.config import load_fleet, load_policy
 from slackwater.endpoints.placement.classes import classify
 from slackwater.errors import InputError
 from slackwater.evaluation.backtest.endpoint_moves import STEP, EndpointReplay
-from slackwater.evaluation.backtest.output import as_text, write_files
+from slackwater.evaluation.backtest.output import as_text, csv_text, write_files
 from slackwater.evaluation.backtest.scenario import Scenario, find_table
 from slackwater.signals.file import read_signals
 from slackwater.signals.kinds import GENERATED, PRICE
@@ -34,7 +32,7 @@ def load(folder: Path, signals: Path | None) -> Scenario:
 
 
 def span(scenario: Scenario, start: str | None, end: str | None) -> tuple[datetime, datetime]:
-    """By default, all the time for which an endpoint's home has prices."""
+    """The period to replay. By default, all the time for which an endpoint's home site has prices."""
     zones = sorted({scenario.fleet.site(one.home).zone or one.home for one in scenario.fleet.endpoints})
     rows = scenario.signals[scenario.signals["zone"].isin(zones) & (scenario.signals["signal"] == PRICE)]
     if rows.empty:
@@ -47,31 +45,31 @@ def span(scenario: Scenario, start: str | None, end: str | None) -> tuple[dateti
     return first, last
 
 
-def summary(scenario: Scenario, trails: Sequence[EndpointReplay], above: float) -> dict[str, Any]:
+def summary(scenario: Scenario, replays: Sequence[EndpointReplay], above: float) -> dict[str, Any]:
     if not math.isfinite(above):
         raise InputError(f"--above: {above} is not a price.")
-    steps = trails[0].steps
+    steps = replays[0].steps
     return {
         "from": format_instant(steps[0].start),
         "to": format_instant(steps[-1].start + STEP),
         "above_usd_per_mwh": above,
         "generated": bool((scenario.signals["source"] == GENERATED).any()),
-        "endpoints": {trail.standing.endpoint.name: _figures(scenario, trail, above) for trail in trails},
+        "endpoints": {replay.standing.endpoint.name: _figures(scenario, replay, above) for replay in replays},
     }
 
 
-def _figures(scenario: Scenario, trail: EndpointReplay, above: float) -> dict[str, Any]:
-    classed, (hours, away) = classify(scenario.fleet, trail.standing.endpoint), trail.hours_above(above)
+def _figures(scenario: Scenario, replay: EndpointReplay, above: float) -> dict[str, Any]:
+    classed, (hours, away) = classify(scenario.fleet, replay.standing.endpoint), replay.hours_above(above)
     figures = {
-        "staying_usd": trail.staying_usd,
-        "moving_usd": trail.running_usd + trail.penalty_usd,
-        "penalty_usd": trail.penalty_usd,
-        "moves": len(trail.moves),
-        "most_moves_in_24_hours": trail.most_moves_in_a_day,
-        "hours_away": trail.hours_away,
+        "staying_usd": replay.staying_usd,
+        "moving_usd": replay.running_usd + replay.penalty_usd,
+        "penalty_usd": replay.penalty_usd,
+        "moves": len(replay.moves),
+        "most_moves_in_24_hours": replay.max_daily_moves,
+        "hours_away": replay.hours_away,
         "hours_above": hours,
         "hours_above_away": away,
-        "unpriced_hours": trail.unpriced_hours,
+        "unpriced_hours": replay.unpriced_hours,
     }
     return {"class": classed.move_class, "class_reason": classed.reason} | {k: round(v, 4) for k, v in figures.items()}
 
@@ -87,16 +85,16 @@ def describe(name: str, figures: dict[str, Any], above: float) -> str:
     return (text + left_out).format(name=name, above=above, **figures)
 
 
-def write(folder: Path, trails: Sequence[EndpointReplay], figures: dict[str, Any]) -> None:
+def write(folder: Path, replays: Sequence[EndpointReplay], figures: dict[str, Any]) -> None:
     places = (
-        (format_instant(step.start), trail.standing.endpoint.name, step.site, step.moving_to or "")
-        for trail in trails
-        for step in trail.steps
+        (format_instant(step.start), replay.standing.endpoint.name, step.site, step.moving_to or "")
+        for replay in replays
+        for step in replay.steps
     )
     moves = (
         (format_instant(start), format_instant(end), choice.endpoint, choice.source, choice.target or "", choice.reason)
-        for trail in trails
-        for start, end, choice, _ in trail.moves
+        for replay in replays
+        for start, end, choice, _ in replay.moves
     )
     texts = (
         _table(("start", "endpoint", "site", "moving_to"), places),
@@ -107,6 +105,4 @@ def write(folder: Path, trails: Sequence[EndpointReplay], figures: dict[str, Any
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([header, *(map(as_text, row) for row in sorted(map(tuple, rows)))])
-    return text.getvalue()
+    return csv_text(header, (map(as_text, row) for row in sorted(map(tuple, rows))))

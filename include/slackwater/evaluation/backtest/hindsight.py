@@ -24,8 +24,8 @@ def run_seconds(job: Job) -> int:
     return round((job.startup + job.duration).total_seconds())
 
 
-class Hindsight:
-    """A gap in a signal, or time past its end, is billed at its last value. Before its first value it is unknown."""
+class HindsightBilling:
+    """Prices runs at actual values. Gaps and time past a signal's end take its last value; earlier time is unknown."""
 
     def __init__(self, scenario: Scenario) -> None:
         self._fleet, self._policy = scenario.fleet, scenario.policy
@@ -53,7 +53,7 @@ class Hindsight:
         return pieces
 
     def statements(self, baseline: Sequence[Usage], actual: Sequence[Usage]) -> list[Statement]:
-        """From the first job's submission to the end of the last run of either schedule."""
+        """Monthly statements, from the first submission to the end of the last run of either schedule."""
         start = to_epoch(self._begins)
         end = max([start + 1, *(usage.end for usage in (*baseline, *actual))])
         return [

@@ -19,7 +19,7 @@ from slackwater.planner.hardware import why_nowhere
 from slackwater.planner.model import MAX_HORIZON, Job
 from slackwater.signals.tables.instants import ABSENT, Seconds, instants
 from slackwater.signals.tables.reader import header_with, read_table
-from slackwater.signals.tables.source import Source
+from slackwater.signals.tables.source import SourceFile
 from slackwater.signals.tables.table import CellError, Column, Table
 
 REQUIRED = ("id", "submitted", "deadline", "duration_minutes", "gpus", "home")
@@ -40,7 +40,7 @@ def read_jobs(path: Path | str, fleet: Fleet) -> tuple[list[Job], dict[str, time
     A job that cannot be on time is kept, since a replay must count it.
     """
     expected = f"A jobs file starts with {','.join(REQUIRED)}."
-    table = read_table(Source.read(path), [header_with(REQUIRED + OPTIONAL)], expected)
+    table = read_table(SourceFile.read(path), [header_with(REQUIRED + OPTIONAL)], expected)
     table.refuse_misspelt(REQUIRED + OPTIONAL)
     for name in REQUIRED:
         table.column(name)

@@ -14,7 +14,7 @@ from slackwater.planner.compliance import MAX_MINUTES, minutes_under
 from slackwater.planner.model import MAX_HORIZON, PowerLimit
 from slackwater.signals.tables.instants import ABSENT, instants
 from slackwater.signals.tables.reader import header_with, read_table
-from slackwater.signals.tables.source import Source
+from slackwater.signals.tables.source import SourceFile
 
 REQUIRED = ("site", "start", "end", "limit_kw")
 COLUMNS = (*REQUIRED, "known_at")
@@ -22,15 +22,15 @@ MAX_LIMITS = 1_000
 MAX_KW = 1e9
 
 
-class Announced(NamedTuple):
+class AnnouncedLimit(NamedTuple):
     known_at: datetime
     limit: PowerLimit
 
 
-def read_limits(path: Path | str, fleet: Fleet) -> list[Announced]:
-    """A limit with no `known_at` came without notice."""
+def read_limits(path: Path | str, fleet: Fleet) -> list[AnnouncedLimit]:
+    """Read the file. A limit with no `known_at` becomes known when it starts."""
     expected = f"A power limits file starts with {','.join(COLUMNS)}."
-    table = read_table(Source.read(path), [header_with(COLUMNS)], expected)
+    table = read_table(SourceFile.read(path), [header_with(COLUMNS)], expected)
     table.refuse_misspelt(COLUMNS)
     for name in REQUIRED:
         table.column(name)
@@ -49,4 +49,4 @@ def read_limits(path: Path | str, fleet: Fleet) -> list[Announced]:
     limits = list(map(PowerLimit, sites, map(from_epoch, start), map(from_epoch, end), kw))
     if (minutes := minutes_under(limits)) > MAX_MINUTES:
         raise InputError(f"{path}: its limits last {minutes:,.0f} minutes, and may last at most {MAX_MINUTES:,}.")
-    return list(map(Announced, map(from_epoch, known), limits))
+    return list(map(AnnouncedLimit, map(from_epoch, known), limits))

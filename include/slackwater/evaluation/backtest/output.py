@@ -7,13 +7,14 @@ import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
 from slackwater.billing.export import statement_csv
 from slackwater.common.times import format_instant
 from slackwater.errors import InputError
 from slackwater.evaluation.backtest.report import render_report
-from slackwater.evaluation.backtest.results import Results
+from slackwater.evaluation.backtest.results import BacktestResults
 from slackwater.planner.compliance import as_csv
 
 FILES = ("schedule.csv", "summary.json", "report.html", "statement.csv")
@@ -29,7 +30,7 @@ def check_writable(folder: Path, names: Iterable[str] = (*FILES, COMPLIANCE)) ->
         pass
 
 
-def write_results(results: Results, folder: Path) -> None:
+def write_results(results: BacktestResults, folder: Path) -> None:
     summary = json.dumps(results.summary(), indent=2, allow_nan=False) + "\n"
     statement = statement_csv(results.statements, results.scenario.fleet.currency)
     texts = dict(zip(FILES, (_schedule(results), summary, render_report(results), statement), strict=True))
@@ -50,7 +51,7 @@ def write_files(folder: Path, texts: Mapping[str, str]) -> None:
 
 
 def _is_our_report(path: Path) -> bool:
-    """One that an earlier run left would pass for this run's."""
+    """Whether an earlier backtest wrote this compliance file. Left in place, it would be mistaken for this run's."""
     header = as_csv([]).encode()
     if not path.is_file():
         return False
@@ -72,16 +73,21 @@ def _staging(folder: Path, names: Iterable[str]) -> Iterator[Path]:
         raise InputError(f"{folder}: cannot be written: {error.strerror}.") from None
 
 
-def _schedule(results: Results) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(("job", "site", "pool", "start", "end"))
+def _schedule(results: BacktestResults) -> str:
     runs = ((name, run) for name, own in results.ours.runs.items() for run in own)
-    for name, run in sorted(runs, key=lambda item: (item[1].start, item[0])):
-        writer.writerow((*map(as_text, (name, run.site, run.pool)), format_instant(run.start), format_instant(run.end)))
+    rows = (
+        (*map(as_text, (name, run.site, run.pool)), format_instant(run.start), format_instant(run.end))
+        for name, run in sorted(runs, key=lambda item: (item[1].start, item[0]))
+    )
+    return csv_text(("job", "site", "pool", "start", "end"), rows)
+
+
+def csv_text(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(chain([header], rows))
     return text.getvalue()
 
 
 def as_text(cell: str) -> str:
-    """With an apostrophe before anything that a spreadsheet would run as a formula."""
+    """Escape a CSV cell that a spreadsheet would run as a formula, with a leading apostrophe."""
     return f"'{cell}" if _FORMULA.match(cell.lstrip()) else cell

@@ -1,8 +1,5 @@
 """report.html: one file, with no script and nothing to fetch."""
 
-from importlib.resources import files
-
-import jinja2
 import numpy as np
 
 from slackwater.batch.receipts.wording import describe_statements
@@ -11,11 +8,12 @@ from slackwater.billing.statement import statement_rows
 from slackwater.common.times import to_epoch
 from slackwater.config import Site
 from slackwater.evaluation.backtest import charts
-from slackwater.evaluation.backtest.results import Results, StrategyOutcome
+from slackwater.evaluation.backtest.results import BacktestResults, StrategyOutcome
+from slackwater.evaluation.html_report import render_html
 from slackwater.signals.curve import Floats, Ints
 
 
-def render_report(results: Results) -> str:
+def render_report(results: BacktestResults) -> str:
     scenario = results.scenario
     outcomes = {
         "Run at once": results.run_now,
@@ -27,10 +25,8 @@ def render_report(results: Results) -> str:
     ends = [runs[-1].end for outcome in (results.ours, results.run_now) for runs in outcome.runs.values()]
     edges = charts.time_edges(to_epoch(first), to_epoch(max(ends, default=first)) + 1)
     figures = [outcome.totals.of(results.objective) for outcome in outcomes.values()]
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters.update(amount=amount, percent=percent)
-    template = environment.from_string((files(__package__) / "report.html.j2").read_text(encoding="utf-8"))
-    return template.render(
+    return render_html(
+        __package__,
         results=results,
         summary=results.summary(),
         outcomes=outcomes,
@@ -44,17 +40,7 @@ def render_report(results: Results) -> str:
     )
 
 
-def amount(value: float | None) -> str:
-    if value is None:
-        return "unknown"
-    return f"{value:,.{0 if abs(value) >= 1000 else 4 if 0 < abs(value) < 0.1 else 2}f}"
-
-
-def percent(share: float | None) -> str:
-    return "unknown" if share is None else f"{round(share, 3) + 0.0:.1%}"
-
-
-def _site_charts(results: Results, site: Site, edges: Ints) -> list[charts.Chart]:
+def _site_charts(results: BacktestResults, site: Site, edges: Ints) -> list[charts.Chart]:
     policy, currency = results.scenario.policy, results.scenario.fleet.currency
     signals = [
         (f"Power price, {currency.code}/MWh", "price", pricing.price_series(site), currency.usd_rate),
@@ -77,7 +63,7 @@ def _site_charts(results: Results, site: Site, edges: Ints) -> list[charts.Chart
     return [*drawn, charts.chart("GPUs in use", edges, loads, height=170, at_least=1)]
 
 
-def _load(results: Results, outcome: StrategyOutcome, site: Site, edges: Ints) -> Floats:
+def _load(results: BacktestResults, outcome: StrategyOutcome, site: Site, edges: Ints) -> Floats:
     runs = ((run, job.gpus) for job in results.scenario.jobs for run in outcome.runs.get(job.id, ()))
     here = ((to_epoch(run.start), to_epoch(run.end), gpus) for run, gpus in runs if run.site == site.name)
     return charts.mean_load(here, edges)

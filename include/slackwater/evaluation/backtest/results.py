@@ -1,4 +1,4 @@
-"""Run a backtest, and total up each way of working."""
+"""Run a backtest, and total the results of each strategy."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -15,7 +15,7 @@ from slackwater.config.tariffs import USD
 from slackwater.errors import InputError
 from slackwater.evaluation.backtest import baselines
 from slackwater.evaluation.backtest.bound import hindsight_bound, path_bound, refuse_if_too_large
-from slackwater.evaluation.backtest.hindsight import MEASURES, Hindsight, Measure, run_seconds
+from slackwater.evaluation.backtest.hindsight import MEASURES, HindsightBilling, Measure, run_seconds
 from slackwater.evaluation.backtest.replay import replay, weighed_series
 from slackwater.evaluation.backtest.scenario import Scenario
 from slackwater.evaluation.backtest.spot import spot_first
@@ -25,21 +25,21 @@ from slackwater.planner.spot.fallback import hold_of
 from slackwater.signals.kinds import GENERATED
 
 SUMMARY_VERSION = 1
-_MAX_LIMITS_TOLD = 5
+_MAX_LIMIT_NOTES = 5
 
 
 @dataclass(frozen=True)
 class StrategyTotals:
-    """A figure is None if a signal that it needs is unknown for some run."""
+    """One strategy's totals. A figure is None if a signal that it needs is unknown for some run."""
 
     cost_usd: float | None
     carbon_kg: float | None
     late: int
     """Jobs that ended after their deadline, or never ran."""
     made_late: int
-    """Of those, the ones that are on time when all run at once."""
+    """Late jobs that are on time in the run-now baseline."""
     rescued: int
-    """Jobs that are on time, and late when all run at once."""
+    """On-time jobs that are late in the run-now baseline."""
     never_ran: int
     moved: int
     mean_wait_hours: float
@@ -66,9 +66,9 @@ class StrategyOutcome:
 
 
 @dataclass(frozen=True)
-class Results:
+class BacktestResults:
     scenario: Scenario
-    hindsight: Hindsight
+    hindsight: HindsightBilling
     objective: Measure
     """The measure that the policy weighs most, of those that are known."""
     ours: StrategyOutcome
@@ -86,22 +86,22 @@ class Results:
         return self.hindsight.statements(self.run_now.usages, self.ours.usages)
 
     def saved(self, measure: Measure, outcome: StrategyOutcome | None = None) -> float | None:
-        """Against running now, in USD or kg. Work that was never done saves nothing, so then it is None."""
+        """The saving over the run-now baseline, in USD or kg. None if some job never ran."""
         totals = (outcome or self.ours).totals
         before, after = self.run_now.totals.of(measure), totals.of(measure)
         return None if before is None or after is None or totals.never_ran else before - after
 
     def saving(self, measure: Measure, outcome: StrategyOutcome | None = None) -> float | None:
-        """The same as a share."""
+        """`saved` as a share of the baseline."""
         saved, before = self.saved(measure, outcome), self.run_now.totals.of(measure)
         return saved / abs(before) if saved is not None and before else None
 
     @property
     def saved_name(self) -> str:
-        """What the saving is of. Without a demand charge, a power bill's is only of its energy charge."""
+        """The saving's label. It is "Energy cost" if all pools are prepaid and no site states demand charges."""
         only_power = all(pool.is_paid_for for site in self.scenario.fleet.sites for pool in site.pools)
-        silent = only_power and all(site.lacks_demand_charges for site in self.scenario.fleet.sites)
-        return "Carbon" if self.objective == "carbon" else "Energy cost" if silent else "Cost"
+        no_demand_charges = only_power and all(site.lacks_demand_charges for site in self.scenario.fleet.sites)
+        return "Carbon" if self.objective == "carbon" else "Energy cost" if no_demand_charges else "Cost"
 
     @property
     def share_of_possible(self) -> float | None:
@@ -143,9 +143,9 @@ class Results:
 
 def run_backtest(
     scenario: Scenario, bound: bool = False, advance: Callable[[int], None] = lambda count: None
-) -> Results:
-    """`advance` is told of each job that the replay starts."""
-    hindsight = Hindsight(scenario)
+) -> BacktestResults:
+    """Run every strategy on the scenario. `advance` reports progress as jobs start."""
+    hindsight = HindsightBilling(scenario)
     now = outcome_of(scenario, hindsight, baselines.run_now(scenario))
     weights = scenario.policy.batch.weights
     priced = [measure for measure in MEASURES if now.totals.of(measure) is not None]
@@ -153,23 +153,23 @@ def run_backtest(
         raise InputError(_uncovered(scenario, hindsight))
     objective = max(priced, key=lambda measure: weights.cost if measure == "cost" else weights.carbon)
     spot = any(pool.purchase == "spot" for site in scenario.fleet.sites for pool in site.pools)
-    broken = spot or any(job.interruptible for job in scenario.real_jobs)
+    has_restarts = spot or any(job.interruptible for job in scenario.real_jobs)
     if bound:
         refuse_if_too_large(scenario)
     ours = outcome_of(scenario, hindsight, replay(scenario, advance), now)
     own_best = outcome_of(scenario, hindsight, baselines.own_best_window(scenario, hindsight, objective), now)
-    least = (path_bound if broken else hindsight_bound)(scenario, hindsight, objective) if bound else None
+    least = (path_bound if has_restarts else hindsight_bound)(scenario, hindsight, objective) if bound else None
     usual = outcome_of(scenario, hindsight, spot_first(scenario, hindsight, now.runs), now) if spot else None
     notes = signal_notes(scenario, hindsight, ours)
     if bound and least is None:
         notes.append("There is no hindsight bound: not all jobs can be on time, or a signal is unknown.")
-    elif bound and broken:
+    elif bound and has_restarts:
         notes.append("The hindsight bound gives each job its own best path, as if every pool had room for all.")
     if ours.totals.never_ran:
         notes.append(f"{ours.totals.never_ran:,} of the jobs never found room, so no saving is given.")
     minutes = _compliance(scenario, ours)
     notes += _limit_notes(minutes)
-    return Results(scenario, hindsight, objective, ours, now, own_best, least, notes, usual, minutes)
+    return BacktestResults(scenario, hindsight, objective, ours, now, own_best, least, notes, usual, minutes)
 
 
 def _compliance(scenario: Scenario, ours: StrategyOutcome) -> list[ComplianceMinute]:
@@ -184,7 +184,7 @@ def _compliance(scenario: Scenario, ours: StrategyOutcome) -> list[ComplianceMin
 
 def _limit_notes(minutes: Sequence[ComplianceMinute]) -> list[str]:
     found = sorted(periods(minutes), key=lambda period: -period.shortfall_kwh)
-    notes = [f"Power limit at {verdict(period)}" for period in found[:_MAX_LIMITS_TOLD]]
+    notes = [f"Power limit at {verdict(period)}" for period in found[:_MAX_LIMIT_NOTES]]
     if len(found) > len(notes):
         notes.append(f"summary.json has the other {len(found) - len(notes):,} power limits.")
     return [*notes, "Only Slackwater keeps to the power limits; what it is compared with does not."] if notes else []
@@ -192,11 +192,11 @@ def _limit_notes(minutes: Sequence[ComplianceMinute]) -> list[str]:
 
 def outcome_of(
     scenario: Scenario,
-    hindsight: Hindsight,
+    hindsight: HindsightBilling,
     runs: Mapping[str, Sequence[Placement]],
     at_once: StrategyOutcome | None = None,
 ) -> StrategyOutcome:
-    """`at_once` is the baseline, unless these runs are."""
+    """Price and total a schedule. `at_once` is the baseline's outcome, or None for the baseline itself."""
     ran = [(job, runs[job.id]) for job in scenario.real_jobs if job.id in runs]
     pieces = hindsight.charged(runs)
     usages = [piece for own in pieces.values() for piece in own]
@@ -224,7 +224,7 @@ def _late(scenario: Scenario, runs: Mapping[str, Sequence[Placement]]) -> set[st
     return {job.id for job in scenario.jobs if job.id not in runs or runs[job.id][-1].end > job.deadline}
 
 
-def _uncovered(scenario: Scenario, hindsight: Hindsight) -> str:
+def _uncovered(scenario: Scenario, hindsight: HindsightBilling) -> str:
     first = min(job.earliest for job in scenario.real_jobs)
     lacking = [str(key) for key, curve in hindsight.actual.items() if np.isnan(curve.at([to_epoch(first)])[0])]
     return (
@@ -233,7 +233,7 @@ def _uncovered(scenario: Scenario, hindsight: Hindsight) -> str:
     )
 
 
-def signal_notes(scenario: Scenario, hindsight: Hindsight, ours: StrategyOutcome) -> list[str]:
+def signal_notes(scenario: Scenario, hindsight: HindsightBilling, ours: StrategyOutcome) -> list[str]:
     first = min(to_epoch(job.earliest) for job in scenario.real_jobs)
     last = max((to_epoch(run.end) for runs in ours.runs.values() for run in runs), default=first + 1)
     weighed, notes = weighed_series(scenario.fleet, scenario.policy), []

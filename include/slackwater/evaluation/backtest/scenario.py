@@ -12,7 +12,7 @@ from slackwater.billing.rates import series_of
 from slackwater.config import Fleet, Policy, load_fleet, load_policy
 from slackwater.errors import InputError
 from slackwater.evaluation.backtest.jobs_file import read_jobs
-from slackwater.evaluation.backtest.limits_file import Announced, read_limits
+from slackwater.evaluation.backtest.limits_file import AnnouncedLimit, read_limits
 from slackwater.evaluation.backtest.tariffs import tariffs_in, with_tariffs
 from slackwater.planner.model import MAX_HORIZON, Job
 from slackwater.signals.file import read_signals
@@ -32,7 +32,7 @@ class Scenario:
     signals: pd.DataFrame
     origin: str = "the signals"
     """Where the signals came from, for messages."""
-    power_limits: Sequence[Announced] = ()
+    power_limits: Sequence[AnnouncedLimit] = ()
     actual: Mapping[str, timedelta] = field(default_factory=dict)
     """How long the jobs really took, where that is not their duration. No decision may see it."""
 

@@ -18,9 +18,9 @@ from slackwater.signals.outlook import HISTORY, HORIZON, expected, refresh
 REFRESH = 15 * 60
 """The fewest seconds between two forecasts of one series. Newer values are used at once all the same."""
 SUMMARISE = 12 * 3600
-"""The same for the summary of a spot market's history."""
-LOOK = 3600
-"""A recording looks at each series this often."""
+"""The fewest seconds between two summaries of a spot market's history."""
+SNAPSHOT_SECONDS = 3600
+"""Seconds between the snapshots that a `ForecastCache` keeps of each series."""
 
 
 class ReplayedSeries:
@@ -39,7 +39,7 @@ class ReplayedSeries:
         self.typical: float | None = None
 
     def at(self, now: datetime) -> Curve | None:
-        """What the planner expects of the series at `now`, which never goes back."""
+        """Known values and the forecast at `now`, or None if the series is stale. `now` must never decrease."""
         instant = to_epoch(now)
         count = int(np.searchsorted(self._known_at, instant, side="right"))
         changed = count > self._rows_seen
@@ -97,59 +97,59 @@ class SpotSeries:
         return Curve(np.append(known.edges[:-1], known.edges[-1] + int(HORIZON.total_seconds())), known.values)
 
 
-class Recorded:
+class HourlySnapshots:
     """One series as it was known at each whole hour. It may be asked about any time, in any order."""
 
     def __init__(self, live: ReplayedSeries, first: datetime) -> None:
-        self._live, self._first = live, to_epoch(first) // LOOK
-        self._looks: list[tuple[Curve | None, float | None]] = []
+        self._live, self._first = live, to_epoch(first) // SNAPSHOT_SECONDS
+        self._snapshots: list[tuple[Curve | None, float | None]] = []
         self._whole: Curve | None = None
         self.typical: float | None = None
 
     def at(self, now: datetime) -> Curve | None:
-        index = to_epoch(now) // LOOK - self._first
-        while len(self._looks) <= index:
-            self._look((self._first + len(self._looks)) * LOOK)
-        curve, self.typical = self._looks[index]
+        index = to_epoch(now) // SNAPSHOT_SECONDS - self._first
+        while len(self._snapshots) <= index:
+            self._take_snapshot((self._first + len(self._snapshots)) * SNAPSHOT_SECONDS)
+        curve, self.typical = self._snapshots[index]
         return curve
 
-    def _look(self, instant: int) -> None:
+    def _take_snapshot(self, instant: int) -> None:
         curve = whole = self._live.at(from_epoch(instant))
-        if whole is self._whole and self._looks:
-            curve = self._looks[-1][0]
+        if whole is self._whole and self._snapshots:
+            curve = self._snapshots[-1][0]
         elif whole is not None:  # The planner has no use for the past, which is most of the curve.
             past = min(max(int(whole.edges.searchsorted(instant, side="right")) - 1, 0), len(whole.values) - 1)
             curve = Curve(whole.edges[past:].copy(), whole.values[past:].copy())
         self._whole = whole
-        self._looks.append((curve, self._live.typical))
+        self._snapshots.append((curve, self._live.typical))
 
 
-class Recording:
+class ForecastCache:
     """Forecasts for several replays of the same jobs and signals. Each is made once, and all replays see the same."""
 
     def __init__(self, scenario: Scenario) -> None:
-        self._scenario, self._series = scenario, dict[SeriesKey, Recorded]()
+        self._scenario, self._series = scenario, dict[SeriesKey, HourlySnapshots]()
 
-    def of(self, key: SeriesKey) -> Recorded:
+    def of(self, key: SeriesKey) -> HourlySnapshots:
         if key not in self._series:
             scenario = self._scenario
-            first = min(job.submitted for job in scenario.jobs) - timedelta(seconds=LOOK)
-            self._series[key] = Recorded(ReplayedSeries(scenario.rows(key), scenario.policy.stale_after), first)
+            first = min(job.submitted for job in scenario.jobs) - timedelta(seconds=SNAPSHOT_SECONDS)
+            self._series[key] = HourlySnapshots(ReplayedSeries(scenario.rows(key), scenario.policy.stale_after), first)
         return self._series[key]
 
 
 class ReplayedSignals:
     """All the series that the planner weighs, as they became known."""
 
-    def __init__(self, scenario: Scenario, keys: Iterable[SeriesKey], recording: Recording | None = None) -> None:
+    def __init__(self, scenario: Scenario, keys: Iterable[SeriesKey], forecasts: ForecastCache | None = None) -> None:
         stale_after = scenario.policy.stale_after
         self._spot = {
             key: SpotSeries(scenario.rows(key), stale_after, key.signal == SPOT_PRICE)
             for key in series_of(scenario.fleet, scenario.policy)
             if key.signal in (SPOT_PRICE, SPOT_AVAILABLE)
         }
-        self._series: dict[SeriesKey, Recorded | ReplayedSeries | SpotSeries] = {
-            key: recording.of(key) if recording else ReplayedSeries(scenario.rows(key), stale_after) for key in keys
+        self._series: dict[SeriesKey, HourlySnapshots | ReplayedSeries | SpotSeries] = {
+            key: forecasts.of(key) if forecasts else ReplayedSeries(scenario.rows(key), stale_after) for key in keys
         }
         self._series |= self._spot
 
@@ -158,6 +158,6 @@ class ReplayedSignals:
         return {key.zone: series.spells for key, series in self._spot.items() if key.signal == SPOT_AVAILABLE}
 
     def at(self, now: datetime) -> tuple[dict[SeriesKey, Curve], dict[SeriesKey, float]]:
-        """The curves and the typical values of a `Situation`."""
+        """The curves and the typical values for a `PlanningSnapshot`."""
         curves = {key: curve for key, series in self._series.items() if (curve := series.at(now)) is not None}
         return curves, {key: series.typical for key, series in self._series.items() if series.typical is not None}

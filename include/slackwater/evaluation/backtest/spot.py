@@ -1,4 +1,4 @@
-"""When each spot pool was really down, and the usual way of working with spot."""
+"""Actual spot outages, and the cheapest-spot-first baseline."""
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from slackwater.billing import rates as pricing
 from slackwater.common.times import from_epoch, to_epoch
 from slackwater.config import Pool, Site
-from slackwater.evaluation.backtest.hindsight import Hindsight
+from slackwater.evaluation.backtest.hindsight import HindsightBilling
 from slackwater.evaluation.backtest.scenario import Scenario
 from slackwater.planner.model import Job, Placement
 from slackwater.signals.curve import Curve
@@ -17,8 +17,8 @@ from slackwater.signals.curve import Curve
 _NEVER = 2**62
 
 
-class Outages:
-    """A gap in a market's availability keeps the value before it. Outside its signal, a market is up."""
+class SpotOutages:
+    """When each spot pool was down. A gap in the signal keeps the previous value; outside it, a pool is up."""
 
     def __init__(self, scenario: Scenario) -> None:
         self.pools: dict[tuple[str, str], tuple[list[int], list[int]]] = {}
@@ -44,13 +44,13 @@ class Outages:
 
 
 def spot_first(
-    scenario: Scenario, hindsight: Hindsight, at_once: Mapping[str, Sequence[Placement]]
+    scenario: Scenario, hindsight: HindsightBilling, at_once: Mapping[str, Sequence[Placement]]
 ) -> dict[str, Sequence[Placement]]:
     """Take the cheapest spot pool that is up, stay until preempted, and end on steady capacity when time is short.
 
     Pools are taken to have room. A job that cannot do this runs as in `at_once`.
     """
-    outages, ran = Outages(scenario), dict(at_once)
+    outages, ran = SpotOutages(scenario), dict(at_once)
     for job in scenario.real_jobs:
         places = [
             (site, pool) for site in map(scenario.fleet.site, job.sites) for pool in site.pools if pool.fits(job.gpus)
@@ -61,7 +61,7 @@ def spot_first(
 
 
 def _spot_first(
-    job: Job, places: list[tuple[Site, Pool]], outages: Outages, hindsight: Hindsight, slot: int
+    job: Job, places: list[tuple[Site, Pool]], outages: SpotOutages, hindsight: HindsightBilling, slot: int
 ) -> list[Placement]:
     now, where, runs = to_epoch(job.earliest), job.home, []
     left, startup = round(job.duration.total_seconds()), round(job.startup.total_seconds())

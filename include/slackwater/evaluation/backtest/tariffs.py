@@ -15,7 +15,7 @@ _HISTORY = timedelta(days=14)
 
 
 def tariffs_in(fleet_path: Path) -> dict[str, TariffOptions]:
-    """By zone, the first that is no other feed's fallback."""
+    """Each zone's first tariff feed that is not a fallback."""
     feeds = FleetFeeds(fleet_path)
     names = [one.name for one in feeds.fleet.feeds if one.type == "tariff" and not feeds.is_fallback(one.name)]
     return {options.zone: options for options in (feeds.open(name).options for name in reversed(names))}
@@ -24,7 +24,7 @@ def tariffs_in(fleet_path: Path) -> dict[str, TariffOptions]:
 def with_tariffs(
     signals: pd.DataFrame | None, tariffs: dict[str, TariffOptions], start: datetime, end: datetime
 ) -> pd.DataFrame:
-    """The signals, with a tariff's prices for each zone of which they have none. A tariff is known from the first."""
+    """Add a tariff's prices for each zone that has no price signal. They count as known from the start."""
     tables = [] if signals is None else [signals]
     for zone, tariff in tariffs.items():
         if signals is None or not ((signals["zone"] == zone) & (signals["signal"] == PRICE)).any():

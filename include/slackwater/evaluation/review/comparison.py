@@ -14,7 +14,7 @@ from slackwater.config.rollout import Rollout
 from slackwater.evaluation.review.intervals import Estimate, difference, ratio, share
 
 MIN_UNITS = 30
-"""In each group."""
+"""The fewest units of assignment that each group needs."""
 MAX_HARM = 0.05
 """Before widening, a rise in the share of late jobs beyond this must be ruled out."""
 MORE_GPU_HOURS = 0.1
@@ -30,8 +30,8 @@ class RolloutAdvice(StrEnum):
     NOT_ENOUGH_DATA = "not enough data"
 
 
-class Observation(NamedTuple):
-    """One job. The figures after `succeeded` count only if it did."""
+class JobObservation(NamedTuple):
+    """One job's outcome. The figures after `succeeded` count only if it succeeded."""
 
     unit: str
     shifted: bool
@@ -47,34 +47,34 @@ class Observation(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Compared:
+class GroupComparison:
     shifted: Estimate
     control: Estimate
     difference: Estimate
 
 
-Figures = dict[str, Compared | None]
-_Units = list[list[Observation]]
+Figures = dict[str, GroupComparison | None]
+_Units = list[list[JobObservation]]
 
 
-def compare(observations: Sequence[Observation]) -> Figures:
-    """A figure is None unless each group has enough units for it."""
+def compare(observations: Sequence[JobObservation]) -> Figures:
+    """Estimate each figure in both groups, and the difference. It is None unless both have enough units."""
     groups = [_by_unit([one for one in observations if one.shifted is shifted]) for shifted in (True, False)]
     figures: Figures = {}
     for name, estimate in _ESTIMATORS.items():
         shifted, control = map(estimate, groups)
-        figures[name] = Compared(shifted, control, difference(shifted, control)) if shifted and control else None
+        figures[name] = GroupComparison(shifted, control, difference(shifted, control)) if shifted and control else None
     return figures
 
 
-def _by_unit(observations: Sequence[Observation]) -> _Units:
-    units: dict[str, list[Observation]] = defaultdict(list)
+def _by_unit(observations: Sequence[JobObservation]) -> _Units:
+    units: dict[str, list[JobObservation]] = defaultdict(list)
     for one in observations:
         units[one.unit].append(one)
     return list(units.values())
 
 
-def _share(units: _Units, counts: Callable[[Observation], bool]) -> Estimate | None:
+def _share(units: _Units, counts: Callable[[JobObservation], bool]) -> Estimate | None:
     return share(np.array([fmean(map(counts, unit)) for unit in units])) if len(units) >= MIN_UNITS else None
 
 
@@ -112,7 +112,7 @@ def aims(weights: Weights) -> list[str]:
 
 
 def advise(figures: Figures, stage: Rollout, weights: Weights) -> tuple[RolloutAdvice, str]:
-    """Harm to deadlines comes first. Waiting longer is no harm: it is how the saving is made."""
+    """The advice and its reason. Missed deadlines weigh first; a longer wait is expected, and is not harm."""
     late, unfinished = figures["late"], figures["unfinished"]
     if late is None or unfinished is None:
         return RolloutAdvice.NOT_ENOUGH_DATA, f"Each group needs {MIN_UNITS} units whose deadlines have passed."
@@ -130,8 +130,8 @@ def advise(figures: Figures, stage: Rollout, weights: Weights) -> tuple[RolloutA
     aim, change = known[0]
     if change.low > 0:
         return RolloutAdvice.GO_BACK, f"The shifted jobs' {aim} is higher. {back}"
-    if doubt := _doubt(known, late, figures["gpu_hours"]):
-        return RolloutAdvice.HOLD, doubt
+    if reason := _reason_to_hold(known, late, figures["gpu_hours"]):
+        return RolloutAdvice.HOLD, reason
     wider = Rollout(next(step for step in STEPS if step > stage.share))
     return (
         RolloutAdvice.WIDEN,
@@ -139,7 +139,9 @@ def advise(figures: Figures, stage: Rollout, weights: Weights) -> tuple[RolloutA
     )
 
 
-def _doubt(known: list[tuple[str, Estimate]], late: Compared, gpu_hours: Compared | None) -> str | None:
+def _reason_to_hold(
+    known: list[tuple[str, Estimate]], late: GroupComparison, gpu_hours: GroupComparison | None
+) -> str | None:
     (aim, change), *lesser = known
     if change.high >= 0:
         return f"The data do not yet show that {aim} is lower."

@@ -1,4 +1,4 @@
-"""GPU types by work per watt. Only like work is compared, so each workload has a ranking of its own."""
+"""Rank GPU types by work per unit of energy. Each workload has its own ranking, so that work is comparable."""
 
 import re
 from collections import defaultdict
@@ -31,19 +31,19 @@ class GpuEfficiency:
     work_per_energy: float | None
     watts_per_gpu: float | None
     measured: bool
-    """Both the work and the power were. Nothing else is given a rank."""
+    """Whether both the work and the power were measured. Only such types get a rank."""
     basis: str
 
 
 @dataclass(frozen=True)
-class Ranking:
+class GpuRanking:
     workload: str
     unit: str
     types: list[GpuEfficiency]
     """The measured ones first, best first."""
 
 
-class PoolDraw(NamedTuple):
+class PoolPowerDraw(NamedTuple):
     pool: str
     gpu: str
     rated_watts: float
@@ -51,14 +51,14 @@ class PoolDraw(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Efficiency:
-    rankings: list[Ranking]
-    pools: list[PoolDraw]
-    """Power alone, under whatever ran in the last day. It says nothing of the work done."""
+class EfficiencyReport:
+    rankings: list[GpuRanking]
+    pools: list[PoolPowerDraw]
+    """Each pool's power draw over the last day, regardless of the work done."""
     notes: list[str]
 
 
-def efficiency(tx: LedgerTransaction, entries: Sequence[JobRecord], config_folder: Path) -> Efficiency:
+def efficiency(tx: LedgerTransaction, entries: Sequence[JobRecord], config_folder: Path) -> EfficiencyReport:
     fleet, notes = tx.config.fleet, list[str]()
     profiles = _profiles(fleet, config_folder, notes)
     rankings = [
@@ -68,16 +68,16 @@ def efficiency(tx: LedgerTransaction, entries: Sequence[JobRecord], config_folde
     ]
     read = measured_watts(tx, fleet, tx.config.policy, tx.now)
     pools = [
-        PoolDraw(f"{site.name}/{pool.name}", pool.gpu, pool.watts_per_gpu, one.watts if one else None)
+        PoolPowerDraw(f"{site.name}/{pool.name}", pool.gpu, pool.watts_per_gpu, one.watts if one else None)
         for site in fleet.sites
         for pool in site.pools
         for one in [read.get((site.name, pool.name))]
     ]
-    return Efficiency([*rankings, *islice(_tasks(tx, entries), MAX_TASKS)], pools, notes)
+    return EfficiencyReport([*rankings, *islice(_tasks(tx, entries), MAX_TASKS)], pools, notes)
 
 
-def _ranking(workload: str, unit: str, types: list[GpuEfficiency]) -> Ranking:
-    return Ranking(workload, unit, sorted(types, key=lambda one: (not one.measured, -(one.work_per_energy or 0))))
+def _ranking(workload: str, unit: str, types: list[GpuEfficiency]) -> GpuRanking:
+    return GpuRanking(workload, unit, sorted(types, key=lambda one: (not one.measured, -(one.work_per_energy or 0))))
 
 
 def _profiles(fleet: Fleet, folder: Path, notes: list[str]) -> dict[str, Profile]:
@@ -115,8 +115,8 @@ class _Sample(NamedTuple):
     measured: bool
 
 
-def _tasks(tx: LedgerTransaction, entries: Sequence[JobRecord]) -> Iterator[Ranking]:
-    """The jobs of one task with the same stated size are taken to be like work. The form's one task runs anything."""
+def _tasks(tx: LedgerTransaction, entries: Sequence[JobRecord]) -> Iterator[GpuRanking]:
+    """A ranking for each task and job size. The submit DAG is skipped, since its one task runs any workload."""
     alike: dict[str, list[JobRecord]] = defaultdict(list)
     for entry in entries:
         job, owner = entry.request.job, entry.request.owner

@@ -1,9 +1,7 @@
 """The past weeks as a scenario: the store's jobs, signals and power limits."""
 
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
-
-from sqlalchemy import func, select
+from datetime import timedelta
 
 from slackwater.batch.estimates import experience_of
 from slackwater.batch.jobs import JobRecord, JobState, check_feasible
@@ -12,13 +10,11 @@ from slackwater.batch.ledger.configuration import Configuration
 from slackwater.billing.rates import series_of
 from slackwater.config.review import ReviewOptions
 from slackwater.errors import InputError, SlackwaterError
-from slackwater.evaluation.backtest.limits_file import MAX_LIMITS, Announced
 from slackwater.evaluation.backtest.scenario import Scenario
-from slackwater.evaluation.review.store import succeeded_since
-from slackwater.planner.model import Job, PowerLimit
+from slackwater.evaluation.review.store import count_submitted, power_limits_between, succeeded_since
+from slackwater.planner.model import Job
 from slackwater.signals.outlook import HISTORY
 from slackwater.signals.store.series import SignalStore
-from slackwater.store import Transaction, schema
 
 MIN_JOBS, MIN_DAYS = 30, 7
 
@@ -28,28 +24,27 @@ class TooLittleHistoryError(SlackwaterError):
 
 
 @dataclass(frozen=True)
-class History:
+class ReviewHistory:
     scenario: Scenario
     entries: list[JobRecord]
     """The jobs that succeeded, replayed or not."""
     notes: list[str]
 
 
-def load_history(ledger: Ledger, options: ReviewOptions) -> History:
+def load_history(ledger: Ledger, options: ReviewOptions) -> ReviewHistory:
     config = ledger.config
     with ledger.reading() as tx:
         now, since = tx.now, tx.now - timedelta(weeks=options.weeks)
         entries = succeeded_since(tx, since, options.max_jobs)
-        c = schema.jobs.c
-        submitted = tx.scalar(select(func.count()).where(c.submitted_at >= since)) or 0
-        limits = _power_limits(tx, config, since, now)
+        submitted = count_submitted(tx, since)
+        limits = power_limits_between(tx, [site.name for site in config.fleet.sites], since, now)
     # A job whose deadline is still ahead could be replayed into hours that have no signal yet.
     jobs = [_as_admitted(one) for one in entries if one.request.job.deadline <= now and _still_fits(one, config)]
     _require_enough(jobs, options, len(entries) == options.max_jobs)
     first = min(job.submitted for job in jobs)
     signals = SignalStore(ledger.store).table(series_of(config.fleet, config.policy), first - HISTORY, now)
-    went = ((one.id, experience_of(one, config.fleet)) for one in entries)
-    actual = {name: timedelta(seconds=max(round(one.real_seconds), 1)) for name, one in went if one}
+    experiences = ((one.id, experience_of(one, config.fleet)) for one in entries)
+    actual = {name: timedelta(seconds=max(round(one.real_seconds), 1)) for name, one in experiences if one}
     scenario = Scenario(
         config.fleet, config.policy, jobs, signals[signals["known_at"] <= now], "the store", limits, actual
     )
@@ -61,7 +56,7 @@ def load_history(ledger: Ledger, options: ReviewOptions) -> History:
             f"Of {submitted:,} jobs submitted, {len(jobs):,} were replayed: those that succeeded, whose deadline has "
             "passed, and which today's fleet can hold."
         )
-    return History(scenario, entries, notes)
+    return ReviewHistory(scenario, entries, notes)
 
 
 def _require_enough(jobs: list[Job], options: ReviewOptions, capped: bool) -> None:
@@ -84,14 +79,6 @@ def _still_fits(entry: JobRecord, config: Configuration) -> bool:
 
 
 def _as_admitted(entry: JobRecord) -> Job:
-    """With the duration that was expected of it then, since how long it really took was not known."""
+    """The job as the planner saw it at admission: with its estimated duration, not the real one."""
     job = entry.remaining if len(entry.runs) == 1 else entry.request.job
     return replace(job, at_once=None, avoid=frozenset(), baseline=None)
-
-
-def _power_limits(tx: Transaction, config: Configuration, since: datetime, now: datetime) -> list[Announced]:
-    c = schema.grid_events.c
-    query = select(c.known_at, c.site, c.starts_at, c.ends_at, c.limit_kw).order_by(c.starts_at.desc())
-    query = query.where(c.limit_kw.is_not(None), c.site.in_([site.name for site in config.fleet.sites]))
-    rows = tx.execute(query.where(c.ends_at > since, c.starts_at < now).limit(MAX_LIMITS))
-    return [Announced(known_at, PowerLimit(*limit)) for known_at, *limit in rows]

@@ -13,6 +13,8 @@ _QUANTILE = (1 + CONFIDENCE) / 2
 
 @dataclass(frozen=True)
 class Estimate:
+    """A point estimate with its confidence interval."""
+
     value: float
     low: float
     high: float
@@ -25,10 +27,10 @@ def ratio(totals: Floats, sizes: Floats) -> Estimate:
     have spikes, so the side towards which the units are skewed is widened by the first term of Edgeworth's series.
     """
     value, count = totals.sum() / sizes.sum(), len(totals)
-    pulls = value - (totals.sum() - totals) / (sizes.sum() - sizes)
-    spread = np.sqrt(np.sum(pulls**2))
+    influences = value - (totals.sum() - totals) / (sizes.sum() - sizes)
+    spread = np.sqrt(np.sum(influences**2))
     t = stdtrit(max(sizes.sum() ** 2 / np.sum(sizes**2) - 1, 1), _QUANTILE)
-    skew = np.sum((pulls / spread) ** 3) * (2 * ndtri(_QUANTILE) ** 2 + 1) / 6 if spread else 0
+    skew = np.sum((influences / spread) ** 3) * (2 * ndtri(_QUANTILE) ** 2 + 1) / 6 if spread else 0
     error = spread * np.sqrt((count - 1) / count)
     return Estimate(float(value), float(value - (t + max(-skew, 0)) * error), float(value + (t + max(skew, 0)) * error))
 
@@ -36,7 +38,7 @@ def ratio(totals: Floats, sizes: Floats) -> Estimate:
 def share(parts: Floats) -> Estimate:
     """The mean of values from 0 to 1, by Clopper and Pearson's interval, which holds for rare events too.
 
-    It takes each unit to be all or nothing, which is the widest case.
+    It treats each unit as 0 or 1, which gives the widest interval.
     """
     hits, misses = float(parts.sum()), float((1 - parts).sum())
     low = float(betaincinv(hits, misses + 1, 1 - _QUANTILE)) if hits else 0

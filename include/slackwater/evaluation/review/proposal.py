@@ -1,4 +1,4 @@
-"""A change to policy.yaml, bound to the very file that was reviewed, and the one place that writes it."""
+"""Propose and apply new weights in policy.yaml. A hash ties a proposal to the exact file that was reviewed."""
 
 import difflib
 import hashlib
@@ -22,11 +22,11 @@ from slackwater.evaluation.review.policy_edit import with_weights
 _IN_PROJECT = "include/config/policy.yaml"
 
 
-class Proposal(Record):
+class PolicyProposal(Record):
     old: Weights
     new: Weights
     diff: str | None = None
-    """None if the file cannot be edited safely, as where it shares its weights by an anchor."""
+    """A unified diff. None if the file cannot be edited safely, as when a YAML anchor shares its weights."""
     before: str = ""
     after: str = ""
     """The SHA-256 of the file as it was reviewed, and as it is to be."""
@@ -45,7 +45,7 @@ def read_policy(path: Path) -> bytes:
         raise InputError(f"{path}: cannot be read: {error.strerror}.") from None
 
 
-def propose(data: bytes, policy: Policy, new: Weights) -> Proposal:
+def propose(data: bytes, policy: Policy, new: Weights) -> PolicyProposal:
     """`data` is the file from which `policy` was read."""
     old = policy.batch.weights
     meant = policy.model_copy(update={"batch": policy.batch.model_copy(update={"weights": new})})
@@ -55,21 +55,21 @@ def propose(data: bytes, policy: Policy, new: Weights) -> Proposal:
     except (InputError, UnicodeError, yaml.YAMLError):
         is_right = False
     if not is_right:
-        return Proposal(old=old, new=new)
+        return PolicyProposal(old=old, new=new)
     encoding = decode(data, "policy.yaml")[1].removesuffix("-sig")  # A patch has to match the byte-order mark too.
     lines = (io.StringIO(one.decode(encoding), newline="").readlines() for one in (data, edited))
     changes = difflib.unified_diff(next(lines), next(lines), f"a/{_IN_PROJECT}", f"b/{_IN_PROJECT}")
     diff = "".join(line if line[-1] in "\r\n" else f"{line}\n\\ No newline at end of file\n" for line in changes)
-    return Proposal(old=old, new=new, diff=diff.replace("\0", ""), before=_digest(data), after=_digest(edited))
+    return PolicyProposal(old=old, new=new, diff=diff.replace("\0", ""), before=_digest(data), after=_digest(edited))
 
 
-def apply(proposal: Proposal, path: Path) -> ProposalOutcome:
-    """Call it only with a person's approval. It can be repeated, and a reader sees the old file or the new."""
+def apply(proposal: PolicyProposal, path: Path) -> ProposalOutcome:
+    """Write the change, atomically and idempotently. Call it only with a person's approval."""
     path = path.resolve()
     data = read_policy(path)
     if _digest(data) != proposal.before:
         return ProposalOutcome.APPLIED if _digest(data) == proposal.after else ProposalOutcome.CHANGED
-    # A rename would get past the file's own permissions, and root passes every test of access.
+    # A rename would bypass the file's own permissions, and `os.access` always passes for root.
     if not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK)):
         return ProposalOutcome.HANDED_OVER
     try:

@@ -1,14 +1,10 @@
 """The review's report.html: one file, with no script and nothing to fetch."""
 
-from importlib.resources import files
 from typing import NamedTuple
 
-import jinja2
-
-from slackwater.batch.receipts.wording import in_currency
-from slackwater.evaluation.backtest.report import amount, percent
+from slackwater.evaluation.html_report import render_html
 from slackwater.evaluation.review import efficiency, scatter, verdict
-from slackwater.evaluation.review.trials import Trial, describe
+from slackwater.evaluation.review.trials import PolicyTrial, describe
 from slackwater.evaluation.review.weekly import WeeklyReview
 
 _TITLES = {"cost": "Cost, {}", "carbon": "Carbon, kg", "wait": "Mean wait, hours"}
@@ -17,16 +13,15 @@ _TITLES = {"cost": "Cost, {}", "carbon": "Carbon, kg", "wait": "Mean wait, hours
 class _Row(NamedTuple):
     label: str
     style: str
-    trial: Trial
+    trial: PolicyTrial
     remark: str
 
 
 def render_report(review: WeeklyReview) -> str:
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters.update(amount=amount, percent=percent, describe=describe, in_currency=in_currency)
-    template = environment.from_string((files(__package__) / "report.html.j2").read_text(encoding="utf-8"))
     rows, submitted = _rows(review), [job.submitted for job in review.scenario.jobs]
-    return template.render(
+    return render_html(
+        __package__,
+        {"describe": describe},
         review=review,
         currency=review.scenario.fleet.currency,
         rows=rows,
@@ -48,14 +43,14 @@ def _rows(review: WeeklyReview) -> list[_Row]:
     return rows
 
 
-def _plots(review: WeeklyReview, rows: list[_Row]) -> list[scatter.Scatter]:
+def _plots(review: WeeklyReview, rows: list[_Row]) -> list[scatter.ScatterPlot]:
     """Cost against carbon with the wait as size, then each against the wait. The dots that matter are drawn last."""
     measures, currency = review.trials.measures, review.scenario.fleet.currency
     shown = [row for row in rows if all(row.trial.totals.of(measure) is not None for measure in measures)]
     shown.sort(key=lambda row: ("other", "current", "proposed").index(row.style))
     longest = max(row.trial.totals.mean_wait_hours for row in rows) or 1
 
-    def plot(x: str, y: str, width: int, height: int) -> scatter.Scatter:
+    def plot(x: str, y: str, width: int, height: int) -> scatter.ScatterPlot:
         dots = []
         for row in shown:
             totals = row.trial.totals
@@ -64,7 +59,7 @@ def _plots(review: WeeklyReview, rows: list[_Row]) -> list[scatter.Scatter]:
                 "carbon": totals.carbon_kg or 0,
                 "wait": totals.mean_wait_hours,
             }
-            dots.append(scatter.Dot(at[x], at[y], at["wait"] / longest, row.label, row.style))
+            dots.append(scatter.ScatterPoint(at[x], at[y], at["wait"] / longest, row.label, row.style))
         return scatter.scatter(_TITLES[x].format(currency.code), _TITLES[y].format(currency.code), dots, width, height)
 
     if not shown:

@@ -21,7 +21,7 @@ from slackwater.evaluation.review.comparison import (
     NAMES,
     STEPS,
     Figures,
-    Observation,
+    JobObservation,
     RolloutAdvice,
     advise,
     aims,
@@ -39,7 +39,7 @@ _LEFT_OUT = {
 
 
 @dataclass(frozen=True)
-class Group:
+class GroupSize:
     units: int
     jobs: int
 
@@ -48,8 +48,8 @@ class Group:
 class GroupsReport:
     rollout: str
     unit: Unit
-    shifted: Group
-    control: Group
+    shifted: GroupSize
+    control: GroupSize
     figures: Figures
     advice: RolloutAdvice
     reason: str
@@ -57,10 +57,10 @@ class GroupsReport:
 
 
 @dataclass(frozen=True)
-class WouldSave:
+class ShadowSaving:
     total: float
     share: Estimate | None
-    """Of what the jobs really cost or emitted."""
+    """The saving as a share of what the jobs really cost or emitted."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class ShadowReport:
     rollout: str
     jobs: int
     settled: int
-    would_save: dict[str, WouldSave | None]
+    would_save: dict[str, ShadowSaving | None]
     added_wait_hours: float | None
     late: int
     would_be_late: int
@@ -80,7 +80,7 @@ class ShadowReport:
 def report(
     tx: LedgerTransaction, wanted: Rollout | None, since: datetime, until: datetime
 ) -> GroupsReport | ShadowReport:
-    """On the stage that is `wanted`, or else the one in force, or else the last that had two groups."""
+    """Report on the `wanted` stage; by default the current one, or else the last that had two groups."""
     policy, until = tx.config.policy, min(until, tx.now)
     if wanted and not (wanted.shadow or wanted.has_two_groups):
         raise InputError(f"A rollout of {wanted} has only one group, so there is nothing to compare.")
@@ -99,7 +99,7 @@ def report(
     elif Rollout(stage.share) != policy.rollout:
         notes.insert(0, f"This is about an earlier stage. The rollout is now {policy.rollout}.")
     groups = [[one.unit for one in seen if one.shifted is shifted] for shifted in (True, False)]
-    shifted, control = (Group(len(set(units)), len(units)) for units in groups)
+    shifted, control = (GroupSize(len(set(units)), len(units)) for units in groups)
     return GroupsReport(str(Rollout(stage.share)), stage.unit, shifted, control, figures, advice, reason, notes)
 
 
@@ -113,10 +113,10 @@ def _is_late(member: RolloutMember) -> bool:
     return member.closed_at is None or member.closed_at > member.request.job.deadline
 
 
-def _observe(member: RolloutMember, unit: Unit, now: datetime) -> Observation:
+def _observe(member: RolloutMember, unit: Unit, now: datetime) -> JobObservation:
     job, end = member.request.job, member.closed_at or now
     start, gpus = next((run.started_at for run in member.runs if run.started_at), end), max(job.gpus, 1)
-    return Observation(
+    return JobObservation(
         unit=unit_key(member.request.owner, unit),
         shifted=member.shifted,
         late=_is_late(member),
@@ -173,16 +173,16 @@ def _shadow(tx: LedgerTransaction, since: datetime, until: datetime) -> ShadowRe
     return ShadowReport("shadow", len(found), len(settled), would_save, wait, late, would_be_late, *advice, notes)
 
 
-def _would_save(runs: Sequence[Sequence[tuple[float | None, float | None]]]) -> WouldSave | None:
+def _would_save(runs: Sequence[Sequence[tuple[float | None, float | None]]]) -> ShadowSaving | None:
     known = [pairs for run in runs if (pairs := [(less, abs(was or 0)) for less, was in run if less is not None])]
     if not known:
         return None
     saved, spent = np.array([np.sum(pairs, axis=0) for pairs in known]).T
-    return WouldSave(float(saved.sum()), ratio(saved, spent) if np.count_nonzero(spent) >= MIN_UNITS else None)
+    return ShadowSaving(float(saved.sum()), ratio(saved, spent) if np.count_nonzero(spent) >= MIN_UNITS else None)
 
 
 def _advise_on_shadow(
-    tx: LedgerTransaction, would_save: dict[str, WouldSave | None], more_late: float
+    tx: LedgerTransaction, would_save: dict[str, ShadowSaving | None], more_late: float
 ) -> tuple[RolloutAdvice, str]:
     weighed = aims(tx.config.policy.batch.weights)
     known = [(NAMES[name], one.share) for name in weighed if (one := would_save[name]) and one.share]

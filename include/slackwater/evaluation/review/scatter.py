@@ -12,7 +12,7 @@ LEFT, RIGHT, TOP, FOOT = 66, 22, 14, 44
 
 
 @dataclass(frozen=True)
-class Dot:
+class ScatterPoint:
     x: float
     y: float
     wait: float
@@ -22,22 +22,22 @@ class Dot:
 
 
 @dataclass(frozen=True)
-class Scatter:
+class ScatterPlot:
     x_title: str
     y_title: str
     width: int
     height: int
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
-    dots: list[Dot]
+    dots: list[ScatterPoint]
 
 
-def scatter(x_title: str, y_title: str, dots: Sequence[Dot], width: int, height: int) -> Scatter:
+def scatter(x_title: str, y_title: str, dots: Sequence[ScatterPoint], width: int, height: int) -> ScatterPlot:
     """From dots in the units of the titles to dots in pixels. The axes need not begin at 0."""
     xs, x_ticks = _axis([dot.x for dot in dots], LEFT, width - RIGHT)
     ys, y_ticks = _axis([dot.y for dot in dots], height - FOOT, TOP)
-    placed = [Dot(x, y, dot.wait, dot.label, dot.style) for dot, x, y in zip(dots, xs, ys, strict=True)]
-    return Scatter(x_title, y_title, width, height, x_ticks, y_ticks, placed)
+    placed = [ScatterPoint(x, y, dot.wait, dot.label, dot.style) for dot, x, y in zip(dots, xs, ys, strict=True)]
+    return ScatterPlot(x_title, y_title, width, height, x_ticks, y_ticks, placed)
 
 
 def _axis(values: list[float], start: int, end: int) -> tuple[list[float], list[tuple[float, str]]]:

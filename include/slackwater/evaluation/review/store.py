@@ -1,14 +1,16 @@
-"""Weekly reviews, and the jobs that they replay."""
+"""Weekly reviews, and the jobs and power limits that they replay."""
 
 from dataclasses import asdict, dataclass
 from datetime import datetime
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import delete, func, select, update
 
 from slackwater.batch.jobs import JobRecord, JobState
 from slackwater.batch.ledger.store.jobs import entries_with
+from slackwater.evaluation.backtest.limits_file import MAX_LIMITS, AnnouncedLimit
+from slackwater.planner.model import PowerLimit
 from slackwater.store.database import Transaction, insert_into
-from slackwater.store.schema import jobs
+from slackwater.store.schema import grid_events, jobs
 from slackwater.store.schema.review import reviews
 
 KEPT = 60
@@ -22,7 +24,7 @@ class StoredReview:
     made_at: datetime
     verdict: str
     proposal: str | None
-    """As JSON."""
+    """The `PolicyProposal` as JSON."""
     outcome: str | None = None
     """What became of the proposal, in words."""
 
@@ -53,9 +55,21 @@ def report_of(tx: Transaction, review_id: str) -> str | None:
 
 
 def succeeded_since(tx: Transaction, since: datetime, most: int) -> list[JobRecord]:
-    """The latest `most`, oldest first."""
+    """The latest `most` jobs that succeeded and were submitted since then, oldest first."""
     c = jobs.c
     query = select(c.id).where(c.state == JobState.SUCCEEDED, c.submitted_at >= since)
     ids = tx.scalars(query.order_by(c.submitted_at.desc(), c.id).limit(most)).all()
     found = {entry.id: entry for entry in entries_with(tx, ids)}
     return [found[job_id] for job_id in reversed(ids) if job_id in found]
+
+
+def count_submitted(tx: Transaction, since: datetime) -> int:
+    return tx.scalar(select(func.count()).where(jobs.c.submitted_at >= since)) or 0
+
+
+def power_limits_between(tx: Transaction, sites: list[str], start: datetime, end: datetime) -> list[AnnouncedLimit]:
+    """The latest `MAX_LIMITS` power limits at these sites that overlap the period."""
+    c = grid_events.c
+    query = select(c.known_at, c.site, c.starts_at, c.ends_at, c.limit_kw).order_by(c.starts_at.desc())
+    query = query.where(c.limit_kw.is_not(None), c.site.in_(sites), c.ends_at > start, c.starts_at < end)
+    return [AnnouncedLimit(known_at, PowerLimit(*limit)) for known_at, *limit in tx.execute(query.limit(MAX_LIMITS))]

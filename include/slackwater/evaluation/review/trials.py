@@ -13,17 +13,19 @@ from slackwater.config.policy import Weights
 from slackwater.config.review import ReviewOptions
 from slackwater.errors import InputError
 from slackwater.evaluation.backtest import baselines
-from slackwater.evaluation.backtest.hindsight import MEASURES, Hindsight, Measure
+from slackwater.evaluation.backtest.hindsight import MEASURES, HindsightBilling, Measure
 from slackwater.evaluation.backtest.replay import replay
 from slackwater.evaluation.backtest.results import StrategyOutcome, StrategyTotals, outcome_of, signal_notes
 from slackwater.evaluation.backtest.scenario import Scenario
-from slackwater.evaluation.backtest.signals import Recording
+from slackwater.evaluation.backtest.signals import ForecastCache
 from slackwater.evaluation.review.history import TooLittleHistoryError
 from slackwater.signals.curve import Floats
 
 
 @dataclass(frozen=True)
-class Trial:
+class PolicyTrial:
+    """The result of replaying the history under one set of weights."""
+
     weights: Weights | None
     """None for running every job at once."""
     totals: StrategyTotals
@@ -32,12 +34,12 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Trials:
-    at_once: Trial
-    current: Trial
-    others: Sequence[Trial]
+class PolicyTrials:
+    at_once: PolicyTrial
+    current: PolicyTrial
+    others: Sequence[PolicyTrial]
     measures: Sequence[Measure]
-    """Those that the signals cover, and that are not 0 throughout."""
+    """The measures that the signals cover, and that are not 0 throughout."""
     notes: Sequence[str] = ()
 
 
@@ -48,13 +50,13 @@ class _OutOfTimeError(Exception):
 def run_trials(
     scenario: Scenario,
     options: ReviewOptions,
-    tell: Callable[[str], None] = lambda line: None,
+    progress: Callable[[str], None] = lambda line: None,
     clock: Callable[[], float] = time.monotonic,
-) -> Trials:
-    """The policy's own weights go first, then the nearest others, for as long as the time limit allows."""
-    hindsight, recording, stop_at = (
-        Hindsight(scenario),
-        Recording(scenario),
+) -> PolicyTrials:
+    """Replay the current weights, then the other candidates from nearest to furthest, until the time limit."""
+    hindsight, forecasts, stop_at = (
+        HindsightBilling(scenario),
+        ForecastCache(scenario),
         clock() + options.time_limit.total_seconds(),
     )
     baseline = outcome_of(scenario, hindsight, baselines.run_now(scenario))
@@ -67,17 +69,17 @@ def run_trials(
             "Import earlier signals, or review fewer weeks."
         )
 
-    def watch_the_time(_started: int) -> None:
+    def check_time_limit(_started: int) -> None:
         if clock() > stop_at:
             raise _OutOfTimeError
 
-    wanted, done, notes = candidates(scenario.policy.batch.weights, options, measures), list[Trial](), list[str]()
+    wanted, done, notes = candidates(scenario.policy.batch.weights, options, measures), list[PolicyTrial](), list[str]()
     for weights in wanted:
-        tell(f"Replaying {len(done) + 1} of {len(wanted)}: {describe(weights)}")
+        progress(f"Replaying {len(done) + 1} of {len(wanted)}: {describe(weights)}")
         batch = scenario.policy.batch.model_copy(update={"weights": weights})
         changed = replace(scenario, policy=scenario.policy.model_copy(update={"batch": batch}))
         try:
-            outcome = outcome_of(scenario, hindsight, replay(changed, watch_the_time, recording), baseline)
+            outcome = outcome_of(scenario, hindsight, replay(changed, check_time_limit, forecasts), baseline)
         except _OutOfTimeError:
             limit = format_duration(options.time_limit)
             if not done:
@@ -88,17 +90,17 @@ def run_trials(
             notes += signal_notes(scenario, hindsight, outcome)
             notes += describe_statements(hindsight.statements(baseline.usages, outcome.usages), scenario.fleet.currency)
         done.append(_trial(scenario, weights, outcome))
-    return Trials(at_once, done[0], done[1:], measures, notes)
+    return PolicyTrials(at_once, done[0], done[1:], measures, notes)
 
 
 def candidates(current: Weights, options: ReviewOptions, measures: Sequence[Measure]) -> list[Weights]:
-    """Each keeps the policy's scale, so that a diff touches only the weights whose proportion changes."""
+    """The weights to try. All keep the policy's scale, so that a diff touches only those whose proportion changes."""
     both = current.cost + current.carbon
     scale = both or current.latency
     splits = [(current.cost, current.carbon)] if both else []
     shares = options.carbon_shares if len(measures) > 1 else [] if both else [float("carbon" in measures)]
-    splits += [(_tidy(scale * (1 - share)), _tidy(scale * share)) for share in shares]
-    latencies = [current.latency, *(_tidy(scale * share / (1 - share)) for share in options.latency_shares)]
+    splits += [(_rounded(scale * (1 - share)), _rounded(scale * share)) for share in shares]
+    latencies = [current.latency, *(_rounded(scale * share / (1 - share)) for share in options.latency_shares)]
     grid = [Weights(latency=latency, cost=cost, carbon=carbon) for cost, carbon in splits for latency in latencies]
     found = [current]
     for weights in sorted(grid, key=lambda weights: _distance(weights, current)):
@@ -111,7 +113,7 @@ def describe(weights: Weights) -> str:
     return f"latency {weights.latency:g}, cost {weights.cost:g}, carbon {weights.carbon:g}"
 
 
-def _tidy(weight: float) -> float:
+def _rounded(weight: float) -> float:
     return min(float(f"{weight:.2g}"), 1e9)
 
 
@@ -120,7 +122,7 @@ def _distance(one: Weights, other: Weights) -> float:
     return float(np.abs(a / a.sum() - b / b.sum()).sum())
 
 
-def _trial(scenario: Scenario, weights: Weights | None, outcome: StrategyOutcome) -> Trial:
+def _trial(scenario: Scenario, weights: Weights | None, outcome: StrategyOutcome) -> PolicyTrial:
     days, day_of = np.unique([job.submitted.toordinal() for job in scenario.jobs], return_inverse=True)
     daily = {name: np.zeros(len(days)) for name in (*MEASURES, "wait")}
     for job, day in zip(scenario.jobs, day_of, strict=True):
@@ -129,4 +131,4 @@ def _trial(scenario: Scenario, weights: Weights | None, outcome: StrategyOutcome
             charges = Charges.sum([piece.charges for piece in outcome.pieces[job.id]])
             daily["cost"][day] += charges.cost_usd
             daily["carbon"][day] += charges.carbon_kg
-    return Trial(weights, outcome.totals, daily)
+    return PolicyTrial(weights, outcome.totals, daily)

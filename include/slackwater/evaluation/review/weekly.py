@@ -13,11 +13,11 @@ from slackwater.common.times import format_instant
 from slackwater.config.review import ReviewOptions
 from slackwater.errors import InputError
 from slackwater.evaluation.backtest.scenario import Scenario
-from slackwater.evaluation.review.efficiency import Efficiency, efficiency
+from slackwater.evaluation.review.efficiency import EfficiencyReport, efficiency
 from slackwater.evaluation.review.history import load_history
-from slackwater.evaluation.review.proposal import Proposal, propose, read_policy
-from slackwater.evaluation.review.trials import Trial, Trials, run_trials
-from slackwater.evaluation.review.verdict import Verdict, judge
+from slackwater.evaluation.review.proposal import PolicyProposal, propose, read_policy
+from slackwater.evaluation.review.trials import PolicyTrial, PolicyTrials, run_trials
+from slackwater.evaluation.review.verdict import ReviewVerdict, judge
 
 SUMMARY_VERSION = 1
 
@@ -27,10 +27,10 @@ class WeeklyReview:
     made_at: datetime
     options: ReviewOptions
     scenario: Scenario
-    trials: Trials
-    verdict: Verdict
-    proposal: Proposal | None
-    efficiency: Efficiency
+    trials: PolicyTrials
+    verdict: ReviewVerdict
+    proposal: PolicyProposal | None
+    efficiency: EfficiencyReport
     notes: list[str]
 
     def summary(self) -> dict[str, Any]:
@@ -48,14 +48,14 @@ class WeeklyReview:
         }
 
 
-def review(ledger: Ledger, settings: Settings, options: ReviewOptions, tell: Callable[[str], None]) -> WeeklyReview:
-    """Raises `TooLittleHistoryError` if there is nothing to go by. `tell` hears of each replay."""
+def review(ledger: Ledger, settings: Settings, options: ReviewOptions, progress: Callable[[str], None]) -> WeeklyReview:
+    """Run a review, or raise `TooLittleHistoryError`. `progress` gets a line before each replay."""
     if problem := ledger.config.problem:
         raise InputError(problem)
     made_at, policy_file = ledger.clock(), read_policy(settings.policy_path)
     history = load_history(ledger, options)
     with threadpool_limits(1):
-        trials = run_trials(history.scenario, options, tell)
+        trials = run_trials(history.scenario, options, progress)
     verdict, proposal = judge(trials, options.min_gain), None
     if verdict.best and verdict.best.trial.weights:
         proposal = propose(policy_file, ledger.config.policy, verdict.best.trial.weights)
@@ -67,5 +67,5 @@ def review(ledger: Ledger, settings: Settings, options: ReviewOptions, tell: Cal
     return WeeklyReview(made_at, options, history.scenario, trials, verdict, proposal, ranked, notes)
 
 
-def _figures(trial: Trial) -> dict[str, Any]:
+def _figures(trial: PolicyTrial) -> dict[str, Any]:
     return {"weights": trial.weights and trial.weights.model_dump(), **asdict(trial.totals)}

@@ -10,11 +10,11 @@ from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.billing.rates import series_of
 from slackwater.config.fleet import FeedEntry
 from slackwater.errors import InputError
-from slackwater.feeds.ingest import FeedHealth, feed_health
 from slackwater.feeds.registry import POWER_TYPES, feed_type
+from slackwater.feeds.store import FeedHealth, feed_health
 from slackwater.signals.kinds import SIGNALS, SeriesKey
 from slackwater.signals.store.forecast_errors import errors_of
-from slackwater.signals.store.freshness import Freshness, series_ends
+from slackwater.signals.store.freshness import SeriesFreshness, series_ends
 from slackwater.signals.store.series import is_generated, last_end
 
 FeedState = Literal["ok", "failing", "stale", "overdue", "unfetched", "standby"]
@@ -117,7 +117,7 @@ def _advice(state: FeedState, entry: FeedEntry) -> str:
 def series_states(tx: LedgerTransaction) -> dict[SeriesKey, tuple[SeriesState, datetime | None]]:
     """Each series' freshness, and the end of its last known value."""
     fleet, policy = tx.config.fleet, tx.config.policy
-    freshness = Freshness(tx, fleet, policy)
+    freshness = SeriesFreshness(tx, fleet, policy)
     ends = {key: last_end(tx, key, tx.now) for key in series_of(fleet, policy)}
     return {
         key: ("missing" if end is None else "stale" if end <= tx.now - freshness.stale_after(key) else "ok", end)

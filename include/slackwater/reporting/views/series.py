@@ -15,7 +15,7 @@ from slackwater.signals.events import surcharged
 from slackwater.signals.kinds import PRICE, SeriesKey
 from slackwater.signals.store.events import surcharges_since
 from slackwater.signals.store.forecasts import forecast_curve
-from slackwater.signals.store.freshness import Freshness
+from slackwater.signals.store.freshness import SeriesFreshness
 from slackwater.signals.store.series import is_generated, known_curve
 
 Step = tuple[int, int, float]
@@ -37,11 +37,13 @@ class SeriesView(Record):
 def site_series(tx: LedgerTransaction, site: Site, start: datetime, end: datetime) -> list[SeriesView]:
     """The series that the site's jobs are planned on. A price includes any surcharge."""
     keys = [price_series(site), carbon_series(site, tx.config.policy), *map(spot_price_series, site.pools)]
-    freshness = Freshness(tx, tx.config.fleet, tx.config.policy)
+    freshness = SeriesFreshness(tx, tx.config.fleet, tx.config.policy)
     return [_series(tx, key, start, end, freshness) for key in dict.fromkeys(keys) if key]
 
 
-def _series(tx: LedgerTransaction, key: SeriesKey, start: datetime, end: datetime, freshness: Freshness) -> SeriesView:
+def _series(
+    tx: LedgerTransaction, key: SeriesKey, start: datetime, end: datetime, freshness: SeriesFreshness
+) -> SeriesView:
     now, stale_after = tx.now, freshness.stale_after(key)
     known = known_curve(tx, key, min(start, now - stale_after), now)
     curves = [known, forecast_curve(tx, key, now, stale_after), *forecast_band(tx, key, now)]

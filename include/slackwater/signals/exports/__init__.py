@@ -3,7 +3,7 @@
 Each publisher is one module that follows `request.Publisher` and is listed in `converter.PUBLISHERS`.
 """
 
-from slackwater.signals.exports.converter import Converted, convert
-from slackwater.signals.exports.request import Hints
+from slackwater.signals.exports.converter import ConversionResult, convert
+from slackwater.signals.exports.request import ConvertOptions
 
-__all__ = ["Converted", "Hints", "convert"]
+__all__ = ["ConversionResult", "ConvertOptions", "convert"]

@@ -26,12 +26,12 @@ from slackwater.signals.exports import (
     spp,
     watttime,
 )
-from slackwater.signals.exports.request import ConvertRequest, Hints, PublishedSeries, Publisher
+from slackwater.signals.exports.request import ConvertOptions, ConvertRequest, PublishedSeries, Publisher
 from slackwater.signals.exports.units import ALL_UNITS, CARBON_UNITS, CENTS, DOLLARS, SHARED_SIGNS, Unit, parse_unit
 from slackwater.signals.tables.numbers import numbers
 from slackwater.signals.tables.reader import TableHeader, read_table
 from slackwater.signals.tables.records import read_records
-from slackwater.signals.tables.source import Source
+from slackwater.signals.tables.source import SourceFile
 from slackwater.signals.tables.table import CellError, Table, clean, key, parse_name, show
 
 PUBLISHERS: Sequence[Publisher] = (aemo, aws, caiso, electricity_maps, entsoe, ercot, nyiso, pjm, smard, spp, watttime)
@@ -41,23 +41,23 @@ _RATE = "the US dollars for one whole unit of the currency, such as 1.08 for a e
 _EXPECTED = "A table needs a column of times, such as 2026-03-01 18:00, and a column of numbers."
 
 
-class Converted(NamedTuple):
+class ConversionResult(NamedTuple):
     table: pd.DataFrame
     notes: list[str]
     """What the user should know about how the file was read."""
 
 
-def convert(path: Path | str, hints: Hints) -> Converted:
-    """The file as a signals table. A file that already is one passes through, cut down to `hints.zone` if given."""
+def convert(path: Path | str, hints: ConvertOptions) -> ConversionResult:
+    """Convert a file to a signals table. A signals file passes through, filtered to `hints.zone` if given."""
     request = ConvertRequest(hints, _timezone(hints.timezone))
     _check(hints)
-    table = _read(Source.read(path))
+    table = _read(SourceFile.read(path))
     if not len(table):
         raise table.header_error("there are no rows below the header.")
     rows = _ready(table, request) if _is_signals_file(table.names) else _export(table, request)
     if rows.empty:
         raise InputError(f"{table.file}: none of the chosen rows has a value.")
-    return Converted(rows, [f"{table.file}, {note}" for note in request.notes])
+    return ConversionResult(rows, [f"{table.file}, {note}" for note in request.notes])
 
 
 @cache
@@ -76,7 +76,7 @@ def _timezone(name: str | None) -> ZoneInfo | None:
     return ZoneInfo(known[name.casefold()])
 
 
-def _check(hints: Hints) -> None:
+def _check(hints: ConvertOptions) -> None:
     if hints.usd_rate is not None and not 0.00001 <= hints.usd_rate <= 10:
         raise InputError(f"--usd-rate: {hints.usd_rate} is not between 0.00001 and 10. Give {_RATE}.")
     if hints.gpus_per_instance is not None and not 0.01 <= hints.gpus_per_instance <= 1000:
@@ -101,7 +101,7 @@ def _find_header(rows: Sequence[list[str]]) -> TableHeader | None:
     return None
 
 
-def _read(source: Source) -> Table:
+def _read(source: SourceFile) -> Table:
     if not source.is_json:
         return read_table(source, [_find_header, plain.find_header], _EXPECTED)
     name, table = read_records(source)
@@ -148,7 +148,7 @@ def _export(table: Table, request: ConvertRequest) -> pd.DataFrame:
     return rows.sort_values(["start", "known_at"], kind="stable", ignore_index=True)
 
 
-def _unit(series: PublishedSeries, hints: Hints) -> Unit:
+def _unit(series: PublishedSeries, hints: ConvertOptions) -> Unit:
     table, stated = series.values.table, series.unit
     given = parse_unit(hints.unit) if hints.unit else None
     if stated and given and not _agree(stated, given):

@@ -8,7 +8,7 @@ import numpy as np
 from slackwater.signals.exports.request import ConvertRequest, PublishedSeries, day_ahead_known_at
 from slackwater.signals.exports.units import USD_PER_MWH
 from slackwater.signals.tables.clock import HOUR, parse_time_of_day
-from slackwater.signals.tables.instants import ABSENT, Readings, candidates
+from slackwater.signals.tables.instants import ABSENT, LocalTimes, candidates
 from slackwater.signals.tables.numbers import is_missing, numbers
 from slackwater.signals.tables.table import Table, key
 
@@ -37,7 +37,7 @@ def read(table: Table, request: ConvertRequest) -> PublishedSeries:
         interval.refuse(~np.isin(quarter, (1, 2, 3, 4)), "is not a quarter from 1 to 4.")
         length = HOUR // 4
         wall += (quarter.astype(np.int64) - 1) * length
-    first, second = candidates(Readings(wall, np.full(len(wall), ABSENT)), _CLOCK)
+    first, second = candidates(LocalTimes(wall, np.full(len(wall), ABSENT)), _CLOCK)
     hour.refuse((first > second) & ~is_missing(price), "does not exist on that day: the clocks went forward.")
     # Either flag marks the second pass of the hour that autumn repeats, not summer time.
     start = np.where((table.find("RepeatedHourFlag") or table.optional("DSTFlag")).flags(), second, first)

@@ -18,7 +18,7 @@ from slackwater.signals.exports.request import (
 )
 from slackwater.signals.exports.units import Unit, parse_unit
 from slackwater.signals.tables.clock import DAY, HOUR, looks_like_time_of_day, parse_time_of_day, stated_ends
-from slackwater.signals.tables.instants import ABSENT, Readings, Seconds, instants, looks_like_date, says_utc
+from slackwater.signals.tables.instants import ABSENT, LocalTimes, Seconds, instants, looks_like_date, says_utc
 from slackwater.signals.tables.numbers import MISSING, looks_like_number
 from slackwater.signals.tables.reader import TableHeader
 from slackwater.signals.tables.table import Column, Table, key, show
@@ -107,7 +107,7 @@ def _is_hour(column: Column) -> bool:
 
 
 def _one_series(table: Table, request: ConvertRequest) -> Table:
-    """Narrow by each column that names a place, and by any other text that tells rows of the same time apart."""
+    """Filter to one series: by each column that names a place, and by any text that separates rows of one time."""
     times = [column.index for column in table.columns if _mostly(column, looks_like_date) or _is_hour(column)]
 
     def repeats(indexes: list[int]) -> int:
@@ -178,7 +178,7 @@ def _intervals(
 
 
 def _time_column(columns: list[Column], request: ConvertRequest) -> Column:
-    """Of a UTC time and a local one, the first. Otherwise the user says which counts."""
+    """The time column to use: the one in UTC if there is just one, or else the one that `--select` names."""
     named = {column.name: column for column in columns}
     if len(named) == 1:
         return columns[0]
@@ -187,9 +187,9 @@ def _time_column(columns: list[Column], request: ConvertRequest) -> Column:
 
 
 def _starting_at(
-    column: Column, read: Readings, zone: tzinfo, values: Column, request: ConvertRequest
+    column: Column, read: LocalTimes, zone: tzinfo, values: Column, request: ConvertRequest
 ) -> tuple[Seconds, Seconds]:
-    """A row's only time is its start, unless the days run as those of ends do: from 00:05, or from 01:00 to 24:00."""
+    """Read single times as interval starts. Reject them if they look like ends: from 00:05, or 01:00 to 24:00."""
     start = request.instants(column, read, zone, values)
     lengths = spaced_lengths(column, start)
     first = int(read.wall.argmin())
@@ -205,11 +205,11 @@ def _starting_at(
 
 
 def _by_date_and_hour(
-    date: Column, days: Readings, hours: list[Column], values: Column, request: ConvertRequest
+    date: Column, days: LocalTimes, hours: list[Column], values: Column, request: ConvertRequest
 ) -> tuple[Seconds, Seconds]:
     hour = next((column for column in hours if not _is_end(column)), hours[0])
     seconds = hour.parse(parse_time_of_day, np.int64)
-    read = Readings(days.wall + seconds, days.offset)
+    read = LocalTimes(days.wall + seconds, days.offset)
     zone = request.clock_of(hour if says_utc(hour) else date, read)
     if _is_end(hour) or (seconds.max() == DAY and seconds.min() > 0):
         return ending_at(hour, read, zone, values, request)

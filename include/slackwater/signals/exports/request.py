@@ -12,7 +12,7 @@ import pandas as pd
 from slackwater.errors import InputError, suggest
 from slackwater.signals.exports.units import Unit
 from slackwater.signals.tables import clock
-from slackwater.signals.tables.instants import ABSENT, DateOrder, Readings, Seconds, candidates, readings, says_utc
+from slackwater.signals.tables.instants import ABSENT, DateOrder, LocalTimes, Seconds, candidates, local_times, says_utc
 from slackwater.signals.tables.numbers import is_missing
 from slackwater.signals.tables.table import Column, Table, key, show
 
@@ -24,7 +24,7 @@ _MAX_LISTED = 40
 
 
 @dataclass(frozen=True)
-class Hints:
+class ConvertOptions:
     """The options of `slackwater signals convert`."""
 
     zone: str | None = None
@@ -47,9 +47,9 @@ class PublishedSeries:
     unit: Unit | None
     """None if the file does not state one."""
     known_at: Seconds | None = None
-    """None: at the end of each interval."""
+    """When each value became known. None means at the end of its interval."""
     signal: str | None = None
-    """Where the publisher settles it. Otherwise the unit does."""
+    """Set if the publisher determines the signal. Otherwise it follows from the unit."""
     decimal: str | None = None
     """The decimal mark that the publisher writes."""
     divisor: float = 1
@@ -59,9 +59,9 @@ class PublishedSeries:
 
 @dataclass
 class ConvertRequest:
-    """The hints, with a record of which were used and of what the user should be told."""
+    """A conversion's options, with a record of which `--select` values were used and of notes for the user."""
 
-    hints: Hints
+    hints: ConvertOptions
     timezone: tzinfo | None
     notes: list[str] = field(default_factory=list)
     _offered: list[str] = field(default_factory=list)
@@ -111,11 +111,11 @@ class ConvertRequest:
     def _unused(self) -> list[str]:
         return [name for name in self.hints.select if name not in self._used]
 
-    def read_times(self, column: Column, order: DateOrder | None = None) -> Readings:
-        """`order` is the publisher's own."""
-        return readings(column, self.hints.date_order or order, fix="Give --date-order dmy or --date-order mdy.")
+    def read_times(self, column: Column, order: DateOrder | None = None) -> LocalTimes:
+        """Parse a time column. `order` is the publisher's date order, which `--date-order` overrides."""
+        return local_times(column, self.hints.date_order or order, fix="Give --date-order dmy or --date-order mdy.")
 
-    def clock_of(self, column: Column, read: Readings) -> tzinfo:
+    def clock_of(self, column: Column, read: LocalTimes) -> tzinfo:
         """The time zone of a column that no publisher's rule covers."""
         if says_utc(column):
             return UTC
@@ -126,8 +126,8 @@ class ConvertRequest:
             )
         return self.timezone or UTC
 
-    def instants(self, column: Column, read: Readings, zone: tzinfo, values: Column) -> Seconds:
-        """`ABSENT` for a row in a skipped hour, which must have no value."""
+    def instants(self, column: Column, read: LocalTimes, zone: tzinfo, values: Column) -> Seconds:
+        """Each row's instant. A row in an hour that summer time skips gives `ABSENT`, and must have no value."""
         instant, lone = clock.resolve(column, read, zone)
         column.refuse(
             (instant == ABSENT) & ~is_missing(values),
@@ -142,7 +142,7 @@ class ConvertRequest:
 
 
 class Publisher(Protocol):
-    """A module of this package."""
+    """The interface of a module that reads one publisher's exports."""
 
     NAME: str
     """The `source` of its rows."""
@@ -164,14 +164,14 @@ def spaced_lengths(column: Column, times: Seconds, longest: int | None = None) -
 
 
 def ending_at(
-    column: Column, read: Readings, zone: tzinfo, values: Column, request: ConvertRequest
+    column: Column, read: LocalTimes, zone: tzinfo, values: Column, request: ConvertRequest
 ) -> tuple[Seconds, Seconds]:
-    """An end is either the instant's own reading, or the start's plus the length. They differ at a clock change."""
+    """Intervals from end times. At a clock change, a label may be the true local end, or the start plus the length."""
     if not read.naive.any():
         end = request.instants(column, read, zone, values)
         return end - spaced_lengths(column, -end), end
     lengths = spaced_lengths(column, -read.wall)
-    labelled = Readings(read.wall - lengths, read.offset)
+    labelled = LocalTimes(read.wall - lengths, read.offset)
     first, second = candidates(labelled, zone)
     repeated = pd.Index(read.wall).duplicated()
     if (first <= second).all() and (first < second)[repeated].all():
@@ -182,7 +182,7 @@ def ending_at(
 
 
 def day_ahead_known_at(start: Seconds, market: tzinfo) -> Seconds:
-    """When each interval's price was out: on the day before its delivery day, by the market's clock."""
+    """When each price was published: on the day before delivery, in the market's time zone."""
     quarters, index = np.unique(np.maximum(start, 0) // 900 * 900, return_inverse=True)
     days = (datetime.fromtimestamp(seconds, market).date() - timedelta(1) for seconds in quarters.tolist())
     return np.array([datetime.combine(day, PUBLISHED_BY, market).timestamp() for day in days], np.int64)[index]

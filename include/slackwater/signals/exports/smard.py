@@ -8,7 +8,7 @@ import numpy as np
 from slackwater.signals.exports.request import CENTRAL_EUROPE, ConvertRequest, PublishedSeries, day_ahead_known_at
 from slackwater.signals.exports.units import EUR_PER_MWH, parse_unit
 from slackwater.signals.tables.clock import DAY, HOUR, stated_ends
-from slackwater.signals.tables.instants import Readings
+from slackwater.signals.tables.instants import LocalTimes
 from slackwater.signals.tables.numbers import is_missing
 from slackwater.signals.tables.table import Table, key
 
@@ -50,7 +50,7 @@ def read(table: Table, request: ConvertRequest) -> PublishedSeries:
     start = request.instants(since, starts, CENTRAL_EUROPE, price)
     # The interval before the spring change ends with the date of the day before.
     slipped = (ends.wall < starts.wall - 2 * HOUR) & (ends.wall % DAY == 2 * HOUR)
-    end = stated_ends(start, starts, Readings(ends.wall + DAY * slipped, ends.offset), CENTRAL_EUROPE)
+    end = stated_ends(start, starts, LocalTimes(ends.wall + DAY * slipped, ends.offset), CENTRAL_EUROPE)
     # Before the market moved to quarters, a quarter-hourly export gives the hour's price once and three dashes.
     day, inside = starts.wall // DAY, starts.wall % HOUR != 0
     hourly = np.isin(day, day[inside]) & ~np.isin(day, day[inside & ~is_missing(price)])

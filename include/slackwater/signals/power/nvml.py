@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pynvml
 
 
-class Unavailable(Exception):
+class SensorUnavailable(Exception):
     """A kind of sensor cannot be read. That is a normal state."""
 
     def __init__(self, state: str, reason: str) -> None:
@@ -15,15 +15,15 @@ class Unavailable(Exception):
         self.state = state
 
 
-class Gpu(NamedTuple):
-    """None is what this card does not report."""
+class NvmlReading(NamedTuple):
+    """One card's readings. A field is None if the card does not report it."""
 
     number: str
     uuid: str
     name: str
     watts: float | None
     joules: float | None
-    """Since the driver was loaded."""
+    """The energy used since the driver was loaded."""
     utilization: float | None
     """From 0 to 1."""
 
@@ -34,7 +34,7 @@ class NvmlDriver:
     def __init__(self) -> None:
         self._open = False
 
-    def gpus(self) -> list[Gpu]:
+    def gpus(self) -> list[NvmlReading]:
         """Every card that answers."""
         try:
             if not self._open:
@@ -44,13 +44,13 @@ class NvmlDriver:
         except pynvml.NVMLError as error:
             self.close()
             if error.value in (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED):
-                raise Unavailable("absent", "this machine has no NVIDIA driver") from None
+                raise SensorUnavailable("absent", "this machine has no NVIDIA driver") from None
             state = "denied" if error.value == pynvml.NVML_ERROR_NO_PERMISSION else "failed"
-            raise Unavailable(state, f"the NVIDIA driver cannot be used ({error})") from None
+            raise SensorUnavailable(state, f"the NVIDIA driver cannot be used ({error})") from None
         if found := [gpu for number in range(count) if (gpu := _gpu(number))]:
             return found
         self.close()
-        raise Unavailable("failed" if count else "absent", "the NVIDIA driver has no GPU that answers")
+        raise SensorUnavailable("failed" if count else "absent", "the NVIDIA driver has no GPU that answers")
 
     def close(self) -> None:
         if self._open:
@@ -59,7 +59,7 @@ class NvmlDriver:
                 pynvml.nvmlShutdown()
 
 
-def _gpu(number: int) -> Gpu | None:
+def _gpu(number: int) -> NvmlReading | None:
     try:
         handle = pynvml.nvmlDeviceGetHandleByIndex(number)
         uuid, name = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
@@ -72,7 +72,7 @@ def _gpu(number: int) -> Gpu | None:
         except pynvml.NVMLError:
             return None
 
-    return Gpu(
+    return NvmlReading(
         str(number),
         uuid,
         name,

@@ -15,7 +15,7 @@ CPU_ENERGY = "slackwater_cpu_energy_joules_total"
 SENSOR_STATE = "slackwater_sensor_state"
 
 GPU_WATTS = "gpu_watts"
-"""Stands for a pool's readings wherever a feed's series are listed."""
+"""The signal name under which a pool's readings appear in a feed's list of series."""
 LATE = timedelta(minutes=10)
 """A reading may reach its source this late, so each fetch reads this much again."""
 LONGEST_HISTORY = timedelta(hours=6)
@@ -50,7 +50,7 @@ class PowerReading(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Power:
+class PoolReadings:
     """One fetch's readings of one pool."""
 
     site: str
@@ -58,26 +58,26 @@ class Power:
     gpu: str
     readings: list[PowerReading]
     until: datetime
-    """How far the source was asked, whether or not it had readings."""
+    """The end of the period that was queried, whether or not it had readings."""
 
 
-class Moment(NamedTuple):
-    """A pool over one interval."""
+class PoolInterval(NamedTuple):
+    """A pool's power draw over one interval."""
 
     start: datetime
     end: datetime
     busy_watts: list[float]
-    """Of each card that is under load, and neither split nor shared."""
+    """The watts of each card that is under load, and neither partitioned nor shared."""
     pods: dict[PodName, list[float]]
     """A pod's watts on each card or MIG instance that it holds."""
 
 
-def moments(readings: Iterable[PowerReading]) -> Iterator[Moment]:
+def pool_intervals(readings: Iterable[PowerReading]) -> Iterator[PoolInterval]:
     grouped: dict[tuple[datetime, datetime], dict[str, list[PowerReading]]] = defaultdict(lambda: defaultdict(list))
     for reading in readings:
         grouped[reading.start, reading.end][reading.device].append(reading)
     for (start, end), cards in sorted(grouped.items()):
-        moment = Moment(start, end, [], defaultdict(list))
+        moment = PoolInterval(start, end, [], defaultdict(list))
         for card in cards.values():
             watts, shares = max(reading.watts for reading in card), _shares(card)
             for pod, share in shares:

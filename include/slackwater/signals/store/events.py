@@ -1,4 +1,4 @@
-"""Stored grid events. What was in force is never rewritten: a change closes one row and opens another."""
+"""Stored grid events. History is never rewritten: a change ends one row and starts another."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -38,7 +38,7 @@ def open_sources(tx: Transaction, now: datetime) -> list[str]:
 def replace_events(
     tx: Transaction, source: str, events: Iterable[GridEvent], now: datetime, only: str | None = None
 ) -> int:
-    """Make `events` all that stands of a source, or of its one event `only`, from `now` on. Count the changes."""
+    """Replace a source's events, or just the one with the id `only`, from `now` on. Count the changes."""
     scope = _c.source == source if only is None else and_(_c.source == source, _c.id == only)
     wanted, changes = {event.id: event for event in events}, 0
     for stored in _events(tx, scope, _c.ends_at > now):

@@ -16,11 +16,11 @@ from slackwater.store.database import upsert
 from slackwater.store.schema import forecast_errors, forecasts
 
 LEAD_HOURS = (1, 6, 24, 72, 168)
-"""Each point counts under the first of these that its lead time is below."""
+"""Upper bounds of the lead-time buckets in which errors are scored."""
 
 
 @dataclass(frozen=True)
-class ForecastError:
+class ForecastAccuracy:
     source: str
     lead_hours: int
     scored_at: datetime
@@ -31,7 +31,7 @@ class ForecastError:
 
 
 def score_forecasts(tx: Transaction, key: SeriesKey, known: Curve, now: datetime) -> None:
-    """Compare every kept issue with `known`, and replace the series' errors."""
+    """Score every stored forecast of the series against `known`, and replace its stored errors."""
     c = forecasts.c
     columns = (c.source, c.issued_at, c.starts_at, c.ends_at, c.mean, c.p10, c.p50, c.p90)
     query = select(*columns).where(of_series(forecasts, key), c.starts_at < to_epoch(known.end or now))
@@ -45,7 +45,7 @@ def score_forecasts(tx: Transaction, key: SeriesKey, known: Curve, now: datetime
         inside=((rows["p10"] <= actual) & (actual <= rows["p90"])).astype(float).where(rows["p10"].notna()),
     ).dropna(subset="error")
     errors = [
-        ForecastError(str(source), int(str(hours)), now, len(group), float(group["error"].mean()), _share(group))
+        ForecastAccuracy(str(source), int(str(hours)), now, len(group), float(group["error"].mean()), _share(group))
         for (source, hours), group in scored.groupby(["source", "lead"])
     ]
     tx.execute(delete(forecast_errors).where(of_series(forecast_errors, key)))
@@ -56,8 +56,8 @@ def _share(group: pd.DataFrame) -> float | None:
     return float(group["inside"].mean()) if group["inside"].notna().any() else None
 
 
-def errors_of(tx: Transaction, key: SeriesKey) -> list[ForecastError]:
+def errors_of(tx: Transaction, key: SeriesKey) -> list[ForecastAccuracy]:
     c = forecast_errors.c
     query = select(c.source, c.lead_hours, c.scored_at, c.points, c.mean_absolute_error, c.coverage)
     rows = tx.execute(query.where(of_series(forecast_errors, key)).order_by(c.source, c.lead_hours))
-    return [ForecastError(*row) for row in rows]
+    return [ForecastAccuracy(*row) for row in rows]

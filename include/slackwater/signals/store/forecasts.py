@@ -1,6 +1,7 @@
 """Stored forecasts, ours and vendors', and the fitted models behind ours."""
 
 import json
+from collections.abc import Collection
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import lru_cache
@@ -23,7 +24,7 @@ from slackwater.store.schema import forecast_models, forecasts
 OWN = "slackwater"
 """The `source` of our own forecasts."""
 KEPT = timedelta(days=7)
-"""For this long, the last issue of each hour stays, to be scored against what happened."""
+"""How long each hour's last forecast is kept, to be scored against what happened."""
 
 # Every admission runs these for each series, and building a statement takes longer than running it.
 _f = forecasts.c
@@ -51,6 +52,12 @@ def save_forecast(tx: Transaction, key: SeriesKey, source: str, now: datetime, f
     upsert(tx, forecasts, rows.to_dict("records"))  # type: ignore[arg-type]
 
 
+def has_forecast(tx: Transaction, key: SeriesKey, sources: Collection[str], since: datetime) -> bool:
+    """Whether one of `sources` has issued a forecast of the series after `since`."""
+    recent = (_f.source.in_(sources), _f.issued_at > to_epoch(since))
+    return tx.scalar(select(_f.source).where(of_series(forecasts, key), *recent).limit(1)) is not None
+
+
 def save_outlook(tx: Transaction, key: SeriesKey, now: datetime, outlook: SeriesOutlook) -> None:
     save_forecast(tx, key, OWN, now, outlook.frame)
     model = outlook.model
@@ -75,7 +82,7 @@ def save_spells(tx: Transaction, market: str, now: datetime, spells: Curve) -> N
 
 
 def load_spells(tx: Transaction, now: datetime) -> dict[str, Curve]:
-    """By market. What is over a week old, or cannot be read by this release, is left out."""
+    """Each spot market's up and down periods, except those over a week old or unreadable by this release."""
     c, found = forecast_models.c, {}
     query = select(c.zone, c.model).where(c.signal == SPOT_AVAILABLE, c.issued_at >= now - KEPT)
     for market, text in tx.execute(query):
@@ -86,7 +93,7 @@ def load_spells(tx: Transaction, now: datetime) -> dict[str, Curve]:
 
 @lru_cache(maxsize=256)
 def _spells(text: str) -> Curve:
-    """The same text gives the same curve, so what the planner has learnt from it is found again."""
+    """Cached so that the same text gives the same object, on which the planner's own cache is keyed."""
     return Curve.from_intervals(*json.loads(text)["spells"])
 
 

@@ -18,6 +18,8 @@ _c = feed_series.c
 
 
 class SeriesSupplier(NamedTuple):
+    """The feed whose values reach furthest in a series."""
+
     ends_at: datetime
     stale_after: timedelta
     feed: str
@@ -48,8 +50,8 @@ def last_reported(
     return None if row is None else (from_epoch(row.starts_at), from_epoch(row.ends_at), row.value)
 
 
-class Freshness:
-    """Costs one small query, and none for a fleet without feeds."""
+class SeriesFreshness:
+    """Tells when each series goes stale. It costs one small query, and none for a fleet without feeds."""
 
     def __init__(self, tx: Transaction, fleet: Fleet, policy: Policy) -> None:
         self._tx, self._default = tx, policy.stale_after

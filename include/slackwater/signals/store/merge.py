@@ -25,6 +25,8 @@ _SKEW_SECONDS = 600
 
 @dataclass(frozen=True)
 class SeriesWriter:
+    """The feed that is writing to a series, and its precedence."""
+
     source: str
     outranked_by: Collection[str]
     """The sources whose values this one never replaces."""
@@ -32,7 +34,7 @@ class SeriesWriter:
 
 
 def merge_values(tx: Transaction, key: SeriesKey, values: Curve, known_at: Ints, writer: SeriesWriter) -> int:
-    """Count the rows added. `known_at` has an entry for each step of `values`; a revision is known from now."""
+    """Merge values, and count the new rows. `known_at` has an entry per step; a revision is known from now."""
     if not len(values.values):
         return 0
     if not tx.is_sqlite:
@@ -77,7 +79,7 @@ def _stored(tx: Transaction, key: SeriesKey, values: Curve, now: int) -> Sequenc
 
 
 def held_by(tx: Transaction, key: SeriesKey, sources: Collection[str], since: int) -> Curve:
-    """1 wherever one of `sources` has given a value."""
+    """A curve that is 1 wherever one of `sources` has given a value."""
     c = signals.c
     query = select(c.starts_at, c.ends_at).where(of_series(signals, key), c.ends_at > since, c.source.in_(sources))
     starts, ends = np.array([tuple(row) for row in tx.execute(query)]).reshape(-1, 2).T

@@ -8,38 +8,38 @@ from sqlalchemy import bindparam, delete, func, insert, select
 
 from slackwater.common.times import to_epoch
 from slackwater.config import Fleet, Policy
-from slackwater.signals.power.readings import Moment, Power, moments
+from slackwater.signals.power.readings import PoolInterval, PoolReadings, pool_intervals
 from slackwater.store import Transaction
 from slackwater.store.database import upsert
 from slackwater.store.schema import pod_power, pool_power, power_sources
 
 WINDOW = timedelta(days=1)
-"""A pool's figure is the mean of this long, and readings are kept for this long."""
+"""The window over which a pool's watts are averaged, and for which readings are kept."""
 ENOUGH = timedelta(minutes=30)
-"""Of the window, the time in which some card must have been under load."""
+"""The least time under load within the window for the mean to be used."""
 
 
-class Measured(NamedTuple):
+class MeasuredWatts(NamedTuple):
     watts: float
     feed: str
 
 
-def save_power(tx: Transaction, source: str, power: Power) -> int:
+def save_power(tx: Transaction, source: str, power: PoolReadings) -> int:
     """Replace this source's rows for each interval that was read, and count the intervals that are new."""
     c, s = pool_power.c, power_sources.c
     about = {"source": source, "site": power.site, "pool": power.pool, "gpu": power.gpu}
     if tx.scalar(select(s.source).filter_by(**about)) is None:
         tx.execute(delete(pool_power).where(c.source == source))
-    read, new = list(moments(power.readings)), 0
+    read, new = list(pool_intervals(power.readings)), 0
     if read:
         since = (c.source == source, c.starts_at >= to_epoch(read[0].start))
         new = len({to_epoch(one.start) for one in read} - set(tx.scalars(select(c.starts_at).where(*since))))
-        _save_moments(tx, source, power.site, read)
+        _save_intervals(tx, source, power.site, read)
     upsert(tx, power_sources, [about | _summary(tx, source, power.until)])
     return new
 
 
-def _save_moments(tx: Transaction, source: str, site: str, read: list[Moment]) -> None:
+def _save_intervals(tx: Transaction, source: str, site: str, read: list[PoolInterval]) -> None:
     pools, pods, c = [], [], pod_power.c
     for one in read:
         row = {"source": source, "starts_at": to_epoch(one.start), "ends_at": to_epoch(one.end)}
@@ -56,7 +56,7 @@ def _save_moments(tx: Transaction, source: str, site: str, read: list[Moment]) -
 
 
 def _summary(tx: Transaction, source: str, until: datetime) -> dict[str, object]:
-    """Worked out here, once a fetch, so that an admission reads one row for each feed."""
+    """A source's mean watts, computed once per fetch so that an admission reads one row for each feed."""
     c = pool_power.c
     seconds = c.ends_at - c.starts_at
     sums = (func.sum(seconds).filter(c.gpus > 0), func.sum(seconds * c.watts), func.sum(seconds * c.gpus))
@@ -66,21 +66,23 @@ def _summary(tx: Transaction, source: str, until: datetime) -> dict[str, object]
     return {"read_until": until, "last_reading_at": last, "watts": watts}
 
 
-def measured_watts(tx: Transaction, fleet: Fleet, policy: Policy, now: datetime) -> dict[tuple[str, str], Measured]:
-    """By site and pool, from the first feed listed that has enough recent readings."""
+def measured_watts(
+    tx: Transaction, fleet: Fleet, policy: Policy, now: datetime
+) -> dict[tuple[str, str], MeasuredWatts]:
+    """Measured watts per GPU by site and pool, from the first feed listed that has enough recent readings."""
     if not fleet.feeds:
         return {}
     rows = {row.source: row for row in tx.execute(select(power_sources).where(power_sources.c.watts > 0))}
-    measured: dict[tuple[str, str], Measured] = {}
+    measured: dict[tuple[str, str], MeasuredWatts] = {}
     for entry in fleet.feeds:
         if (row := rows.get(entry.source)) and (found := fleet.find(row.site, row.pool)):
             fresh = row.last_reading_at > to_epoch(now - (entry.stale_after or policy.stale_after))
             if fresh and found[1].gpu == row.gpu:
-                measured.setdefault((row.site, row.pool), Measured(row.watts, entry.name))
+                measured.setdefault((row.site, row.pool), MeasuredWatts(row.watts, entry.name))
     return measured
 
 
-def with_watts(fleet: Fleet, measured: Mapping[tuple[str, str], Measured]) -> Fleet:
+def with_watts(fleet: Fleet, measured: Mapping[tuple[str, str], MeasuredWatts]) -> Fleet:
     if not measured:
         return fleet
     sites = []

@@ -85,7 +85,7 @@ def _window(key: SeriesKey, since: datetime, now: datetime, until: datetime | No
 
 
 def curve_of(rows: Iterable[Iterable[float]]) -> Curve:
-    """From rows of start, end and value. A later row wins."""
+    """A curve from rows of start, end and value. A later row wins."""
     return Curve.from_intervals(*np.fromiter(chain.from_iterable(rows), np.float64).reshape(-1, 3).T)
 
 
@@ -99,7 +99,7 @@ def known_curve(
 def is_generated(
     tx: Transaction, key: SeriesKey, since: datetime, now: datetime, until: datetime | None = None
 ) -> bool:
-    """Whether any of those values is made up."""
+    """Whether any value that `known_curve` would return is generated."""
     return tx.scalar(_ANY_GENERATED, _window(key, since, now, until)) is not None
 
 

@@ -1,4 +1,4 @@
-"""Rows of one series, stamped by some clock, as half-open UTC intervals."""
+"""Turn a series' local timestamps into half-open UTC intervals, across daylight saving changes."""
 
 import re
 from datetime import tzinfo
@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from slackwater.signals.tables.instants import ABSENT, Readings, Seconds, candidates
+from slackwater.signals.tables.instants import ABSENT, LocalTimes, Seconds, candidates
 from slackwater.signals.tables.table import CellError, Column, show
 
 HOUR, DAY = 3600, 86400
@@ -34,8 +34,8 @@ def parse_time_of_day(text: str) -> int:
     raise CellError(f"{show(text)} is not a time of day between 00:00 and 24:00.")
 
 
-def resolve(column: Column, read: Readings, zone: tzinfo) -> tuple[Seconds, list[int]]:
-    """Each row's instant, `ABSENT` in an hour that the clock skips. The order of rows tells a repeated hour's passes.
+def resolve(column: Column, read: LocalTimes, zone: tzinfo) -> tuple[Seconds, list[int]]:
+    """Each row's instant, or `ABSENT` in a skipped hour. Row order tells the two passes of a repeated hour apart.
 
     Also gives a row of each repeated hour that is there only once, and was taken for the first pass.
     """
@@ -69,8 +69,8 @@ def _second_pass(walls: Seconds) -> NDArray[np.bool_]:
     return np.asarray(pd.Series(walls).groupby(walls).cumcount().to_numpy() % 2 == 1)
 
 
-def stated_ends(start: Seconds, starts: Readings, ends: Readings, zone: tzinfo) -> Seconds:
-    """The first instant after `start` that the end's reading can stand for, or `start` if there is none."""
+def stated_ends(start: Seconds, starts: LocalTimes, ends: LocalTimes, zone: tzinfo) -> Seconds:
+    """Interval ends: the first instant after `start` that each local end time can mean, or `start` if none."""
     early, late = candidates(ends, zone)
     first, second = candidates(starts, zone)
     # Publishers label both passes of a repeated hour "02:00 - 03:00", though the first one ends at 02:00.

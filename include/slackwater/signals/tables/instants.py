@@ -1,4 +1,4 @@
-"""Times as files spell them, and local clocks turned into UTC. Instants are epoch seconds."""
+"""Parse the time formats that files use, and convert local times to UTC. Instants are epoch seconds."""
 
 import re
 import unicodedata
@@ -17,7 +17,7 @@ DateOrder = Literal["dmy", "mdy"]
 Seconds = NDArray[np.int64]
 
 ABSENT = np.iinfo(np.int64).min
-"""In place of an empty cell's time, and of the offset of a time that has none."""
+"""The sentinel for an empty cell's time, and for a missing UTC offset."""
 FIRST_YEAR, LAST_YEAR = 1971, 2199
 
 _WRITE_ISO = "Write dates like 2026-03-01."
@@ -42,8 +42,8 @@ _ZONE_HOURS = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "mez": 1, "mesz"
 _ZONE_HOURS |= {"est": -5, "edt": -4, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
 
 
-class Readings(NamedTuple):
-    """What the clock showed, as if it were UTC, and how far it was ahead of UTC."""
+class LocalTimes(NamedTuple):
+    """Local times, as epoch seconds if they were UTC, and their UTC offsets."""
 
     wall: Seconds
     offset: Seconds
@@ -63,8 +63,8 @@ def says_utc(column: Column) -> bool:
 
 
 def instants(column: Column, *, required: bool = True, zone: tzinfo | None = None) -> Seconds:
-    """Each time must have an offset, unless the column's name says UTC or `zone` is given."""
-    read = readings(column, required=required)
+    """Parse a column into instants. Each time needs an offset, unless the name says UTC or `zone` is given."""
+    read = local_times(column, required=required)
     zone = UTC if says_utc(column) else zone
     if zone is None:
         column.refuse(read.naive, "has no time zone. Add Z for UTC, or an offset, or put (UTC) in the column's name.")
@@ -74,14 +74,14 @@ def instants(column: Column, *, required: bool = True, zone: tzinfo | None = Non
     return early
 
 
-def readings(
+def local_times(
     column: Column,
     order: DateOrder | None = None,
     *,
     required: bool = True,
     fix: str = _WRITE_ISO,
-) -> Readings:
-    """`order` is assumed where the table does not show whether day or month comes first."""
+) -> LocalTimes:
+    """Parse a column into local times. `order` applies if the table does not show whether day or month is first."""
 
     @cache
     def shown_order() -> DateOrder | None:
@@ -100,11 +100,11 @@ def readings(
         return ABSENT, ABSENT
 
     both = column.parse(parse, [("wall", np.int64), ("offset", np.int64)])
-    return Readings(both["wall"], both["offset"])
+    return LocalTimes(both["wall"], both["offset"])
 
 
-def candidates(read: Readings, zone: tzinfo) -> tuple[Seconds, Seconds]:
-    """The instants that each reading may stand for: the same twice as a rule.
+def candidates(read: LocalTimes, zone: tzinfo) -> tuple[Seconds, Seconds]:
+    """The two instants that each local time can mean (fold 0 and 1), which are usually equal.
 
     In an hour that the clock repeats, the first is the earlier. In an hour that it skips, the first is the later.
     """

@@ -1,4 +1,4 @@
-"""Numbers with either decimal mark. Where `1,234` could be read two ways, the rest of the table decides, or nothing."""
+"""Parse numbers with either decimal mark. The rest of the table decides an ambiguous `1,234`, or it is rejected."""
 
 import math
 import re

@@ -13,7 +13,7 @@ import pandas as pd
 from slackwater.errors import InputError
 from slackwater.signals.tables.instants import looks_like_date
 from slackwater.signals.tables.numbers import looks_like_number
-from slackwater.signals.tables.source import Source
+from slackwater.signals.tables.source import SourceFile
 from slackwater.signals.tables.table import Table, clean, key, show
 from slackwater.signals.tables.workbook import sheets
 
@@ -25,10 +25,10 @@ HEADER_WITHIN = 100
 """The header is looked for in this many lines at the top."""
 
 _SPARE = 4
-"""Columns that are read beyond the header's. Separators at the end of a row are harmless, and cells there are not."""
+"""Extra columns read beyond the header's, so that trailing separators pass and extra cells are reported."""
 _TOTALS = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean)\b", re.IGNORECASE)
 _COMMENT = re.compile(r"#(?!#+$|[A-Z/0]+[!?]?$)")
-"""Not a spreadsheet's ##### or #VALUE!, which stand for lost data."""
+"""A comment line, but not a spreadsheet's ##### or #VALUE!, which mean lost data."""
 _DECORATION = re.compile(r"```.*|~~~.*|[-=:+| ]{3,}")
 
 
@@ -39,7 +39,7 @@ class TableHeader(NamedTuple):
 
 
 HeaderFinder = Callable[[Sequence[list[str]]], TableHeader | None]
-"""Given the cleaned rows at the top of a file."""
+"""Finds the header among the cleaned rows at the top of a file."""
 
 
 def header_with(known: Iterable[str], at_least: int = 3) -> HeaderFinder:
@@ -55,7 +55,7 @@ def header_with(known: Iterable[str], at_least: int = 3) -> HeaderFinder:
     return find
 
 
-def read_table(source: Source, finders: Sequence[HeaderFinder], expected: str) -> Table:
+def read_table(source: SourceFile, finders: Sequence[HeaderFinder], expected: str) -> Table:
     """The first finder to find a header wins. `expected` describes a header, for the message if none does."""
     for finder in finders:
         if (table := (_read_workbook if source.is_workbook else _read_text)(source, finder)) is not None:
@@ -67,7 +67,7 @@ def _find(finder: HeaderFinder, top: Iterable[list[str]]) -> TableHeader | None:
     return finder([[clean(cell) for cell in cells] for cells in top])
 
 
-def _read_text(source: Source, finder: HeaderFinder) -> Table | None:
+def _read_text(source: SourceFile, finder: HeaderFinder) -> Table | None:
     file, data = source.name, source.data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     data = data.replace(b"\0", b" ")  # pandas would drop the rest of the cell.
     for line, text in enumerate(io.BytesIO(data), 1):
@@ -133,7 +133,7 @@ def _read_csv(file: str, body: bytes, delimiter: str, limit: int, first_line: in
     return rows.set_axis(first_line + np.cumsum(heights) - heights)
 
 
-def _read_workbook(source: Source, finder: HeaderFinder) -> Table | None:
+def _read_workbook(source: SourceFile, finder: HeaderFinder) -> Table | None:
     """Sheets with the same header are one table, as where each month has its own."""
     names, header_place, parts = list[str](), "", dict[str, pd.DataFrame]()
     for title, rows in sheets(source):
@@ -208,7 +208,7 @@ def make_table(
 
 
 def _fillers(rows: pd.DataFrame, names: list[str]) -> np.ndarray:
-    """Only rows whose first cell is odd need a closer look."""
+    """A mask of blank rows, comments, totals and repeated headers. Only rows with an odd first cell are examined."""
     codes, firsts = pd.factorize(rows[0].to_numpy())
     odd = np.array([not text or text in names or _is_remark(text) for text in map(clean, firsts)], bool)[codes]
     odd[odd] = [_is_filler([clean(cell) for cell in cells], names) for cells in rows[odd].to_numpy()]

@@ -6,13 +6,13 @@ from typing import Any
 
 from slackwater.errors import InputError
 from slackwater.signals.tables.reader import frame_of, make_table, row_limit
-from slackwater.signals.tables.source import Source
+from slackwater.signals.tables.source import SourceFile
 from slackwater.signals.tables.table import Table
 
 MAX_JSON_BYTES = 50_000_000
 
 
-def read_records(source: Source) -> tuple[str, Table]:
+def read_records(source: SourceFile) -> tuple[str, Table]:
     """The key of the list, if it has one, and its records. Values beside the list, or under `meta`, join each row."""
     document = _parse(source)
     outer = document if isinstance(document, dict) else {"": document}
@@ -34,7 +34,7 @@ def _all_records(items: list[Any]) -> bool:
     return all(isinstance(item, dict) for item in items)
 
 
-def _parse(source: Source) -> Any:
+def _parse(source: SourceFile) -> Any:
     if len(source.data) > MAX_JSON_BYTES:
         raise InputError(f"{source.name}: is larger than the limit of {MAX_JSON_BYTES:,} bytes for JSON. Split it.")
     try:

@@ -14,14 +14,14 @@ from slackwater.common.text import NotTextError, to_text
 from slackwater.errors import InputError
 
 MAX_BYTES = 300_000_000
-"""Holds for the file, and again for what it unpacks to."""
+"""The limit on a file's size, both before and after decompression."""
 
 _ZIP, _GZIP = b"PK\x03\x04", b"\x1f\x8b"
 
 
 @dataclass(frozen=True)
-class Source:
-    """What a file holds is told from its bytes, never from its name."""
+class SourceFile:
+    """An input file's content. Its format is detected from its bytes, never from its name."""
 
     name: str
     data: bytes

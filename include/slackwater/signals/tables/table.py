@@ -24,14 +24,14 @@ class CellError(Exception):
 
 
 def clean(text: str) -> str:
-    """Text without the differences that nobody can see."""
+    """Normalize Unicode, and remove invisible characters and surrounding whitespace."""
     if text.isascii():
         return text.strip(" \t\r\n\x00")
     return unicodedata.normalize("NFC", text.translate(_INVISIBLE)).strip()
 
 
 def key(name: str) -> str:
-    """What is left of a name without case, spaces and punctuation: `Known At` and `known_at` are one."""
+    """A name without case, spaces or punctuation, so that `Known At` matches `known_at`."""
     return "".join(char for char in unicodedata.normalize("NFKC", name).casefold() if char.isalnum())
 
 
@@ -51,7 +51,7 @@ def parse_name(text: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Each column keeps its distinct texts once, so a million rows stay small and each text is parsed once."""
+    """A table of text. Columns are dictionary-encoded, so a million rows stay small and each text is parsed once."""
 
     file: str
     names: Sequence[str]
@@ -109,7 +109,7 @@ class Table:
         return Column(replace(self, names=[name], texts=[[""]], codes=[np.zeros(len(self), np.int32)]), 0)
 
     def refuse_misspelt(self, known: Sequence[str]) -> None:
-        """Unknown columns are ignored, so one that was meant as an optional column must not pass."""
+        """Reject a column that looks like a typo of a known one, since unknown columns are otherwise ignored."""
         absent = {key(name): name for name in known if not self.find(name)}
         for name in self.names:
             if key(name).removesuffix("utc") in map(key, known):

@@ -9,19 +9,19 @@ from datetime import date, datetime, time, timedelta
 from typing import Any
 
 from slackwater.errors import InputError
-from slackwater.signals.tables.source import Source
+from slackwater.signals.tables.source import SourceFile
 
 _UNCALCULATED = re.compile(rb'<c r="(\w+)"(?![^<>]*t="str")[^<>]*><f[^<>]*>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 
 
-def sheets(source: Source) -> Iterator[tuple[str, Iterator[list[str]]]]:
+def sheets(source: SourceFile) -> Iterator[tuple[str, Iterator[list[str]]]]:
     """The name and rows of each visible sheet."""
     import openpyxl
 
     try:
         uncalculated = _uncalculated_cell(source)
         with warnings.catch_warnings(action="ignore"):
-            tx = openpyxl.load_workbook(io.BytesIO(source.data), read_only=True, data_only=True, keep_links=False)
+            workbook = openpyxl.load_workbook(io.BytesIO(source.data), read_only=True, data_only=True, keep_links=False)
     except Exception as error:  # openpyxl lets through whatever its parsers raise.
         raise _damaged(source, error) from None
     try:
@@ -30,25 +30,25 @@ def sheets(source: Source) -> Iterator[tuple[str, Iterator[list[str]]]]:
                 f"{source.name}, cell {uncalculated}: a formula has no saved result. "
                 "Open the workbook in a spreadsheet program and save it."
             )
-        for sheet in tx.worksheets:
+        for sheet in workbook.worksheets:
             if sheet.sheet_state == "visible":
                 yield sheet.title, _sheet_rows(source, sheet)
     finally:
-        tx.close()
+        workbook.close()
 
 
-def _uncalculated_cell(source: Source) -> str | None:
+def _uncalculated_cell(source: SourceFile) -> str | None:
     """Scripts write formulas without results, which openpyxl would give as empty cells."""
     with zipfile.ZipFile(io.BytesIO(source.data)) as archive:
         parts = (archive.read(name) for name in archive.namelist() if name.startswith("xl/worksheets/"))
         return next((found[1].decode() for found in map(_UNCALCULATED.search, parts) if found), None)
 
 
-def _damaged(source: Source, error: Exception) -> InputError:
+def _damaged(source: SourceFile, error: Exception) -> InputError:
     return InputError(f"{source.name}: is not a workbook that can be read ({error}). Save it again as xlsx or CSV.")
 
 
-def _sheet_rows(source: Source, sheet: Any) -> Iterator[list[str]]:
+def _sheet_rows(source: SourceFile, sheet: Any) -> Iterator[list[str]]:
     sheet.reset_dimensions()  # Some writers state a wrong size, which would cut the data short.
     try:
         for values in sheet.iter_rows(values_only=True):

@@ -1,4 +1,4 @@
-"""The steps from each version of the schema to the next. A step that has been released is never edited."""
+"""Alembic migrations. One that has been released is never edited."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -14,7 +14,7 @@ from slackwater.store.schema import VERSION_TABLE
 
 
 def migrate(connection: Connection, revision: str) -> None:
-    """Take every step up to `revision`, inside the connection's transaction."""
+    """Apply every migration up to `revision`, inside the connection's transaction."""
     config = _config()
     config.attributes.update(connection=connection, version_table=VERSION_TABLE)
     try:
@@ -25,7 +25,7 @@ def migrate(connection: Connection, revision: str) -> None:
 
 @cache
 def steps() -> Mapping[str, str]:
-    """What each version brought, the oldest first."""
+    """Each revision's description, oldest first."""
     scripts = ScriptDirectory.from_config(_config()).walk_revisions()
     return dict(sorted((script.revision, script.doc) for script in scripts))
 

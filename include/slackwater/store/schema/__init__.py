@@ -10,8 +10,8 @@ from slackwater.store.schema.grid import (
     forecast_models,
     forecasts,
     grid_events,
+    rate_limits,
     signals,
-    turns,
 )
 from slackwater.store.schema.power import pod_power, pool_power, power_sources
 
@@ -39,13 +39,13 @@ __all__ = [
     "pool_states",
     "power_sources",
     "queues",
+    "rate_limits",
     "receipts",
     "reservations",
     "review",
     "runs",
     "serving",
     "signals",
-    "turns",
     "watch",
 ]
 

@@ -2,12 +2,7 @@
 
 from datetime import datetime
 
-from sqlalchemy import (
-    BigInteger,
-    Dialect,
-    MetaData,
-    TypeDecorator,
-)
+from sqlalchemy import BigInteger, Dialect, MetaData, TypeDecorator
 
 from slackwater.common.times import from_epoch, to_epoch
 

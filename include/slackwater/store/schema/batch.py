@@ -1,16 +1,6 @@
 """The ledger, and the life of each job."""
 
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    Column,
-    Double,
-    ForeignKey,
-    Index,
-    Integer,
-    Table,
-    Text,
-)
+from sqlalchemy import BigInteger, Boolean, Column, Double, ForeignKey, Index, Integer, Table, Text
 
 from slackwater.store.schema.base import Instant, metadata
 
@@ -46,7 +36,7 @@ jobs = Table(
     Column("stop_reason", Text),
     Column("request", Text, nullable=False),
     Column("remaining", Text, nullable=False),
-    # A copy from `remaining`, so that the turns of all waiting jobs are read from an index.
+    # A copy from `remaining`, so that staggering the wake-ups of all waiting jobs needs only an index.
     Column("stagger_seconds", Integer, nullable=False, server_default="0"),
     Index("jobs_by_task", "dag_id", "task_id", "submitted_at"),
     Index("jobs_turns", "state", "id", "stagger_seconds"),
@@ -105,7 +95,7 @@ receipts = Table(
     Column("saving_usd", Double),
     Column("saving_kg", Double),
     Column("receipt", Text, nullable=False),
-    # Copies for totals, which the index answers alone.
+    # Copies from `receipt`, so that a covering index answers the queries for totals.
     Column("dag_id", Text),
     Column("estimated", Boolean),
     Column("cost_usd", Double),
@@ -129,7 +119,7 @@ receipts = Table(
     ),
 )
 
-# How each job that ran went, from which the risk of being late is learned.
+# Each finished job's planned and real duration and failures, from which the risk of being late is learned.
 experience = Table(
     "experience",
     metadata,

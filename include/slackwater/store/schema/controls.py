@@ -1,4 +1,4 @@
-"""What operators have switched, and the load that sites have drawn."""
+"""Pauses of shifting, and the history of endpoints' load."""
 
 from sqlalchemy import BigInteger, Column, Integer, Table, Text
 

@@ -1,4 +1,4 @@
-"""The requests that endpoints meet, and what their scaling remembers."""
+"""Endpoints' traffic, cold starts, wake-up requests and autoscaler state."""
 
 from sqlalchemy import Column, Double, Integer, Table, Text
 

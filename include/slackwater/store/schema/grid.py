@@ -1,14 +1,6 @@
 """Signals, forecasts, feeds and grid events."""
 
-from sqlalchemy import (
-    BigInteger,
-    Column,
-    Double,
-    Index,
-    Integer,
-    Table,
-    Text,
-)
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, Table, Text
 
 from slackwater.store.schema.base import Instant, metadata
 
@@ -106,7 +98,7 @@ grid_events = Table(
 )
 
 # When something that has a rate limit may next be done, in epoch seconds.
-turns = Table(
+rate_limits = Table(
     "turns",
     metadata,
     Column("name", Text, primary_key=True),

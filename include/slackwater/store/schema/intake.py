@@ -18,7 +18,7 @@ submissions = Table(
     Column("body", Text, nullable=False),
 )
 
-# The first answer to each write. `id` is a hash of the sender and their key, and `digest` one of what they asked.
+# The first response to each write. `id` is a hash of the sender and their key, and `digest` of the request.
 idempotency_keys = Table(
     "idempotency_keys",
     metadata,

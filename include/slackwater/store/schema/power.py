@@ -1,14 +1,6 @@
 """Measured power."""
 
-from sqlalchemy import (
-    BigInteger,
-    Column,
-    Double,
-    Index,
-    Integer,
-    Table,
-    Text,
-)
+from sqlalchemy import BigInteger, Column, Double, Index, Integer, Table, Text
 
 from slackwater.store.schema.base import Instant, metadata
 

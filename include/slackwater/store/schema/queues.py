@@ -1,4 +1,4 @@
-"""How each message queue stood when a watcher last looked."""
+"""The last observed depth of each message queue."""
 
 from sqlalchemy import Column, Integer, Table, Text
 

@@ -1,15 +1,6 @@
 """Endpoints: where their replicas are, what was decided, and their migrations."""
 
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    Column,
-    Double,
-    Index,
-    Integer,
-    Table,
-    Text,
-)
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, Table, Text
 
 from slackwater.store.schema.base import Instant, metadata
 

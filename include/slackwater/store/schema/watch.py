@@ -1,4 +1,4 @@
-"""What the grid watch remembers between its runs."""
+"""The grid watch's state between runs."""
 
 from sqlalchemy import Column, Table, Text
 

@@ -7,7 +7,7 @@ from fastapi import HTTPException, Response
 from pydantic import ConfigDict, Field
 
 from slackwater.batch.intake.advice import ApiModel
-from slackwater.batch.intake.keys import Key
+from slackwater.batch.intake.keys import IdempotentWrite
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.common.fields import Duration, Section
 from slackwater.config.endpoints import Endpoint
@@ -95,14 +95,14 @@ def wake_endpoint(
     """The next scaling round acts on it, within a minute. The endpoint's `ready` shows when it serves."""
     caller.require(caller.may_change(), "wake endpoints. That takes the right to edit any DAG's task instances")
     body = body or WakeRequest()
-    once = Key.of(f"api:{caller.name}", key, "wake", name, body.model_dump(mode="json"))
+    once = IdempotentWrite.of(f"api:{caller.name}", key, "wake", name, body.model_dump(mode="json"))
     with ledger.locked() as tx:
-        if first := once.answer(tx):
+        if first := once.stored_response(tx):
             mark_repeat(response, is_new=False)
             return WakeResponse.model_validate_json(first)
         asked = wake_within(tx, _named(tx, name).name, body.stay, body.replicas, body.reason)
         answer = WakeResponse(**asked._asdict(), acts=tx.config.policy.endpoints.acts)
-        once.keep(tx, answer.model_dump_json())
+        once.save_response(tx, answer.model_dump_json())
     return answer
 
 

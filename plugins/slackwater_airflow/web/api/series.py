@@ -15,7 +15,7 @@ from slackwater.errors import InputError, suggest
 from slackwater.reporting.store.forecasts import latest_forecasts
 from slackwater.signals.kinds import SIGNALS, SUPPORTING, SeriesKey
 from slackwater.signals.store.forecasts import OWN
-from slackwater.signals.store.freshness import Freshness
+from slackwater.signals.store.freshness import SeriesFreshness
 from slackwater.signals.store.series import is_generated, known_curve, last_end
 from slackwater_airflow.web.api.conventions import Page, routes
 from slackwater_airflow.web.ledgers import OpenLedger
@@ -131,7 +131,7 @@ def _collect(
 def _signal(tx: LedgerTransaction, key: SeriesKey, since: datetime, until: datetime) -> Iterable[Signal]:
     now = tx.now
     steps = zip(*(part.tolist() for part in known_curve(tx, key, since, now, until).intervals()), strict=True)
-    end, trusted = last_end(tx, key, now), Freshness(tx, tx.config.fleet, tx.config.policy)
+    end, trusted = last_end(tx, key, now), SeriesFreshness(tx, tx.config.fleet, tx.config.policy)
     yield Signal(
         **key._asdict(),
         known_until=end,

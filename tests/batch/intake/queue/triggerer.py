@@ -7,19 +7,19 @@ import os
 import signal
 import sys
 
-from slackwater.batch.intake.queue.broker import Broker
+from slackwater.batch.intake.queue.broker import BrokerConnection
 from slackwater_airflow.triggers.queue import RabbitMQTrigger
 
 
 async def main(events_path, fatal_ack="0"):
-    count, acknowledge = itertools.count(1), Broker.acknowledge
+    count, acknowledge = itertools.count(1), BrokerConnection.acknowledge
 
     async def unless_killed(broker, message):
         if next(count) == int(fatal_ack):
             os.kill(os.getpid(), signal.SIGKILL)
         await acknowledge(broker, message)
 
-    Broker.acknowledge = unless_killed
+    BrokerConnection.acknowledge = unless_killed
     async for event in RabbitMQTrigger().run():
         with open(events_path, "a") as events:  # noqa: PTH123
             print(json.dumps(event.payload), file=events)

@@ -24,7 +24,7 @@ class QueueAddress(BaseModel):
 
     @classmethod
     def read(cls, conn_id: str, fields: dict[str, Any]) -> Self:
-        """A blank field counts as left out. The error quotes no value."""
+        """Parse an Airflow connection's fields. Blank ones count as missing, and errors never quote a value."""
         try:
             return cls.model_validate({name: value for name, value in fields.items() if value not in (None, "")})
         except ValidationError as error:

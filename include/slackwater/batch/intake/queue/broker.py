@@ -1,4 +1,4 @@
-"""One connection to RabbitMQ. Whatever goes wrong with it is a `BrokerError`, after which it must be closed."""
+"""A connection to RabbitMQ. Every failure raises `BrokerError`, after which it must be closed."""
 
 import asyncio
 import logging
@@ -34,22 +34,25 @@ class BrokerError(SlackwaterError):
 
 
 @dataclass(frozen=True)
-class Broker:
+class BrokerConnection:
     address: QueueAddress
     _connection: AbstractConnection
     _channel: AbstractChannel
     _queue: AbstractQueue
 
     @classmethod
-    async def open(cls, address: QueueAddress) -> "Broker":
+    async def open(cls, address: QueueAddress) -> "BrokerConnection":
         """Declares each of the two queues that is missing. One that exists is left as it is, whatever its type."""
         async with _guarded(address):
             connection = await _connect(address)
             try:
                 await _ensure(connection, address.dead_letters, {})
-                # What RabbitMQ itself gives up on, as after a message's expiration, is then kept too.
-                onward: Arguments = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": address.dead_letters}
-                await _ensure(connection, address.queue, onward)
+                # Messages that RabbitMQ itself drops, such as expired ones, are dead-lettered too.
+                dead_lettering: Arguments = {
+                    "x-dead-letter-exchange": "",
+                    "x-dead-letter-routing-key": address.dead_letters,
+                }
+                await _ensure(connection, address.queue, dead_lettering)
                 channel = await connection.channel(publisher_confirms=True, on_return_raises=True)
                 return cls(address, connection, channel, await channel.get_queue(address.queue))
             except BaseException:
@@ -57,7 +60,7 @@ class Broker:
                 raise
 
     async def depths(self) -> tuple[int, int]:
-        """The messages that wait in the queue, and in the dead-letter queue."""
+        """The number of ready messages in the queue, and in the dead-letter queue."""
         async with _guarded(self.address):
             channel, names = await self._channel.get_underlay_channel(), (self.address.queue, self.address.dead_letters)
             ready, dead = [(await channel.queue_declare(name, passive=True)).message_count or 0 for name in names]
@@ -71,17 +74,17 @@ class Broker:
         async with _guarded(self.address):
             await message.ack()
 
-    async def give_back(self, message: Message) -> None:
+    async def requeue(self, message: Message) -> None:
         async with _guarded(self.address):
             await message.nack(requeue=True)
 
-    async def dead_letter(self, message: Message, refusal: DeadLetterReason) -> None:
+    async def dead_letter(self, message: Message, reason: DeadLetterReason) -> None:
         """Returns once the broker has confirmed that the dead-letter queue holds the copy."""
         headers = {name: value for name, value in message.headers.items() if name not in _ROUTING_HEADERS}
         kept = headers if len(repr(headers)) <= _MAX_HEADER_CHARACTERS else {}  # All must fit in one frame.
         copy = aio_pika.Message(
             message.body,
-            headers=kept | {FAULT_HEADER: refusal.fault, CAUSE_HEADER: refusal.cause},
+            headers=kept | {FAULT_HEADER: reason.fault, CAUSE_HEADER: reason.cause},
             delivery_mode=aio_pika.DeliveryMode.PERSISTENT,
             content_type=message.content_type,
             content_encoding=message.content_encoding,

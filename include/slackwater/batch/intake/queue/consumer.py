@@ -6,32 +6,32 @@ import time
 from collections.abc import Callable
 
 from slackwater.batch.intake.queue.address import QueueAddress
-from slackwater.batch.intake.queue.broker import Broker, BrokerError, Message
+from slackwater.batch.intake.queue.broker import BrokerConnection, BrokerError, Message
 from slackwater.batch.intake.queue.intake import QueueIntake
 
 log = logging.getLogger(__name__)
 BATCH = 50
 LONGEST_HOLD_SECONDS = 600
-"""Well within the 30 minutes after which RabbitMQ takes a message back."""
+"""The longest that a message is held unacknowledged: well within RabbitMQ's consumer timeout of 30 minutes."""
 
 
-class Consumer:
-    """Asks for a message only when there is room for it, and keeps one that the store could not take just then.
+class QueueConsumer:
+    """Fetches a message only when the backlog has room, and holds it unacknowledged while the store is failing.
 
-    A quorum queue counts each return of a message, and gives up on it after 20.
+    A quorum queue counts each requeue of a message, and drops it after 20.
     """
 
     def __init__(self, intake: QueueIntake, clock: Callable[[], float] = time.monotonic) -> None:
         self._intake, self._clock = intake, clock
-        self._broker: Broker | None = None
+        self._broker: BrokerConnection | None = None
         self._held: tuple[Message, float] | None = None
 
     async def step(self, address: QueueAddress) -> bool:
-        """Deals with one batch, and says whether more may wait. After any error it can simply be called again."""
+        """Process one batch, and return whether more may be waiting. It is safe to call again after any error."""
         try:
             if self._broker is None or self._broker.address != address:
                 await self.close()
-                self._broker = await Broker.open(address)
+                self._broker = await BrokerConnection.open(address)
                 log.info("Taking jobs from the %s.", address)
             return await self._batch(self._broker)
         except BrokerError:
@@ -44,15 +44,15 @@ class Consumer:
         if broker:
             await broker.close()
 
-    async def _batch(self, broker: Broker) -> bool:
+    async def _batch(self, broker: BrokerConnection) -> bool:
         if self._held and self._clock() - self._held[1] > LONGEST_HOLD_SECONDS:
             (message, _), self._held = self._held, None
-            await broker.give_back(message)
+            await broker.requeue(message)
         ready, dead = await broker.depths()
         await asyncio.to_thread(self._intake.record, (ready + bool(self._held), dead))
         if not (ready or self._held):
             return False
-        for _ in range(min(await asyncio.to_thread(self._intake.room), BATCH)):
+        for _ in range(min(await asyncio.to_thread(self._intake.free_capacity), BATCH)):
             if self._held is None:
                 if (taken := await broker.take()) is None:
                     return False
@@ -61,9 +61,9 @@ class Consumer:
             self._held = None
         return True
 
-    async def _settle(self, broker: Broker, message: Message) -> None:
+    async def _settle(self, broker: BrokerConnection, message: Message) -> None:
         address = broker.address
-        if refusal := await asyncio.to_thread(self._intake.receive, address.queue, message.body, message.message_id):
-            await broker.dead_letter(message, refusal)
-            log.warning("A message went to %s, as %s.", address.dead_letters, refusal.fault)
+        if reason := await asyncio.to_thread(self._intake.receive, address.queue, message.body, message.message_id):
+            await broker.dead_letter(message, reason)
+            log.warning("A message went to %s, as %s.", address.dead_letters, reason.fault)
         await broker.acknowledge(message)

@@ -1,4 +1,4 @@
-"""What a message must hold: one job as a JSON object, and an id."""
+"""Parse a queue message: one job as a JSON object, and an idempotency key."""
 
 import json
 from typing import Any, Literal, NamedTuple
@@ -37,7 +37,7 @@ class DeadLetterReason(NamedTuple):
 
 
 def read_message(body: bytes, message_id: str | None) -> tuple[str, Submission]:
-    """The id and the job. An `id` in the body comes first, since some clients make up a message_id at each send."""
+    """The key and the job. An `id` in the body wins, since some clients generate a new message_id on each send."""
     fields = _object_in(body)
     key = fields.pop("id", None)
     key = message_id if key is None else key
@@ -54,7 +54,7 @@ def _object_in(body: bytes) -> dict[str, Any]:
         raise BadMessageError("too-large", f"The body has {len(body):,} bytes, and may have at most {MAX_BYTES:,}.")
     try:
         fields = json.loads(body, object_pairs_hook=_without_repeats)
-        json.dumps(fields, ensure_ascii=False, allow_nan=False).encode()  # Python reads NaN, and half a character.
+        json.dumps(fields, ensure_ascii=False, allow_nan=False).encode()  # Rejects NaN and lone surrogates.
     except (ValueError, RecursionError) as error:
         raise BadMessageError("not-json", f"The body is not JSON: {error}.") from None
     if not isinstance(fields, dict):

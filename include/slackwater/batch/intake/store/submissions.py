@@ -85,6 +85,11 @@ def untaken(tx: Transaction, most: int | None = None) -> list[StoredSubmission]:
     return matching(tx, _c.stage == SubmissionStage.ACCEPTED, most=most)
 
 
+def untaken_ids(tx: Transaction, source: Source) -> list[str]:
+    """The ids of the submissions from `source` that no DAG run has taken."""
+    return list(tx.scalars(select(_c.id).where(_c.stage == SubmissionStage.ACCEPTED, _c.source == source)))
+
+
 def pending(tx: Transaction, accepted_before: datetime) -> list[StoredSubmission]:
     """Those that are open and have no job yet."""
     return matching(tx, _PENDING, _c.accepted_at < accepted_before)

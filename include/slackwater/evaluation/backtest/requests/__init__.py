@@ -1,1 +1,1 @@
-"""Replay a trace of requests under the rule that sizes endpoints."""
+"""Replay a trace of requests through the endpoint autoscaler."""

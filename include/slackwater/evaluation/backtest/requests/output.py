@@ -4,10 +4,8 @@ import csv
 import io
 import json
 import math
-from importlib.resources import files
 from pathlib import Path
 
-import jinja2
 import numpy as np
 
 from slackwater.common.times import format_instant, from_epoch
@@ -16,6 +14,7 @@ from slackwater.evaluation.backtest import charts
 from slackwater.evaluation.backtest.output import as_text, write_files
 from slackwater.evaluation.backtest.requests.replay import OURS, TITLES, ScalingReplay
 from slackwater.evaluation.backtest.requests.traces import MONDAY
+from slackwater.evaluation.html_report import render_html
 
 FILES = ("replicas.csv", "summary.json", "report.html")
 _MAX_BINS = 500
@@ -23,10 +22,8 @@ _MAX_BINS = 500
 
 def write_replays(replays: list[ScalingReplay], folder: Path) -> None:
     summaries = {one.trace.name: one.summary() for one in replays}
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    template = environment.from_string((files(__package__) / "report.html.j2").read_text(encoding="utf-8"))
     sections = [(one.trace.name, summaries[one.trace.name], _charts(one)) for one in replays]
-    report = template.render(sections=sections, titles=TITLES, ours=OURS, frame=charts)
+    report = render_html(__package__, sections=sections, titles=TITLES, ours=OURS, frame=charts)
     summary = json.dumps({"traces": summaries}, indent=2, allow_nan=False) + "\n"
     write_files(folder, dict(zip(FILES, (_steps(replays), summary, report), strict=True)))
 

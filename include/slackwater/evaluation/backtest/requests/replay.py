@@ -1,4 +1,4 @@
-"""Each step's replicas under Slackwater's rule and under two plain ones, and what they come to."""
+"""Replica counts under Slackwater's autoscaler and two simple baselines, with their cost and missed requests."""
 
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -29,18 +29,18 @@ _IDLE_SECONDS, _HEADROOM = 10 * MINUTE, 1.15
 
 
 class ScalingOutcome(NamedTuple):
-    """Shares are of all requests, and savings are against the most replicas running throughout."""
+    """One method's results. Shares are of all requests; savings are against running the maximum replicas throughout."""
 
     gpu_hours: float
     saved: float
     saved_with_starts_billed: float
-    """If each replica were also billed for the step before its first."""
+    """The saving if each replica were also billed for the step before its first."""
     cold_share: float
-    """Arrived in a step with no replica serving."""
+    """Requests that arrived in a step with no replica serving."""
     over_capacity_share: float
-    """Beyond what the serving replicas could take, the cold ones included."""
+    """Requests beyond the serving replicas' capacity, including those of `cold_share`."""
     cold_starts: int
-    """From zero."""
+    """Scale-ups from zero replicas."""
     replica_starts: int
 
 
@@ -49,15 +49,15 @@ class ScalingReplay:
     trace: RequestTrace
     rule: ScalingRule
     gpus: int
-    """Of one replica."""
+    """GPUs per replica."""
     capacity: float
     """Requests that one replica serves in a step."""
     replicas: dict[str, Ints]
-    """By method. These are billed."""
+    """The requested, and so billed, replicas in each step, by method."""
     causes: list[str]
 
     def serving(self, method: str) -> Ints:
-        """A replica serves once its cold start is over. The first step of that passes before it is decided on."""
+        """The replicas whose cold start is over. Its first step passes before the step that requests the replica."""
         asked, lead = self.replicas[method].astype(np.float64), self.rule.lead(self.trace.demand.step)
         return np.fmin(asked, recent(asked, lead - 1, "min") if lead > 1 else asked).astype(np.int64)
 
@@ -92,13 +92,13 @@ class ScalingReplay:
 
 
 def usual_rule(demand: RequestSeries) -> ScalingRule:
-    """For a bare trace: one replica if most steps are empty, or else ten, and a cold start of one step."""
+    """The rule when no endpoint is named: one replica if most steps are empty, else ten; a cold start of one step."""
     sparse = 2 * (demand.requests > 0).sum() < len(demand)
     return ScalingRule(Scaling(), 0, 1 if sparse else USUAL_REPLICAS, None, timedelta(seconds=demand.step))
 
 
 def replay(trace: RequestTrace, rule: ScalingRule, gpus: int = 1) -> ScalingReplay:
-    """It starts with every replica up. Where the rule has no speed, the replicas just serve the trace's peak."""
+    """Replay from the maximum replicas. If the rule has no throughput, that maximum just serves the trace's peak."""
     demand = trace.demand
     speed = rule.requests_per_second
     capacity = speed * demand.step if speed else float(np.nanmax(demand.requests)) / rule.most

@@ -1,4 +1,4 @@
-"""The rule that a replay follows: the usual one or an endpoint's own, with whatever the command line changes."""
+"""The scaling rule of a replay: the default or an endpoint's own, with the command line's overrides."""
 
 from dataclasses import dataclass, replace
 from datetime import timedelta

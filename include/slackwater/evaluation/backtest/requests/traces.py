@@ -13,7 +13,7 @@ from slackwater.errors import InputError, suggest
 from slackwater.signals.tables.instants import instants
 from slackwater.signals.tables.numbers import numbers
 from slackwater.signals.tables.reader import header_with, read_table
-from slackwater.signals.tables.source import Source
+from slackwater.signals.tables.source import SourceFile
 from slackwater.signals.tables.table import Column, Table, show
 
 MAX_STEPS = 600_000
@@ -34,9 +34,9 @@ class RequestTrace:
 
 
 def read_traces(path: Path, timezone: str | None = None, only: str | None = None) -> list[RequestTrace]:
-    """`timezone` is that of the users' day, and of times that have no offset."""
+    """Read the traces. `timezone` sets the daily cycle, and applies to times that have no offset."""
     finders = [header_with(_COLUMNS, at_least=2), header_with(_TIMES[1:], at_least=1)]
-    table = read_table(Source.read(path), finders, _EXPECTED)
+    table = read_table(SourceFile.read(path), finders, _EXPECTED)
     table.refuse_misspelt(_COLUMNS[:4])
     if not len(table):
         raise table.header_error("there is no row below the header.")
@@ -55,7 +55,7 @@ def read_traces(path: Path, timezone: str | None = None, only: str | None = None
 
 
 def _names(table: Table) -> NDArray[np.object_]:
-    """A slip in one row's name would take that row out of its trace."""
+    """Each row's trace name. Near-duplicates are rejected, since a typo would drop a row from its trace."""
     column, first = table.optional("trace"), dict[str, str]()
     for name in column.distinct():
         if (other := first.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)) != name:
@@ -86,7 +86,7 @@ def _trace(table: Table, name: str, timezone: str | None) -> RequestTrace:
 
 
 def _whole_minutes(times: Ints) -> bool:
-    """Then the rows are steps whose counts have another name, and not single requests."""
+    """Whether the times are distinct whole minutes, which suggests steps with a misnamed count column."""
     return len(times) > 2 and not (times % MINUTE).any() and len(np.unique(times)) == len(times)
 
 
@@ -103,7 +103,7 @@ def _seconds(column: Column) -> Ints:
 
 
 def _step(table: Table, clock: Column, times: Ints) -> int:
-    """As stated, or else the usual distance between rows."""
+    """The step in seconds: from `step_s`, or else the usual spacing of the rows."""
     distinct, first = np.unique(times, return_index=True)
     clock.refuse(~np.isin(np.arange(len(times)), first), "is there twice. Give each step of a trace one row.")
     if stated := table.find("step_s"):
