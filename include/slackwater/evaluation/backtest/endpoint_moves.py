@@ -48,7 +48,7 @@ class ReplayedMove(NamedTuple):
 class EndpointReplay:
     """Where one endpoint ran, and its cost at actual prices. Unpriced steps are left out of every total."""
 
-    standing: EndpointState
+    state: EndpointState
     steps: list[ReplayStep] = field(default_factory=list)
     moves: list[ReplayedMove] = field(default_factory=list)
     home_price: Floats = field(default_factory=lambda: np.zeros(0))
@@ -59,7 +59,7 @@ class EndpointReplay:
 
     @property
     def away(self) -> "np.typing.NDArray[np.bool_]":
-        return np.array([step.site != self.standing.endpoint.home for step in self.steps])
+        return np.array([step.site != self.state.endpoint.home for step in self.steps])
 
     def hours_above(self, usd_per_mwh: float) -> tuple[float, float]:
         """The hours in which the price at home was above this, and how many of them it drew no power there."""
@@ -115,14 +115,12 @@ def replay_moves(
             _finish_move(replay, now)
         grids = {name: source.at(now) for name, source in sources.items()}
         choices, _ = decide(
-            WatchSnapshot(fleet, policy, now, grids, [replay.standing for replay in replays], capacity.lack)
+            WatchSnapshot(fleet, policy, now, grids, [replay.state for replay in replays], capacity.lack)
         )
         for replay, choice in zip(replays, choices, strict=True):
             if choice.target:
                 _start_move(scenario, replay, choice, choice.target, now)
-            replay.steps.append(
-                ReplayStep(now, replay.standing.site, replay.standing.moving and replay.standing.moving[1])
-            )
+            replay.steps.append(ReplayStep(now, replay.state.site, replay.state.moving and replay.state.moving[1]))
         advance()
     for replay in replays:
         _bill(scenario, replay, sources)
@@ -137,44 +135,44 @@ class _CapacityCheck:
     """The replay's capacity check. It counts only endpoints, since batch jobs would be preempted."""
 
     def __init__(self, scenario: Scenario, replays: Sequence[EndpointReplay]) -> None:
-        self._scenario, self._trails = scenario, replays
+        self._scenario, self._replays = scenario, replays
 
     def lack(self, claim: CapacityClaim, _until: datetime, earlier: Sequence[CapacityClaim]) -> str | None:
-        held = [(replay.standing, replay.standing.site) for replay in self._trails]
+        held = [(replay.state, replay.state.site) for replay in self._replays]
         gpus: Counter[str] = Counter()
-        for standing, site in [*held, *((one.state, one.site) for one in (*earlier, claim))]:
+        for state, site in [*held, *((one.state, one.site) for one in (*earlier, claim))]:
             if site == claim.site:
-                fit = _fit(self._scenario, standing.endpoint, site)
-                gpus[fit.pool.name] += fit.gpus * standing.replicas
+                fit = _fit(self._scenario, state.endpoint, site)
+                gpus[fit.pool.name] += fit.gpus * state.replicas
         pool = _fit(self._scenario, claim.state.endpoint, claim.site).pool
         return f"{claim.site} has no room." if gpus[pool.name] > pool.gpus else None
 
 
 def _start_move(scenario: Scenario, replay: EndpointReplay, choice: MoveChoice, target: str, now: datetime) -> None:
-    standing, fleet = replay.standing, scenario.fleet
-    move_class = classify(fleet, standing.endpoint).move_class
-    cost = move_cost(fleet, scenario.policy, standing, move_class, target, _fit(scenario, standing.endpoint, target))
+    state, fleet = replay.state, scenario.fleet
+    move_class = classify(fleet, state.endpoint).move_class
+    cost = move_cost(fleet, scenario.policy, state, move_class, target, _fit(scenario, state.endpoint, target))
     replay.moves.append(ReplayedMove(now, now + cost.duration, choice, cost))
-    replay.standing = replace(standing, moving=(standing.site, target))
+    replay.state = replace(state, moving=(state.site, target))
 
 
 def _finish_move(replay: EndpointReplay, now: datetime) -> None:
-    standing = replay.standing
-    if standing.moving is None or (move := replay.moves[-1]).end > now:
+    state = replay.state
+    if state.moving is None or (move := replay.moves[-1]).end > now:
         return
-    source, target = standing.moving
-    places = {"endpoint": standing.endpoint.name, "source": source, "target": target, "reason": move.choice.reason}
+    source, target = state.moving
+    places = {"endpoint": state.endpoint.name, "source": source, "target": target, "reason": move.choice.reason}
     times = {"started_at": move.start, "ended_at": move.end, "state": MigrationState.MOVED}
     done = Migration.model_validate(
         {"id": "", "run_id": AUTOMATIC_RUN_PREFIX, "move_class": move.choice.figures["class"], "steps": ()}
         | places
         | times
     )
-    replay.standing = replace(standing, site=target, moving=None, history=[done, *standing.history])
+    replay.state = replace(state, site=target, moving=None, history=[done, *state.history])
 
 
 def _bill(scenario: Scenario, replay: EndpointReplay, sources: dict[str, _SiteSignals]) -> None:
-    endpoint, replicas = replay.standing.endpoint, replay.standing.replicas
+    endpoint, replicas = replay.state.endpoint, replay.state.replicas
     edges = to_epoch(replay.steps[0].start) + np.arange(len(replay.steps) + 1) * STEP.total_seconds()
     usd: dict[str | None, Floats] = defaultdict(lambda: np.zeros(len(replay.steps)))
     for name in {endpoint.home, *(move.choice.target for move in replay.moves if move.choice.target)}:

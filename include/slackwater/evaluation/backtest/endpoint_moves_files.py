@@ -54,12 +54,12 @@ def summary(scenario: Scenario, replays: Sequence[EndpointReplay], above: float)
         "to": format_instant(steps[-1].start + STEP),
         "above_usd_per_mwh": above,
         "generated": bool((scenario.signals["source"] == GENERATED).any()),
-        "endpoints": {replay.standing.endpoint.name: _figures(scenario, replay, above) for replay in replays},
+        "endpoints": {replay.state.endpoint.name: _figures(scenario, replay, above) for replay in replays},
     }
 
 
 def _figures(scenario: Scenario, replay: EndpointReplay, above: float) -> dict[str, Any]:
-    classed, (hours, away) = classify(scenario.fleet, replay.standing.endpoint), replay.hours_above(above)
+    classed, (hours, away) = classify(scenario.fleet, replay.state.endpoint), replay.hours_above(above)
     figures = {
         "staying_usd": replay.staying_usd,
         "moving_usd": replay.running_usd + replay.penalty_usd,
@@ -87,7 +87,7 @@ def describe(name: str, figures: dict[str, Any], above: float) -> str:
 
 def write(folder: Path, replays: Sequence[EndpointReplay], figures: dict[str, Any]) -> None:
     places = (
-        (format_instant(step.start), replay.standing.endpoint.name, step.site, step.moving_to or "")
+        (format_instant(step.start), replay.state.endpoint.name, step.site, step.moving_to or "")
         for replay in replays
         for step in replay.steps
     )
