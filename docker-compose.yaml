@@ -33,8 +33,7 @@ x-airflow: &airflow
     # Tasks are forked from the worker. What it has imported costs a job no time when it resumes.
     # Airflow sends a task again only after a timeout, so Celery must keep trying until then.
     AIRFLOW__CELERY__EXTRA_CELERY_CONFIG: >-
-      {"imports": ["slackwater_airflow.preload", "slackwater_airflow.operators.pod",
-                   "slackwater_airflow.execution.pods.runner"],
+      {"imports": ["slackwater_airflow.preload", "slackwater_airflow.operators.pod", "slackwater_airflow.pods.runner"],
       "task_publish_retry_policy": {"max_retries": null, "interval_max": 2, "interval_step": 1},
       "broker_transport_options": {"connect_retries_timeout": 3600, "confirm_publish": true}}
     # One triggerer can take every waiting job if the other dies. The default is 1,000, watchers included.

@@ -52,8 +52,7 @@ config:
     task_publish_max_retries: 20
     sync_parallelism: 1
     extra_celery_config: >-
-      {"imports": ["slackwater_airflow.preload", "slackwater_airflow.operators.pod",
-                   "slackwater_airflow.execution.pods.runner"],
+      {"imports": ["slackwater_airflow.preload", "slackwater_airflow.operators.pod", "slackwater_airflow.pods.runner"],
       "task_publish_retry_policy": {"max_retries": null, "interval_max": 2, "interval_step": 1},
       "broker_transport_options": {"connect_retries_timeout": 3600, "confirm_publish": true}}
   triggerer:

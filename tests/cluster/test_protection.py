@@ -15,7 +15,7 @@ from slackwater.kube import DO_NOT_DISRUPT
 from slackwater.kube.disruption import annotate
 from slackwater.kube.objects import INFERENCE_SERVICE, POD
 from slackwater.planner.model import Job
-from slackwater_airflow.execution.pods.manifest import PodBuilder
+from slackwater_airflow.pods.manifest import PodBuilder
 from slackwater_airflow.tasks.reconcile import sweep
 from testkit.projects import HOUR, MINUTE
 from testkit.tools import wait_for

@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from testkit.tools import CHECKOUT
 
 DOCS = CHECKOUT / "docs"
-PAGES = [CHECKOUT / "README.md", *sorted(DOCS.rglob("*.md"))]
+PAGES = [CHECKOUT / "README.md", CHECKOUT / "CONTRIBUTING.md", *sorted(DOCS.rglob("*.md"))]
 _COMMAND = re.compile(r"(?:^|[|&;] |\bexec )(?:\$ )?(?:\w+=\S+ )*(?:\.venv/bin/)?(slackwater .*)", re.M)
 
 

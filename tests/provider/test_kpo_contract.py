@@ -13,7 +13,7 @@ from kubernetes.client import ApiClient, V1Volume, V1VolumeMount
 
 from slackwater.common.times import parse_instant
 from slackwater_airflow.execution import kpo
-from slackwater_airflow.execution.pods.task import OVERRIDABLE
+from slackwater_airflow.pods.task import OVERRIDABLE
 from testkit.api_server import ApiServer
 from testkit.http import Response
 from testkit.tools import CHECKOUT

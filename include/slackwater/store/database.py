@@ -232,6 +232,12 @@ def _code(error: exc.DBAPIError) -> int | str | None:
     return getattr(error.orig, "sqlite_errorcode", None) or getattr(error.orig, "sqlstate", None)
 
 
+def postgres_url(
+    user: str | None, password: str | None, host: str | None, port: int | None, name: str | None, query: dict[str, str]
+) -> str:
+    return URL.create("postgresql", user, password, host, port, name, query).render_as_string(hide_password=False)
+
+
 def _parse(url: str) -> URL:
     try:
         parsed = make_url(url)

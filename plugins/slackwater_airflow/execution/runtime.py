@@ -41,12 +41,11 @@ def settings() -> Settings:
 
 
 def _connection_url(conn_id: str) -> str:
-    from sqlalchemy import URL
+    from slackwater.store.database import postgres_url
 
     found = BaseHook.get_connection(conn_id)
     query = {key: str(value) for key, value in found.extra_dejson.items() if key.startswith("ssl")}
-    url = URL.create("postgresql", found.login, found.password, found.host, found.port, found.schema, query)
-    return url.render_as_string(hide_password=False)
+    return postgres_url(found.login, found.password, found.host, found.port, found.schema, query)
 
 
 def open_ledger() -> "Ledger":

@@ -8,8 +8,8 @@ from airflow.sdk import Context
 
 from slackwater.errors import InputError, suggest
 from slackwater_airflow.execution.credentials import mask_in_logs
-from slackwater_airflow.execution.pods.task import OVERRIDABLE, PodTask, WorkerStopped
 from slackwater_airflow.operators.base import POD_FIELDS, JobOperator, pop_fields, takes_fields, templated
+from slackwater_airflow.pods.task import OVERRIDABLE, PodTask, WorkerStopped
 
 
 class ShiftedPodOperator(PodTask):
@@ -70,7 +70,7 @@ class ShiftedPodOperator(PodTask):
         return self.resume(context, None)
 
     def resume(self, context: Context, event: dict[str, Any] | None) -> Any:
-        from slackwater_airflow.execution.pods.runner import PodRunner
+        from slackwater_airflow.pods.runner import PodRunner
 
         return PodRunner(self, context).advance(event)
 

@@ -237,6 +237,7 @@ def test_no_decision_sees_a_real_duration_before_the_job_ends_or_overruns(tmp_pa
 def test_a_replay_keeps_the_live_margins_and_counts_the_jobs_made_late_and_rescued(tmp_path):
     jobs = [("slow", 0, 3, 60, 8, "home"), ("long", 10, 20, 120, 8, "home"), ("urgent", 10, 11.5, 60, 8, "home")]
     folder = write_scenario(tmp_path, jobs, {"home": [90, 90, 10] + [90] * 21})
+    (folder / "policy.yaml").write_text("version: 1\nslot: 30m\nbatch: {weights: {cost: 1}, late_penalty: 0}")
     lines = (folder / "jobs.csv").read_text().splitlines()
     (folder / "jobs.csv").write_text(
         "\n".join(map(",".join, zip(lines, ["actual_minutes", "150", "", ""], strict=True)))

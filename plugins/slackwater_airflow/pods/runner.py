@@ -13,10 +13,10 @@ from slackwater.common.times import parse_duration, utcnow
 from slackwater.config import Site
 from slackwater.planner.hardware import misfit
 from slackwater.planner.model import Job
-from slackwater_airflow.execution.pods.manifest import PodBuilder
-from slackwater_airflow.execution.pods.monitor import PodMonitor
-from slackwater_airflow.execution.pods.task import PodTask
 from slackwater_airflow.execution.task_job import TaskJob
+from slackwater_airflow.pods.manifest import PodBuilder
+from slackwater_airflow.pods.monitor import PodMonitor
+from slackwater_airflow.pods.task import PodTask
 
 MAX_FALSE_STARTS = 5
 """A try fails once this many of its runs in a row could not start."""

@@ -22,10 +22,10 @@ from slackwater.kube.disruption import protection
 from slackwater.kube.needs import missing_objects
 from slackwater.planner.model import Job
 from slackwater_airflow.execution import kpo
-from slackwater_airflow.execution.pods.affinity import pack
-from slackwater_airflow.execution.pods.resources import PodResources
-from slackwater_airflow.execution.pods.task import OVERRIDABLE, PodTask
 from slackwater_airflow.execution.runtime import ClusterAccess
+from slackwater_airflow.pods.affinity import pack
+from slackwater_airflow.pods.resources import PodResources
+from slackwater_airflow.pods.task import OVERRIDABLE, PodTask
 
 _REMOVE_WHEN = {"delete_pod": "ended", "delete_succeeded_pod": "succeeded"}
 _OVERRUN_FACTOR = 1.25

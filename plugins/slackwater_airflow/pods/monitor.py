@@ -16,11 +16,11 @@ from slackwater.kube import JOB_LABEL, RUN_LABEL
 from slackwater.kube.api import TIMEOUT, ClusterError, cluster_errors
 from slackwater_airflow.execution import kpo
 from slackwater_airflow.execution.orphans import task_instance_state
-from slackwater_airflow.execution.pods.manifest import PodBuilder
-from slackwater_airflow.execution.pods.output import PodOutput
-from slackwater_airflow.execution.pods.task import PodTask, WorkerStopped
 from slackwater_airflow.execution.runtime import ClusterAccess
 from slackwater_airflow.execution.task_job import TaskJob
+from slackwater_airflow.pods.manifest import PodBuilder
+from slackwater_airflow.pods.output import PodOutput
+from slackwater_airflow.pods.task import PodTask, WorkerStopped
 from slackwater_airflow.triggers.pod import PROGRESS, PodTrigger, WatchedPod
 
 CREATE_TIMEOUT = timedelta(seconds=90)

@@ -7,7 +7,7 @@ from airflow.sdk.exceptions import AirflowException, AirflowSkipException
 
 from slackwater.kube.api import cluster_errors
 from slackwater_airflow.execution import kpo
-from slackwater_airflow.execution.pods.task import PodTask
+from slackwater_airflow.pods.task import PodTask
 
 
 class PodOutput:
