@@ -36,8 +36,8 @@ class Arrivals(NamedTuple):
     def of(cls, jobs: Sequence[Job]) -> "Arrivals":
         rows = [
             (
-                job.submitted.timestamp(),
-                job.deadline.timestamp(),
+                (job.stage.since if job.stage else job.submitted).timestamp(),
+                job.latest_end.timestamp(),
                 job.duration.total_seconds(),
                 job.gpus,
                 len(job.sites),

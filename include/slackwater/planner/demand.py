@@ -78,8 +78,8 @@ def _demand(schedule: Schedule, jobs: Sequence[Job], shift: Floats, count: Float
     pools = schedule.pools
     rows = [
         (
-            job.earliest.timestamp(),
-            job.deadline.timestamp(),
+            ((job.stage and job.stage.ready) or job.earliest).timestamp(),
+            job.latest_end.timestamp(),
             held_seconds(pools.snapshot, job, away=False, grows=False),
             job.gpus,
             pools.move_usd(job),

@@ -22,7 +22,7 @@ def unexplained(schedule: Schedule, planned: PlannedJob) -> Decision:
     """A decision without its explanation."""
     candidate = schedule.assigned.get(planned)
     placement = schedule.pools.placement(planned, candidate) if candidate else None
-    return Decision(planned.job.id, placement, planned.timeliness(candidate) is Timeliness.ON_TIME, "")
+    return Decision(planned.job.id, placement, planned.timeliness(candidate, planned.grace) is Timeliness.ON_TIME, "")
 
 
 def explain(
@@ -41,7 +41,7 @@ def explain(
     chosen, runner_up = _option(schedule, planned, candidate), _option(schedule, planned, other) if other else None
     baseline = _baseline(schedule, planned)
     schedule.timeline.take(planned, candidate)
-    placement, timeliness = schedule.pools.placement(planned, candidate), planned.timeliness(candidate)
+    placement, timeliness = schedule.pools.placement(planned, candidate), planned.timeliness(candidate, planned.grace)
     if timeliness is Timeliness.ON_TIME and planned.at_once:
         why = note or "the earliest room"
     elif timeliness is Timeliness.ON_TIME:
@@ -49,8 +49,9 @@ def explain(
     elif timeliness is Timeliness.TIGHT:
         why = "the earliest room; the run can end by the deadline, but without its full safety margin"
     else:
-        over = from_epoch(max(candidate.start, planned.first) + planned.run_in(candidate.pool)) - planned.job.deadline
-        why = f"the earliest room; it cannot be on time, and should end {format_duration(over)} after its deadline"
+        over = from_epoch(max(candidate.start, planned.first) + planned.run_in(candidate.pool)) - planned.job.latest_end
+        who = "it" if planned.job.latest_end == planned.job.deadline else "its pipeline"
+        why = f"the earliest room; {who} cannot be on time, and should end {format_duration(over)} after its deadline"
     if note and timeliness is not Timeliness.ON_TIME:
         why = f"{note}, to {why}"
     reason = f"{_what(schedule, planned, candidate)}: {why}.{_remarks(schedule, planned, placement)}"
@@ -75,7 +76,10 @@ def _option(schedule: Schedule, planned: PlannedJob, candidate: Candidate) -> Op
 def _baseline(schedule: Schedule, planned: PlannedJob) -> Option | None:
     if planned.job.baseline:
         return planned.job.baseline
-    usual = schedule.pools.usual(planned.job)
+    usual, stage = schedule.pools.usual(planned.job), planned.job.stage
+    if usual is not None and stage and stage.ready:  # Its window and its data's site are results of the plan.
+        at_once = replace(stage, opens=stage.ready, site=None)
+        planned = schedule.pools.prepare(replace(planned.job, stage=at_once, data_at=None))
     return None if usual is None else _option(schedule, planned, Candidate(usual, planned.first))
 
 
@@ -118,6 +122,10 @@ def _why(schedule: Schedule, frozen: bool, chosen: Option, other: Option | None,
 def _remarks(schedule: Schedule, planned: PlannedJob, at: Placement | None) -> str:
     """Sentences on the constraints: an order to run at once, and the first power limit that the job avoids."""
     remarks = f" {planned.at_once}" if planned.at_once else ""
+    if (stage := planned.job.stage) and stage.advance:
+        remarks += f" It is booked in advance, to follow {', '.join(stage.after)}."
+    if stage and stage.tail:
+        remarks += f" The later stages of its pipeline need it to end by {format_instant(planned.job.latest_end)}."
     for limit in schedule.pools.snapshot.power_limits:
         near = limit.site in planned.job.sites and limit.start < planned.job.deadline
         within = at and at.site == limit.site and at.start < limit.end and limit.start < at.end

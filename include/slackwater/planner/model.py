@@ -45,6 +45,42 @@ CAUTIOUS = Risk(overrun_chance=0.4, overrun=0.5, failure_chance=0.1)
 
 
 @dataclass(frozen=True, slots=True)
+class Stage:
+    """A job's place in a pipeline. Jobs with the same `pipeline` and `name` are the shards of one stage."""
+
+    pipeline: str
+    name: str
+    since: datetime
+    """When the pipeline was submitted."""
+    after: tuple[str, ...] = ()
+    """The stages that must end before it starts. Its input lies where the first of them ran."""
+    gap: timedelta = timedelta(0)
+    """The time from their end until it can start, such as that of ordinary tasks in between."""
+    advance: bool = False
+    """It is booked in advance, and cannot start yet."""
+    ready: datetime | None = None
+    """Its start if every stage started at once. This and the following fields are set by `planner.pipelines`."""
+    tail: timedelta = timedelta(0)
+    """The time before its deadline that the later stages need, along the critical path."""
+    opens: datetime | None = None
+    """The start of its window. The windows of successive stages do not overlap."""
+    spare: timedelta = timedelta(0)
+    """The slack beyond its window, which has been given to later stages."""
+    site: str | None = None
+    """The site that it must keep to, because later stages are planned on its output being there."""
+
+
+@dataclass(frozen=True, slots=True)
+class StartedStage:
+    """What a stage's running and finished jobs mean for the stages after it."""
+
+    end: datetime
+    """When the last of them ended, or is expected to."""
+    site: str | None
+    """Where its first job ran, if that has started."""
+
+
+@dataclass(frozen=True, slots=True)
 class Job:
     """A batch job as the planner sees it. It is stored as JSON."""
 
@@ -100,6 +136,19 @@ class Job:
     """Learned from its task's earlier jobs. If None, the fleet's risk applies."""
     baseline: Option | None = field(default=None, compare=False)
     """Its expected run had every job started at once at home. Without it, the queue at home is taken to be empty."""
+    stage: Stage | None = None
+
+    @property
+    def latest_end(self) -> datetime:
+        """When it must end, for itself and for the later stages of its pipeline to be on time."""
+        return self.deadline - self.stage.tail if self.stage else self.deadline
+
+    @property
+    def window(self) -> tuple[datetime, datetime]:
+        """The interval in which it is planned."""
+        if self.stage is None:
+            return self.earliest, self.deadline
+        return max(self.earliest, self.stage.opens or self.earliest), self.latest_end - self.stage.spare
 
     @property
     def earliest(self) -> datetime:
@@ -270,6 +319,8 @@ class PlanningSnapshot:
     """By site and pool, the GPUs of other people's pods. They draw power; `limits` leave them out already."""
     peaks_kw: Mapping[tuple[str, str], Sequence[float]] = field(default_factory=dict)
     """By site and month, the peak that each of its demand charges has reached."""
+    started: Mapping[tuple[str, str], StartedStage] = field(default_factory=dict)
+    """By pipeline and name, the stages that have begun, in the pipelines that have waiting jobs."""
 
 
 class Fallback(StrEnum):

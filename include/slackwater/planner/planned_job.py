@@ -64,6 +64,8 @@ class PlannedJob:
     """The run in each pool that it may use, for a job that states its speeds."""
     at_once: str | None = None
     """If set, why it starts as early as possible whatever that costs."""
+    grace: int = 0
+    """For a stage of a pipeline, how far it can overrun `deadline`, the end of its window, without making any late."""
 
     def run_in(self, pool: int) -> int:
         return self.runs.get(pool, self.run) if self.runs else self.run
@@ -82,12 +84,13 @@ class PlannedJob:
 
         return max(candidate.start, self.first) + self.holds[candidate.pool] + self.margin > self.deadline
 
-    def timeliness(self, candidate: Candidate | None) -> Timeliness:
+    def timeliness(self, candidate: Candidate | None, grace: int = 0) -> Timeliness:
         if candidate is None:
             return Timeliness.NO_CAPACITY
-        if max(candidate.start, self.first) + self.run_in(candidate.pool) > self.deadline:
+        deadline = self.deadline + grace
+        if max(candidate.start, self.first) + self.run_in(candidate.pool) > deadline:
             return Timeliness.LATE
-        return Timeliness.ON_TIME if candidate.start + self.holds[candidate.pool] <= self.deadline else Timeliness.TIGHT
+        return Timeliness.ON_TIME if candidate.start + self.holds[candidate.pool] <= deadline else Timeliness.TIGHT
 
 
 def seconds(span: timedelta) -> int:
@@ -144,22 +147,25 @@ class PoolIndex:
     def prepare(self, job: Job) -> PlannedJob:
         pools, kinds, _, away, gpus_in_all = self.allowed(job)
         held = {kind: held_seconds(self.snapshot, job, *kind) for kind in {kind for _, kind in kinds}}
-        earliest, run = to_epoch(job.earliest), max(seconds(job.startup + job.duration), 1)
+        (earliest, deadline), run = map(to_epoch, job.window), max(seconds(job.startup + job.duration), 1)
+        grace = seconds(job.stage.spare) if job.stage else 0
         exposure = DelayRisk.of(job, self.snapshot.risk, run, min(job.gpus / max(gpus_in_all, 1), 1))
         penalty = self.snapshot.policy.batch.late_penalty
         may_use_spot = (job.interruptible or job.allow_spot) and not self._spot_sites.isdisjoint(job.sites)
+        margin = exposure.margin((SPOT_RISK if may_use_spot else REAL_RISK) / penalty) if penalty else 0
         planned = PlannedJob(
             job=job,
             first=max(self.now, earliest),
             earliest=earliest,
-            deadline=to_epoch(job.deadline),
+            deadline=deadline,
             run=run,
             pools=pools,
             away=away,
             holds={pool: held[kind] for pool, kind in kinds},
             move_usd=self.move_usd(job),
             exposure=exposure,
-            margin=exposure.margin((SPOT_RISK if may_use_spot else REAL_RISK) / penalty) if penalty else 0,
+            margin=max(margin - grace, 0),
+            grace=grace,
             at_once=job.at_once or self.snapshot.at_once,
         )
         if job.speeds and kinds:
@@ -193,12 +199,13 @@ class PoolIndex:
     def allowed(self, job: Job) -> AllowedPools:
         origin = job.data_at or job.home
         needs = (job.gpu_memory_gb, job.memory_gb, job.memory_from_pod, job.speeds and (job.speeds, job.duration))
-        key = (origin, job.sites, job.gpus, job.avoid, job.watts, needs)
+        sites = (job.stage.site,) if job.stage and job.stage.site else job.sites
+        key = (origin, sites, job.gpus, job.avoid, job.watts, needs)
         if key not in self._allowed:
             found = [
                 (index, site, pool)
                 for index, (site, pool) in enumerate(self.all)
-                if site.name in job.sites and may_use(job, site, pool)
+                if site.name in sites and may_use(job, site, pool)
             ]
             found = [entry for entry in found if entry[2].purchase != "spot"] or found
             found.sort(key=lambda entry: (entry[1].name != origin, cost_order(job, entry[2])))

@@ -65,7 +65,7 @@ def admit(snapshot: PlanningSnapshot, job: Job, queue: Queue | StoredQueue, *, r
     waiting = [booking for booking in queue.bookings() if not fallback.chose_spot(pools, booking)]
     planned_jobs = [pools.prepare(booking.job) for booking in waiting]
     schedule = Schedule(pools, [planned, *planned_jobs])
-    booked = _restore(schedule, planned_jobs, waiting)
+    booked = schedule.restore(planned_jobs, waiting)
     _repair(schedule, [other for other in planned_jobs if other not in schedule.assigned])
     repaired = dict(schedule.assigned)
     repair = ScheduleRepair(schedule)
@@ -102,7 +102,7 @@ def replan(
     others = [booking for booking in waiting if booking.job.id not in spot_bookings]
     planned_jobs = [pools.prepare(booking.job) for booking in others]
     schedule = Schedule(pools, planned_jobs, REACH if arrivals else 0)
-    booked = _restore(schedule, planned_jobs, others)
+    booked = schedule.restore(planned_jobs, others)
     _repair(schedule, planned_jobs)
     split = segments.split_late_jobs(schedule, planned_jobs)
     _expedite(schedule, planned_jobs)
@@ -180,7 +180,7 @@ def preempt(
     others = [booking for booking in waiting if booking.job.id not in spot_bookings]
     planned_jobs = [pools.prepare(booking.job) for booking in others]
     schedule = Schedule(pools, [*planned_jobs, *(victim.rest for victim in victims)])
-    _restore(schedule, planned_jobs, others)
+    schedule.restore(planned_jobs, others)
     _repair(schedule, planned_jobs)
     split = segments.split_late_jobs(schedule, planned_jobs)
     preemptor = Preemptor(schedule, victims)
@@ -279,7 +279,7 @@ def _move_neighbours(
     schedule = Schedule(pools, [planned, *planned_jobs])
     removed = (fallback.hold_of(each.job, each.placement, -1) for each in near if each.placement)
     schedule.timeline.add([*holds, *removed], waiting=True)
-    booked = _restore(schedule, planned_jobs, near)
+    booked = schedule.restore(planned_jobs, near)
     if len(schedule.assigned) < len(planned_jobs) or not ScheduleRepair(schedule).fit_at(planned, candidate):
         return None
     note = f"moved to make room for {planned.job.id}"
@@ -357,30 +357,6 @@ def _at_best(schedule: Schedule, planned: PlannedJob) -> Timeliness:
     timeline = CapacityTimeline(schedule.pools)
     candidate = timeline.earliest(planned, schedule.last_start(planned), planned.deadline)
     return planned.timeliness(candidate or timeline.earliest(planned, planned.deadline - planned.run))
-
-
-def _restore(
-    schedule: Schedule, planned_jobs: list[PlannedJob], waiting: Sequence[Booking]
-) -> dict[PlannedJob, Candidate | None]:
-    """Put each job where it is booked, if that is still allowed and fits. Returns the bookings as candidates."""
-    booked = {
-        planned: schedule.pools.candidate(planned, booking.placement)
-        for planned, booking in zip(planned_jobs, waiting, strict=True)
-    }
-    pairs = [(planned, candidate) for planned, candidate in booked.items() if candidate]
-    pairs.sort(
-        key=lambda pair: (
-            -pair[0].timeliness(pair[1]),
-            not schedule.is_frozen(pair[1]),
-            -pair[0].job.priority,
-            pair[1].start,
-        )
-    )
-    for planned, candidate in pairs:
-        if schedule.timeline.fits(planned, candidate):
-            schedule.put(planned, candidate)
-            schedule.terms_of(planned, candidate)
-    return booked
 
 
 def _by_urgency(schedule: Schedule, planned_jobs: list[PlannedJob]) -> list[PlannedJob]:

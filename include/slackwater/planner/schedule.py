@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slackwater.planner.capacity import CapacityTimeline, first_candidate
-from slackwater.planner.model import Fallback
+from slackwater.planner.model import Booking, Fallback
 from slackwater.planner.peaks import PeakTracker
 from slackwater.planner.planned_job import REAL_RISK, Candidate, PlannedJob, PoolIndex, Timeliness, seconds
 from slackwater.planner.score import Scorer, ScoreTerms, slack
@@ -72,6 +72,27 @@ class Schedule:
             self.assigned[planned] = candidate
             self.timeline.take(planned, candidate)
 
+    def restore(self, planned_jobs: list[PlannedJob], waiting: Sequence[Booking]) -> dict[PlannedJob, Candidate | None]:
+        """Put each job where it is booked, if that is still allowed and fits. Returns the bookings as candidates."""
+        booked = {
+            planned: self.pools.candidate(planned, booking.placement)
+            for planned, booking in zip(planned_jobs, waiting, strict=True)
+        }
+        pairs = [(planned, candidate) for planned, candidate in booked.items() if candidate]
+        pairs.sort(
+            key=lambda pair: (
+                -pair[0].timeliness(pair[1]),
+                not self.is_frozen(pair[1]),
+                -pair[0].job.priority,
+                pair[1].start,
+            )
+        )
+        for planned, candidate in pairs:
+            if self.timeline.fits(planned, candidate):
+                self.put(planned, candidate)
+                self.terms_of(planned, candidate)
+        return booked
+
     def timeliness(self, planned: PlannedJob) -> Timeliness:
         return planned.timeliness(self.assigned.get(planned))
 
@@ -116,7 +137,8 @@ class Schedule:
 
     def risk(self, planned: PlannedJob, starts: Ints) -> Floats:
         """What the chance of being late costs, by pool and start, in the unit of `values`."""
-        spare = np.maximum(planned.deadline - np.fromiter(planned.holds.values(), np.int64)[:, None] - starts, 0)
+        last = planned.deadline + planned.grace
+        spare = np.maximum(last - np.fromiter(planned.holds.values(), np.int64)[:, None] - starts, 0)
         chance = planned.exposure.chance(spare)
         if urgent := planned.exposure.share * self.headroom.urgent_chance:  # It may have to make way for one.
             chance += MAKES_WAY * urgent * np.exp(spare / -self.headroom.urgent_seconds)

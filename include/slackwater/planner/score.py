@@ -194,7 +194,7 @@ class Scorer:
 
 def slack(planned: PlannedJob) -> int:
     """The seconds that the job could wait in all, counted from its submission so that rounds agree."""
-    return max(planned.deadline - planned.earliest - planned.run, 1)
+    return max(planned.deadline + planned.grace - planned.earliest - planned.run, 1)
 
 
 def _all_known(values: Iterable[float]) -> bool:

@@ -104,7 +104,7 @@ class _Splitter:
     def _parts(self, job: Job, limit: PowerLimit, held: int) -> tuple[PlannedJob, PlannedJob] | None:
         """A segment that is held for this long before the limit, and the rest. None unless both have work to do."""
         pools = self._pools
-        here = replace(job, sites=(limit.site,), retry_after=None, deadline=from_epoch(self._until(limit)))
+        here = replace(job, sites=(limit.site,), retry_after=None, stage=None, deadline=from_epoch(self._until(limit)))
         whole, startup = pools.prepare(here), seconds(job.startup)
         if not has_steady(pools, here):
             return None

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from slackwater.common.times import to_epoch
 from slackwater.planner.model import Booking, Decision, Job, Placement, Plan, PlanningSnapshot
+from slackwater.planner.pipelines.windows import plan_pipelines
 from slackwater.planner.planned_job import seconds
 from slackwater.planner.planner import hold_time, replan
 
@@ -76,7 +77,7 @@ def wakeup_time(job: Job, at: Placement) -> int:
 
 def latest_wakeup(snapshot: PlanningSnapshot, job: Job, at: Placement) -> int:
     """The latest that the job can be woken, and still keep the policy's margins."""
-    return to_epoch(job.deadline) - seconds(hold_time(snapshot, job, at.site, at.pool)) + job.queue_seconds
+    return to_epoch(job.latest_end) - seconds(hold_time(snapshot, job, at.site, at.pool)) + job.queue_seconds
 
 
 def assign_wakeup(
@@ -124,7 +125,7 @@ def _stretched(snapshot: PlanningSnapshot, shorter: Job, job: Job, at: Placement
     """The placement with the job's longer hold, if that is on time and takes no further slot: it then needs no plan."""
     found, slot = snapshot.fleet.find(at.site, at.pool), seconds(snapshot.policy.slot)
     was, end = (at.start + hold_time(snapshot, each, at.site, at.pool) for each in (shorter, job))
-    if found is None or found[1].purchase == "spot" or at.end != was or end > job.deadline:
+    if found is None or found[1].purchase == "spot" or at.end != was or end > job.latest_end:
         return None
     return replace(at, end=end) if math.ceil(to_epoch(end) / slot) == math.ceil(to_epoch(was) / slot) else None
 
@@ -163,6 +164,7 @@ def replan_with_wakeups(
     snapshot: PlanningSnapshot, waiting: Sequence[Booking], arrivals: Sequence[Job], rate: WakeupRate | None
 ) -> tuple[Plan, list[Job]]:
     """Replan while holds are too short for their wake-ups. Returns the plan with fewest jobs at risk, and its jobs."""
+    waiting = plan_pipelines(snapshot, waiting).bookings
     if rate is None:
         return replan(snapshot, waiting, arrivals), [one.job for one in waiting]
     tried, waiting = [], [_shortened(snapshot, one, rate) for one in waiting]

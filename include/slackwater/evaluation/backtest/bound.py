@@ -1,5 +1,7 @@
 """Lower bounds on the jobs' cost or emissions, with perfect knowledge of the future."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 from scipy.optimize import linprog
@@ -14,7 +16,9 @@ from slackwater.evaluation.backtest.baselines import on_time_starts
 from slackwater.evaluation.backtest.hindsight import HindsightBilling, Measure, run_seconds
 from slackwater.evaluation.backtest.scenario import Scenario
 from slackwater.evaluation.backtest.spot import SpotOutages
+from slackwater.planner.hardware import misfit
 from slackwater.planner.model import Job
+from slackwater.planner.planned_job import run_time
 from slackwater.signals.curve import Floats, Ints
 
 MAX_STARTS = 2_000_000
@@ -42,16 +46,17 @@ def hindsight_bound(scenario: Scenario, hindsight: HindsightBilling, measure: Me
     slot = int(scenario.policy.slot.total_seconds())
     pools = [(site, pool) for site in scenario.fleet.sites for pool in site.pools]
     blocks, bills = [], []
-    for number, job in enumerate(scenario.real_jobs):
-        starts = on_time_starts(job, slot)
-        if starts[0] + run_seconds(job) > to_epoch(job.deadline):
-            return None
-        begin = -(-starts // slot)
-        end = np.maximum((starts + run_seconds(job)) // slot, begin)
+    for number, job in enumerate(scenario.windowed_jobs):
+        before = len(blocks)
         for index, (site, pool) in enumerate(pools):
-            if site.name in job.sites and pool.fits(job.gpus):
+            starts, run = on_time_starts(job, slot, pool), run_seconds(job, pool)
+            if _may_run(job, site, pool) and starts[0] + run <= to_epoch(job.deadline):
+                begin = -(-starts // slot)
+                end = np.maximum((starts + run) // slot, begin)
                 blocks.append(np.stack(np.broadcast_arrays(number, index, job.gpus, begin, end)))
                 bills.append(hindsight.alone(measure, job, site, pool, starts))
+        if len(blocks) == before:
+            return None
     job_of, pool_of, gpus, begin, end = np.hstack(blocks)
     objective = np.concatenate(bills)
     if np.isnan(objective).any():
@@ -79,6 +84,10 @@ def hindsight_bound(scenario: Scenario, hindsight: HindsightBilling, measure: Me
         method="highs-ipm",
     )
     return float(solved.fun) if solved.success and solved.fun is not None else None
+
+
+def _may_run(job: Job, site: Site, pool: Pool) -> bool:
+    return site.name in job.sites and not misfit(job, site, pool)
 
 
 def _peaks(
@@ -114,14 +123,13 @@ def _peaks(
 def path_bound(scenario: Scenario, hindsight: HindsightBilling, measure: Measure) -> float | None:
     """The sum of each job's cheapest path, slot by slot, through pauses, moves and outages. Pool sizes do not bind.
 
-    Times that are not whole slots are rounded in the job's favour.
+    Times that are not whole slots are rounded in the job's favour, and it works everywhere at its highest speed.
     """
     slot, outages = int(scenario.policy.slot.total_seconds()), SpotOutages(scenario)
     total = 0.0
-    for job in scenario.real_jobs:
-        places = [
-            (site, pool) for site in map(scenario.fleet.site, job.sites) for pool in site.pools if pool.fits(job.gpus)
-        ]
+    for job in scenario.windowed_jobs:
+        places = [(site, pool) for site in scenario.fleet.sites for pool in site.pools if _may_run(job, site, pool)]
+        job = replace(job, duration=min(run_time(job, pool.gpu) for _, pool in places) - job.startup)
         starts = np.arange(to_epoch(job.earliest) // slot * slot, to_epoch(job.deadline), slot)
         rates = np.array([hindsight.use(measure, *place, starts, starts + slot) for place in places]) * job.gpus
         if np.isnan(rates).any() or job.earliest + job.startup + job.duration > job.deadline:

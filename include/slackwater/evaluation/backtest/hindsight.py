@@ -14,14 +14,15 @@ from slackwater.common.times import to_epoch
 from slackwater.config import Pool, Site
 from slackwater.evaluation.backtest.scenario import Scenario
 from slackwater.planner.model import MAX_HORIZON, Job, Placement
+from slackwater.planner.planned_job import run_time
 from slackwater.signals.curve import Curve, Floats
 
 Measure = Literal["cost", "carbon"]
 MEASURES: tuple[Measure, ...] = ("cost", "carbon")
 
 
-def run_seconds(job: Job) -> int:
-    return round((job.startup + job.duration).total_seconds())
+def run_seconds(job: Job, pool: Pool | None = None) -> int:
+    return round(run_time(job, pool.gpu if pool else None).total_seconds())
 
 
 class HindsightBilling:
@@ -30,6 +31,7 @@ class HindsightBilling:
     def __init__(self, scenario: Scenario) -> None:
         self._fleet, self._policy = scenario.fleet, scenario.policy
         self._jobs = sorted(scenario.real_jobs, key=lambda job: job.earliest)
+        self._after = scenario.after
         self._begins = min(job.submitted for job in scenario.real_jobs)
         self.actual = {
             key: Curve.from_table(scenario.rows(key)) for key in pricing.series_of(self._fleet, self._policy)
@@ -42,7 +44,8 @@ class HindsightBilling:
         """Each job's part of the bill of a whole schedule."""
         meter, pieces = Meter(), dict[str, list[Usage]]()
         for job in (job for job in self._jobs if job.id in runs):
-            own, where = pieces.setdefault(job.id, []), job.home
+            own, earlier = pieces.setdefault(job.id, []), self._after.get(job.id)
+            where = runs[earlier[0]][-1].site if earlier else job.home
             for run in runs[job.id]:
                 place, start = self._fleet.find(run.site, run.pool), to_epoch(run.start)
                 assert place is not None
@@ -65,7 +68,7 @@ class HindsightBilling:
     def alone(self, measure: Measure, job: Job, site: Site, pool: Pool, starts: ArrayLike) -> Floats:
         """USD or kg for the job's own GPUs and its move, by start. Idle GPUs of its nodes and peaks are left out."""
         begin = np.asarray(starts, np.float64)
-        total = self.use(measure, site, pool, begin, begin + run_seconds(job))
+        total = self.use(measure, site, pool, begin, begin + run_seconds(job, pool))
         return total * job.gpus + (self.move(measure, job) if site.name != job.home else 0)
 
     def move(self, measure: Measure, job: Job) -> float:

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from dataclasses import fields
 from datetime import timedelta
 from functools import partial
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,16 +30,22 @@ OPTIONAL = (
     *(name for name in _SPEC_FIELDS if name not in (*REQUIRED, "duration")),
     "startup_minutes",
     "actual_minutes",
+    "after",
 )
 
 _HORIZON_SECONDS = MAX_HORIZON.total_seconds()
 
 
-def read_jobs(path: Path | str, fleet: Fleet) -> tuple[list[Job], dict[str, timedelta]]:
-    """The jobs in the file's order and, apart from them, the real durations that it gives.
+class JobsFile(NamedTuple):
+    jobs: list[Job]
+    actual: dict[str, timedelta]
+    """The real durations, where the file gives them."""
+    after: dict[str, tuple[str, ...]]
+    """By id, the jobs that a job waits for."""
 
-    A job that cannot be on time is kept, since a replay must count it.
-    """
+
+def read_jobs(path: Path | str, fleet: Fleet) -> JobsFile:
+    """The jobs in the file's order. One that cannot be on time is kept, since a replay must count it."""
     expected = f"A jobs file starts with {','.join(REQUIRED)}."
     table = read_table(SourceFile.read(path), [header_with(REQUIRED + OPTIONAL)], expected)
     table.refuse_misspelt(REQUIRED + OPTIONAL)
@@ -65,7 +72,30 @@ def read_jobs(path: Path | str, fleet: Fleet) -> tuple[list[Job], dict[str, time
     column = table.optional("actual_minutes")
     actual, blank = _seconds(column, 0), column.is_one_of([""])
     column.refuse((actual == 0) & ~blank, "must be more than 0. Leave it empty if the job took its duration.")
-    return jobs, {job.id: timedelta(seconds=real) for job, real in zip(jobs, actual.tolist(), strict=True) if real}
+    real = {job.id: timedelta(seconds=real) for job, real in zip(jobs, actual.tolist(), strict=True) if real}
+    return JobsFile(jobs, real, _after(table.optional("after"), jobs))
+
+
+def _after(column: Column, jobs: list[Job]) -> dict[str, tuple[str, ...]]:
+    rows, after = {job.id: row for row, job in enumerate(jobs)}, {}
+
+    def ids(text: str) -> tuple[str, ...]:
+        return (text,) if text in rows else tuple(dict.fromkeys(re.findall(r"[^\s,;|]+", text)))
+
+    for row, (job, earlier) in enumerate(zip(jobs, column.parse(ids), strict=True)):
+        for name in earlier:
+            if name not in rows:
+                raise column.error(row, f"{job.id!r} waits for {name!r}, which is not the id of a job in this file.")
+            if jobs[rows[name]].submitted > job.submitted:
+                raise column.error(row, f"{job.id!r} waits for {name!r}, which is submitted after it.")
+        after |= {job.id: earlier} if earlier else {}
+    try:
+        TopologicalSorter(after).prepare()
+    except CycleError as error:
+        cycle = error.args[1]
+        shown = " -> ".join(cycle if len(cycle) <= 10 else [*cycle[:5], "...", *cycle[-2:]])
+        raise column.error(rows[cycle[0]], f"these jobs wait for each other: {shown}.") from None
+    return after
 
 
 def _spec_column(table: Table, name: str) -> Iterable[Any]:

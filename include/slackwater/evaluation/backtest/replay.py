@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from itertools import takewhile
 
 import numpy as np
 
@@ -13,11 +14,14 @@ from slackwater.billing.calendar import month_at
 from slackwater.billing.meter import Meter, Usage
 from slackwater.common.times import from_epoch, parse_duration, to_epoch
 from slackwater.config import Fleet, Policy
+from slackwater.evaluation.backtest.pipelines import PipelineProgress, as_stages, started_stages
 from slackwater.evaluation.backtest.scenario import Scenario
 from slackwater.evaluation.backtest.signals import ForecastCache, ReplayedSignals
 from slackwater.evaluation.backtest.spot import SpotOutages
 from slackwater.planner.arrivals import LOOKBACK
 from slackwater.planner.model import Booking, Decision, Hold, Job, Placement, PlanningSnapshot, PowerLimit, Preemption
+from slackwater.planner.pipelines.graph import stage_of, with_critical_path
+from slackwater.planner.pipelines.windows import plan_pipelines
 from slackwater.planner.planned_job import PoolIndex, run_time
 from slackwater.planner.planner import admit, fits, hold_time, preempt, replan, review
 from slackwater.planner.risk import REMEMBERED_JOBS, Experience, learn, time_to_go
@@ -44,7 +48,7 @@ def _with_margins_in_deadlines(scenario: Scenario) -> Scenario:
     """Move the safety margins into earlier deadlines. They reserve no GPUs, since a replay's pods start at once."""
     fleet, policy = scenario.fleet, scenario.policy
     pools, jobs = PoolIndex(PlanningSnapshot(scenario.jobs[0].submitted, fleet, policy, {})), []
-    for job in scenario.jobs:
+    for job in as_stages(scenario.jobs, scenario.after):
         request = pools.prepare(job)
         margin = max((held - request.run_in(pool) for pool, held in request.holds.items()), default=0)
         slack = max(request.deadline - request.earliest - request.run, 0)
@@ -93,6 +97,10 @@ class _Replay:
         self._running: dict[str, _Run] = {}
         self._ran: Runs = {}
         self._warm_start: str | None = None
+        self._jobs = {job.id: job for job in scenario.jobs}
+        self._progress = PipelineProgress(scenario.after)
+        self._released: list[str] = []
+        """The jobs whose predecessors have ended at this instant."""
         self._limits = scenario.power_limits
         moments = {moment for known_at, limit in self._limits for moment in (known_at, max(known_at, limit.start))}
         self._limit_changes = deque(sorted(moments))
@@ -119,6 +127,7 @@ class _Replay:
             limit_changed = bool(self._limit_changes) and self._limit_changes[0] <= now
             while self._limit_changes and self._limit_changes[0] <= now:
                 self._limit_changes.popleft()
+            self._release(now)
             self._take_arrivals(now)
             if now >= next_round:
                 self._preempt(now)
@@ -132,10 +141,15 @@ class _Replay:
         return {name: runs for name, runs in self._ran.items() if name not in self._waiting}
 
     def _is_busy(self) -> bool:
-        return bool(self._running) or any(each.placement for each in self._waiting.values())
+        return bool(self._running) or bool(self._startable())
+
+    def _startable(self) -> list[tuple[Job, Placement]]:
+        """The booked jobs that wait for no other."""
+        booked = ((one.job, one.placement) for one in self._waiting.values())
+        return [(job, at) for job, at in booked if at and not (job.stage and job.stage.advance)]
 
     def _events(self) -> list[datetime]:
-        starts = [each.placement.start for each in self._waiting.values() if each.placement]
+        starts = [at.start for _, at in self._startable()]
         coming = [
             *([self._future_jobs[0].submitted] if self._future_jobs else []),
             *([self._limit_changes[0]] if self._limit_changes else []),
@@ -149,7 +163,7 @@ class _Replay:
         return max(lost_at, run.held.start + _SECOND) if lost_at else end
 
     def _any_at_risk(self) -> bool:
-        return any(not each.placement or each.placement.end > each.job.deadline for each in self._waiting.values())
+        return any(not each.placement or each.placement.end > each.job.latest_end for each in self._waiting.values())
 
     def _end_runs(self, now: datetime) -> bool:
         """End the runs that are due, requeue their remaining work, and return whether any ended."""
@@ -178,6 +192,7 @@ class _Replay:
         self._experience[job.id] = so_far._replace(real_seconds=so_far.real_seconds + done.total_seconds())
         if now < run.ends_at:
             return replace(self._remaining(run, now), not_before=now)
+        self._released += self._progress.finish(job.id, at.site)
         self._ended.append(self._experience[job.id])
         self._risk = learn(self._ended)
         return None
@@ -203,9 +218,44 @@ class _Replay:
 
     def _take_arrivals(self, now: datetime) -> None:
         while self._future_jobs and self._future_jobs[0].submitted <= now:
-            self._arrivals.append(job := self._future_jobs.popleft())
-            if not self._admit(job, now) or job.priority:
+            job = self._future_jobs.popleft()
+            if job.stage:
+                on_time = self._admit_pipeline(job, now)
+            else:
+                self._arrivals.append(job)
+                on_time = self._admit(job, now)
+            if not on_time or job.priority:
                 self._preempt(now)
+
+    def _admit_pipeline(self, first: Job, now: datetime) -> bool:
+        """Book this job with all of its pipeline that come at the same time, and return whether they are on time."""
+        pipeline = stage_of(first).pipeline
+        arrived = [
+            self._future_jobs.popleft() for _ in list(takewhile(lambda j: j.submitted <= now, self._future_jobs))
+        ]
+        own = [first, *(job for job in arrived if job.stage and job.stage.pipeline == pipeline)]
+        self._future_jobs.extendleft(job for job in arrived[::-1] if not (job.stage and job.stage.pipeline == pipeline))
+        own = with_critical_path(PoolIndex(self._snapshot(now)), list(map(self._progress.released, own)))
+        self._arrivals.extend(own)
+        self._waiting |= {job.id: Booking(job, None) for job in own}
+        self._plan_pipelines(now, pipeline)
+        return all((at := self._waiting[job.id].placement) and at.end <= job.deadline for job in own)
+
+    def _release(self, now: datetime) -> None:
+        """As in production, a pipeline is planned again when a stage becomes ready."""
+        pipelines = {}
+        for booking in (self._waiting[name] for name in self._released if name in self._waiting):
+            if (job := self._progress.released(booking.job)) is not booking.job:
+                self._waiting[job.id] = Booking(replace(job, not_before=max(job.earliest, now)), booking.placement)
+                pipelines[stage_of(job).pipeline] = True
+        self._released.clear()
+        for pipeline in pipelines:
+            self._plan_pipelines(now, pipeline)
+
+    def _plan_pipelines(self, now: datetime, only: str | None = None) -> None:
+        if any(one.job.stage for one in self._waiting.values()):
+            plan = plan_pipelines(self._snapshot(now), self.bookings(), only)
+            self._waiting = {one.job.id: one for one in plan.bookings}
 
     def _interruptible(self, now: datetime) -> list[Booking]:
         runs = (run for run in self._running.values() if run.job.interruptible)
@@ -233,6 +283,10 @@ class _Replay:
 
     def _admit(self, job: Job, now: datetime) -> bool:
         """Book the job, and return whether it is planned to be on time."""
+        if job.stage:
+            self._waiting[job.id] = Booking(job, None)
+            self._plan_pipelines(now, job.stage.pipeline)
+            job = self._waiting[job.id].job
         self._waiting.pop(job.id, None)
         decisions = admit(self._snapshot(now), job, self, reasons=False)
         self._waiting[job.id] = Booking(job, None)
@@ -242,6 +296,7 @@ class _Replay:
     def _plan(self, now: datetime) -> None:
         while self._arrivals and to_epoch(self._arrivals[0].submitted) < to_epoch(now) - LOOKBACK:
             self._arrivals.popleft()
+        self._plan_pipelines(now)
         plan = replan(self._snapshot(now), self.bookings(), list(self._arrivals), reasons=False)
         self._warm_start = plan.warm_start
         self._book(plan.decisions)
@@ -253,8 +308,8 @@ class _Replay:
     def _start_runs(self, now: datetime) -> None:
         """Start the jobs that are due. As in production, one whose GPUs an overrunning job holds is replanned."""
         overrun = any(run.held.end <= now for run in self._running.values())
-        while due := [each for each in self._waiting.values() if each.placement and each.placement.start <= now]:
-            booking = min(due, key=lambda each: each.job.deadline)
+        while due := [Booking(job, at) for job, at in self._startable() if at.start <= now]:
+            booking = min(due, key=lambda each: each.job.latest_end)
             if overrun and not fits(self._snapshot(now), [booking]):
                 self._admit(booking.job, now)
                 booking = self._waiting[booking.job.id]
@@ -289,6 +344,12 @@ class _Replay:
             peaks[site.name, month.name] = load.peaks().tolist()
         return peaks
 
+    def _stage_runs(self, now: datetime) -> list[tuple[Job, Placement]]:
+        """The running stages, and the finished jobs that hold the input of a waiting one."""
+        runs = [(run.job, self._held(run, now)) for run in self._running.values() if run.job.stage]
+        inputs = {job.stage.after[0] for one in self._waiting.values() if (job := one.job).stage and job.stage.advance}
+        return runs + [(self._jobs[name], self._ran[name][-1]) for name in inputs if self._progress.has_ended(name)]
+
     def _snapshot(self, now: datetime) -> PlanningSnapshot:
         while self._preemptions and self._preemptions[0].at < now - _PREEMPTIONS_SINCE:
             self._preemptions.popleft()
@@ -308,4 +369,5 @@ class _Replay:
             spells=self._signals.spells(),
             power_limits=self._known_limits(now),
             peaks_kw=self._peaks(now),
+            started=started_stages(self._stage_runs(now)),
         )

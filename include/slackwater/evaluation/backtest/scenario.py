@@ -11,8 +11,9 @@ import pandas as pd
 from slackwater.billing.rates import series_of
 from slackwater.config import Fleet, Policy, load_fleet, load_policy
 from slackwater.errors import InputError
-from slackwater.evaluation.backtest.jobs_file import read_jobs
+from slackwater.evaluation.backtest.jobs_file import JobsFile, read_jobs
 from slackwater.evaluation.backtest.limits_file import AnnouncedLimit, read_limits
+from slackwater.evaluation.backtest.pipelines import After, critical_windows
 from slackwater.evaluation.backtest.tariffs import tariffs_in, with_tariffs
 from slackwater.planner.model import MAX_HORIZON, Job
 from slackwater.signals.file import read_signals
@@ -35,11 +36,17 @@ class Scenario:
     power_limits: Sequence[AnnouncedLimit] = ()
     actual: Mapping[str, timedelta] = field(default_factory=dict)
     """How long the jobs really took, where that is not their duration. No decision may see it."""
+    after: After = field(default_factory=dict)
 
     @cached_property
     def real_jobs(self) -> list[Job]:
         """With their real durations, for hindsight alone."""
         return [replace(job, duration=self.actual.get(job.id, job.duration)) for job in self.jobs]
+
+    @cached_property
+    def windowed_jobs(self) -> list[Job]:
+        """`real_jobs` as independent ones, whose windows leave time for the rest of their pipelines."""
+        return critical_windows(self.real_jobs, self.after)
 
     def rows(self, key: SeriesKey) -> pd.DataFrame:
         return self.signals[(self.signals["zone"] == key.zone) & (self.signals["signal"] == key.signal)]
@@ -59,7 +66,7 @@ def load_scenario(
         raise InputError("Give --signals or --store, not both.")
     fleet = load_fleet(folder / "fleet.yaml")
     policy = load_policy(folder / "policy.yaml", fleet)
-    jobs, actual = _read_jobs(jobs_file or find_table(folder, "jobs", "--jobs"), fleet)
+    jobs, actual, after = _read_jobs(jobs_file or find_table(folder, "jobs", "--jobs"), fleet)
     if limits_file is None and _present(folder, "power_limits"):
         limits_file = find_table(folder, "power_limits", "--power-limits")
     limits = read_limits(limits_file, fleet) if limits_file else []
@@ -69,7 +76,7 @@ def load_scenario(
         signals, origin = _stored_signals(store_url, series_of(fleet, policy), start, end), "the store"
     elif path := signals_path(folder, signals_file, bool(tariffs), "--signals or --store"):
         signals, origin = read_signals(path), str(path)
-    return Scenario(fleet, policy, jobs, with_tariffs(signals, tariffs, start, end), origin, limits, actual)
+    return Scenario(fleet, policy, jobs, with_tariffs(signals, tariffs, start, end), origin, limits, actual, after)
 
 
 def signals_path(folder: Path, given: Path | None, has_tariff: bool, options: str) -> Path | None:
@@ -91,8 +98,8 @@ def find_table(folder: Path, name: str, option: str) -> Path:
     return found[0]
 
 
-def _read_jobs(path: Path, fleet: Fleet) -> tuple[list[Job], dict[str, timedelta]]:
-    jobs, actual = read_jobs(path, fleet)
+def _read_jobs(path: Path, fleet: Fleet) -> JobsFile:
+    jobs = (found := read_jobs(path, fleet)).jobs
     if not jobs:
         raise InputError(f"{path}: has no jobs.")
     if len(jobs) > MAX_JOBS:
@@ -100,7 +107,7 @@ def _read_jobs(path: Path, fleet: Fleet) -> tuple[list[Job], dict[str, timedelta
     first, last = min(jobs, key=lambda job: job.submitted), max(jobs, key=lambda job: job.submitted)
     if last.submitted - first.submitted > MAX_SPAN:
         raise InputError(f"{path}: jobs {first.id!r} and {last.id!r} are more than {MAX_SPAN.days} days apart.")
-    return jobs, actual
+    return found
 
 
 def _stored_signals(url: str, keys: list[SeriesKey], start: datetime, end: datetime) -> pd.DataFrame:

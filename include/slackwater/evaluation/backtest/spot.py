@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from itertools import chain
 
 import numpy as np
 
@@ -51,11 +52,16 @@ def spot_first(
     Pools are taken to have room. A job that cannot do this runs as in `at_once`.
     """
     outages, ran = SpotOutages(scenario), dict(at_once)
+    linked = {*scenario.after, *chain(*scenario.after.values())}
     for job in scenario.real_jobs:
         places = [
             (site, pool) for site in map(scenario.fleet.site, job.sites) for pool in site.pools if pool.fits(job.gpus)
         ]
-        if job.interruptible and {pool.purchase == "spot" for _, pool in places} == {True, False}:
+        if (
+            job.interruptible
+            and not (job.speeds or job.id in linked)
+            and {pool.purchase == "spot" for _, pool in places} == {True, False}
+        ):
             ran[job.id] = _spot_first(job, places, outages, hindsight, int(scenario.policy.slot.total_seconds()))
     return ran
 
