@@ -25,6 +25,8 @@ MIN_SHARE = {
     "new-york-demand-charge": 0.85,
     "germany-rough": 0.78,
     "three-sites-rough": 0.82,
+    "germany-pipelines": 0.88,
+    "three-sites-pipelines": 0.80,
     "spot-one-region": 0.83,
     "spot-three-regions": 0.96,
 }

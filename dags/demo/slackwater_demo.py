@@ -1,9 +1,11 @@
 """Sample jobs, each gated by a CheapWindowSensor. The work itself only waits, so no GPU is needed.
 
-`pinned` and `movable` end within minutes. The others stay planned for hours ahead.
+`pinned` and `movable` end within minutes. The others stay planned for hours ahead, among them a pipeline of three
+stages with one deadline.
 """
 
 from datetime import timedelta
+from itertools import pairwise
 from typing import Any
 
 from airflow.providers.standard.sensors.time_delta import WaitSensor
@@ -19,6 +21,20 @@ SAMPLES: dict[str, dict[str, Any]] = {
     "embed": {"duration": timedelta(hours=3), "not_before": "1h", "deadline": "24h", "sites": ANYWHERE, "data_gb": 5},
     "finetune": {"duration": timedelta(hours=6), "not_before": "1h", "deadline": "36h"},
 }
+PIPELINE: dict[str, dict[str, Any]] = {
+    "prepare": {"duration": timedelta(minutes=30), "gpus": 1, "not_before": "1h"},
+    "transcribe": {"duration": timedelta(hours=3), "gpus": 4},
+    "index": {"duration": timedelta(hours=1), "gpus": 2},
+}
+
+
+def gated(name: str, **job: Any) -> tuple[CheapWindowSensor, WaitSensor]:
+    wait = CheapWindowSensor(task_id=name, **{"home": "{{ params.home }}", "gpus": "{{ params.gpus }}"} | job)
+    long = job["duration"] > timedelta(minutes=1)
+    work = WaitSensor(task_id=f"work_{name}", time_to_wait=job["duration"], deferrable=long)
+    wait >> work >> wait.release()
+    return wait, work
+
 
 with DAG(
     dag_id="slackwater_demo",
@@ -28,7 +44,7 @@ with DAG(
     doc_md=__doc__,
 ):
     for name, sample in SAMPLES.items():
-        wait = CheapWindowSensor(task_id=name, home="{{ params.home }}", gpus="{{ params.gpus }}", **sample)
-        long = sample["duration"] > timedelta(minutes=1)
-        work = WaitSensor(task_id=f"work_{name}", time_to_wait=sample["duration"], deferrable=long)
-        wait >> work >> wait.release()
+        gated(name, **sample)
+    stages = [gated(name, deadline="30h", **stage) for name, stage in PIPELINE.items()]
+    for (_, work), (wait, _) in pairwise(stages):
+        work >> wait

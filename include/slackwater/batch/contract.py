@@ -13,6 +13,8 @@ import re
 JOB_VARIABLE = "SLACKWATER_JOB"
 """The job's id, the same in every run."""
 RUN_VARIABLE = "SLACKWATER_RUN"
+SITE_VARIABLE, INPUT_VARIABLE = "SLACKWATER_SITE", "SLACKWATER_INPUT_SITE"
+"""For a stage of a pipeline: the site where it runs, and the one where its input lies."""
 """1 in the job's first pod, 2 in its second, and so on."""
 CHECKPOINT_VARIABLE = "SLACKWATER_CHECKPOINT"
 """A path or URL that every allowed site can reach. Set only if the user gave one."""

@@ -65,7 +65,7 @@ def _with_learned_times(request: JobRequest, earlier: Sequence[JobRecord], fleet
     ][-MAX_TO_LEARN_FROM:]
     if len(alike) < MIN_TO_LEARN_FROM:
         return job
-    duration = _high([sum((_work(job, run, fleet) for run in entry.runs), timedelta(0)) for entry in alike])
+    duration = high_quantile([sum((_work(job, run, fleet) for run in entry.runs), timedelta(0)) for entry in alike])
     duration = min(max(duration, _SECOND), request.max_runtime or duration + _SECOND)
     margins = policy.batch.margins
     delays = [
@@ -75,7 +75,7 @@ def _with_learned_times(request: JobRequest, earlier: Sequence[JobRecord], fleet
         if run.started_at
     ]
     allowed = margins.resume + (margins.pod_startup if job.starts_pod else timedelta(0))
-    startup = max(_high(delays) - allowed, timedelta(0))
+    startup = max(high_quantile(delays) - allowed, timedelta(0))
     # A job that takes as long as it stated must still be on time, so what learning takes off stays in hand.
     spare = job.deadline - job.earliest - job.duration - startup - allowed
     in_hand = max(job.duration - duration, timedelta(0)) if spare >= timedelta(0) else timedelta(0)
@@ -86,13 +86,13 @@ _CLEAN = (RunOutcome.SUCCEEDED, RunOutcome.NOT_STARTED)
 
 
 def _queued(run: Run, margin: timedelta) -> timedelta:
-    """The part of a slow resume that is Airflow's and not the task's. `pace_of` allows for it."""
+    """The part of a slow resume that is Airflow's and not the task's. `wakeup_rate_of` allows for it."""
     if run.woken_at is None or run.claimed_at is None or not margin:
         return timedelta(0)
     return max(run.claimed_at - run.placement.start - margin, timedelta(0))
 
 
-def pace_of(resumes: Sequence[tuple[datetime, datetime]], policy: Policy) -> WakeupRate:
+def wakeup_rate_of(resumes: Sequence[tuple[datetime, datetime]], policy: Policy) -> WakeupRate:
     """What to count on, from when tasks were woken and when each then claimed its GPUs.
 
     The pace shows only where a task was already woken when the one before it claimed.
@@ -104,7 +104,7 @@ def pace_of(resumes: Sequence[tuple[datetime, datetime]], policy: Policy) -> Wak
     if len(gaps) >= MIN_RESUMES:
         each = HEADROOM * sum(min(gap.total_seconds(), _LONGEST_GAP) for gap in gaps) / len(gaps)
     if len(times) >= MIN_RESUMES:
-        delay = _high([claimed - woken for woken, claimed in times[-_RECENT_RESUMES:]])
+        delay = high_quantile([claimed - woken for woken, claimed in times[-_RECENT_RESUMES:]])
         beyond = max(math.ceil(HEADROOM * min(delay.total_seconds(), _LONGEST_DELAY)) - margin, 0)
     return WakeupRate(
         max(each, _SHORTEST_GAP), margin, 60 * math.ceil(beyond / 60)
@@ -115,7 +115,7 @@ def _work(job: Job, run: Run, fleet: Fleet) -> timedelta:
     return (run.elapsed - run.lost) * speed_at(job, fleet, run.placement.site, run.placement.pool)
 
 
-def _high(spans: Sequence[timedelta]) -> timedelta:
+def high_quantile(spans: Sequence[timedelta]) -> timedelta:
     """The quantile, rounded up to an observed value."""
     return parse_duration(sorted(spans)[math.ceil(QUANTILE * (len(spans) - 1))])
 

@@ -118,6 +118,8 @@ class Run(Record):
     claimed_at: datetime | None = None
     node: str | None = None
     """The node that its pod is asked to prefer. None where the nodes are not known, or the pod is not ours."""
+    input_site: str | None = None
+    """For a stage of a pipeline, the site where its input lies."""
 
     @property
     def elapsed(self) -> timedelta:

@@ -174,11 +174,16 @@ class Submission(ContainerSpec):
     """Blank takes the first that the policy allows."""
 
 
+def is_relative(text: str) -> bool:
+    """Whether a time is given as a duration."""
+    return bool(text) and "-" not in text[1:] and ":" not in text
+
+
 def moment(text: str, now: datetime, what: str) -> datetime:
     """An instant, or a duration from `now`."""
-    span = text.removeprefix("-")
-    if "-" in span or ":" in span:
+    if not is_relative(text):
         return parse_instant(text, what)
+    span = text.removeprefix("-")
     return now + parse_duration(span, what) * (1 if span == text else -1)
 
 

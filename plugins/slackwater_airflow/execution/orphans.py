@@ -10,13 +10,13 @@ from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 from slackwater.batch.jobs import JobRecord, JobState, Owner, Run, RunOutcome
 from slackwater.batch.ledger import Ledger
 from slackwater.batch.ledger.capacity import lapses_at
+from slackwater.batch.pipelines.advance import FINISHED, NOT_BEGUN
 from slackwater.batch.workloads.pods import progress, read_pod, stop_pod
 from slackwater_airflow.execution import runtime
 from slackwater_airflow.execution.runtime import ClusterAccess
 from slackwater_airflow.execution.task_state import PendingReport
 
 ALIVE = frozenset(("scheduled", "queued", "running", "deferred", "up_for_retry", "up_for_reschedule", "restarting"))
-_FINISHED = frozenset(("success", "failed", "skipped", "upstream_failed", "removed", "absent"))
 _RUNS_PER_QUERY = 40
 
 
@@ -42,6 +42,10 @@ class TaskInstanceStates:
         state = states.get(f"{name}_{owner.map_index}", states.get(name, "absent"))
         return str(getattr(state, "value", state)).lower()
 
+    def has_begun(self, owner: Owner) -> bool:
+        """Whether the task, or its first shard, has been scheduled since it was last cleared."""
+        return self.of(owner.model_copy(update={"map_index": 0})) not in (NOT_BEGUN, "absent")
+
 
 def task_instance_state(owner: Owner) -> str:
     return TaskInstanceStates([owner]).of(owner)
@@ -49,7 +53,7 @@ def task_instance_state(owner: Owner) -> str:
 
 def is_gone(owner: Owner) -> bool:
     """Whether the task that would report the job's end has finished."""
-    return TaskInstanceStates([owner]).of(owner, owner.release_task_id) in _FINISHED
+    return TaskInstanceStates([owner]).of(owner, owner.release_task_id) in FINISHED
 
 
 def abandon(job_id: str, owner: Owner, timeout_seconds: float = 25) -> None:
@@ -107,7 +111,7 @@ def _end_of_gated_run(ledger: Ledger, entry: JobRecord, run: Run, states: TaskIn
         if owner.release_task_id:
             return run.ended(RunOutcome.FAILED, lapse, "It was still running at max_runtime.", verified=False)
         return run.ended(RunOutcome.SUCCEEDED, lapse, "No teardown task reports the real end.", verified=False)
-    if owner.release_task_id and (state := states.of(owner, owner.release_task_id)) in _FINISHED:
+    if owner.release_task_id and (state := states.of(owner, owner.release_task_id)) in FINISHED:
         return run.ended(
             RunOutcome.CANCELLED, now, f"Its teardown task is {state}, and reported no end.", verified=False
         )

@@ -17,6 +17,7 @@ from slackwater.planner.hardware import misfit, why_nowhere
 from slackwater.planner.model import Fallback, Job, PlanningSnapshot
 from slackwater.planner.planner import hold_time
 from slackwater_airflow.execution import outage, runtime
+from slackwater_airflow.execution.pipeline import as_stage
 from slackwater_airflow.execution.task_state import REPORTS_XCOM, PendingReport, TaskState
 from slackwater_airflow.operators.base import JobOperator
 from slackwater_airflow.triggers.reservation import AwaitedReservation, ReservationTrigger
@@ -78,11 +79,17 @@ class TaskJob:
             check_request(request, self.fleet, self.policy)
         except InputError as error:
             raise AirflowFailException(str(error)) from None
-        unsent = earlier.unsent if earlier else []
+        job, outline = as_stage(self.operator, self.context, self.ledger, job, owner)
+        request, unsent = request.model_copy(update={"job": job}), earlier.unsent if earlier else []
         informed = self._if_store_up(lambda: self.ledger.informed(request)) if self.operator.learn else None
         planned = informed or job
         self.state = TaskState(
-            request=request, max_tries=ti.max_tries, remaining=planned, whole=planned.duration, unsent=unsent
+            request=request,
+            max_tries=ti.max_tries,
+            remaining=planned,
+            whole=planned.duration,
+            unsent=unsent,
+            outline=outline,
         )
         self.save()
         self.log.info(
@@ -133,7 +140,7 @@ class TaskJob:
     def _claim(self, woken_at: datetime | None) -> Run | None:
         state, job_id = self.state, self.state.request.job.id
         self._send_reports()
-        entry = self.ledger.submit(state.request, state.remaining)
+        entry = self.ledger.submit(state.request, state.remaining, state.outline)
         state.booked, state.placement = True, entry.placement
         if entry.state is JobState.WAITING:
             self._check_risk(entry)
@@ -201,7 +208,7 @@ class TaskJob:
         if where is None or not claimed:
             self.log.warning("By the last known capacity and power limits there is no room now, so the job waits.")
             state.retry_at = min(state.retry_at, where.start) if where else state.retry_at
-            if where is None or where.end > job.deadline:
+            if where is None or where.end > job.latest_end:
                 self.warn_at_risk(f"Job {job.id} may miss its deadline: the store is down, and it has no room in time.")
             return None
         as_booked = state.booked and reserved is not None and replace(where, end=reserved.end) == reserved
@@ -223,7 +230,7 @@ class TaskJob:
             for pool in site.pools
             if site.name in job.sites and not misfit(job, site, pool) and (site.name, pool.name) not in job.avoid
         ]
-        return job.deadline - max(now, job.earliest) - max(holds, default=job.duration)
+        return job.latest_end - max(now, job.earliest) - max(holds, default=job.duration)
 
     def _wait(self) -> NoReturn:
         state = self.state
@@ -258,6 +265,7 @@ class TaskJob:
     def placement_xcom(self, run: Run) -> dict[str, str]:
         where = run.placement
         times = {"start": format_instant(where.start), "end": format_instant(where.end)}
+        times |= {"input_site": run.input_site} if run.input_site else {}
         return {"site": where.site, "pool": where.pool, **times, "reason": run.reason, "job": self.state.remaining.id}
 
     def rule_out(self, avoid: frozenset[tuple[str, str]]) -> None:

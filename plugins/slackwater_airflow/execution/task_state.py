@@ -9,6 +9,7 @@ from airflow.sdk.execution_time.xcom import XCom
 from pydantic import BaseModel
 
 from slackwater.batch.jobs import JobRequest, Record, Run
+from slackwater.batch.pipelines.outline import Outline
 from slackwater.planner.model import Job, Placement
 
 KEY = "slackwater"
@@ -66,6 +67,8 @@ class TaskState(BaseModel):
     logged_until: datetime | None = None
     false_starts: int = 0
     """How many runs in a row could not start."""
+    outline: Outline | None = None
+    """The later stages of the job's pipeline, if it is in one."""
     unsent: list[PendingReport] = []
     """Reports that the store has not received yet."""
 

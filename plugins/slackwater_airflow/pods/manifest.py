@@ -12,7 +12,7 @@ from airflow.sdk.exceptions import AirflowException
 from kubernetes.client import V1EnvVar, V1Toleration
 from kubernetes.config import ConfigException
 
-from slackwater.batch.contract import DEFAULT_GRACE_SECONDS, environment
+from slackwater.batch.contract import DEFAULT_GRACE_SECONDS, INPUT_VARIABLE, SITE_VARIABLE, environment
 from slackwater.batch.jobs import JobRequest, PodRef
 from slackwater.batch.workloads.pods import REMOVE_LABEL
 from slackwater.config import Fleet, Pool, Site
@@ -105,7 +105,14 @@ class PodBuilder:
         return asked.conflict(site, pool)
 
     def for_run(
-        self, request: JobRequest, number: int, site: Site, pool: Pool, left: Job | None = None, node: str | None = None
+        self,
+        request: JobRequest,
+        number: int,
+        site: Site,
+        pool: Pool,
+        left: Job | None = None,
+        node: str | None = None,
+        input_site: str | None = None,
     ) -> tuple[Any, PodRef]:
         """The pod to create. Its name depends on the job and the run alone, so it cannot be created twice.
 
@@ -127,9 +134,11 @@ class PodBuilder:
             if task.gpus is not None or not asked.gpus:
                 asked.request_gpus(pool.resource, job.gpus, self._main_container(pod))
             pack(spec, job.gpus, pool, node)
+        given = {SITE_VARIABLE: site.name, INPUT_VARIABLE: input_site or job.home} if job.stage else {}
         if task.interruptible or task.checkpoint:
             grace = spec.termination_grace_period_seconds
-            given = environment(job.id, number, DEFAULT_GRACE_SECONDS if grace is None else grace, task.checkpoint)
+            given |= environment(job.id, number, DEFAULT_GRACE_SECONDS if grace is None else grace, task.checkpoint)
+        if given:
             main = self._main_container(pod)
             main.env = [*(V1EnvVar(name=name, value=value) for name, value in given.items()), *(main.env or [])]
         if request.max_runtime:

@@ -52,7 +52,9 @@ class PodMonitor:
         if cause := self.builder.conflict(asked, *found):  # The fleet or the task has changed while it waited.
             self.end(run, RunOutcome.NOT_STARTED, f"Pool {run.placement.site}/{run.placement.pool} {cause}.")
             return
-        manifest, ref = self.builder.for_run(state.request, run.number, *found, left=asked, node=run.node)
+        manifest, ref = self.builder.for_run(
+            state.request, run.number, *found, left=asked, node=run.node, input_site=run.input_site
+        )
         self.output.notify("on_pod_manifest_created", pod_request=manifest)
         ref = ref.model_copy(update={"name": manifest.metadata.name, "namespace": manifest.metadata.namespace})
         self._create(run, ref, manifest)
@@ -64,7 +66,7 @@ class PodMonitor:
         if ref is None or ref.uid or not found:
             return False
         manifest, _ = self.builder.for_run(
-            job.state.request, run.number, *found, left=job.state.remaining, node=run.node
+            job.state.request, run.number, *found, left=job.state.remaining, node=run.node, input_site=run.input_site
         )
         self.output.notify("on_pod_manifest_created", pod_request=manifest)
         manifest.metadata.name, manifest.metadata.namespace = ref.name, ref.namespace

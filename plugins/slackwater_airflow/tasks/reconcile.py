@@ -1,17 +1,20 @@
 """The sweep, which reconciles the ledger with Airflow's task instances and with the clusters."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 
 from airflow.sdk import get_current_context
+from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
 from slackwater.batch.intake.bookings import sweep_booking
 from slackwater.batch.jobs import JobRecord, JobState, Owner, PodRef, RunOutcome
 from slackwater.batch.ledger import Ledger
 from slackwater.batch.ledger.store import jobs
+from slackwater.batch.pipelines.advance import is_advance, leaked
 from slackwater.batch.workloads.pods import delete_pod, spent_pods
 from slackwater.config import Site
 from slackwater.endpoints import LAST_STAGE
@@ -27,6 +30,7 @@ from slackwater.kube.api import list_all
 from slackwater.kube.disruption import end_overdue_protection
 from slackwater.kube.nodes import active_pods, pool_states
 from slackwater.kube.objects import Cluster, Manifest
+from slackwater.planner.pipelines.graph import stage_of
 from slackwater_airflow.execution import outage, runtime
 from slackwater_airflow.execution.orphans import (
     ALIVE,
@@ -47,6 +51,8 @@ RESET_SECONDS = 15
 @dataclass
 class SweepResult:
     closed: list[str] = field(default_factory=list)
+    freed: list[str] = field(default_factory=list)
+    """The advance bookings whose tasks will not come."""
     pods_deleted: list[str] = field(default_factory=list)
     replanned: bool = False
     receipts_settled: int = 0
@@ -62,7 +68,9 @@ def sweep(ledger: Ledger) -> SweepResult:
     with ledger.reading() as tx:
         entries = jobs.entries(tx, JobState.WAITING, JobState.RUNNING)
     _sweep_intake(ledger, done, [entry for entry in entries if jobs.is_booking(entry.request.owner)])
-    entries = [entry for entry in entries if not jobs.is_booking(entry.request.owner)]
+    with _collecting_errors(done, "the advance bookings"):
+        done.freed = _sweep_advance(ledger, entries)
+    entries = [entry for entry in entries if not (jobs.is_booking(entry.request.owner) or is_advance(entry))]
     states, entries = _steady_states(entries)
     latest = {entry.request.owner: entry.request.job.submitted for entry in entries}
     for entry in entries:
@@ -118,6 +126,24 @@ def _sweep_intake(ledger: Ledger, done: SweepResult, bookings: list[JobRecord]) 
     with _collecting_errors(done, "the submissions"):
         done.closed += sweep_submissions(ledger)
         sweep_credentials()
+
+
+def _sweep_advance(ledger: Ledger, entries: list[JobRecord]) -> list[str]:
+    runs, freed = defaultdict[tuple[str, str], list[JobRecord]](list), []
+    for entry in (entry for entry in entries if entry.remaining.stage):
+        runs[entry.request.owner.dag_id, entry.request.owner.run_id].append(entry)
+    for (dag_id, run_id), own in runs.items():
+        if not (advance := [entry for entry in own if is_advance(entry)]):
+            continue
+        before = {name for entry in advance for name in stage_of(entry.remaining).after}
+        upstream = [Owner(dag_id=dag_id, run_id=run_id, task_id=name) for name in sorted(before)]
+        states = TaskInstanceStates([*(entry.request.owner for entry in advance), *upstream])
+        is_running = bool(RuntimeTaskInstance.get_dr_count(dag_id, run_ids=[run_id], states=["running"]))
+        begun = [owner.task_id for owner in upstream if states.has_begun(owner)]
+        freed += leaked(own, {entry.id: states.of(entry.request.owner) for entry in advance}, begun, is_running)
+    if freed:
+        ledger.free_advance(freed)
+    return freed
 
 
 def _sweep_migration(ledger: Ledger, migration: Migration) -> str | None:

@@ -1,11 +1,18 @@
 """Under the default policy, no more jobs are late than with all shifting paused."""
 
+import itertools
 import random
 
 import numpy as np
 import pytest
 
 from slackwater.batch.jobs import RunOutcome
+from slackwater.evaluation.backtest.baselines import run_now
+from slackwater.evaluation.backtest.replay import replay
+from slackwater.evaluation.backtest.scenario import Scenario
+from slackwater.planner.model import Job
+from slackwater.signals.kinds import CARBON, PRICE, SeriesKey
+from slackwater.signals.store.series import SignalStore
 from testkit.projects import HOUR, MINUTE, T0, site
 from testkit.simulation import arrival, late, project_with, simulate, spent
 
@@ -161,24 +168,29 @@ def test_with_nothing_changed_the_plan_settles(tmp_path):
     assert moved[0] > 0 == sum(moved[moved.index(0) :])
 
 
-def mixed(seed, load, overrunning, gpus=32, hours=18):
-    """A quarter of the jobs have an hour of slack."""
-    rng, left, found = random.Random(seed), load * gpus * hours, []
+def mixed(seed, load, overrunning, gpus=32, hours=36):
+    """Jobs with their real durations. A quarter have an hour of slack."""
+    rng, left, found = random.Random(seed), load * gpus * hours, {}
     while left > 0:
         size, duration = rng.choice([1, 1, 2, 4, 8]), rng.randint(1, 4) * HOUR
         real = duration + (rng.random() < overrunning) * rng.randint(1, 4) * duration / 4
         slack = HOUR if rng.random() < 0.25 else rng.choice([6, 12, 22]) * HOUR
-        found.append(
-            arrival(f"j{len(found)}", rng.randrange(4 * hours) * 15 * MINUTE, duration, slack, real, gpus=size)
-        )
+        at = T0 + rng.randrange(4 * hours) * 15 * MINUTE
+        found[Job(f"j{len(found)}", at, at + duration + slack, duration, size, "texas", ("texas",))] = real
         left -= size * real / HOUR
     return found
 
 
-def test_with_overruns_and_urgent_jobs_no_more_are_late_than_when_paused(tmp_path):
-    counts = {False: 0, True: 0}
-    for seed, load, overrunning in ((1, 0.5, 0), (2, 0.85, 0.3)):
-        for paused in counts:
-            project = project_on(tmp_path / str(seed), daily_prices(), 32, paused)
-            counts[paused] += len(late(simulate(project, mixed(seed, load, overrunning), rounds=30 * MINUTE)))
-    assert counts[False] <= counts[True] > 0
+def test_with_overruns_and_urgent_jobs_no_more_are_late_than_when_all_start_at_once(tmp_path):
+    """It goes through the backtest's replay, which is many times quicker than the ledger and has the same planner."""
+    project, counts = project_on(tmp_path, daily_prices(), 32), {"shifted": 0, "at once": 0}
+    config, keys = project.ledger.config, [SeriesKey("TEXAS", PRICE), SeriesKey("TEXAS", CARBON)]
+    policy = config.policy.model_copy(update={"slot": 30 * MINUTE})
+    signals = SignalStore(project.store).table(keys, T0, T0 + 96 * HOUR)
+    for load, overrunning, seed in itertools.product((0.5, 0.85), (0, 0.3), range(5)):
+        real = mixed(seed, load, overrunning)
+        scenario = Scenario(config.fleet, policy, list(real), signals, actual={job.id: real[job] for job in real})
+        for way, runs in (("shifted", replay(scenario)), ("at once", run_now(scenario))):
+            counts[way] += sum(runs[job.id][-1].end > job.deadline for job in real)
+    print(counts)
+    assert counts["shifted"] <= counts["at once"] > 0

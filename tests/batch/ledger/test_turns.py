@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from slackwater.batch.estimates import learned, pace_of
+from slackwater.batch.estimates import learned, wakeup_rate_of
 from slackwater.batch.jobs import JobState
 from slackwater.batch.ledger.store import jobs
 from slackwater.config import Policy
@@ -164,9 +164,14 @@ def test_the_pace_is_measured_only_on_tasks_that_queued_and_an_outage_counts_for
     queued = [(T0 - HOUR, T0 - HOUR + n * 4 * SECOND) for n in range(1, 22)]
     after_outage = [(T0, T0 + 9 * HOUR + n * SECOND) for n in range(30)]
 
-    assert pace_of([], policy) == pace_of(alone, policy) == pace_of(queued[:5], policy) == WakeupRate(2, 120, 0)
-    assert pace_of(alone + queued, policy).each == 6
-    assert pace_of([(T0, T0 + SECOND), *after_outage], policy) == WakeupRate(pytest.approx(2.95), 120, 780)
+    assert (
+        wakeup_rate_of([], policy)
+        == wakeup_rate_of(alone, policy)
+        == wakeup_rate_of(queued[:5], policy)
+        == WakeupRate(2, 120, 0)
+    )
+    assert wakeup_rate_of(alone + queued, policy).each == 6
+    assert wakeup_rate_of([(T0, T0 + SECOND), *after_outage], policy) == WakeupRate(pytest.approx(2.95), 120, 780)
 
 
 def test_a_wait_in_the_queue_is_not_also_learned_as_the_tasks_own_start_up(crowded):

@@ -1,8 +1,12 @@
 """The shipped DAGs and the operator under a real scheduler and triggerer, on real clusters and PostgreSQL."""
 
+from collections import Counter
+
 import pytest
 
 from slackwater.batch.jobs import JobState
+from slackwater.batch.ledger.store import jobs
+from slackwater.batch.pipelines.advance import is_advance
 from slackwater.common.times import format_instant, from_epoch, to_epoch, utcnow
 from slackwater.signals.kinds import GENERATED
 from slackwater.store.schema import pool_states
@@ -10,7 +14,7 @@ from testkit.projects import HOUR, MINUTE, SECOND
 from tests.cluster.pod_jobs import fleet_sites, job_pods
 
 SHIPPED = [f"slackwater_{name}" for name in ("ingest", "forecast", "plan", "sweep", "submit_job")]
-OURS = ["spike", "cancel", "gate"]
+OURS = ["spike", "cancel", "gate", "pipeline"]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -66,6 +70,56 @@ def test_one_job_waits_out_a_price_spike_and_another_moves_away(live, clusters):
         runs = f"dags/{dag_id}/dagRuns?run_type=asset_triggered&state=success"
         airflow.wait_for(lambda runs=runs: airflow.api("GET", runs)["dag_runs"], f"an Asset to start {dag_id}")
     airflow.wait_for(lambda: not job_pods(clusters), "the pods to be removed")
+
+
+def jobs_of(live, run):
+    with live.project.ledger.reading() as tx:
+        return [entry for entry in jobs.entries(tx, *JobState) if entry.request.owner.run_id == run]
+
+
+@pytest.mark.parametrize("failing_shard", [3, "none"])
+def test_a_pipeline_waits_out_a_price_spike_and_ends_by_its_one_deadline(live, clusters, failing_shard):
+    airflow, project, fall = live.airflow, live.project, slot_after(15 * MINUTE)
+    project.write_fleet(*fleet_sites(clusters))
+    project.prices("TEXAS", [900, 30], start=fall - HOUR)
+    run = airflow.trigger("pipeline", {"shard": str(failing_shard)})
+
+    first, *later = airflow.wait_for(
+        lambda: sorted(jobs_of(live, run), key=lambda entry: entry.placement.start), "the first task's booking"
+    )
+    assert first.placement.start == fall
+    assert {(entry.request.owner.task_id, is_advance(entry)) for entry in later} == {("embed", True), ("index", True)}
+    fall = slot_after(15 * SECOND)
+    project.prices("TEXAS", [30], start=fall)
+    project.ledger.replan()
+    airflow.wait_for(lambda: live.tasks("pipeline", run)["merge"] == "success", "the shards", 400)
+    assert live.finish("pipeline", run) == "success"
+
+    ran = jobs_of(live, run)
+    assert Counter(entry.request.owner.task_id for entry in ran) == {"prepare": 1, "embed": 8, "index": 1}
+    assert sum(len(entry.runs) for entry in ran) == 10 + (failing_shard != "none")
+    assert {entry.request.job.deadline for entry in ran} == {first.request.job.deadline}
+    assert all(entry.runs[0].started_at >= fall and project.ledger.receipt(entry.id).on_time for entry in ran)
+    assert "Nothing is known yet of the number of shards of embed" in live.log("pipeline", "prepare")
+    assert "input at texas" in live.log("pipeline", "embed")
+
+
+def test_no_booking_is_left_after_a_failed_or_skipped_stage_or_a_failed_run(live, clusters):
+    airflow, project = live.airflow, live.project
+    project.prices("TEXAS", [30, 30])
+    runs = [airflow.trigger("pipeline", {"prepare": code}) for code in (1, 99)]
+    assert [live.finish("pipeline", run) for run in runs] == ["failed", "success"]
+    assert [[entry.state for entry in jobs_of(live, run)] for run in runs] == [[JobState.FAILED]] * 2
+
+    project.prices("TEXAS", [900, 30], start=slot_after(15 * MINUTE) - HOUR)
+    run = airflow.trigger("pipeline")
+    airflow.wait_for(lambda: live.tasks("pipeline", run)["prepare"] == "deferred", "the first task to wait")
+    assert any(map(is_advance, jobs_of(live, run)))
+    airflow.api("PATCH", f"dags/pipeline/dagRuns/{run}", {"state": "failed"})
+    airflow.wait_for(
+        lambda: [entry.state for entry in jobs_of(live, run)] == [JobState.CANCELLED], "the bookings to go"
+    )
+    project.prices("TEXAS", [30, 30])
 
 
 def test_a_triggerer_restart_keeps_jobs_and_cancelling_ends_them(live, clusters):

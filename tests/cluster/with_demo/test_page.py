@@ -97,7 +97,7 @@ def test_the_page_is_in_the_navigation_and_follows_airflows_theme(page, frame, d
     page.get_by_role("link", name="Slackwater", exact=True).click()
 
     expect(frame.locator(".tile .label")).to_contain_text(["Running", "Waiting", "Saved", "avoided", "On time"])
-    expect(frame.locator(".brief").last).to_contain_text("finetune")
+    expect(frame.locator(".brief").last).to_contain_text(re.compile("prepare|embed|evaluate|finetune"))
     # The chart opens on the site of whichever job is running.
     frame.get_by_role("navigation", name="Site").get_by_role("link", name=site).click()
     expect(frame.locator(".chart")).to_contain_text("Power price, $/MWh · generated, not real")
@@ -123,6 +123,18 @@ def test_the_why_view_shows_the_runner_up_and_leads_to_its_task_and_back(page, f
     page.get_by_role("link", name="Why here, why then").click()
 
     expect(frame.locator(".facts")).to_contain_text(job_of("finetune"))
+
+
+def test_a_pipeline_is_drawn_as_one_timeline(page, frame, job_of):
+    page.goto(f"/plugin/slackwater/slackwater/#/job?id={job_of('prepare')}")
+    card = frame.locator(".card", has_text="Its pipeline")
+    expect(card.get_by_role("link")).to_have_text(["prepare", "transcribe", "index"])
+    expect(card.locator(".stages i.critical")).to_have_count(3)
+    expect(card.locator(".facts")).to_contain_text(re.compile(r"Slack left\d.*Expected saving-?\$\d"))
+    page.screenshot(path="/tmp/pipe.png")
+
+    card.get_by_role("link", name="index").click()
+    expect(frame.locator(".reason")).to_contain_text("booked in advance, to follow transcribe")
 
 
 def test_the_submit_form_hands_its_fields_to_the_policy(page, demo):

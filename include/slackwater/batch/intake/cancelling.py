@@ -12,6 +12,7 @@ from slackwater.batch.jobs import JobRecord, JobState, Owner
 from slackwater.batch.ledger import Ledger, steps
 from slackwater.batch.ledger.store import jobs
 from slackwater.batch.ledger.transaction import LedgerTransaction
+from slackwater.batch.pipelines.advance import is_advance
 from slackwater.batch.spec import RUN_TASK, SUBMIT_DAG
 
 _UNDER_WAY = "under way"
@@ -55,6 +56,10 @@ def _check_can_cancel(tx: LedgerTransaction, job_id: str) -> None:
     if entry is None:
         if (stored := submissions.find(tx, job_id)) and stored.stage is SubmissionStage.FAILED:
             raise ConflictError(f"Job {job_id} has failed already. {stored.detail}")
+    elif is_advance(entry):
+        raise ConflictError(
+            f"Job {job_id} is only an advance booking. Cancel its pipeline's open job, or fail the run."
+        )
     elif not entry.state.is_open and entry.state is not JobState.CANCELLED:
         raise ConflictError(f"Job {job_id} has ended already, and its state is {entry.state}.")
     elif entry.state is JobState.RUNNING and not entry.request.job.starts_pod:

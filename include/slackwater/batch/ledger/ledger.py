@@ -15,6 +15,8 @@ from slackwater.batch.ledger.store.controls import Pause
 from slackwater.batch.ledger.store.shadow import due_for_settling
 from slackwater.batch.ledger.store.state import lock, save_config
 from slackwater.batch.ledger.transaction import LedgerTransaction
+from slackwater.batch.pipelines import store as pipelines
+from slackwater.batch.pipelines.outline import Outline
 from slackwater.batch.receipts import store as receipts
 from slackwater.batch.receipts.records import Receipt
 from slackwater.common import tracing
@@ -87,13 +89,16 @@ class Ledger:
             earlier = jobs.successes_of(tx, owner.dag_id, owner.task_id, _MAX_SUCCESSES)
             return learned(request, earlier, self.config.fleet, self.config.policy, tx.risk)
 
-    def submit(self, request: JobRequest, remaining: Job | None = None) -> JobRecord:
-        """Book a reservation. A job that is open or has succeeded is returned as it is; any other opens again."""
+    def submit(self, request: JobRequest, remaining: Job | None = None, outline: Outline | None = None) -> JobRecord:
+        """Book a reservation. A job that is open or has succeeded is returned as it is; any other opens again.
+
+        The later stages in the `outline` of its pipeline are booked in advance.
+        """
         with self.locked() as tx:
             entry = jobs.entry(tx, request.job.id)
             if entry is None:
                 check_request(request, self.config.fleet, self.config.policy)
-                steps.admit(tx, request, remaining or request.job)
+                steps.admit(tx, request, remaining or request.job, outline)
             elif not (entry.state.is_open or entry.state is JobState.SUCCEEDED):
                 steps.enqueue(tx, request, steps.with_orders(remaining or request.job, entry), "admitted")
             is_new, entry = entry is None, steps.entry_of(tx, request.job.id)
@@ -160,6 +165,11 @@ class Ledger:
             tx.note(job_id, "closed", reason)
             steps.close(tx, entry, state, tx.now)
             return True
+
+    def free_advance(self, ids: Sequence[str]) -> None:
+        """Delete advance bookings."""
+        with self.locked() as tx:
+            pipelines.delete_jobs(tx, ids)
 
     def run_now(self, job_id: str, by: str) -> JobRecord:
         """Give a waiting job the earliest start that makes no other late, and never again delay it for a saving.

@@ -97,7 +97,7 @@ class NodePacker:
             for one in (self._overlapping if self._nodes else ())
             if (at := one.placement)
             and one.job.gpus > self.job.gpus
-            and at.end <= one.job.deadline
+            and at.end <= one.job.latest_end
             and now - at.start <= MAX_OVERDUE
         ]
         for node in self._worst_nodes() if larger else ():

@@ -16,6 +16,7 @@ from slackwater.batch.ledger.store import billing, jobs, loads
 from slackwater.batch.ledger.store.billing import BaselineEntry
 from slackwater.batch.ledger.store.pod_power import pod_watts
 from slackwater.batch.ledger.transaction import LedgerTransaction
+from slackwater.batch.pipelines.store import stage_input
 from slackwater.batch.receipts import store as receipts
 from slackwater.batch.receipts.pricing import JobPricer, KnownSeries, PricedJob, RunToPrice
 from slackwater.batch.receipts.records import REPLAY, AwaitedValue, Receipt
@@ -132,17 +133,18 @@ class _Bills:
             RunToPrice(_as_expected(tx, entry, run), config.fleet, pod_watts(tx, run, job.gpus))
             for run, config in zip(entry.runs, used, strict=False)
         ]
-        actual = pricer.as_run(job, runs, actual_meter)
+        origin = stage_input(tx, job)
+        actual = pricer.as_run(job, runs, actual_meter, origin.site)
         if entry.state.is_open and not actual.lines:
             start = self._queue.start(
                 tx.config.fleet, tx.config.policy, job, place.rank[0], job.duration.total_seconds()
             )
             baseline = PricedJob(usages=baseline_meter.add(*start) if start else [])
-        elif as_run or (not place.shifted and self._shifted_until <= place.rank[0]):
-            baseline = pricer.as_run(job, runs, baseline_meter)
+        elif as_run or (not (place.shifted or origin.lead_seconds) and self._shifted_until <= place.rank[0]):
+            baseline = pricer.as_run(job, runs, baseline_meter, origin.site)
             self._queue.note(baseline.usages)
         else:
-            baseline = pricer.at_once(job, runs, baseline_meter, self._queue)
+            baseline = pricer.at_once(job, runs, baseline_meter, self._queue, origin.baseline_site, origin.lead_seconds)
         self._count(place, [*actual.usages, *baseline.usages])
         return actual, baseline
 

@@ -11,6 +11,8 @@ from slackwater.batch.ledger.packing import NodePacker
 from slackwater.batch.ledger.store import jobs, shadow
 from slackwater.batch.ledger.store.state import last_planned_at, save_round
 from slackwater.batch.ledger.transaction import LedgerTransaction
+from slackwater.batch.pipelines import advance
+from slackwater.batch.pipelines.outline import Outline
 from slackwater.batch.receipts import store as receipts
 from slackwater.common.times import format_instant
 from slackwater.planner.model import Booking, Fallback, Job, Placement, Plan, PlanningSnapshot, Stop
@@ -42,16 +44,19 @@ def reason_for(tx: LedgerTransaction, job_id: str) -> str:
     return next((one.reason for one in reversed(made) if one.kind in ("admitted", "moved")), "")
 
 
-def admit(tx: LedgerTransaction, request: JobRequest, job: Job) -> None:
-    """Enqueue a job that the ledger has not seen before, and put it in its rollout group."""
-    enqueue(tx, request, rollout.in_group(tx.config.policy, request.owner, job), "admitted")
+def admit(tx: LedgerTransaction, request: JobRequest, job: Job, outline: Outline | None = None) -> None:
+    """Enqueue a job that the ledger has not seen before, and put it in its rollout group and its pipeline."""
+    planned, keep_window = rollout.in_group(tx.config.policy, request.owner, job), False
+    if planned.stage:
+        planned, keep_window = advance.join(tx, request, planned, outline or Outline())
+    enqueue(tx, request, planned, "admitted", keep_window)
     rollout.enrol(tx, request, job)
 
 
-def enqueue(tx: LedgerTransaction, request: JobRequest, remaining: Job, kind: str) -> None:
+def enqueue(tx: LedgerTransaction, request: JobRequest, remaining: Job, kind: str, keep_window: bool = False) -> None:
     jobs.save_job(tx, request, remaining, JobState.WAITING)
     receipts.drop_receipt(tx, remaining.id)
-    tx.place(remaining, kind)
+    tx.place(remaining, kind, keep_window=keep_window)
 
 
 def is_due(tx: LedgerTransaction, entry: JobRecord) -> bool:
@@ -83,6 +88,7 @@ def start(tx: LedgerTransaction, entry: JobRecord, first_number: int, woken_at: 
         woken_at=woken_at,
         claimed_at=tx.now,
         node=packing.node(),
+        input_site=(job.data_at or job.home) if job.stage else None,
     )
     _begin(tx, entry.request, job, run)
     return True
@@ -113,7 +119,7 @@ def _planner_is_down(tx: LedgerTransaction, job: Job) -> bool:
 
 def _begin(tx: LedgerTransaction, request: JobRequest, remaining: Job, run: Run) -> None:
     where: Placement = run.placement
-    jobs.save_job(tx, request, remaining, JobState.RUNNING, at_risk=where.end > remaining.deadline)
+    jobs.save_job(tx, request, remaining, JobState.RUNNING, at_risk=where.end > remaining.latest_end)
     receipts.drop_receipt(tx, remaining.id)
     jobs.save_reservations(tx, [Booking(remaining, where)], claimed=True)
     jobs.save_run(tx, remaining.id, run, tx.config.id)
@@ -138,6 +144,7 @@ def record(tx: LedgerTransaction, request: JobRequest, run: Run, again: Job | No
         _begin(tx, request, job, run)
         if entry is None:
             rollout.enrol(tx, request, job, seen_late=True)
+            advance.take_over(tx, request)
     jobs.save_run(tx, job_id, run, tx.config.id)
     tx.join_baseline(entry.remaining if entry else request.job)
     if run.outcome is not None:
@@ -156,8 +163,12 @@ def conclude(tx: LedgerTransaction, request: JobRequest, run: Run, again: Job | 
 
 
 def with_orders(job: Job, entry: JobRecord | None) -> Job:
-    """Copy the stored `at_once` to the task's own copy of its job, which knows of no run-now order or rollout group."""
-    return replace(job, at_once=entry.remaining.at_once) if entry and entry.remaining.at_once else job
+    """Add to the task's own copy of its job what only the ledger knows: an order to run now, and where its input is."""
+    if entry is None:
+        return job
+    stored = entry.remaining
+    data_at = job.data_at or (stored.data_at if job.stage else None)
+    return replace(job, at_once=stored.at_once or job.at_once, data_at=data_at)
 
 
 def close(tx: LedgerTransaction, entry: JobRecord, state: JobState, at: datetime) -> None:
@@ -165,6 +176,8 @@ def close(tx: LedgerTransaction, entry: JobRecord, state: JobState, at: datetime
     jobs.save_reservations(tx, [Booking(entry.remaining, None)])
     if went := experience_of(entry, tx.config.fleet):
         jobs.save_experience(tx, entry.id, at, went)
+    if entry.remaining.stage and state is not JobState.SUCCEEDED:
+        advance.free_after(tx, entry.remaining)
     settlement.close(tx, entry, at)
     shadow.settle_at(tx, entry.id, tx.now)
 

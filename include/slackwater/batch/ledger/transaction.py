@@ -6,11 +6,12 @@ from dataclasses import asdict, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 
-from slackwater.batch.estimates import pace_of, work_left
+from slackwater.batch.estimates import wakeup_rate_of, work_left
 from slackwater.batch.jobs import JobRecord, JobState
 from slackwater.batch.ledger import baseline, capacity
 from slackwater.batch.ledger.configuration import Configuration
 from slackwater.batch.ledger.store import billing, controls, jobs, state
+from slackwater.batch.pipelines import store as pipelines
 from slackwater.billing.meter import Usage
 from slackwater.billing.rates import series_of
 from slackwater.common import tracing
@@ -26,7 +27,10 @@ from slackwater.planner.model import (
     PlanningSnapshot,
     PowerLimit,
     Risk,
+    StartedStage,
 )
+from slackwater.planner.pipelines.graph import stage_of
+from slackwater.planner.pipelines.windows import plan_pipelines
 from slackwater.planner.planner import admit
 from slackwater.planner.risk import REMEMBERED_JOBS, learn
 from slackwater.signals.curve import Curve
@@ -123,7 +127,7 @@ class LedgerTransaction(Transaction):
         warm_start = state.warm_start(self)
         fleet = with_watts(self.config.fleet, measured_watts(self, self.config.fleet, self.config.policy, self.now))
         typical, spells = typical_values(self), load_spells(self, self.now)
-        snapshot = replace(self.capacity(), fleet=fleet, at_once=self.at_once())
+        snapshot = replace(self.capacity(), fleet=fleet, at_once=self.at_once(), started=self._started_stages())
         if any(site.demand_charges for site in fleet.sites):
             running = jobs.entries(self, JobState.RUNNING)
             snapshot = replace(snapshot, peaks_kw=baseline.peaks_reached(self, fleet, running, self.now))
@@ -155,18 +159,24 @@ class LedgerTransaction(Transaction):
         policy = self.config.policy
         if not policy.batch.margins.resume:
             return None
-        return pace_of(jobs.resumes(self, self.now - _RESUMES_SINCE, _MAX_RESUMES), policy)
+        return wakeup_rate_of(jobs.resumes(self, self.now - _RESUMES_SINCE, _MAX_RESUMES), policy)
 
     @tracing.traced("admission")
-    def place(self, job: Job, kind: str, has_task: bool = True) -> Decision:
-        """Reserve capacity and a wake-up time for a waiting job, moving others if it cannot be on time otherwise."""
-        if self.join_baseline(job):
+    def place(self, job: Job, kind: str, has_task: bool = True, keep_window: bool = True) -> Decision:
+        """Reserve capacity and a wake-up time for a waiting job, moving others if it cannot be on time otherwise.
+
+        The job's pipeline is planned again unless `keep_window` is set and the job fits in its window.
+        """
+        if not (job.stage and job.stage.advance) and self.join_baseline(job) and job.baseline is None:
             job, usages = self._with_baseline(job)
             billing.save_usages(self, job.id, "baseline", usages)
             billing.mark_priced(self, job.id, final=False)
             jobs.save_remaining(self, [job])
-        queue = jobs.WaitingJobs(self, without=job.id)
-        changed, (own, *others) = self._admit(job, queue, has_task)
+        if job.stage and not keep_window:
+            job = self._plan_pipeline(job)
+        changed, (own, *others) = self._admit(job, jobs.WaitingJobs(self, without=job.id), has_task)
+        if job.stage and keep_window and not (own.placement and own.placement.end <= job.window[1]):
+            return self.place(job, kind, has_task, keep_window=False)
         jobs.save_remaining(self, changed)
         where = asdict(own.placement) if own.placement else {}
         tracing.annotate(job=job.id, kind=kind, reason=own.reason, on_time=own.on_time, fallback=own.fallback, **where)
@@ -176,6 +186,42 @@ class LedgerTransaction(Transaction):
             self.apply("moved", others, {entry.id: entry.remaining for entry in moved})
         return self._on_config(self._on_signals(own))
 
+    def _plan_pipeline(self, job: Job) -> Job:
+        """Book the other jobs of the pipeline, and return this one with its window."""
+        waiting = {one.job.id: one for one in jobs.WaitingJobs(self, without=job.id).bookings()}
+        try:
+            bookings = [*waiting.values(), Booking(job, None)]
+            plan = plan_pipelines(self.snapshot(), bookings, stage_of(job).pipeline, reasons=True)
+        except DatabaseError:
+            raise
+        except Exception:
+            log.exception("Planning the pipeline failed. The job leaves time for its critical path instead.")
+            return job
+        made = {one.job_id: one for one in plan.decisions}
+        planned = {one.job.id: one.job for one in plan.bookings if one.job.id in made}
+        for name, one in planned.items():
+            if one.stage and one.stage.advance and one.baseline is None:
+                planned[name] = replace(one, baseline=made[name].baseline)
+        jobs.save_remaining(self, list(planned.values()))
+        others = [one for one in plan.decisions if one.job_id != job.id]
+        self.apply("moved", [one for one in others if one.placement != waiting[one.job_id].placement], planned)
+        self.record("kept", [one for one in others if one.placement == waiting[one.job_id].placement])
+        return planned.get(job.id, job)
+
+    def _started_stages(self) -> dict[tuple[str, str], StartedStage]:
+        if not pipelines.any_advance(self):
+            return {}
+        ends, sites = pipelines.last_ends(self), pipelines.output_sites(self)
+        for entry in jobs.entries(self, JobState.RUNNING):
+            if (stage := entry.remaining.stage) and entry.placement:
+                key, end = (
+                    (stage.pipeline, stage.name),
+                    capacity.held_until(entry, self.config.fleet, self.now, self.risk),
+                )
+                ends[key] = max(end, ends.get(key, end))
+                sites |= {key: entry.placement.site} if entry.request.owner.map_index <= 0 else {}
+        return {key: StartedStage(end, sites.get(key)) for key, end in ends.items()}
+
     def advise(self, job: Job) -> Decision:
         """What `place` would decide for a new job. It changes nothing, and needs no lock."""
         _, (own, *_) = self._admit(self._with_baseline(job)[0], jobs.WaitingJobs(self))
@@ -183,7 +229,8 @@ class LedgerTransaction(Transaction):
 
     def join_baseline(self, job: Job) -> bool:
         """Add the job to the baseline's queue and return whether it is new. If not, it is marked to be priced again."""
-        return billing.enqueue(self, job, shifted=not (job.at_once or self.at_once()))
+        shifted = not (job.at_once or self.at_once())
+        return billing.enqueue(self, job, shifted, pipelines.stage_input(self, job).lead_seconds)
 
     def _with_baseline(self, job: Job) -> tuple[Job, list[Usage]]:
         try:

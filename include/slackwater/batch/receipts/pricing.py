@@ -86,8 +86,8 @@ class JobPricer:
         self._known_series, self._policy = known_series, policy
         self._rates = Rates({key: one.actual.over(one.estimate) for key, one in known_series.items()}, policy)
 
-    def as_run(self, job: Job, runs: Sequence[RunToPrice], meter: Meter) -> PricedJob:
-        priced, where = PricedJob(), job.home
+    def as_run(self, job: Job, runs: Sequence[RunToPrice], meter: Meter, data_at: str | None = None) -> PricedJob:
+        priced, where = PricedJob(), data_at or job.home
         for run, fleet, watts in runs:
             if run.started_at and run.ended_at:
                 at, times = run.placement, (to_epoch(run.started_at), to_epoch(run.ended_at))
@@ -98,9 +98,14 @@ class JobPricer:
                 where = self._move(priced, job, fleet, where, at.site, times[0])
         return priced
 
-    def at_once(self, job: Job, runs: Sequence[RunToPrice], meter: Meter, queue: Baseline) -> PricedJob:
-        """Price the baseline: each try queues as early as it could have, and runs unbroken at its pool's speed."""
-        priced, where, behind = PricedJob(), job.home, 0
+    def at_once(
+        self, job: Job, runs: Sequence[RunToPrice], meter: Meter, queue: Baseline, data_at: str, lead: int
+    ) -> PricedJob:
+        """Price the baseline: each try queues as early as it could have, and runs unbroken at its pool's speed.
+
+        `lead` is how many seconds earlier the job would have been ready.
+        """
+        priced, where, behind = PricedJob(), data_at, lead
         for waited, parts in _tries(runs):
             began, fleet = parts[0].run.started_at, parts[0].fleet
             assert began is not None

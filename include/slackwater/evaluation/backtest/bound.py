@@ -45,7 +45,7 @@ def hindsight_bound(scenario: Scenario, hindsight: HindsightBilling, measure: Me
     """
     slot = int(scenario.policy.slot.total_seconds())
     pools = [(site, pool) for site in scenario.fleet.sites for pool in site.pools]
-    blocks, bills = [], []
+    blocks, bills = list[Ints](), list[Floats]()
     for number, job in enumerate(scenario.windowed_jobs):
         before = len(blocks)
         for index, (site, pool) in enumerate(pools):

@@ -77,7 +77,7 @@ def read_jobs(path: Path | str, fleet: Fleet) -> JobsFile:
 
 
 def _after(column: Column, jobs: list[Job]) -> dict[str, tuple[str, ...]]:
-    rows, after = {job.id: row for row, job in enumerate(jobs)}, {}
+    rows, after = {job.id: row for row, job in enumerate(jobs)}, dict[str, tuple[str, ...]]()
 
     def ids(text: str) -> tuple[str, ...]:
         return (text,) if text in rows else tuple(dict.fromkeys(re.findall(r"[^\s,;|]+", text)))

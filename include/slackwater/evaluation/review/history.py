@@ -81,4 +81,4 @@ def _still_fits(entry: JobRecord, config: Configuration) -> bool:
 def _as_admitted(entry: JobRecord) -> Job:
     """The job as the planner saw it at admission: with its estimated duration, not the real one."""
     job = entry.remaining if len(entry.runs) == 1 else entry.request.job
-    return replace(job, at_once=None, avoid=frozenset(), baseline=None)
+    return replace(job, at_once=None, avoid=frozenset(), baseline=None, stage=None, deadline=job.latest_end)

@@ -53,6 +53,8 @@ def stage_graph(pools: PoolIndex, jobs: Iterable[Job]) -> list[StageNode]:
             node.upstream += [nodes[key] for key in ((name, False), (name, True)) if key in nodes]
             if started := pools.snapshot.started.get((stage.pipeline, name)):
                 node.free_at = max(node.free_at, to_epoch(started.end) + node.gap)
+        if stage.advance and not node.upstream:
+            node.free_at = max(node.free_at, _expected_despite_delay(pools, node))
         for before in node.upstream:
             before.downstream.append(node)
     order = list(TopologicalSorter({node: node.upstream for node in nodes.values()}).static_order())
@@ -63,6 +65,13 @@ def stage_graph(pools: PoolIndex, jobs: Iterable[Job]) -> list[StageNode]:
         own = to_epoch(max(job.deadline for job in node.jobs))
         node.latest = min([own, *(one.latest - one.span - one.gap for one in node.downstream)])
     return order
+
+
+def _expected_despite_delay(pools: PoolIndex, node: StageNode) -> int:
+    """A stage that should have been ready by now is taken to need half as long again, so that it idles no GPUs."""
+    stage, started = node.stage, pools.snapshot.started
+    ends = [started[key].end + stage.gap for name in stage.after if (key := (stage.pipeline, name)) in started]
+    return pools.now + (pools.now - to_epoch(max([node.jobs[0].submitted, *ends]))) // 2
 
 
 def widest(job: Job, node: StageNode, opens: int | None = None) -> Job:

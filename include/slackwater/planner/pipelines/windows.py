@@ -55,9 +55,9 @@ def plan_pipelines(
     changed = {name: one for name, one in changed.items() if one in schedule.assigned or one.job.stage}
     bookings = []
     for booking in waiting:
-        if (planned := changed.get(booking.job.id)) is not None:
-            candidate = schedule.assigned.get(planned)
-            booking = Booking(planned.job, candidate and pools.placement(planned, candidate))
+        if own := changed.get(booking.job.id):
+            candidate = schedule.assigned.get(own)
+            booking = Booking(own.job, candidate and pools.placement(own, candidate))
         bookings.append(booking)
     return PipelinePlan(bookings, [explain(schedule, one) for one in changed.values()] if reasons else [])
 

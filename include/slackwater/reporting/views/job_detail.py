@@ -14,6 +14,7 @@ from slackwater.billing.rates import carbon_series, price_series
 from slackwater.planner.model import Fallback
 from slackwater.reporting.scope import DagScope
 from slackwater.reporting.store.job_list import PLACING, JobRow, job_rows
+from slackwater.reporting.views.pipeline import PipelineView, pipeline_view
 from slackwater.signals.store.series import is_generated
 
 MAX_DECISIONS = 100
@@ -74,6 +75,7 @@ class JobExplanation(Record):
     """What shadow mode would have done with it."""
     runs: list[RunRow]
     receipt: ReceiptView | None
+    pipeline: PipelineView | None
 
 
 def explain_job(tx: LedgerTransaction, scope: DagScope, job_id: str) -> JobExplanation | None:
@@ -96,6 +98,7 @@ def explain_job(tx: LedgerTransaction, scope: DagScope, job_id: str) -> JobExpla
         shadow=shadow_of(tx, job_id),
         runs=[RunRow(**dict(run), site=run.placement.site, pool=run.placement.pool) for run in entry.runs],
         receipt=_receipt(receipt) if receipt else None,
+        pipeline=pipeline_view(tx, job.stage.pipeline) if job.stage else None,
     )
 
 

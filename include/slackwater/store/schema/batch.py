@@ -138,3 +138,18 @@ pool_states = Table(
     Column("observed_at", Instant, nullable=False),
     Column("state", Text, nullable=False),
 )
+
+# The jobs of pipelines. Their `Stage` is in the job itself; these are the parts that queries need.
+stages = Table(
+    "stages",
+    metadata,
+    Column("job_id", Text, ForeignKey("jobs.id"), primary_key=True),
+    Column("pipeline", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("shard", Integer, nullable=False),
+    Column("shards", Integer, nullable=False),
+    Column("advance", Boolean, nullable=False, index=True),
+    # From the end of the stages before it until its task began.
+    Column("gap_seconds", Integer),
+    Index("stages_by_pipeline", "pipeline", "name"),
+)

@@ -1,14 +1,15 @@
 """The DAGs that the tests of this folder's Airflow run."""
 
 import os
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from airflow.providers.standard.operators.empty import EmptyOperator
-from airflow.sdk import DAG
+from airflow.sdk import DAG, chain, task
 
 from slackwater_airflow import CheapWindowSensor, ShiftedPodOperator
 
 POD = {"image": os.environ["TEST_IMAGE"], "home": "texas", "duration": "10s", "deadline": "20m", "gpus": 2}
+PIPELINE = {"deadline": "40m", "retry_delay": timedelta(seconds=1)}
 REPORT = 'echo "hello from $NODE"; sleep 3; echo "{\\"node\\": \\"$NODE\\"}" > /airflow/xcom/return.json'
 NODE = {"spec": {"containers": [{"name": "base", "env": [
     {"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
@@ -24,6 +25,16 @@ with DAG(dag_id="cancel", schedule=None):
     ShiftedPodOperator(task_id="waiting", not_before="15m", **endless)
     ShiftedPodOperator(task_id="deferred", deferrable=True, **endless)
     ShiftedPodOperator(task_id="followed", deferrable=False, **endless)
+
+with DAG(dag_id="pipeline", schedule=None, params={"shard": "none", "prepare": 0}, default_args=POD | PIPELINE):
+    FAILS_ONCE = 'echo "input at $SLACKWATER_INPUT_SITE"; test $0 != {{ params.shard }} -o {{ ti.try_number }} -gt 1'
+    prepare = ShiftedPodOperator(
+        task_id="prepare", cmds=["sh", "-c", "exit {{ params.prepare }}"], skip_on_exit_code=99
+    )
+    shards = task(lambda: [[str(number)] for number in range(8)], task_id="split")()
+    embed = ShiftedPodOperator.partial(task_id="embed", cmds=["sh", "-c", FAILS_ONCE], gpus=1, retries=1)
+    merge = task(lambda: None, task_id="merge")()
+    chain(prepare, shards, embed.expand(arguments=shards), merge, ShiftedPodOperator(task_id="index", cmds=["true"]))
 
 with DAG(dag_id="gate", schedule=None):
     CheapWindowSensor(task_id="gate", home="virginia", duration="1s", deadline="20m")

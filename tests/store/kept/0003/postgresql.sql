@@ -70,8 +70,8 @@ CREATE TABLE submissions (
 	body TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-CREATE INDEX ix_submissions_accepted_at ON submissions (accepted_at);
 CREATE INDEX ix_submissions_stage ON submissions (stage);
+CREATE INDEX ix_submissions_accepted_at ON submissions (accepted_at);
 CREATE TABLE idempotency_keys (
 	id TEXT NOT NULL, 
 	digest TEXT NOT NULL, 
@@ -127,8 +127,8 @@ CREATE TABLE endpoint_decisions (
 	decision TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-CREATE INDEX ix_endpoint_decisions_confirmed_at ON endpoint_decisions (confirmed_at);
 CREATE INDEX endpoint_decisions_by_topic ON endpoint_decisions (endpoint, topic, id);
+CREATE INDEX ix_endpoint_decisions_confirmed_at ON endpoint_decisions (confirmed_at);
 CREATE TABLE migrations (
 	id TEXT NOT NULL, 
 	endpoint TEXT NOT NULL, 
@@ -141,10 +141,10 @@ CREATE TABLE migrations (
 	migration TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-CREATE UNIQUE INDEX migrations_lock ON migrations (locks);
-CREATE INDEX ix_migrations_number ON migrations (number);
-CREATE INDEX migrations_by_endpoint ON migrations (endpoint, number);
 CREATE INDEX ix_migrations_unfinished ON migrations (unfinished);
+CREATE INDEX migrations_by_endpoint ON migrations (endpoint, number);
+CREATE INDEX ix_migrations_number ON migrations (number);
+CREATE UNIQUE INDEX migrations_lock ON migrations (locks);
 CREATE TABLE move_orders (
 	run_id TEXT NOT NULL, 
 	endpoint TEXT NOT NULL, 
@@ -190,10 +190,10 @@ CREATE TABLE jobs (
 	stagger_seconds INTEGER DEFAULT '0' NOT NULL, 
 	PRIMARY KEY (id)
 );
-CREATE INDEX jobs_by_task ON jobs (dag_id, task_id, submitted_at);
-CREATE INDEX ix_jobs_submitted_at ON jobs (submitted_at);
-CREATE INDEX jobs_turns ON jobs (state, id, stagger_seconds);
 CREATE INDEX ix_jobs_state ON jobs (state);
+CREATE INDEX ix_jobs_submitted_at ON jobs (submitted_at);
+CREATE INDEX jobs_by_task ON jobs (dag_id, task_id, submitted_at);
+CREATE INDEX jobs_turns ON jobs (state, id, stagger_seconds);
 CREATE TABLE pool_states (
 	site TEXT NOT NULL, 
 	pool TEXT NOT NULL, 
@@ -324,9 +324,9 @@ CREATE TABLE baseline_queue (
 	UNIQUE (job_id), 
 	FOREIGN KEY(job_id) REFERENCES jobs (id)
 );
-CREATE INDEX ix_baseline_queue_stale ON baseline_queue (stale);
-CREATE INDEX baseline_queue_in_order ON baseline_queue (final, ready_at, sequence);
 CREATE INDEX ix_baseline_queue_due_at ON baseline_queue (due_at);
+CREATE INDEX baseline_queue_in_order ON baseline_queue (final, ready_at, sequence);
+CREATE INDEX ix_baseline_queue_stale ON baseline_queue (stale);
 CREATE TABLE usages (
 	job_id TEXT NOT NULL, 
 	schedule TEXT NOT NULL, 
@@ -384,9 +384,9 @@ CREATE TABLE shadow_jobs (
 	PRIMARY KEY (job_id), 
 	FOREIGN KEY(job_id) REFERENCES jobs (id)
 );
+CREATE INDEX ix_shadow_jobs_ends_at ON shadow_jobs (ends_at);
 CREATE INDEX shadow_totals ON shadow_jobs (submitted_at, dag_id, settled, generated, would_save_usd, would_save_kg);
 CREATE INDEX ix_shadow_jobs_due_at ON shadow_jobs (due_at);
-CREATE INDEX ix_shadow_jobs_ends_at ON shadow_jobs (ends_at);
 CREATE TABLE reservations (
 	job_id TEXT NOT NULL, 
 	site TEXT NOT NULL, 
@@ -427,8 +427,8 @@ CREATE TABLE decisions (
 	FOREIGN KEY(job_id) REFERENCES jobs (id), 
 	FOREIGN KEY(config_id) REFERENCES configs (id)
 );
-CREATE INDEX decisions_by_kind ON decisions (kind, id);
 CREATE INDEX ix_decisions_job_id ON decisions (job_id);
+CREATE INDEX decisions_by_kind ON decisions (kind, id);
 CREATE TABLE receipts (
 	job_id TEXT NOT NULL, 
 	closed_at BIGINT NOT NULL, 
@@ -447,8 +447,8 @@ CREATE TABLE receipts (
 	PRIMARY KEY (job_id), 
 	FOREIGN KEY(job_id) REFERENCES jobs (id)
 );
-CREATE INDEX receipts_totals ON receipts (closed_at, dag_id, site, on_time, settled, generated, estimated, baseline_kind, saving_usd, saving_kg, cost_usd, carbon_kg, job_id);
 CREATE INDEX ix_receipts_settled ON receipts (settled);
+CREATE INDEX receipts_totals ON receipts (closed_at, dag_id, site, on_time, settled, generated, estimated, baseline_kind, saving_usd, saving_kg, cost_usd, carbon_kg, job_id);
 CREATE INDEX ix_receipts_closed_at ON receipts (closed_at);
 CREATE TABLE experience (
 	job_id TEXT NOT NULL, 
@@ -460,6 +460,19 @@ CREATE TABLE experience (
 	FOREIGN KEY(job_id) REFERENCES jobs (id)
 );
 CREATE INDEX ix_experience_closed_at ON experience (closed_at);
+CREATE TABLE stages (
+	job_id TEXT NOT NULL, 
+	pipeline TEXT NOT NULL, 
+	name TEXT NOT NULL, 
+	shard INTEGER NOT NULL, 
+	shards INTEGER NOT NULL, 
+	advance BOOLEAN NOT NULL, 
+	gap_seconds INTEGER, 
+	PRIMARY KEY (job_id), 
+	FOREIGN KEY(job_id) REFERENCES jobs (id)
+);
+CREATE INDEX stages_by_pipeline ON stages (pipeline, name);
+CREATE INDEX ix_stages_advance ON stages (advance);
 -- rows.sql
 SELECT setval('endpoint_decisions_id_seq', max(id)) FROM endpoint_decisions;
 SELECT setval('shifting_pauses_id_seq', max(id)) FROM shifting_pauses;

@@ -473,6 +473,19 @@ CREATE TABLE experience (
 	FOREIGN KEY(job_id) REFERENCES jobs (id)
 );
 CREATE INDEX ix_experience_closed_at ON experience (closed_at);
+CREATE TABLE stages (
+	job_id TEXT NOT NULL, 
+	pipeline TEXT NOT NULL, 
+	name TEXT NOT NULL, 
+	shard INTEGER NOT NULL, 
+	shards INTEGER NOT NULL, 
+	advance BOOLEAN NOT NULL, 
+	gap_seconds INTEGER, 
+	PRIMARY KEY (job_id), 
+	FOREIGN KEY(job_id) REFERENCES jobs (id)
+);
+CREATE INDEX ix_stages_advance ON stages (advance);
+CREATE INDEX stages_by_pipeline ON stages (pipeline, name);
 CREATE INDEX receipts_totals ON receipts (closed_at, dag_id, site, on_time, settled, generated, estimated, baseline_kind, saving_usd, saving_kg, cost_usd, carbon_kg, job_id);
 -- rows.sql
 PRAGMA journal_mode = WAL;

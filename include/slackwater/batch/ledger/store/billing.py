@@ -60,9 +60,13 @@ class StoredUsage(NamedTuple):
     usage: Usage
 
 
-def enqueue(tx: Transaction, job: Job, shifted: bool) -> bool:
-    """Add a job to the queue, and return whether it is new. One that is already there is marked to be priced again."""
-    row = {"job_id": job.id, "ready_at": to_epoch(job.earliest), "shifted": shifted, "stale": True, "final": False}
+def enqueue(tx: Transaction, job: Job, shifted: bool, lead_seconds: int = 0) -> bool:
+    """Add a job to the queue, and return whether it is new. One that is already there is marked to be priced again.
+
+    `lead_seconds` is how much earlier it would have been ready had its pipeline run at once.
+    """
+    ready_at = to_epoch(job.earliest) - lead_seconds
+    row = {"job_id": job.id, "ready_at": ready_at, "shifted": shifted, "stale": True, "final": False}
     again = update(baseline_queue).where(_q.job_id == job.id).values(stale=True, final=False, awaits=None, due_at=None)
     if tx.execute(again.values(shifted=True) if shifted else again).rowcount:
         return False

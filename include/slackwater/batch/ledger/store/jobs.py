@@ -261,10 +261,18 @@ class WaitingJobs:
 
 
 def save_job(tx: Transaction, request: JobRequest, remaining: Job, state: JobState, at_risk: bool = False) -> None:
-    job, owner = request.job, request.owner
-    row = {"id": job.id, "dag_id": owner.dag_id, "task_id": owner.task_id, "submitted_at": job.submitted}
-    row |= {"request": request.model_dump_json(), "state": state, "at_risk": at_risk, "stop_reason": None}
-    upsert(tx, jobs, [row | _as_remaining(remaining)])
+    save_jobs(tx, [(request, remaining)], state, at_risk)
+
+
+def save_jobs(tx: Transaction, pairs: Sequence[tuple[JobRequest, Job]], state: JobState, at_risk: bool = False) -> None:
+    """Store each request with what remains of its job."""
+    rows = [
+        {"id": request.job.id, "dag_id": request.owner.dag_id, "task_id": request.owner.task_id}
+        | {"submitted_at": request.job.submitted, "request": request.model_dump_json()}
+        | {"state": state, "at_risk": at_risk, "stop_reason": None, **_as_remaining(remaining)}
+        for request, remaining in pairs
+    ]
+    upsert(tx, jobs, rows)
 
 
 def save_remaining(tx: Transaction, changed: Sequence[Job]) -> None:

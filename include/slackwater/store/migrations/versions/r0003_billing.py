@@ -1,4 +1,4 @@
-"""Add the baseline's queue, each schedule's runs, other pods' load, overruns, and each receipt's kind of baseline."""
+"""Add the tables for billing, risk and pipelines, and each receipt's kind of baseline."""
 
 import json
 from datetime import datetime
@@ -56,6 +56,17 @@ def upgrade() -> None:
         sa.Column("real_seconds", sa.Double(), nullable=False),
         sa.Column("failures", sa.Integer(), nullable=False),
     )
+    op.create_table(
+        "stages",
+        sa.Column("job_id", sa.Text(), sa.ForeignKey("jobs.id"), primary_key=True),
+        sa.Column("pipeline", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("shard", sa.Integer(), nullable=False),
+        sa.Column("shards", sa.Integer(), nullable=False),
+        sa.Column("advance", sa.Boolean(), nullable=False, index=True),
+        sa.Column("gap_seconds", sa.Integer()),
+    )
+    op.create_index("stages_by_pipeline", "stages", ["pipeline", "name"])
     op.add_column("receipts", sa.Column("baseline_kind", sa.Text(), nullable=False, server_default="unqueued"))
     op.drop_index("receipts_totals", "receipts")
     flags = ["on_time", "settled", "generated", "estimated", "baseline_kind"]

@@ -21,6 +21,7 @@ import {
 } from "../format.js";
 import { badge, card, clipped, empty, facts, generated, jobBadges, moment, table } from "../parts.js";
 import { linkTo, route } from "../route.js";
+import { pipelineCard } from "./pipeline.js";
 import { receiptCard } from "./receipt.js";
 
 const FALLBACKS = {
@@ -84,7 +85,13 @@ function runNow(job, { not_before }, allowed) {
 }
 
 function body(why) {
-  const main = [reasonCard(why), why.shadow && shadowCard(why.shadow), why.receipt && receiptCard(why), historyCard(why)];
+  const main = [
+    reasonCard(why),
+    why.pipeline && pipelineCard(why.pipeline, why.job.owner.task_id),
+    why.shadow && shadowCard(why.shadow),
+    why.receipt && receiptCard(why),
+    historyCard(why),
+  ];
   const side = [askedCard(why), why.runs.length > 0 && runsCard(why.runs)];
   return h("div.with-side", null, h("div.stack", null, main), h("div.stack", null, side));
 }
