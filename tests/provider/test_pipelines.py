@@ -80,7 +80,7 @@ def test_what_cannot_be_known_is_planned_cautiously_and_logged(project, airflow,
     assert booked(project).keys() == {"timed", "each.inner[0]"}
     assert booked(project)["timed"].duration > 2 * HOUR
     assert notes(capsys) == [
-        "Nothing is known yet of the number of shards of each.inner",
+        "Nothing is known yet of the number of shards of each.inner or the time of the tasks before each.inner",
         "Nothing is known yet of the duration of timed or the time of the tasks before timed",
     ]
 

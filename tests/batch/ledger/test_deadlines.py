@@ -192,5 +192,4 @@ def test_with_overruns_and_urgent_jobs_no_more_are_late_than_when_all_start_at_o
         scenario = Scenario(config.fleet, policy, list(real), signals, actual={job.id: real[job] for job in real})
         for way, runs in (("shifted", replay(scenario)), ("at once", run_now(scenario))):
             counts[way] += sum(runs[job.id][-1].end > job.deadline for job in real)
-    print(counts)
     assert counts["shifted"] <= counts["at once"] > 0

@@ -107,7 +107,7 @@ def test_a_pipeline_waits_out_a_price_spike_and_ends_by_its_one_deadline(live, c
 def test_no_booking_is_left_after_a_failed_or_skipped_stage_or_a_failed_run(live, clusters):
     airflow, project = live.airflow, live.project
     project.prices("TEXAS", [30, 30])
-    runs = [airflow.trigger("pipeline", {"prepare": code}) for code in (1, 99)]
+    runs = [airflow.trigger("pipeline", {"code": code}) for code in (1, 99)]
     assert [live.finish("pipeline", run) for run in runs] == ["failed", "success"]
     assert [[entry.state for entry in jobs_of(live, run)] for run in runs] == [[JobState.FAILED]] * 2
 
@@ -117,7 +117,7 @@ def test_no_booking_is_left_after_a_failed_or_skipped_stage_or_a_failed_run(live
     assert any(map(is_advance, jobs_of(live, run)))
     airflow.api("PATCH", f"dags/pipeline/dagRuns/{run}", {"state": "failed"})
     airflow.wait_for(
-        lambda: [entry.state for entry in jobs_of(live, run)] == [JobState.CANCELLED], "the bookings to go"
+        lambda: [entry.state for entry in jobs_of(live, run)] == [JobState.CANCELLED], "no booking"
     )
     project.prices("TEXAS", [30, 30])
 

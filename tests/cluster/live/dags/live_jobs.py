@@ -26,7 +26,7 @@ with DAG(dag_id="cancel", schedule=None):
     ShiftedPodOperator(task_id="deferred", deferrable=True, **endless)
     ShiftedPodOperator(task_id="followed", deferrable=False, **endless)
 
-with DAG(dag_id="pipeline", schedule=None, params={"shard": "none", "prepare": 0}, default_args=POD | PIPELINE):
+with DAG(dag_id="pipeline", schedule=None, params={"shard": "none", "code": 0}, default_args=POD | PIPELINE):
     FAILS_ONCE = 'echo "input at $SLACKWATER_INPUT_SITE"; test $0 != {{ params.shard }} -o {{ ti.try_number }} -gt 1'
     prepare = ShiftedPodOperator(
         task_id="prepare", cmds=["sh", "-c", "exit {{ params.prepare }}"], skip_on_exit_code=99
