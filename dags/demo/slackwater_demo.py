@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import Any
 
 from airflow.providers.standard.sensors.time_delta import WaitSensor
-from airflow.sdk import DAG
+from airflow.sdk import DAG, chain
 
 from slackwater_airflow import CheapWindowSensor
 
@@ -29,7 +29,8 @@ PIPELINE: dict[str, dict[str, Any]] = {
 
 
 def gated(name: str, **job: Any) -> tuple[CheapWindowSensor, WaitSensor]:
-    wait = CheapWindowSensor(task_id=name, **{"home": "{{ params.home }}", "gpus": "{{ params.gpus }}"} | job)
+    job = {"home": "{{ params.home }}", "gpus": "{{ params.gpus }}", **job}
+    wait = CheapWindowSensor(task_id=name, **job)
     long = job["duration"] > timedelta(minutes=1)
     work = WaitSensor(task_id=f"work_{name}", time_to_wait=job["duration"], deferrable=long)
     wait >> work >> wait.release()
@@ -47,4 +48,4 @@ with DAG(
         gated(name, **sample)
     stages = [gated(name, deadline="30h", **stage) for name, stage in PIPELINE.items()]
     for (_, work), (wait, _) in pairwise(stages):
-        work >> wait
+        chain(work, wait)

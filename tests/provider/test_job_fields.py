@@ -30,6 +30,12 @@ def test_a_missing_wrong_or_misplaced_argument_is_named():
         CheapWindowSensor(task_id="s", duration="1h", deadline="2h", gpus="").job_spec  # noqa: B018
 
 
+def test_an_empty_optional_argument_counts_as_left_out():
+    empty = {"not_before": False, "memory_gb": "", "max_runtime": "", "sites": []}
+    spec = CheapWindowSensor(task_id="s", duration="1h", deadline="2h", gpus=0, **empty).job_spec
+    assert spec.model_fields_set == {"duration", "deadline", "gpus"}
+
+
 def test_the_form_has_every_field_of_a_submission_and_its_defaults_are_valid():
     values = {name: param.resolve() for name, param in form_params().items()}
     assert values.keys() == Submission.model_fields.keys()

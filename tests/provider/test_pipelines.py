@@ -1,7 +1,6 @@
 """What a task reads from its DAG about the stages after it, and what the sweep does with their bookings."""
 
 import re
-from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -14,6 +13,7 @@ from kubernetes.client import V1ResourceRequirements
 from slackwater.batch.jobs import JobState
 from slackwater.batch.ledger.store import jobs
 from slackwater.batch.pipelines.advance import is_advance
+from slackwater.common.times import utcnow
 from slackwater_airflow import CheapWindowSensor, ShiftedPodOperator
 from slackwater_airflow.tasks.reconcile import sweep
 from testkit.projects import HOUR, MINUTE
@@ -97,18 +97,43 @@ def test_a_duration_is_one_deadline_only_if_the_tasks_share_it_and_could_meet_it
     assert bool(booked(project)) == is_booked
 
 
-def test_a_later_task_takes_over_its_booking_and_the_shared_deadline(project, airflow):
+@pytest.mark.parametrize(
+    ("second", "hours_later"),
+    [("12h", 0), ("{{ '48h' if ti.task_id == 'second' else None }}", 37)],
+    ids=["shared", "its own after all"],
+)
+def test_a_later_task_takes_over_its_booking(project, airflow, monkeypatch, second, hours_later):
     def build(name):
-        (first := gate()) >> (second := gate("second"))
-        return {"first": first, "second": second}[name]
+        (first := gate()) >> (later := gate("second", deadline=second))
+        return {"first": first, "second": later}[name]
 
-    deadline = airflow.task(lambda: build("first")).start().saved_state.request.job.deadline
-    with project.ledger.locked() as tx:
-        (entry,) = (entry for entry in jobs.entries(tx, JobState.WAITING) if is_advance(entry))
-        earlier = entry.request.model_copy(update={"job": replace(entry.request.job, deadline=deadline - HOUR)})
-        jobs.save_job(tx, earlier, entry.remaining, JobState.WAITING)
-    second = airflow.task(lambda: build("second")).start()
-    assert (second.saved_state.request.job.deadline, booked(project)) == (deadline - HOUR, {})
+    began = an_hour_ago(monkeypatch, lambda: airflow.task(lambda: build("first")).start())
+    deadline = airflow.task(lambda: build("second")).start().saved_state.request.job.deadline
+    assert (round((deadline - began.deadline) / HOUR), booked(project)) == (hours_later, {})
+
+
+def an_hour_ago(monkeypatch, start):
+    with monkeypatch.context() as earlier:
+        earlier.setattr("slackwater_airflow.execution.task_job.utcnow", lambda: utcnow() - HOUR)
+        return start().saved_state.request.job
+
+
+def test_a_second_root_shares_the_deadline_of_the_first(project, airflow, monkeypatch):
+    def build(name):
+        roots = {name: gate(name, not_before="2h") for name in "ab"}
+        list(roots.values()) >> pod("last")
+        return roots[name]
+
+    first = an_hour_ago(monkeypatch, lambda: airflow.task(lambda: build("a")).start())
+    second = airflow.task(lambda: build("b")).start().saved_state.request.job
+    assert second.deadline == first.deadline == booked(project)["last"].deadline
+
+
+@pytest.mark.parametrize("wrong", [{"duration": "0s"}, {"gpus": 9999}, {"deadline": "9999-12-31T00:00:00Z"}])
+def test_a_later_task_that_could_never_run_is_not_booked_and_fails_nothing_before_it(project, airflow, capsys, wrong):
+    first = airflow.task(lambda: (first := gate(), first >> pod("later", **wrong))[0]).start()
+    assert (first.state, booked(project)) == ("deferred", {})
+    assert "No time is left for later, whose arguments are wrong" in capsys.readouterr().out
 
 
 def test_a_task_alone_is_no_pipeline(airflow):

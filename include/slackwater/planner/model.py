@@ -58,6 +58,8 @@ class Stage:
     """The time from their end until it can start, such as that of ordinary tasks in between."""
     advance: bool = False
     """It is booked in advance, and cannot start yet."""
+    waits: bool = False
+    """Its `not_before` counts from its own submission, and so would have been earlier had that been."""
     ready: datetime | None = None
     """Its start if every stage started at once. This and the following fields are set by `planner.pipelines`."""
     tail: timedelta = timedelta(0)

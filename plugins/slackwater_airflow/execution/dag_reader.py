@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from airflow.sdk import Context, XComArg
 
-from slackwater.batch.jobs import JobRequest, Owner
+from slackwater.batch.jobs import JobRequest, Owner, check_feasible
 from slackwater.batch.pipelines.outline import LaterStage
 from slackwater.batch.spec import TaskSpec, is_relative, moment
 from slackwater.common.times import parse_duration
@@ -73,7 +73,8 @@ class DagReader:
         return later
 
     def _describe(self, task: Any, own: Job, owner: Owner, share_duration: bool) -> LaterStage | None:
-        given = {name: self._field(task, name) for name in COMMON_FIELDS}
+        expanded = _expanded(task)
+        given = {name: self._field(name, expanded.get(name, [_argument(task, name)])) for name in COMMON_FIELDS}
         known = {name: value for name, value in given.items() if value is not _UNKNOWN}
         deadline = _checked("deadline", known.get("deadline", own.deadline)).deadline
         if is_relative(deadline) and not (
@@ -102,18 +103,18 @@ class DagReader:
         shards = _shards(task)
         is_mapped = task.is_mapped or task.get_closest_mapped_task_group() is not None
         names = {"task_id": task.task_id, "map_index": 0 if is_mapped else -1, "release_task_id": None}
+        job = replace(job, team=job.team or self._policy.default_team)
+        request = JobRequest(job=job, owner=owner.model_copy(update=names))
+        check_feasible(request, self._fleet, self._policy)
         return LaterStage(
-            request=JobRequest(
-                job=replace(job, team=job.team or self._policy.default_team), owner=owner.model_copy(update=names)
-            ),
+            request=request,
             shards=shards if is_mapped else 1,
             knows_duration="duration" in known,
             knows_gpus=known.get("gpus") is not None or ("gpus" in known and (is_sensor or gpus is not None)),
         )
 
-    def _field(self, task: Any, name: str) -> Any:
+    def _field(self, name: str, values: Any) -> Any:
         """The rendered value, or `_UNKNOWN` if it depends on a task that has yet to run. Of several, the largest."""
-        values = _expanded(task).get(name, [_argument(task, name)])
         if not isinstance(values, list | tuple):
             return _UNKNOWN
         try:
@@ -156,7 +157,8 @@ def _expanded(task: Any) -> Mapping[str, Any]:
     if isinstance(over, Mapping):
         return over
     if isinstance(over, list) and all(isinstance(one, Mapping) for one in over):
-        return {name: [one.get(name, _argument(task, name)) for one in over] for one in over for name in one}
+        defaults = {name: _argument(task, name) for name in COMMON_FIELDS if any(name in one for one in over)}
+        return {name: [one.get(name, default) for one in over] for name, default in defaults.items()}
     return {name: over for name in ("duration", "deadline") if _argument(task, name) is None}
 
 

@@ -8,7 +8,7 @@ from airflow.sdk import Context
 
 from slackwater.batch.jobs import Owner
 from slackwater.batch.ledger import Ledger
-from slackwater.batch.pipelines.history import booked_stage, stage_histories
+from slackwater.batch.pipelines.history import shared_start, stage_histories
 from slackwater.batch.pipelines.outline import Outline, complete, fits_deadline
 from slackwater.batch.spec import is_relative
 from slackwater.common.times import format_instant
@@ -30,11 +30,12 @@ def as_stage(
     before = tuple(task.task_id for task in nearest(reader.task)[0])
     if not (before or reader.downstream):
         return job, None
-    stage = Stage(f"{owner.dag_id}/{owner.run_id}", owner.task_id, job.submitted, before)
+    pipeline, spec, since = f"{owner.dag_id}/{owner.run_id}", operator.job_spec, None
+    span = job.deadline - job.submitted if is_relative(spec.deadline) else None
     with suppress(StoreUnavailableError), ledger.reading() as tx:
-        if (booked := booked_stage(tx, stage.pipeline, stage.name)) and booked.stage:
-            stage = replace(stage, since=booked.stage.since)
-            job = replace(job, deadline=booked.deadline) if is_relative(operator.job_spec.deadline) else job
+        since = shared_start(tx, pipeline, [owner.task_id, *sorted(task.task_id for task in reader.downstream)], span)
+    stage = Stage(pipeline, owner.task_id, since or job.submitted, before, waits=is_relative(spec.not_before))
+    job = replace(job, deadline=stage.since + span) if span else job
     job, pools = replace(job, stage=stage), PoolIndex(PlanningSnapshot(job.submitted, fleet, policy, {}))
     outline = Outline(shards=_count_shards(context, owner), later=tuple(reader.later_stages(job, owner, True)))
     if stage.since == job.submitted and not fits_deadline(pools, job, outline):

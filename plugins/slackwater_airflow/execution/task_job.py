@@ -27,6 +27,7 @@ STORE_GRACE = timedelta(minutes=5)
 """How long a job with no reservation waits for the store to return, if half its slack allows."""
 RETRY_SOONEST = timedelta(minutes=1)
 """While the store is down, a job that has no room looks again within `STORE_GRACE`, and this soon if it is urgent."""
+UNKNOWN_PIPELINE = "It is not delayed for a saving, because the time that later tasks need is unknown."
 _SHORTEST_GRACE = timedelta(seconds=1)
 
 
@@ -79,7 +80,11 @@ class TaskJob:
             check_request(request, self.fleet, self.policy)
         except InputError as error:
             raise AirflowFailException(str(error)) from None
-        job, outline = as_stage(self.operator, self.context, self.ledger, job, owner)
+        try:
+            job, outline = as_stage(self.operator, self.context, self.ledger, job, owner)
+        except Exception:
+            self.log.exception("The later tasks could not be read, so the job does not wait for a saving.")
+            job, outline = replace(job, at_once=UNKNOWN_PIPELINE), None
         request, unsent = request.model_copy(update={"job": job}), earlier.unsent if earlier else []
         informed = self._if_store_up(lambda: self.ledger.informed(request)) if self.operator.learn else None
         planned = informed or job

@@ -93,9 +93,10 @@ class JobOperator(BaseOperator):
 
     @property
     def job_spec(self) -> TaskSpec:
-        """The job's arguments, checked."""
+        """The job's arguments, checked. An optional one that is empty, as a template may render, counts as left out."""
         given = {name: getattr(self, name, None) for name in _FIELDS}
-        return TaskSpec.read(given | {"max_runtime": given["max_runtime"] or None})  # Its template may render as "".
+        optional = [name for name, field in _FIELDS.items() if not field.is_required()]
+        return TaskSpec.read(given | {name: given[name] or None for name in optional if name != "gpus"})
 
     def _placed(self, fleet: "Fleet") -> TaskSpec:
         """The spec with its home and sites filled in, as the fleet spells them."""

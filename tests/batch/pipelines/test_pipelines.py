@@ -9,6 +9,7 @@ from slackwater.batch.jobs import JobState, RunOutcome
 from slackwater.batch.ledger.store import jobs
 from slackwater.batch.pipelines.advance import is_advance, leaked
 from slackwater.reporting.scope import DagScope
+from slackwater.reporting.store.jobs import problem_counts
 from slackwater.reporting.views.job_detail import explain_job
 from testkit.pipelines import Run, Task, run_all
 from testkit.projects import HOUR, MINUTE, T0, Project, busiest, site
@@ -190,6 +191,29 @@ def test_bookings_whose_tasks_will_not_come_are_found(plain, embed, index, begun
     states = {entry.id: {"embed": embed, "index": index}[entry.request.owner.task_id] for entry in entries}
     ids = leaked(entries, states, begun, is_running)
     assert {entry.request.owner.task_id for entry in entries if entry.id in ids} == freed
+
+
+def test_a_cleared_shard_books_the_later_stages_again(plain):
+    run = Run(plain, [Task("a", shards=2), Task("b", ("a",))], 12 * HOUR)
+    first, _ = (run.submit("a", shard) for shard in range(2))
+    plain.ledger.close(first.id, "The task was cleared.")
+    assert not booked(plain)
+    run.job_id = lambda name, shard=0: f"again-{name}-{shard}"
+    run.submit("a")
+    assert booked(plain)["dag.b"].placement.start >= plain.placement("again-a-0").end
+
+
+def test_in_the_baseline_no_stage_starts_before_its_not_before(plain):
+    tasks = [Task("a", gpus=16), Task("b", ("a",), fields={"not_before": T0 + 9 * HOUR})]
+    run_all(plain, [run := Run(plain, tasks, 12 * HOUR)])
+    assert (hours(run, "a"), plain.ledger.receipt(run.job_id("b")).baseline.lines[0].start) == ({6}, T0 + 9 * HOUR)
+
+
+def test_a_booking_is_never_an_overdue_start(plain):
+    run = Run(plain, [Task("a"), Task("b", ("a",))], 2 * HOUR)
+    plain.start(run.submit("a").id)
+    with plain.ledger.reading() as tx:
+        assert problem_counts(tx, DagScope(), T0 + 5 * HOUR, T0)[1] == 0
 
 
 def test_a_booking_whose_task_is_overdue_gives_up_the_present(plain):

@@ -116,9 +116,7 @@ def test_no_booking_is_left_after_a_failed_or_skipped_stage_or_a_failed_run(live
     airflow.wait_for(lambda: live.tasks("pipeline", run)["prepare"] == "deferred", "the first task to wait")
     assert any(map(is_advance, jobs_of(live, run)))
     airflow.api("PATCH", f"dags/pipeline/dagRuns/{run}", {"state": "failed"})
-    airflow.wait_for(
-        lambda: [entry.state for entry in jobs_of(live, run)] == [JobState.CANCELLED], "no booking"
-    )
+    airflow.wait_for(lambda: [entry.state for entry in jobs_of(live, run)] == [JobState.CANCELLED], "no booking")
     project.prices("TEXAS", [30, 30])
 
 

@@ -31,6 +31,7 @@ def join(tx: LedgerTransaction, request: JobRequest, job: Job, outline: Outline)
     rows, booked = store.shards_of(tx, stage.pipeline), jobs.entry(tx, advance_id(stage.pipeline, stage.name, shard))
     begun = {row.shard: row.state for row in rows if row.name == stage.name and not row.advance}
     is_first = not begun or (booked is None and not any(state.is_open for state in begun.values()))
+    unbooked = {one.request.owner.task_id for one in outline.later} - {row.name for row in rows if row.state.is_open}
     ends = [end for (_, name), end in store.last_ends(tx, stage.pipeline).items() if name in stage.after]
     site = store.output_sites(tx, stage.pipeline).get((stage.pipeline, stage.after[0])) if stage.after else None
     job = replace(job, data_at=job.data_at or site)
@@ -39,16 +40,17 @@ def join(tx: LedgerTransaction, request: JobRequest, job: Job, outline: Outline)
         store.delete_jobs(tx, [booked.id])
         was = booked.remaining
         job = replace(job, at_once=job.at_once or was.at_once, baseline=was.baseline)
-        if keeps_window := not is_first and was.gpus == job.gpus and was.duration >= job.duration:
-            job = replace(job, stage=replace(stage_of(was), advance=False, opens=None))
+        if keeps_window := not (is_first or unbooked) and was.deadline == job.deadline:
+            job = replace(job, stage=replace(stage_of(was), advance=False, opens=None, waits=stage.waits))
     jobs.save_job(tx, request, job, JobState.WAITING)
     gap = max(round((request.job.submitted - max(ends)).total_seconds()), 0) if ends else None
     store.save_shards(tx, [request], outline.shards, gap)
     if is_first:
         template = request.model_copy(update={"job": replace(job, stage=replace(stage, gap=timedelta(0)))})
         _rebook(tx, template, outline.shards, True, {shard, *begun}, rows)
-        for one in outline.later:
-            name = one.request.owner.task_id
+    for one in outline.later:
+        name = one.request.owner.task_id
+        if is_first or name in unbooked:  # Clearing one shard frees the bookings after it.
             running = {row.shard for row in rows if row.name == name and not row.advance and row.state.is_open}
             _rebook(tx, one.request, one.shards or 1, one.request.owner.map_index >= 0, running, rows)
     return job, keeps_window

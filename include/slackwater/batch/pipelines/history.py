@@ -1,22 +1,24 @@
 """What the store knows of a pipeline: this run's bookings, and each later task's earlier runs."""
 
-from collections.abc import Sequence
-from datetime import timedelta
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
 
 from slackwater.batch.estimates import MAX_TO_LEARN_FROM, experience_of, high_quantile, learned
 from slackwater.batch.ledger.store import jobs
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.batch.pipelines import store
 from slackwater.batch.pipelines.outline import LaterStage, StageHistory
-from slackwater.planner.model import Job
 from slackwater.planner.pipelines.graph import stage_of
 
 
-def booked_stage(tx: LedgerTransaction, pipeline: str, name: str) -> Job | None:
-    """An open job of the stage, as it was first booked."""
-    rows = (row for row in store.shards_of(tx, pipeline) if row.name == name and row.state.is_open)
-    entry = jobs.entry(tx, row.job_id) if (row := next(rows, None)) else None
-    return entry.request.job if entry else None
+def shared_start(tx: LedgerTransaction, pipeline: str, names: Iterable[str], span: timedelta | None) -> datetime | None:
+    """When the pipeline was submitted, going by an open job of the first of these stages that has one.
+
+    With `span`, only a job whose deadline is that long after the submission counts.
+    """
+    ids = filter(None, (store.first_open(tx, pipeline, name) for name in names))
+    booked = (entry.request.job for job_id in ids if (entry := jobs.entry(tx, job_id)))
+    return next((stage_of(job).since for job in booked if span in (None, job.deadline - stage_of(job).since)), None)
 
 
 def stage_histories(tx: LedgerTransaction, later: Sequence[LaterStage]) -> dict[str, StageHistory]:

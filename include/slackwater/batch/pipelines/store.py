@@ -16,6 +16,7 @@ from slackwater.store.schema.batch import stages
 from slackwater.store.schema.billing import baseline_queue, usages
 
 _s = stages.c
+ADVANCE_IDS = select(_s.job_id).where(_s.advance)
 _IDS_PER_QUERY = 500
 
 
@@ -33,13 +34,20 @@ class StageInput(NamedTuple):
     site: str
     baseline_site: str
     lead_seconds: int = 0
-    """How much earlier the stages before it ended in the baseline."""
+    """How much earlier it would have been ready in the baseline."""
 
 
 def shards_of(tx: Transaction, pipeline: str) -> list[ShardRow]:
     query = select(_s.job_id, _s.name, _s.shard, _s.advance, jobs.c.state).join_from(stages, jobs)
     rows = tx.execute(query.where(_s.pipeline == pipeline).order_by(jobs.c.submitted_at, _s.shard))
     return [ShardRow(job_id, name, shard, advance, JobState(state)) for job_id, name, shard, advance, state in rows]
+
+
+def first_open(tx: Transaction, pipeline: str, name: str) -> str | None:
+    """The id of a waiting or running job of a stage."""
+    query = select(_s.job_id).join_from(stages, jobs).where(_s.pipeline == pipeline, _s.name == name)
+    found: str | None = tx.scalar(query.where(jobs.c.state.in_([JobState.WAITING, JobState.RUNNING])).limit(1))
+    return found
 
 
 def save_shards(tx: Transaction, requests: Sequence[JobRequest], shards: int, gap_seconds: int | None = None) -> None:
@@ -98,6 +106,8 @@ def stage_input(tx: Transaction, job: Job) -> StageInput:
     first = before.where(_s.name == job.stage.after[0], _s.shard == 0, u.ends_at > u.starts_at).order_by(u.ends_at)
     sites = {row.schedule: row.site for row in tx.execute(first)}
     lead = ends["actual"] - ends["baseline"] if {"actual", "baseline"} <= ends.keys() else 0
+    if job.not_before and not job.stage.waits:
+        lead = to_epoch(job.earliest) - max(to_epoch(job.submitted) - lead, to_epoch(job.not_before))
     return StageInput(sites.get("actual", job.home), sites.get("baseline", job.home), lead)
 
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import NamedTuple
 
-from slackwater.common.times import from_epoch, to_epoch
+from slackwater.common.times import from_epoch
 from slackwater.planner.explain import explain
-from slackwater.planner.model import Booking, Decision, PlanningSnapshot
+from slackwater.planner.model import MAX_HORIZON, Booking, Decision, PlanningSnapshot
 from slackwater.planner.pipelines.graph import StageNode, stage_graph, stage_of
 from slackwater.planner.pipelines.placement import Layout, PipelinePlacer
-from slackwater.planner.planned_job import PlannedJob, PoolIndex
+from slackwater.planner.planned_job import PlannedJob, PoolIndex, seconds
 from slackwater.planner.schedule import Schedule
 from slackwater.planner.spot import fallback
 
@@ -33,7 +33,8 @@ def plan_pipelines(
     pools = PoolIndex(fallback.with_reservations(snapshot, list(on_spot.values())))
     others = [one for one in waiting if one.job.id not in on_spot]
     planned_jobs = [pools.prepare(one.job) for one in others]
-    schedule = Schedule(pools, planned_jobs, max(to_epoch(one.job.deadline) for one in waiting) - pools.now)
+    ahead = max(one.job.deadline for one in waiting if one.job.stage) - snapshot.now
+    schedule = Schedule(pools, planned_jobs, seconds(min(ahead, 2 * MAX_HORIZON)))
     schedule.restore(planned_jobs, others)
     before = dict(schedule.assigned)
     members: defaultdict[str, list[PlannedJob]] = defaultdict(list)

@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, distinct, func, select
 
 from slackwater.batch.intake.store.submissions import StoredSubmission, SubmissionStage, matching
 from slackwater.batch.jobs import JobRequest, JobState, Owner
+from slackwater.batch.pipelines.store import ADVANCE_IDS
 from slackwater.batch.receipts.store import IS_REPLAYED
 from slackwater.reporting.scope import DagScope
 from slackwater.reporting.store.expressions import IS_OPEN, in_scope
@@ -17,6 +18,8 @@ from slackwater.store.schema.intake import submissions
 
 MAX_DECISIONS = 20_000
 _j, _r = jobs.c, reservations.c
+_AWAITS_TASK = ~_r.claimed & _j.id.not_in(ADVANCE_IDS)
+"""The reservation has a task that should start on it."""
 
 
 class OpenJobCount(NamedTuple):
@@ -25,7 +28,7 @@ class OpenJobCount(NamedTuple):
     jobs: int
     gpus: int
     first_start: datetime | None
-    """The earliest reservation that is not claimed yet."""
+    """The earliest reservation that a waiting task has not claimed yet."""
 
 
 def last_planned_at(tx: Transaction) -> datetime | None:
@@ -35,7 +38,7 @@ def last_planned_at(tx: Transaction) -> datetime | None:
 
 def open_job_counts(tx: Transaction, scope: DagScope) -> list[OpenJobCount]:
     """Waiting and running jobs, grouped by state and by the site of their reservation."""
-    figures = func.count(), func.coalesce(func.sum(_r.gpus), 0), func.min(_r.starts_at).filter(~_r.claimed)
+    figures = func.count(), func.coalesce(func.sum(_r.gpus), 0), func.min(_r.starts_at).filter(_AWAITS_TASK)
     query = select(_j.state, _r.site, *figures).select_from(jobs.outerjoin(reservations))
     query = query.where(IS_OPEN, in_scope(scope, _j.dag_id)).group_by(_j.state, _r.site)
     return [OpenJobCount(*row) for row in tx.execute(query)]
@@ -54,7 +57,7 @@ def problem_counts(tx: Transaction, scope: DagScope, due_before: datetime, submi
     waits = _j.state == JobState.WAITING
     conditions: list[ColumnElement[bool]] = [
         _j.at_risk,
-        waits & ~_r.claimed & (_r.starts_at < due_before),
+        waits & _AWAITS_TASK & (_r.starts_at < due_before),
         waits & (_j.submitted_at < submitted_before),
     ]
     query = select(*(func.count().filter(one) for one in conditions)).select_from(jobs.outerjoin(reservations))
