@@ -62,7 +62,8 @@ def get_provider_info() -> dict[str, Any]:
     return {
         "package-name": "slackwater",
         "name": "Slackwater",
-        "description": "Run LLM work when and where it is cheapest and cleanest, and never late.",
+        "description": "Run LLM work when and where it is cheapest and cleanest, by its deadline.",
+        "task-decorators": [{"name": "shifted", "class-name": "slackwater_airflow.decorators.shifted.shifted_task"}],
         "connection-types": _connection_types(),
         "config": {"slackwater": {"description": "Where Slackwater keeps its files and store.", "options": options}},
     }

@@ -1,6 +1,6 @@
 """The operators and the form take their fields from the job spec."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 from airflow.sdk import DAG
@@ -28,6 +28,35 @@ def test_a_missing_wrong_or_misplaced_argument_is_named():
         CheapWindowSensor(task_id="s", duration="1h", deadline="2h", allow_spot=True)
     with pytest.raises(InputError, match="gpus: should be a valid integer"):
         CheapWindowSensor(task_id="s", duration="1h", deadline="2h", gpus="").job_spec  # noqa: B018
+
+
+@pytest.mark.parametrize(
+    ("wrong", "cause"),
+    [
+        ({"deadline": "08:00"}, r'no date or zone.*next_time\(dag_run.run_after, "08:00"'),
+        ({"deadline": datetime(2030, 1, 1)}, "has no time zone"),  # noqa: DTZ001
+        ({"duration": "90"}, "Give a unit"),
+        ({"not_before": "soon"}, "not_before: 'soon' is not a duration"),
+        ({"gpus": -1}, "gpus: should be greater"),
+    ],
+)
+def test_a_literal_that_could_never_work_fails_when_the_dag_is_parsed(wrong, cause):
+    with pytest.raises(InputError, match=cause):
+        ShiftedPodOperator(task_id="p", **{"duration": "2 hours", "deadline": "{{ params.due }}"} | wrong)
+
+
+def test_a_templated_list_of_sites_needs_no_native_rendering():
+    pod = ShiftedPodOperator(task_id="p", duration="1h", deadline="2h", sites="{{ params.where }}")
+    pod.render_template_fields({"params": {"where": ["texas", "ohio"]}})
+    assert pod.job_spec.sites == ("texas", "ohio")
+
+
+def test_a_mapped_sensor_can_be_released():
+    with DAG("d", schedule=None):
+        wait = CheapWindowSensor.partial(task_id="wait", duration="1h", deadline="2h", deferrable=True).expand(gpus=[1, 2])
+        release = CheapWindowSensor.release(wait)
+    assert (release.task_id, release.is_teardown, release.upstream_task_ids) == ("release_wait", True, {"wait"})
+    assert wait.unmap({"gpus": 1})._releaser() == "release_wait"
 
 
 def test_an_empty_optional_argument_counts_as_left_out():

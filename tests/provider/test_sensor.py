@@ -120,11 +120,11 @@ def test_a_waiting_job_is_told_when_it_can_no_longer_be_on_time(project, airflow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"deadline": datetime(2030, 1, 1)}, "no time zone"),  # noqa: DTZ001
+        ({"deadline": "{{ '2030-01-01 08:00' }}"}, "no time zone"),
         ({"home": "texsa"}, "Did you mean 'texas'"),
         ({"home": None}, "home is required"),
-        ({"gpus": 1.5}, "valid integer"),
-        ({"duration": 3600}, "Give a unit"),
+        ({"gpus": "{{ 1.5 }}"}, "valid integer"),
+        ({"duration": "{{ 3600 }}"}, "Give a unit"),
     ],
 )
 def test_bad_arguments_fail_without_a_retry(airflow, arguments, message):

@@ -4,6 +4,7 @@ The operators' arguments, the form, the API, the queue's messages and the column
 classes. A field is copied to the planner's `Job` if that has one of the same name.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from datetime import datetime, timedelta
@@ -52,7 +53,8 @@ def _time_as_text(value: Any) -> Any:
 
 
 def _split(value: Any) -> Any:
-    return value.replace(",", " ").split() if isinstance(value, str) else value
+    """Names in one text, such as a list that a template has rendered."""
+    return re.findall(r"""[^\s,'"\[\]()]+""", value) if isinstance(value, str) else value
 
 
 _Short = Annotated[str, Field(max_length=253), AfterValidator(_no_nul)]
@@ -105,6 +107,11 @@ class JobSpec(Section):
             return cls.model_validate(dict(fields))
         except ValidationError as error:
             raise InputError(describe_errors(error.errors())) from None
+
+    @classmethod
+    def read_some(cls, fields: Mapping[str, Any]) -> Self:
+        """Check these fields alone. Required ones that are left out get a placeholder."""
+        return cls.read({"duration": "1s", "deadline": "1s", **fields})
 
     def placed(self, fleet: "Fleet", policy: "Policy") -> Self:
         """With `home` and `sites` filled in. Home defaults to the first of `sites`, or else of `allow.sites`."""
@@ -181,6 +188,9 @@ def is_relative(text: str) -> bool:
 
 def moment(text: str, now: datetime, what: str) -> datetime:
     """An instant, or a duration from `now`."""
+    if re.fullmatch(r"\d\d?:\d\d(:\d\d)?", text):
+        macro = f'{{{{ macros.slackwater.next_time(dag_run.run_after, "{text}", "Europe/Berlin") }}}}'
+        raise InputError(f"{what}: {text!r} has no date or zone. Write 2027-03-01T08:00:00Z, 12h, or in a DAG {macro}.")
     if not is_relative(text):
         return parse_instant(text, what)
     span = text.removeprefix("-")

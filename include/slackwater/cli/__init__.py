@@ -30,7 +30,7 @@ from slackwater.cli.doctor import command as doctor
 from slackwater.errors import SlackwaterError
 
 app = typer.Typer(
-    help="Run LLM work when and where it is cheapest and cleanest, and never late.",
+    help="Run LLM work when and where it is cheapest and cleanest, by its deadline.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

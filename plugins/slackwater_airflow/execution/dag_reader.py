@@ -76,7 +76,7 @@ class DagReader:
         expanded = _expanded(task)
         given = {name: self._field(name, expanded.get(name, [_argument(task, name)])) for name in COMMON_FIELDS}
         known = {name: value for name, value in given.items() if value is not _UNKNOWN}
-        deadline = _checked("deadline", known.get("deadline", own.deadline)).deadline
+        deadline = TaskSpec.read_some({"deadline": known.get("deadline", own.deadline)}).deadline
         if is_relative(deadline) and not (
             share_duration and _same_duration(deadline, self._operator.job_spec.deadline)
         ):
@@ -88,7 +88,7 @@ class DagReader:
         }
         arguments = guesses | known
         arguments["deadline"] = own.deadline if is_relative(deadline) else deadline
-        wait = _checked("not_before", known.get("not_before")).not_before
+        wait = TaskSpec.read_some({"not_before": known.get("not_before") or None}).not_before
         gap = timedelta(0)
         if is_relative(wait):  # It counts from a submission that is yet to come.
             gap, arguments["not_before"] = max(moment(wait, own.submitted, "not_before") - own.submitted, gap), None
@@ -119,7 +119,7 @@ class DagReader:
             return _UNKNOWN
         try:
             rendered = [self._rendered(value) for value in values]
-            specs = [_checked(name, value) for value in rendered]
+            specs = [TaskSpec.read_some({name: value}) for value in rendered]
         except Exception:  # Whatever a template raises, its own task will report.
             return _UNKNOWN
         if name in ("duration", "gpus") and len(specs) > 1:
@@ -133,11 +133,6 @@ class DagReader:
         if rendered in (None, "", "None") and (isinstance(value, XComArg) or "{{" in str(value)):
             raise LookupError(value)
         return rendered
-
-
-def _checked(name: str, value: Any) -> TaskSpec:
-    """A spec with this one field, read as it would be among the others."""
-    return TaskSpec.read({"duration": "1s", "deadline": "1s", name: value})
 
 
 def _same_duration(first: str, second: str) -> bool:
@@ -166,7 +161,7 @@ def _shards(task: Any) -> int | None:
     """Known only for a task that is expanded over literal values, outside any mapped task group."""
     if not task.is_mapped or task.get_closest_mapped_task_group():
         return None
-    over = task.expand_input.value
+    over = getattr(task, "op_kwargs_expand_input", task.expand_input).value  # The first is a decorated task's.
     lists: Iterable[Any] = list(over.values()) if isinstance(over, Mapping) else [over]
     return math.prod(map(len, lists)) if all(isinstance(one, list | tuple | dict) for one in lists) else None
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from airflow.providers.cncf.kubernetes.backcompat.backwards_compat_converters import convert_image_pull_secrets
 from airflow.providers.cncf.kubernetes.callbacks import ExecutionMode
+from airflow.providers.cncf.kubernetes.decorators.kubernetes import _KubernetesDecoratedOperator
 from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
 from airflow.providers.cncf.kubernetes.pod_generator import PodGenerator
 from airflow.providers.cncf.kubernetes.utils.container import container_is_running
@@ -20,6 +21,8 @@ from airflow.sdk import Context
 from kubernetes.client import CoreV1Api, V1Pod
 
 _A_YEAR = 365 * 86400
+FunctionPodOperator = _KubernetesDecoratedOperator
+"""The operator of `@task.kubernetes`. Its `execute` puts the function in `cmds` and `env_vars`, then calls the next."""
 
 
 def client(task: KubernetesPodOperator) -> CoreV1Api:

@@ -3,12 +3,13 @@
 import inspect
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from airflow.sdk import BaseOperator, Context
 
 from slackwater.batch.spec import POD_ONLY, TEMPLATED, TaskSpec
+from slackwater.common.times import utcnow
 from slackwater.errors import InputError
 from slackwater_airflow.execution import runtime
 from slackwater_airflow.links import WhyLink
@@ -55,7 +56,7 @@ class JobOperator(BaseOperator):
     """A task that is a job in the ledger.
 
     It takes the fields of `TaskSpec` that are not for pods only, such as `duration`, `deadline`, `gpus`, `home` and
-    `sites`. They are checked when the task first runs, once their templates are rendered.
+    `sites`. Templates among them are checked when the task first runs.
 
     :param learn: Plan on the duration and start-up time that this task's earlier jobs have shown.
     :param profile: A profile that gives its memory, speeds and watts, as a path from the project's `include/config`.
@@ -88,6 +89,9 @@ class JobOperator(BaseOperator):
         self.on_at_risk_callback = on_at_risk_callback
 
     def _set_fields(self, given: dict[str, Any]) -> None:
+        """Literal values are checked at once, so that one that could never work fails when the DAG is parsed."""
+        literal = TaskSpec.read_some({name: one for name, one in given.items() if one and name in _FIELDS and _is_literal(one)})
+        literal.fixed(utcnow())
         for name, value in given.items():
             setattr(self, name, value)
 
@@ -126,3 +130,11 @@ class JobOperator(BaseOperator):
             speeds=job.speeds or tuple(profile.relative_speeds().items()),
             watts=tuple((gpu, one.watts_per_gpu) for gpu, one in profile.gpu_types.items() if one.watts_per_gpu),
         )
+
+
+def _is_literal(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_literal, value))
+    if isinstance(value, str):
+        return "{{" not in value and "{%" not in value
+    return isinstance(value, int | float | timedelta | datetime)

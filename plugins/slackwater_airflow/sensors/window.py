@@ -25,8 +25,15 @@ class CheapWindowSensor(JobOperator, BaseSensorOperator):
     template_fields: Sequence[str] = JobOperator.template_fields
     ui_color = "#bfe3de"
 
+    def __init__(self, *, deferrable: bool = True, **kwargs: Any) -> None:
+        """`deferrable` is accepted as on other sensors, but this one always defers."""
+        super().__init__(**kwargs)
+
     def release(self, task_id: str | None = None, **kwargs: Any) -> ReleaseWindowOperator:
-        """A teardown task that frees the GPUs and reports the real end: `wait >> work >> wait.release()`."""
+        """A teardown task that frees the GPUs and reports the real end: `wait >> work >> wait.release()`.
+
+        For a mapped sensor, which has no such method, write `CheapWindowSensor.release(wait)`.
+        """
         name = task_id or f"release_{self.task_id.rpartition('.')[2]}"
         place = {"dag": self.get_dag(), "task_group": self.task_group}
         release = ReleaseWindowOperator(task_id=name, sensor_task_id=self.task_id, **place | kwargs)
