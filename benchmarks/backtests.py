@@ -27,6 +27,7 @@ MIN_SHARE = {
     "three-sites-rough": 0.82,
     "germany-pipelines": 0.88,
     "three-sites-pipelines": 0.80,
+    "philly-reserved": 0.60,
     "spot-one-region": 0.83,
     "spot-three-regions": 0.96,
 }

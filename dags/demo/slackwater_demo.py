@@ -47,5 +47,5 @@ with DAG(
     for name, sample in SAMPLES.items():
         gated(name, **sample)
     stages = [gated(name, deadline="30h", **stage) for name, stage in PIPELINE.items()]
-    for (_, earlier_work), (later_wait, _) in pairwise(stages):
-        chain(earlier_work, later_wait)
+    for earlier, later in pairwise(stages):
+        chain(earlier[-1], later[0])

@@ -25,6 +25,7 @@ def test_a_batch_that_is_stopped_midway_resumes_on_another_server(tmp_path):
     ]
     write_batch(tmp_path / "in", [*lines, request("too-long", "word " * 2000, model=MODEL)])
     command = ("batch-infer", tmp_path / "in", "--out", tmp_path / "out", "--concurrency", 2, "--save-every", "0")
+    command += ("--max-failed", "20%")
 
     with llama_server(wait=False) as url:
         process = start(*command, "--server", url)

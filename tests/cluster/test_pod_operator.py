@@ -5,6 +5,7 @@ import threading
 import time
 
 import pytest
+from airflow import sdk
 from airflow.providers.cncf.kubernetes.callbacks import KubernetesPodOperatorCallback
 from airflow.providers.cncf.kubernetes.secret import Secret
 from airflow.sdk.exceptions import AirflowException, AirflowSkipException, AirflowTaskTimeout
@@ -14,7 +15,7 @@ from slackwater.batch.jobs import JobState, RunOutcome
 from slackwater.planner.model import Fallback
 from slackwater_airflow.tasks.reconcile import sweep
 from testkit.projects import SECOND, store_down
-from testkit.tasks import Crash
+from testkit.tasks import Airflow, Crash
 from testkit.tools import wait_for
 from tests.cluster.pod_jobs import BOTH, UNTIL_STOPPED, cheap, fleet_sites, is_running, job_pods, outcomes
 
@@ -44,6 +45,21 @@ def test_the_pod_gets_its_pool_and_its_sites_overrides(project, clusters, pod_ta
     assert "nvidia.com/gpu" in [one.key for one in pod.spec.tolerations]
     assert pod.spec.containers[0].resources.limits == {"nvidia.com/gpu": "3", "memory": "64Mi"}
     assert (pod.spec.active_deadline_seconds, project.find("pod").request.job.gpus) == (600, 3)
+
+
+def double(number):
+    return 2 * number
+
+
+def test_a_decorated_function_runs_in_a_pod_and_returns_its_result(project, clusters, monkeypatch):
+    def build():
+        job = {"duration": "1m", "deadline": "1h", "home": "texas", "gpus": 1, "not_before": "1s"}
+        return sdk.task.shifted(image=clusters["texas"].slackwater_image(), do_xcom_push=True, **job)(double)(
+            21
+        ).operator
+
+    assert Airflow(monkeypatch, project).task(build).run() == 42
+    assert [run.outcome for run in project.find("double").runs] == [RunOutcome.SUCCEEDED]
 
 
 def test_a_server_beside_the_main_container_runs_in_the_pool_that_the_selector_leaves(project, clusters, pod_task):

@@ -19,17 +19,22 @@ def embed(shard, model):
 
 def test_the_pod_gets_the_function_and_its_arguments_after_a_wait(project, airflow, cluster):
     def build():
-        return task.shifted(not_before="1s", deferrable=True, **JOB)(embed)(3, model="{{ 'e5' }}").operator
+        return task.shifted(not_before="1s", deferrable=True, on_finish_action="keep_pod", **JOB)(embed)(
+            3, model="{{ 'e5' }}"
+        ).operator
 
     instance = airflow.task(build).start()
     assert (type(instance.operator), instance.state, cluster.pods) == (ShiftedFunctionOperator, "deferred", {})
-    instance.run_until(lambda state: state.run and state.run.pod and state.run.pod.uid)
+    instance.finish()
 
     (pod,) = cluster.pods.values()
     (container,) = pod["spec"]["containers"]
     assert [one["name"] for one in container["env"]] == ["__PYTHON_SCRIPT", "__PYTHON_INPUT"]
     script, given = (base64.b64decode(one["value"]) for one in container["env"])
-    assert (b"def embed(shard, model)" in script, pickle.loads(given)) == (True, {"args": (3,), "kwargs": {"model": "e5"}})
+    assert (b"def embed(shard, model)" in script, pickle.loads(given)) == (
+        True,
+        {"args": (3,), "kwargs": {"model": "e5"}},
+    )
     assert container["resources"]["limits"] == {"nvidia.com/gpu": "1"}
 
 

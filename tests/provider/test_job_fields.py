@@ -53,10 +53,12 @@ def test_a_templated_list_of_sites_needs_no_native_rendering():
 
 def test_a_mapped_sensor_can_be_released():
     with DAG("d", schedule=None):
-        wait = CheapWindowSensor.partial(task_id="wait", duration="1h", deadline="2h", deferrable=True).expand(gpus=[1, 2])
+        wait = CheapWindowSensor.partial(task_id="wait", duration="1h", deadline="2h", deferrable=True).expand(
+            gpus=[1, 2]
+        )
         release = CheapWindowSensor.release(wait)
     assert (release.task_id, release.is_teardown, release.upstream_task_ids) == ("release_wait", True, {"wait"})
-    assert wait.unmap({"gpus": 1})._releaser() == "release_wait"
+    assert wait.unmap({"gpus": 1})._release_task_id() == "release_wait"
 
 
 def test_an_empty_optional_argument_counts_as_left_out():
@@ -67,5 +69,5 @@ def test_an_empty_optional_argument_counts_as_left_out():
 
 def test_the_form_has_every_field_of_a_submission_and_its_defaults_are_valid():
     values = {name: param.resolve() for name, param in form_params().items()}
-    assert values.keys() == Submission.model_fields.keys()
+    assert values.keys() == Submission.model_fields.keys() - {"nodes"}
     assert Submission.read(values) == Submission(image="", duration="1h", deadline="24h")

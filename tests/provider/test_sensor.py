@@ -1,7 +1,6 @@
 import threading
 import time
 from contextlib import ExitStack
-from datetime import datetime
 
 import pytest
 from airflow.providers.standard.operators.empty import EmptyOperator

@@ -181,6 +181,8 @@ def check_feasible(request: JobRequest, fleet: Fleet, policy: Policy) -> None:
         raise InputError("duration must be more than 0.")
     if job.gpus < 0 or job.data_gb < 0 or not math.isfinite(job.data_gb):
         raise InputError("gpus and data_gb must be numbers that are 0 or more.")
+    if job.nodes > 1 and (job.gpus % job.nodes or not job.gpus):
+        raise InputError(f"gpus is the total, and {job.gpus} cannot be shared equally by {job.nodes} nodes.")
     figures = [figure for _, figure in (*job.speeds, *job.watts)]
     if not all(0 <= need < math.inf for need in (job.gpu_memory_gb, job.memory_gb, *figures)) or 0 in figures:
         raise InputError("gpu_memory_gb and memory_gb must be 0 or more, and speeds and watts more than 0.")

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from datetime import datetime, timedelta
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
@@ -72,6 +72,8 @@ class JobSpec(Section):
 
     gpus: Annotated[int, Field(ge=0, le=1_000_000, title="GPUs"), TEMPLATED] = 1
     """How many GPUs it holds, all in one pool."""
+    nodes: Annotated[int, Field(ge=1, le=10_000), TEMPLATED] = 1
+    """How many pods share those GPUs equally. Above 1, only for work that you start yourself."""
     duration: Annotated[Duration, TEMPLATED]
     """How long the work takes, such as 90m or 2h."""
     deadline: Annotated[_Time, TEMPLATED]
@@ -171,6 +173,8 @@ class Submission(ContainerSpec):
 
     gpus: Annotated[int, Field(ge=1, le=1_000_000, title="GPUs")] = 1
     """How many GPUs it holds, all in one pool."""
+    nodes: Literal[1] = 1
+    """A submission is one pod."""
     image: Annotated[str, Field(max_length=512)]
     """One that `allow.images` lists."""
     command: Annotated[str, Field(max_length=32_000), AfterValidator(_no_nul)] = ""

@@ -35,6 +35,8 @@ class Usage:
     kw: float
     """What it adds at the meter."""
     team: str | None = None
+    nodes: int = 1
+    """The pods among which `width` is shared."""
     rented_gpus: int = 0
     """What it adds to the GPUs that are rented."""
     charges: Charges = _NOTHING
@@ -45,16 +47,16 @@ class Usage:
         return cls(origin, "", at, at, 0, 0, 0, charges=Charges(egress_usd=usd))
 
 
-def fills_a_node(pool: Pool, width: int) -> bool:
-    """Whether it takes over half a node, so that no two like it can share one."""
-    return 2 * width > (pool.gpus_per_node or 1)
+def nodes_filled(pool: Pool, width: int, nodes: int) -> int:
+    """How many pods of a job take over half a node each, so that no two like them can share one."""
+    return nodes * (2 * (width // nodes) > (pool.gpus_per_node or 1))
 
 
-def rented_gpus(pool: Pool, width_in_use: Ints, large_in_use: Ints, width: int) -> Ints:
+def rented_gpus(pool: Pool, width_in_use: Ints, large_in_use: Ints, width: int, nodes: int) -> Ints:
     """The GPUs of the whole nodes that one more job adds, where `large_in_use` of the others fill a node each."""
     node = pool.gpus_per_node or 1
     before = np.maximum(-(-width_in_use // node), large_in_use)
-    after = np.maximum(-(-(width_in_use + width) // node), large_in_use + fills_a_node(pool, width))
+    after = np.maximum(-(-(width_in_use + width) // node), large_in_use + nodes_filled(pool, width, nodes))
     return np.asarray((after - before) * node)
 
 
@@ -103,7 +105,7 @@ class Meter:
             for start, end, count in large.pieces(since, until)
         ]
         _, _, width, count = np.array(steps).T
-        added = rented_gpus(pool, width, count, usage.width).tolist()
+        added = rented_gpus(pool, width, count, usage.width, usage.nodes).tolist()
         same = (list(group) for _, group in groupby(zip(added, steps, strict=True), key=lambda pair: pair[0]))
         return [replace(usage, start=own[0][1][0], end=own[-1][1][1], rented_gpus=own[0][0]) for own in same]
 
@@ -114,7 +116,7 @@ class Meter:
         for run in runs[seen:]:
             if run.pool == pool.name:
                 widths.add(run.start, run.end, run.width)
-                large.add(run.start, run.end, fills_a_node(pool, run.width))
+                large.add(run.start, run.end, nodes_filled(pool, run.width, run.nodes))
         self._nodes[key] = len(runs), widths, large
         return widths, large
 

@@ -86,7 +86,7 @@ def _limits(policy: Policy, site: Site, pool: Pool, team: str | None) -> Iterato
     yield _Limit((where, pool.maintenance), pool.gpus, lambda run: run.width * ((run.site, run.pool) == where), closed)
     if 1 < node < pool.gpus:
         parts = pool.gpus * node_parts(node, node) // node
-        yield _Limit((where, node), parts, lambda run: node_parts(node, run.width) * ((run.site, run.pool) == where))
+        yield _Limit((where, node), parts, lambda run: _parts(node, run) * ((run.site, run.pool) == where))
     if pool.purchase in site.max_gpus:
         alike = frozenset((site.name, other.name) for other in site.pools if other.purchase == pool.purchase)
         yield _Limit((alike,), site.max_gpus[pool.purchase], lambda run: run.gpus * ((run.site, run.pool) in alike))
@@ -95,3 +95,7 @@ def _limits(policy: Policy, site: Site, pool: Pool, team: str | None) -> Iterato
         yield _Limit(("watts", site.name), watts, lambda run: round(1000 * run.kw) * (run.site == site.name))
     if team in policy.teams:
         yield _Limit(("team", team), policy.teams[team].max_gpus, lambda run: run.gpus * (run.team == team))
+
+
+def _parts(node: int, run: Usage) -> int:
+    return run.nodes * node_parts(node, run.width // run.nodes)

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from slackwater.billing.meter import fills_a_node, rented_gpus
+from slackwater.billing.meter import nodes_filled, rented_gpus
 from slackwater.common.times import to_epoch
 from slackwater.planner.hardware import node_parts, node_size
 from slackwater.planner.model import MAX_HORIZON, BulkHolds, Hold, Job
@@ -137,9 +137,11 @@ class CapacityTimeline:
         return (start - self.origin) // self.slot, -((self.origin - start - held) // self.slot)
 
     def uses(
-        self, pool: int | None, gpus: int, team: str | None, memory_gb: float = 0, watts: JobWatts = ()
+        self, pool: int | None, gpus: int, team: str | None, memory_gb: float = 0, watts: JobWatts = (), nodes: int = 1
     ) -> list[tuple[int, int]]:
         """The rows that a job consumes, each with the amount."""
+        if nodes > 1:
+            return [(row, nodes * amount) for row, amount in self.uses(pool, gpus // nodes, team, memory_gb, watts)]
         rows = [] if pool is None else [(pool, gpus)]
         if not gpus:
             return rows
@@ -170,7 +172,7 @@ class CapacityTimeline:
         return rows
 
     def draws(self, job: Job, pool: int) -> list[tuple[int, int]]:
-        return self.uses(pool, job.gpus, job.team, job.memory_gb, job.watts)
+        return self.uses(pool, job.gpus, job.team, job.memory_gb, job.watts, job.nodes)
 
     def draw_watts(self, pool: int, gpus: int, watts: JobWatts = ()) -> int:
         if (pool, watts) not in self._watts:
@@ -197,15 +199,15 @@ class CapacityTimeline:
     def _bill(self, pool: int, gpus: int, memory_gb: float) -> list[tuple[int, int]]:
         settings, row = self.pools.all[pool][1], self.billed[pool]
         wide = settings.width(gpus, memory_gb)
-        return [(row, wide)] * bool(wide) + [(row + 1, 1)] * fills_a_node(settings, wide)
+        return [(row, wide)] * bool(wide) + [(row + 1, 1)] * nodes_filled(settings, wide, 1)
 
     def tally(self, planned: PlannedJob, candidate: Candidate, sign: int) -> None:
         """Add a job to the count of rented nodes, or remove it, without changing the free capacity."""
         if candidate.pool in self.billed:
             low, high = self.span(candidate.start, planned.holds[candidate.pool])
             self.reach(high)
-            for row, amount in self._bill(candidate.pool, planned.job.gpus, planned.job.memory_gb):
-                self.free[row, low:high] -= sign * amount
+            for row, amount in self._bill(candidate.pool, planned.job.gpus_per_pod, planned.job.memory_gb):
+                self.free[row, low:high] -= sign * amount * planned.job.nodes
 
     def rented(self, job: Job, pool: int, low: int, high: int) -> Floats:
         """By slot, the GPUs of the whole nodes that a job would add to the bill, per GPU that it uses."""
@@ -214,7 +216,8 @@ class CapacityTimeline:
         self.reach(high)
         settings, row = self.pools.all[pool][1], self.billed[pool]
         widths, large = _ENDLESS - self.free[row : row + 2, low:high]
-        return rented_gpus(settings, widths, large, settings.width(job.gpus, job.memory_gb)) / job.gpus
+        width = job.nodes * settings.width(job.gpus_per_pod, job.memory_gb)
+        return rented_gpus(settings, widths, large, width, job.nodes) / job.gpus
 
     def add(self, holds: Iterable[Hold | BulkHolds], waiting: bool = False) -> None:
         """Subtract many holds at once, even if that exceeds capacity."""
@@ -227,7 +230,7 @@ class CapacityTimeline:
             low, high = self.span(start, end - start) if waiting else (self.slot_of(start), self.end_slot(end))
             if low < high:
                 pool = self.pools.number.get((hold.site, hold.pool))
-                for row, amount in self.uses(pool, hold.gpus, hold.team, hold.memory_gb, hold.watts):
+                for row, amount in self.uses(pool, hold.gpus, hold.team, hold.memory_gb, hold.watts, hold.nodes):
                     changes.append((row, low, high, amount * hold.count))
         if changes:
             blocks.append(np.array(changes).T)
@@ -250,7 +253,9 @@ class CapacityTimeline:
             (starts - self.origin) // self.slot,
             -((self.origin - starts - (holds.ends - holds.starts)) // self.slot),
         )
-        uses = self.uses(self.pools.number.get((holds.site, holds.pool)), holds.gpus, holds.team, holds.memory_gb)
+        uses = self.uses(
+            self.pools.number.get((holds.site, holds.pool)), holds.gpus, holds.team, holds.memory_gb, (), holds.nodes
+        )
         ones = np.ones(len(lows), np.int64)
         return [np.array([row * ones, lows, highs, amount * ones]) for row, amount in uses]
 
@@ -259,7 +264,7 @@ class CapacityTimeline:
         self.reach(high)
         job = planned.job
         self.ending[candidate.pool, high] += sign * job.gpus
-        for row, amount in self.uses(candidate.pool, job.gpus, job.team, job.memory_gb, job.watts):
+        for row, amount in self.uses(candidate.pool, job.gpus, job.team, job.memory_gb, job.watts, job.nodes):
             free = self.free[row, low:high]
             free -= sign * amount
 
@@ -272,20 +277,21 @@ class CapacityTimeline:
         taken: bool = False,
         memory_gb: float = 0,
         watts: JobWatts = (),
+        nodes: int = 1,
     ) -> bool:
         """Whether a job fits in these slots. With `taken`, the timeline already counts the job."""
         low, high = span
         self.reach(high)
         if gpus and self._plain and not (taken or team):
             return bool(self.free[pool, low:high].min() >= gpus)
-        return low >= self._opens(pool, gpus) and all(
+        return low >= self._opens(pool, gpus // nodes) and all(
             self.free[row, low:high].min() >= (_CLOSED // 2 if not amount else 0 if taken else amount)
-            for row, amount in self.uses(pool, gpus, team, memory_gb, watts)
+            for row, amount in self.uses(pool, gpus, team, memory_gb, watts, nodes)
         )
 
     def fits(self, planned: PlannedJob, candidate: Candidate) -> bool:
         job, span = planned.job, self.span(candidate.start, planned.holds[candidate.pool])
-        return self.has_capacity(candidate.pool, job.gpus, job.team, span, False, job.memory_gb, job.watts)
+        return self.has_capacity(candidate.pool, job.gpus, job.team, span, False, job.memory_gb, job.watts, job.nodes)
 
     def starts(self, planned: PlannedJob, last: int) -> Ints:
         """The job's first start, then each slot boundary up to `last`."""
@@ -382,12 +388,23 @@ class CapacityTimeline:
     def _needs(self, planned: PlannedJob) -> tuple[Ints, Ints, list[tuple[int, int]]]:
         """The rows to check, in layers of one row per pool; the amount needed of each; and the pools that open late."""
         gpus, team = planned.job.gpus, planned.job.team
-        key = (planned.pools.tobytes(), gpus, team, planned.job.memory_gb if self._memory else 0, planned.job.watts)
+        key = (
+            planned.pools.tobytes(),
+            gpus,
+            team,
+            planned.job.memory_gb if self._memory else 0,
+            planned.job.watts,
+            planned.job.nodes,
+        )
         if key not in self._known_needs:
             uses = [self.draws(planned.job, pool) for pool in planned.holds]
             layers = [each[min(layer, len(each) - 1)] for layer in range(max(map(len, uses))) for each in uses]
             rows, needs = np.array([(row, amount or _CLOSED // 2) for row, amount in layers]).T
-            opens = [(index, slot) for index, pool in enumerate(planned.holds) if (slot := self._opens(pool, gpus))]
+            opens = [
+                (index, slot)
+                for index, pool in enumerate(planned.holds)
+                if (slot := self._opens(pool, planned.job.gpus_per_pod))
+            ]
             self._known_needs[key] = rows, needs[:, None], opens
         return self._known_needs[key]
 

@@ -14,7 +14,10 @@ _MAX_LISTED = 6
 
 def misfit(job: Job, site: Site, pool: Pool) -> str | None:
     """Why the pool could not hold the job even when empty, as words that follow the pool's name. None if it could."""
-    if job.gpus > (most := site.most_gpus(pool)):
+    if job.nodes > 1:
+        if (most := _most_pods(job, site, pool)) < job.nodes:
+            return f"can give one job at most {most} pods of {job.gpus_per_pod} GPUs, and it asks for {job.nodes}"
+    elif job.gpus > (most := site.most_gpus(pool)):
         quota = f", the site's {pool.purchase} quota" if pool.fits(job.gpus) else ""
         return f"can give one job at most {most} GPUs{quota}, and it asks for {job.gpus}"
     if job.speeds:
@@ -30,6 +33,17 @@ def misfit(job: Job, site: Site, pool: Pool) -> str | None:
     return _short_of(job.gpu_memory_gb, pool.gpu_memory_gb, "gpu_memory_gb", "GPU") or _short_of(
         host, pool.memory_gb_per_node, "memory_gb_per_node", "host"
     )
+
+
+def _most_pods(job: Job, site: Site, pool: Pool) -> int:
+    each = job.gpus_per_pod
+    if not pool.fits(each):
+        return 0
+    width, node = pool.width(each, job.memory_gb), node_size(pool)
+    by_shape = (
+        pool.gpus * node_parts(node, node) // node // node_parts(node, width) if node and width > 1 else pool.gpus
+    )
+    return min(by_shape, pool.gpus // width, site.max_gpus.get(pool.purchase, pool.gpus) // each)
 
 
 def may_use(job: Job, site: Site, pool: Pool) -> bool:
@@ -66,7 +80,7 @@ def usual_pools(job: Job, fleet: Fleet) -> list[tuple[Site, Pool]]:
 
 
 def cost_order(job: Job, pool: Pool) -> tuple[bool, float, float, str]:
-    return by_cost(pool, job.gpus, job.memory_gb, job.speed_on(pool.gpu) or 1)
+    return by_cost(pool, job.gpus, job.memory_gb if job.nodes == 1 else 0, job.speed_on(pool.gpu) or 1)
 
 
 def node_size(pool: Pool) -> int:

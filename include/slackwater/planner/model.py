@@ -139,6 +139,12 @@ class Job:
     baseline: Option | None = field(default=None, compare=False)
     """Its expected run had every job started at once at home. Without it, the queue at home is taken to be empty."""
     stage: Stage | None = None
+    nodes: int = 1
+    """The pods that share its `gpus` equally, and all run in one pool at once. `memory_gb` is that of each."""
+
+    @property
+    def gpus_per_pod(self) -> int:
+        return self.gpus // self.nodes
 
     @property
     def latest_end(self) -> datetime:
@@ -165,8 +171,9 @@ class Job:
 
     def usage(self, site: Site, pool: Pool, start: int, end: int) -> Usage:
         """The billable usage of one run of this job."""
-        kw, width = self.gpus * kw_per_gpu(site, pool, self.watts_on(pool.gpu)), pool.width(self.gpus, self.memory_gb)
-        return Usage(site.name, pool.name, start, end, self.gpus, width, kw, self.team)
+        kw = self.gpus * kw_per_gpu(site, pool, self.watts_on(pool.gpu))
+        width = self.nodes * pool.width(self.gpus_per_pod, self.memory_gb)
+        return Usage(site.name, pool.name, start, end, self.gpus, width, kw, self.team, self.nodes)
 
 
 def by_gpu(figures: tuple[tuple[str, float], ...], gpu: str) -> float | None:
@@ -211,6 +218,13 @@ class Hold:
     """As `Job.watts`."""
     node: str | None = field(default=None, compare=False)
     """As `Run.node`."""
+    nodes: int = 1
+    """As `Job.nodes`."""
+
+    @property
+    def pods(self) -> list[int]:
+        """The GPUs of each pod of one job."""
+        return [self.gpus // self.nodes] * self.nodes
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -224,6 +238,7 @@ class BulkHolds:
     memory_gb: float
     starts: Ints
     ends: Ints
+    nodes: int = 1
 
 
 @dataclass(frozen=True, slots=True)

@@ -200,7 +200,7 @@ class PoolIndex:
         origin = job.data_at or job.home
         needs = (job.gpu_memory_gb, job.memory_gb, job.memory_from_pod, job.speeds and (job.speeds, job.duration))
         sites = (job.stage.site,) if job.stage and job.stage.site else job.sites
-        key = (origin, sites, job.gpus, job.avoid, job.watts, needs)
+        key = (origin, sites, job.gpus, job.nodes, job.avoid, job.watts, needs)
         if key not in self._allowed:
             found = [
                 (index, site, pool)

@@ -215,6 +215,7 @@ def fits(snapshot: PlanningSnapshot, waiting: Sequence[Booking]) -> bool:
             timeline.span(start, max(to_epoch(at.end) - start, 1)),
             taken=True,
             memory_gb=job.memory_gb,
+            nodes=job.nodes,
             watts=job.watts,
         ):
             return False

@@ -18,7 +18,9 @@ class ShiftedFunctionOperator(FunctionPodOperator, ShiftedPodOperator):
 
     custom_operator_name = "@task.shifted"
     template_fields: Sequence[str] = tuple(
-        dict.fromkeys(("op_args", "op_kwargs", *(n for n in ShiftedPodOperator.template_fields if n not in ("cmds", "arguments"))))
+        dict.fromkeys(
+            ("op_args", "op_kwargs", *(n for n in ShiftedPodOperator.template_fields if n not in ("cmds", "arguments")))
+        )
     )
 
     def __init__(self, **kwargs: Any) -> None:

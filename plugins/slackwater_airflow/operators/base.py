@@ -90,7 +90,9 @@ class JobOperator(BaseOperator):
 
     def _set_fields(self, given: dict[str, Any]) -> None:
         """Literal values are checked at once, so that one that could never work fails when the DAG is parsed."""
-        literal = TaskSpec.read_some({name: one for name, one in given.items() if one and name in _FIELDS and _is_literal(one)})
+        literal = TaskSpec.read_some(
+            {name: one for name, one in given.items() if one and name in _FIELDS and _is_literal(one)}
+        )
         literal.fixed(utcnow())
         for name, value in given.items():
             setattr(self, name, value)

@@ -11,6 +11,7 @@ from slackwater.batch.estimates import after_interruption
 from slackwater.batch.jobs import Run, RunOutcome
 from slackwater.common.times import parse_duration, utcnow
 from slackwater.config import Site
+from slackwater.errors import InputError
 from slackwater.planner.hardware import misfit
 from slackwater.planner.model import Job
 from slackwater_airflow.execution.task_job import TaskJob
@@ -66,6 +67,10 @@ class PodRunner:
 
         def describe(job_id: str, now: datetime) -> Job:
             spec = task._placed(job.fleet)
+            if spec.nodes > 1:
+                raise InputError(
+                    "nodes: this operator runs one pod. Gate work on several nodes with CheapWindowSensor."
+                )
             for name in task.site_overrides or ():
                 job.fleet.site(name)
             usable = self._usable_sites(spec.home, spec.sites)

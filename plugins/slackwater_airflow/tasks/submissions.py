@@ -25,7 +25,7 @@ _FORM_FIRST = ("image", "command", "gpus", "duration", "deadline", "sites", "tea
 def form_params() -> dict[str, Param]:
     """The form of slackwater_submit_job, with a param for each field of a `Submission`."""
     schemas, params = Submission.model_json_schema()["properties"], {}
-    for name in dict.fromkeys([*_FORM_FIRST, *schemas]):
+    for name in dict.fromkeys([*_FORM_FIRST, *(name for name, schema in schemas.items() if "const" not in schema)]):
         schema = {key: value for key, value in schemas[name].items() if key != "examples"}
         default, kind = _FORM_DEFAULTS.get(name, schema.pop("default", None)), schema.pop("type")
         kind = kind if isinstance(kind, str) else kind[0]

@@ -52,6 +52,7 @@ def write_slackwater(archive):
     system = files["lib/libc.so.6"].parent
     files |= {f"lib/{name}": system / name for name in WHEEL_LIBRARIES if (system / name).exists()}
     files |= {"bin/python": interpreter, "bin/slackwater": COMMAND.encode()}
+    files["bin/bash"] = b'#!/bin/sh\nexec sh "$@"\n'  # For the command of a decorated function.
     environment = [
         "PATH=/bin",
         f"PYTHONHOME={PYTHON_HOME}",

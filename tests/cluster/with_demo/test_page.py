@@ -131,7 +131,6 @@ def test_a_pipeline_is_drawn_as_one_timeline(page, frame, job_of):
     expect(card.get_by_role("link")).to_have_text(["prepare", "transcribe", "index"])
     expect(card.locator(".stages i.critical")).to_have_count(3)
     expect(card.locator(".facts")).to_contain_text(re.compile(r"Slack left\d.*Expected saving-?\$\d"))
-    page.screenshot(path="/tmp/pipe.png")
 
     card.get_by_role("link", name="index").click()
     expect(frame.locator(".reason")).to_contain_text("booked in advance, to follow transcribe")

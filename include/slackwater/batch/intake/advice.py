@@ -34,6 +34,8 @@ class Instance(ApiModel):
     instance_type: str | None
     gpu: str
     gpus: int
+    nodes: int
+    """The pods that share those GPUs. `resources` are those of each."""
     purchase: Purchase
     node_selector: dict[str, str]
     tolerations: list[Toleration]
@@ -48,7 +50,7 @@ class Instance(ApiModel):
         if (found := fleet.find(where.site, where.pool)) is None:
             return None
         site, pool = found
-        gpus = {pool.resource: str(job.gpus)} if job.gpus else {}
+        gpus = {pool.resource: str(job.gpus_per_pod)} if job.gpus else {}
         memory = {"memory": f"{round(job.memory_gb * 1024)}Mi"} if job.memory_gb else {}
         return cls(
             site=site.name,
@@ -59,6 +61,7 @@ class Instance(ApiModel):
             instance_type=pool.instance,
             gpu=pool.gpu,
             gpus=job.gpus,
+            nodes=job.nodes,
             purchase=pool.purchase,
             node_selector=pool.node_selector,
             tolerations=list(pool.tolerations),

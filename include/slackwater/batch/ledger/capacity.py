@@ -57,7 +57,16 @@ def running_holds(running: Iterable[JobRecord], fleet: Fleet, now: datetime, ris
         if entry.placement and (end := held_until(entry, fleet, now, risk)) > now:
             where, job = entry.placement, entry.request.job
             holds[entry.id] = Hold(
-                where.site, where.pool, min(where.start, now), end, job.gpus, job.team, 1, job.memory_gb, job.watts
+                where.site,
+                where.pool,
+                min(where.start, now),
+                end,
+                job.gpus,
+                job.team,
+                1,
+                job.memory_gb,
+                job.watts,
+                nodes=job.nodes,
             )
             if entry.open_run and entry.open_run.node:
                 holds[entry.id] = replace(holds[entry.id], node=entry.open_run.node)
@@ -169,8 +178,8 @@ def _periods(
         for gpus, end in node.jobs:
             freed[end].append((index, gpus))
     for hold in running if node_gpus else ():
-        ended[hold.end].append(hold.gpus)
-    taken = Counter([*replicas, *(hold.gpus for hold in running)])
+        ended[hold.end] += hold.pods
+    taken = Counter([*replicas, *(gpus for hold in running for gpus in hold.pods)])
 
     def free_now() -> tuple[int, dict[int, int]]:
         blocks = [(gpus, count) for gpus, count in (taken + Counter(free)).items() if gpus > 1]

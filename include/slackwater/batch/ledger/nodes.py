@@ -58,7 +58,8 @@ def occupied_nodes(
         seen = {job for one in state.nodes for job in one.jobs}
         unseen = [hold for job, hold in started_in(site, pool, holds, now).items() if job not in seen]
         for hold in sorted(unseen, key=lambda hold: (hold.node not in nodes, -hold.gpus)):
-            node = nodes.get(hold.node or "")
-            if node := node or max(nodes.values(), key=lambda node: node.free(now), default=None):
-                node.jobs.append((hold.gpus, hold.end))
+            for gpus in hold.pods:
+                node = nodes.get(hold.node or "")
+                if node := node or max(nodes.values(), key=lambda node: node.free(now), default=None):
+                    node.jobs.append((gpus, hold.end))
     return list(nodes.values())

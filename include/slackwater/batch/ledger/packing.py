@@ -35,7 +35,7 @@ class NodePacker:
         self._hold = hold_of(self.job, replace(at, start=tx.now))
         self._nodes: list[NodeUsage] = []
         found = tx.config.fleet.find(at.site, at.pool)
-        if found and self.job.gpus and node_size(found[1]) and not found[1].grows:
+        if found and self.job.gpus and self.job.nodes == 1 and node_size(found[1]) and not found[1].grows:
             self._states = capacity.observed_states(tx, tx.now)
             if state := self._states.get((at.site, at.pool)):
                 self._holds = tx.holds(jobs.entries(tx, JobState.RUNNING))
@@ -74,7 +74,7 @@ class NodePacker:
     @cached_property
     def _booked(self) -> set[tuple[int, datetime]]:
         """The size and start of each job of several GPUs that is booked in the pool while this one runs."""
-        placed = ((one.job.gpus, one.placement) for one in self._overlapping if one.job.gpus > 1)
+        placed = ((one.job.gpus_per_pod, one.placement) for one in self._overlapping if one.job.gpus_per_pod > 1)
         return {(gpus, max(at.start, self.tx.now)) for gpus, at in placed if at}
 
     def _harm(self, node: NodeUsage, booked: set[tuple[int, datetime]]) -> tuple[int, timedelta, int]:
@@ -96,7 +96,7 @@ class NodePacker:
             (one.job, at)
             for one in (self._overlapping if self._nodes else ())
             if (at := one.placement)
-            and one.job.gpus > self.job.gpus
+            and one.job.gpus_per_pod > self.job.gpus
             and at.end <= one.job.latest_end
             and now - at.start <= MAX_OVERDUE
         ]

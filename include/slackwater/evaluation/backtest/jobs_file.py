@@ -156,9 +156,13 @@ def _sites(text: str, fleet: Fleet) -> tuple[str, ...]:
 def _refuse_unplaceable(jobs: list[Job], column: Column, fleet: Fleet) -> None:
     largest = {site.name: max(map(site.most_gpus, site.pools)) for site in fleet.sites}
     for row, job in enumerate(jobs):
-        if job.gpus > (most := max(largest[site] for site in job.sites)):
+        if job.nodes > 1 and (job.gpus % job.nodes or not job.gpus):
+            raise column.error(row, f"is the total, and {job.gpus} cannot be shared equally by {job.nodes} nodes.")
+        if job.nodes == 1 and job.gpus > (most := max(largest[site] for site in job.sites)):
             raise column.error(
                 row, f"no pool at {' or '.join(job.sites)} can hold {job.gpus} GPUs. The most for one job is {most}."
             )
-        if (job.speeds or job.gpu_memory_gb or job.memory_gb) and (causes := why_nowhere(job, fleet.sites)):
+        if (job.nodes > 1 or job.speeds or job.gpu_memory_gb or job.memory_gb) and (
+            causes := why_nowhere(job, fleet.sites)
+        ):
             raise column.error(row, f"no pool can hold the job. {causes}")

@@ -12,6 +12,7 @@ from slackwater.common.times import from_epoch, to_epoch
 from slackwater.config import Pool, Site
 from slackwater.evaluation.backtest.hindsight import HindsightBilling
 from slackwater.evaluation.backtest.scenario import Scenario
+from slackwater.planner.hardware import misfit
 from slackwater.planner.model import Job, Placement
 from slackwater.signals.curve import Curve
 
@@ -55,7 +56,10 @@ def spot_first(
     linked = {*scenario.after, *chain(*scenario.after.values())}
     for job in scenario.real_jobs:
         places = [
-            (site, pool) for site in map(scenario.fleet.site, job.sites) for pool in site.pools if pool.fits(job.gpus)
+            (site, pool)
+            for site in map(scenario.fleet.site, job.sites)
+            for pool in site.pools
+            if not misfit(job, site, pool)
         ]
         if (
             job.interruptible

@@ -59,7 +59,9 @@ def time_to_stop(snapshot: PlanningSnapshot) -> timedelta:
 
 
 def hold_of(job: Job, at: Placement, count: int = 1) -> Hold:
-    return Hold(at.site, at.pool, at.start, at.end, job.gpus, job.team, count, job.memory_gb, job.watts)
+    return Hold(
+        at.site, at.pool, at.start, at.end, job.gpus, job.team, count, job.memory_gb, job.watts, nodes=job.nodes
+    )
 
 
 def reservation_for(pools: PoolIndex, job: Job, at: Placement) -> FallbackReservation:

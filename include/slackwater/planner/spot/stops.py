@@ -47,7 +47,7 @@ class StopReview:
         schedule, planned, candidate = self._schedule, reservation.planned, reservation.candidate
         span = schedule.timeline.span(candidate.start, planned.holds[candidate.pool])
         if not self._in_time(reservation) or not schedule.timeline.has_capacity(
-            candidate.pool, job.gpus, None, span, True, job.memory_gb, job.watts
+            candidate.pool, job.gpus, None, span, True, job.memory_gb, job.watts, job.nodes
         ):
             return False
         rates = schedule.scorer.rates(schedule.scorer.all_terms).values[:, : span[1]]

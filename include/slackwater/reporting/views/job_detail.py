@@ -26,6 +26,7 @@ class JobRequestView(Record):
     not_before: datetime | None
     duration_seconds: float
     sites: tuple[str, ...]
+    nodes: int
     data_gb: float
     interruptible: bool
     priority: int

@@ -54,6 +54,7 @@ reservations = Table(
     Column("memory_gb", Double, nullable=False),
     Column("team", Text),
     Column("claimed", Boolean, nullable=False),
+    Column("nodes", Integer, nullable=False, server_default="1"),
 )
 
 runs = Table(

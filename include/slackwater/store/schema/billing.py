@@ -35,6 +35,7 @@ usages = Table(
     Column("width", Integer, nullable=False),
     Column("kw", Double, nullable=False),
     Column("team", Text),
+    Column("nodes", Integer, nullable=False),
     Column("energy_usd", Double),
     Column("demand_usd", Double),
     Column("rent_usd", Double),

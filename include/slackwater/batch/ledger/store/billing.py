@@ -40,7 +40,7 @@ Rank = tuple[int, int]
 
 _q, _u = baseline_queue.c, usages.c
 _RANK = (_q.ready_at, _q.sequence)
-_USAGE = (_u.site, _u.pool, _u.starts_at, _u.ends_at, _u.gpus, _u.width, _u.kw, _u.team)
+_USAGE = (_u.site, _u.pool, _u.starts_at, _u.ends_at, _u.gpus, _u.width, _u.kw, _u.team, _u.nodes)
 _CHARGES = ("energy_usd", "demand_usd", "rent_usd", "egress_usd", "carbon_kg")
 _OPEN = jobs.c.state.in_([JobState.WAITING, JobState.RUNNING])
 
@@ -121,7 +121,7 @@ def save_usages(tx: Transaction, job_id: str, schedule: Schedule, pieces: Sequen
     tx.execute(delete(usages).where(_u.job_id == job_id, _u.schedule == schedule))
     rows = [
         {"job_id": job_id, "schedule": schedule, "number": number, "starts_at": one.start, "ends_at": one.end}
-        | {name: getattr(one, name) for name in ("site", "pool", "gpus", "width", "kw", "team")}
+        | {name: getattr(one, name) for name in ("site", "pool", "gpus", "width", "kw", "team", "nodes")}
         | {name: known(getattr(one.charges, name)) for name in _CHARGES}
         for number, one in enumerate(pieces)
     ]
@@ -188,8 +188,8 @@ def billed_runs(
     query = query.where(_u.site == site, _u.ends_at >= start, _u.starts_at >= start, _u.starts_at < end)
     found: dict[tuple[str, bool], list[Usage]] = {}
     for schedule, claims, *row in tx.execute(query):
-        charges = {name: math.nan if usd is None else usd for name, usd in zip(_CHARGES, row[8:], strict=True)}
-        found.setdefault((schedule, bool(claims)), []).append(Usage(*row[:8], 0, Charges(**charges)))  # type: ignore[call-arg]
+        charges = {name: math.nan if usd is None else usd for name, usd in zip(_CHARGES, row[9:], strict=True)}
+        found.setdefault((schedule, bool(claims)), []).append(Usage(*row[:9], 0, Charges(**charges)))  # type: ignore[call-arg]
     before, after = ("actual", "shadow") if shadow else ("baseline", "actual")
     return found.get((before, True), []), found.get((after, True), []), found.get(("actual", False), [])
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from functools import cached_property, lru_cache
 from typing import Any
@@ -132,9 +132,9 @@ def booked_holds(tx: Transaction, now: datetime) -> dict[str, Hold]:
     """What the bookings that are not over hold, by id."""
     c = reservations.c
     columns: list[ColumnElement[Any]] = [c.job_id, *_PLACEMENT, c.gpus, c.team, literal(1), c.memory_gb]
-    query = select(*columns).where(c.claimed, c.ends_at > now)
+    query = select(c.nodes, *columns).where(c.claimed, c.ends_at > now)
     booked = exists().where(jobs.c.id == c.job_id, jobs.c.dag_id == SUBMIT_DAG, jobs.c.task_id == BOOKING_TASK)
-    return {job: Hold(*rest) for job, *rest in tx.execute(query.where(booked))}
+    return {job: replace(Hold(*rest), nodes=nodes) for nodes, job, *rest in tx.execute(query.where(booked))}
 
 
 def find(tx: Transaction, name: str) -> JobRecord:
@@ -225,12 +225,15 @@ class WaitingJobs:
         apart: list[ColumnElement[bool]] = [(c.site == site) & (c.pool == pool) for site, pool in but]
         apart += [jobs.c.remaining.not_like('%"watts":[]%')] if watts else []
         # One text of times for each shape: a row for each job would take most of an admission's time.
-        shape = (c.site, c.pool, c.gpus, c.team, c.memory_gb)
+        shape = (c.site, c.pool, c.gpus, c.team, c.memory_gb, c.nodes)
         times = func.aggregate_strings(cast(c.starts_at, Text) + " " + cast(c.ends_at, Text), " ")
         query = select(times, *shape).select_from(reservations.join(jobs) if watts else reservations)
         query = query.where(~c.claimed, c.job_id != self.without, ~or_(false(), *apart)).group_by(*shape)
         rows = [(np.array(text.split(), np.int64), shape) for text, *shape in self.tx.execute(query)]
-        bulk = [BulkHolds(site, pool, gpus, team, gb, at[::2], at[1::2]) for at, (site, pool, gpus, team, gb) in rows]
+        bulk = [
+            BulkHolds(site, pool, gpus, team, gb, at[::2], at[1::2], nodes)
+            for at, (site, pool, gpus, team, gb, nodes) in rows
+        ]
         return bulk, self._matching(c.job_id.is_not(None), or_(*apart)) if apart else []
 
     def overlapping(self, where: Placement) -> list[Booking]:
@@ -305,7 +308,7 @@ def save_reservations(tx: Transaction, bookings: Iterable[Booking], claimed: boo
         else:
             where = {"site": placement.site, "pool": placement.pool, "gpus": job.gpus, "team": job.team}
             when = {"starts_at": placement.start, "ends_at": placement.end, "claimed": claimed}
-            rows.append({"job_id": job.id, "memory_gb": job.memory_gb, **where, **when})
+            rows.append({"job_id": job.id, "memory_gb": job.memory_gb, "nodes": job.nodes, **where, **when})
     upsert(tx, reservations, rows)
 
 

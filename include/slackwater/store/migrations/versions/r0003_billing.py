@@ -38,6 +38,7 @@ def upgrade() -> None:
         sa.Column("width", sa.Integer(), nullable=False),
         sa.Column("kw", sa.Double(), nullable=False),
         sa.Column("team", sa.Text()),
+        sa.Column("nodes", sa.Integer(), nullable=False),
         *(sa.Column(name, sa.Double()) for name in ("energy_usd", "demand_usd", "rent_usd", "egress_usd", "carbon_kg")),
     )
     op.create_table(
@@ -67,6 +68,7 @@ def upgrade() -> None:
         sa.Column("gap_seconds", sa.Integer()),
     )
     op.create_index("stages_by_pipeline", "stages", ["pipeline", "name"])
+    op.add_column("reservations", sa.Column("nodes", sa.Integer(), nullable=False, server_default="1"))
     op.add_column("receipts", sa.Column("baseline_kind", sa.Text(), nullable=False, server_default="unqueued"))
     op.drop_index("receipts_totals", "receipts")
     flags = ["on_time", "settled", "generated", "estimated", "baseline_kind"]

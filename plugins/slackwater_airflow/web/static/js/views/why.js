@@ -194,6 +194,7 @@ function askedCard({ job, asked, at_once }) {
     ["Run", job.owner.run_id],
     ["Job", h("code", null, job.id)],
     ["Needs", `${count(job.gpus, "GPU")} for ${duration(asked.duration_seconds)}`],
+    asked.nodes > 1 && ["Nodes", number(asked.nodes)],
     asked.not_before && ["Not before", moment(asked.not_before)],
     ["Deadline", moment(job.deadline)],
     ["Home", job.home],
