@@ -141,10 +141,10 @@ CREATE TABLE migrations (
 	migration TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-CREATE INDEX ix_migrations_unfinished ON migrations (unfinished);
-CREATE INDEX migrations_by_endpoint ON migrations (endpoint, number);
 CREATE INDEX ix_migrations_number ON migrations (number);
+CREATE INDEX migrations_by_endpoint ON migrations (endpoint, number);
 CREATE UNIQUE INDEX migrations_lock ON migrations (locks);
+CREATE INDEX ix_migrations_unfinished ON migrations (unfinished);
 CREATE TABLE move_orders (
 	run_id TEXT NOT NULL, 
 	endpoint TEXT NOT NULL, 
@@ -190,10 +190,10 @@ CREATE TABLE jobs (
 	stagger_seconds INTEGER DEFAULT '0' NOT NULL, 
 	PRIMARY KEY (id)
 );
-CREATE INDEX ix_jobs_state ON jobs (state);
-CREATE INDEX ix_jobs_submitted_at ON jobs (submitted_at);
 CREATE INDEX jobs_by_task ON jobs (dag_id, task_id, submitted_at);
+CREATE INDEX ix_jobs_submitted_at ON jobs (submitted_at);
 CREATE INDEX jobs_turns ON jobs (state, id, stagger_seconds);
+CREATE INDEX ix_jobs_state ON jobs (state);
 CREATE TABLE pool_states (
 	site TEXT NOT NULL, 
 	pool TEXT NOT NULL, 
@@ -324,9 +324,9 @@ CREATE TABLE baseline_queue (
 	UNIQUE (job_id), 
 	FOREIGN KEY(job_id) REFERENCES jobs (id)
 );
-CREATE INDEX ix_baseline_queue_due_at ON baseline_queue (due_at);
-CREATE INDEX baseline_queue_in_order ON baseline_queue (final, ready_at, sequence);
 CREATE INDEX ix_baseline_queue_stale ON baseline_queue (stale);
+CREATE INDEX baseline_queue_in_order ON baseline_queue (final, ready_at, sequence);
+CREATE INDEX ix_baseline_queue_due_at ON baseline_queue (due_at);
 CREATE TABLE usages (
 	job_id TEXT NOT NULL, 
 	schedule TEXT NOT NULL, 
@@ -339,6 +339,7 @@ CREATE TABLE usages (
 	width INTEGER NOT NULL, 
 	kw DOUBLE PRECISION NOT NULL, 
 	team TEXT, 
+	nodes INTEGER NOT NULL, 
 	energy_usd DOUBLE PRECISION, 
 	demand_usd DOUBLE PRECISION, 
 	rent_usd DOUBLE PRECISION, 
@@ -384,9 +385,9 @@ CREATE TABLE shadow_jobs (
 	PRIMARY KEY (job_id), 
 	FOREIGN KEY(job_id) REFERENCES jobs (id)
 );
-CREATE INDEX ix_shadow_jobs_ends_at ON shadow_jobs (ends_at);
 CREATE INDEX shadow_totals ON shadow_jobs (submitted_at, dag_id, settled, generated, would_save_usd, would_save_kg);
 CREATE INDEX ix_shadow_jobs_due_at ON shadow_jobs (due_at);
+CREATE INDEX ix_shadow_jobs_ends_at ON shadow_jobs (ends_at);
 CREATE TABLE reservations (
 	job_id TEXT NOT NULL, 
 	site TEXT NOT NULL, 
@@ -397,6 +398,7 @@ CREATE TABLE reservations (
 	memory_gb DOUBLE PRECISION NOT NULL, 
 	team TEXT, 
 	claimed BOOLEAN NOT NULL, 
+	nodes INTEGER DEFAULT '1' NOT NULL, 
 	PRIMARY KEY (job_id), 
 	FOREIGN KEY(job_id) REFERENCES jobs (id)
 );
@@ -411,8 +413,8 @@ CREATE TABLE runs (
 	FOREIGN KEY(job_id) REFERENCES jobs (id), 
 	FOREIGN KEY(config_id) REFERENCES configs (id)
 );
-CREATE INDEX ix_runs_ended_at ON runs (ended_at);
 CREATE INDEX runs_by_outcome ON runs (outcome, ended_at);
+CREATE INDEX ix_runs_ended_at ON runs (ended_at);
 CREATE TABLE decisions (
 	id BIGSERIAL NOT NULL, 
 	job_id TEXT, 
@@ -447,8 +449,8 @@ CREATE TABLE receipts (
 	PRIMARY KEY (job_id), 
 	FOREIGN KEY(job_id) REFERENCES jobs (id)
 );
-CREATE INDEX ix_receipts_settled ON receipts (settled);
 CREATE INDEX receipts_totals ON receipts (closed_at, dag_id, site, on_time, settled, generated, estimated, baseline_kind, saving_usd, saving_kg, cost_usd, carbon_kg, job_id);
+CREATE INDEX ix_receipts_settled ON receipts (settled);
 CREATE INDEX ix_receipts_closed_at ON receipts (closed_at);
 CREATE TABLE experience (
 	job_id TEXT NOT NULL, 
@@ -471,8 +473,8 @@ CREATE TABLE stages (
 	PRIMARY KEY (job_id), 
 	FOREIGN KEY(job_id) REFERENCES jobs (id)
 );
-CREATE INDEX stages_by_pipeline ON stages (pipeline, name);
 CREATE INDEX ix_stages_advance ON stages (advance);
+CREATE INDEX stages_by_pipeline ON stages (pipeline, name);
 -- rows.sql
 SELECT setval('endpoint_decisions_id_seq', max(id)) FROM endpoint_decisions;
 SELECT setval('shifting_pauses_id_seq', max(id)) FROM shifting_pauses;

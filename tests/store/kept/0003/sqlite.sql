@@ -206,7 +206,7 @@ CREATE TABLE reservations (
 	gpus INTEGER NOT NULL, 
 	memory_gb DOUBLE NOT NULL, 
 	team TEXT, 
-	claimed BOOLEAN NOT NULL, 
+	claimed BOOLEAN NOT NULL, nodes INTEGER DEFAULT '1' NOT NULL, 
 	PRIMARY KEY (job_id), 
 	FOREIGN KEY(job_id) REFERENCES jobs (id)
 );
@@ -445,6 +445,7 @@ CREATE TABLE usages (
 	width INTEGER NOT NULL, 
 	kw DOUBLE NOT NULL, 
 	team TEXT, 
+	nodes INTEGER NOT NULL, 
 	energy_usd DOUBLE, 
 	demand_usd DOUBLE, 
 	rent_usd DOUBLE, 
