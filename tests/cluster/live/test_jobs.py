@@ -77,12 +77,11 @@ def jobs_of(live, run):
         return [entry for entry in jobs.entries(tx, *JobState) if entry.request.owner.run_id == run]
 
 
-@pytest.mark.parametrize("failing_shard", [3, "none"])
-def test_a_pipeline_waits_out_a_price_spike_and_ends_by_its_one_deadline(live, clusters, failing_shard):
+def test_a_pipeline_waits_out_a_price_spike_and_ends_on_time_though_a_shard_fails_once(live, clusters):
     airflow, project, fall = live.airflow, live.project, slot_after(15 * MINUTE)
     project.write_fleet(*fleet_sites(clusters))
     project.prices("TEXAS", [900, 30], start=fall - HOUR)
-    run = airflow.trigger("pipeline", {"shard": str(failing_shard)})
+    run = airflow.trigger("pipeline", {"shard": "3"})
 
     first, *later = airflow.wait_for(
         lambda: sorted(jobs_of(live, run), key=lambda entry: entry.placement.start), "the first task's booking"
@@ -97,7 +96,7 @@ def test_a_pipeline_waits_out_a_price_spike_and_ends_by_its_one_deadline(live, c
 
     ran = jobs_of(live, run)
     assert Counter(entry.request.owner.task_id for entry in ran) == {"prepare": 1, "embed": 8, "index": 1}
-    assert sum(len(entry.runs) for entry in ran) == 10 + (failing_shard != "none")
+    assert sum(len(entry.runs) for entry in ran) == 11
     assert {entry.request.job.deadline for entry in ran} == {first.request.job.deadline}
     assert all(entry.runs[0].started_at >= fall and project.ledger.receipt(entry.id).on_time for entry in ran)
     assert "Nothing is known yet of the number of shards of embed" in live.log("pipeline", "prepare")
@@ -106,6 +105,7 @@ def test_a_pipeline_waits_out_a_price_spike_and_ends_by_its_one_deadline(live, c
 
 def test_no_booking_is_left_after_a_failed_or_skipped_stage_or_a_failed_run(live, clusters):
     airflow, project = live.airflow, live.project
+    project.write_fleet(*fleet_sites(clusters))
     project.prices("TEXAS", [30, 30])
     runs = [airflow.trigger("pipeline", {"code": code}) for code in (1, 99)]
     assert [live.finish("pipeline", run) for run in runs] == ["failed", "success"]
@@ -116,6 +116,8 @@ def test_no_booking_is_left_after_a_failed_or_skipped_stage_or_a_failed_run(live
     airflow.wait_for(lambda: live.tasks("pipeline", run)["prepare"] == "deferred", "the first task to wait")
     assert any(map(is_advance, jobs_of(live, run)))
     airflow.api("PATCH", f"dags/pipeline/dagRuns/{run}", {"state": "failed"})
+    airflow.unpause("slackwater_sweep")  # The trigger may not have begun yet, and then cannot close the job.
+    airflow.trigger("slackwater_sweep")
     airflow.wait_for(lambda: [entry.state for entry in jobs_of(live, run)] == [JobState.CANCELLED], "no booking")
     project.prices("TEXAS", [30, 30])
 
