@@ -84,6 +84,14 @@ class Services(PowerServices):
     condition: dict = field(default_factory=dict)
     postings: list = field(default_factory=list)
     events: list = field(default_factory=list)
+    programs: list = field(default_factory=list)
+    vens: list = field(default_factory=list)
+    resources: list = field(default_factory=list)
+    openadr_version: str = "3.1"
+    skus: list = field(default_factory=list)
+    """More of Google's, each as its description, usage type, dollars and nanodollars."""
+    quotas: dict = field(default_factory=dict)
+    """More of AWS's, by code."""
     rate: object = lambda day: USD_PER_EUR
     spot_quota: float = 96
     score: int = 7
@@ -184,6 +192,8 @@ class Services(PowerServices):
         return entsoe_document(*series) if series else acknowledgement("No matching data found for Day-ahead Prices")
 
     def energy_charts(self, request, route):
+        if request.query["bzn"] not in ("DE-LU", "FR", "IE(SEM)", "IT-North", "SE3"):
+            return Response("invalid bidding zone", 400)
         start, end = (datetime.fromtimestamp(int(request.query[edge]), UTC) for edge in ("start", "end"))
         if not (times := self.steps(start, end, HOUR / 4)):
             return Response("no content available", 404)
@@ -238,6 +248,8 @@ class Services(PowerServices):
             return Response({"error": {"code": "400 Bad Request", "message": "The range is too long"}}, 400)
         rows = []
         for at in self.steps(start - MINUTE, end, HOUR / 2):
+            if (at + HOUR / 2).year > start.year:
+                break
             actual = {} if region else {"actual": truth(at) if at + HOUR / 2 <= self.now else None}
             span = {"from": f"{at:%FT%H:%MZ}", "to": f"{at + HOUR / 2:%FT%H:%MZ}"}
             rows.append(span | {"intensity": {"forecast": truth(at) + (0 if region else 5), **actual}})
@@ -254,7 +266,17 @@ class Services(PowerServices):
     def openadr(self, request, route):
         if not self.signed_in(request):
             return Response({"title": "Unauthorized", "status": 401}, 401)
-        return Response(self.events[int(request.query["skip"]) :][: min(int(request.query["limit"]), 50)])
+        query, old = request.query, self.openadr_version == "3.0"
+        if old and (route == "resources" or "targets" in query):
+            return Response({"title": "Unknown"}, 404 if route == "resources" else 400)
+        found = getattr(self, route)
+        if route in ("events", "programs") and not old:
+            granted = {name for holder in self.vens + self.resources for name in holder["targets"]}
+            if (asked := query.get("targets")) is None:
+                found = [one for one in found if not one.get("targets")]
+            else:
+                found = [one | {"targets": [asked]} for one in found if asked in granted & {*one.get("targets", ())}]
+        return Response(found[int(query["skip"]) :][: min(int(query["limit"]), 50)])
 
     def azure(self, request, route):
         def item(meter, price, product="Virtual Machines NCads A100 v4 Series", since="2024-01-01T00:00:00Z"):
@@ -295,7 +317,7 @@ class Services(PowerServices):
         skus += [sku("Spot Preemptible A2 Instance Core", "Preemptible", 0, 20_000_000)]
         skus += [sku("Spot Preemptible A2 Instance Ram", "Preemptible", 0, 2_000_000)]
         skus += [sku("A2 Instance Core", "OnDemand", 7, 0, "asia-east1"), sku("A2 Instance Core", "Commit1Yr", 7, 0)]
-        return Response({"skus": skus, "nextPageToken": ""})
+        return Response({"skus": skus + [sku(*more) for more in self.skus], "nextPageToken": ""})
 
     def aws(self, request, route):
         if f"Credential={LOGIN}/" not in request.headers["Authorization"]:
@@ -329,6 +351,8 @@ class Services(PowerServices):
             return Response({"PriceList": [] if self.empty else [json.dumps({"terms": terms})]})
         if query["QuotaCode"] == "L-3819A6DF" and not self.empty:
             return Response({"Quota": {"Value": self.spot_quota}})
-        if action == "GetServiceQuota" or self.empty:
+        if query["QuotaCode"] in self.quotas:
+            return Response({"Quota": {"Value": self.quotas[query["QuotaCode"]]}})
+        if action == "GetServiceQuota" or self.empty or query["QuotaCode"] == "L-C4BD4855":
             return Response({"__type": "NoSuchResourceException", "Message": "None applied"}, 400)
         return Response({"Quota": {"Value": 0}})

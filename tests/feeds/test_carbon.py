@@ -36,6 +36,14 @@ def test_a_vendors_forecast_is_planned_on_but_never_stored_as_a_value(project, k
     assert project.value(LATER, signal) is None
 
 
+def test_nesos_forecast_reaches_past_new_year(project):
+    project.services.now = NOON.replace(month=12, day=31)
+    project.write(project.feed("neso"))
+    project.ingest("neso")
+    ahead = [project.now + hours * HOUR for hours in (11, 11.5, 12, 47)]
+    assert [planned(project).at(at.timestamp()) for at in ahead] == [truth(at) + 5 for at in ahead]
+
+
 def test_of_two_vendors_forecasts_the_first_listed_counts_whichever_came_last(project):
     project.write(project.feed("electricity_maps"), project.feed("neso"))
     project.ingest("electricity_maps")

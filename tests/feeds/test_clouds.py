@@ -32,6 +32,15 @@ def test_aws_spot_is_available_with_a_fair_score_and_quota_for_an_instance(proje
     assert (project.value(NOW, kinds.SPOT_SCORE), project.value(NOW, kinds.SPOT_AVAILABLE)) == (score, available)
 
 
+@pytest.mark.parametrize(
+    ("instance", "own", "gpus"), [("p5.48xlarge", 48, 4), ("p5en.48xlarge", None, 16), ("p4d.24xlarge", 48, 16)]
+)
+def test_p5_spot_counts_against_its_own_quota_where_aws_lists_one(project, instance, own, gpus):
+    project.services.quotas = {"L-7212CCBC": 192} | ({"L-C4BD4855": own} if own else {})
+    project.run("aws", instance_type=instance)
+    assert project.value(NOW, kinds.SPOT_QUOTA) == gpus
+
+
 def test_a_placement_score_for_fewer_than_three_types_is_refused(project):
     with pytest.raises(InputError, match="needs three types or none"):
         project.run("aws", score_instance_types=THREE_TYPES[:2])
@@ -60,6 +69,31 @@ def test_the_current_linux_prices_are_picked_from_all_pages_and_given_per_gpu(pr
     project.run(kind)
     found = [project.value(NOW, signal) for signal in (kinds.ON_DEMAND_PRICE, kinds.SPOT_PRICE)]
     assert found == pytest.approx([on_demand, spot])
+
+
+@pytest.mark.parametrize(
+    ("gpu", "family", "prices"),
+    [
+        ("Nvidia B200", "A4", [11, 4]),
+        ("A4 Nvidia B200 (1 gpu slice)", "A4", [11, 4]),
+        ("RTX 6000 96GB", "G4", [2 + 1 + 1, 1 + 0.5 + 0.5]),
+        ("Nvidia RTX PRO 6000", "G4", [2 + 1 + 1, 1 + 0.5 + 0.5]),
+    ],
+)
+def test_gcp_prices_gpus_that_the_catalog_describes_in_other_words(project, gpu, family, prices):
+    project.services.skus = [
+        ("A4 Nvidia B200 (1 gpu slice)", "OnDemand", 11, 0),
+        ("Spot Preemptible A4 Nvidia B200 (1 gpu slice)", "OnDemand", 4, 0),
+        ("RTX 6000 96GB", "OnDemand", 2, 0),
+        ("RTX 6000 96GB attached to DWS Defined Duration VMs", "OnDemand", 9, 0),
+        ("RTX 6000 96GB attached to Spot Preemptible VMs", "Preemptible", 1, 0),
+        ("G4 Instance Core", "OnDemand", 0, 100_000_000),
+        ("G4 Instance Ram", "OnDemand", 0, 10_000_000),
+        ("Spot Preemptible G4 Instance Core", "Preemptible", 0, 50_000_000),
+        ("Spot Preemptible G4 Instance Ram", "Preemptible", 0, 5_000_000),
+    ]
+    project.run("gcp", gpu=gpu, family=family)
+    assert [project.value(NOW, signal) for signal in (kinds.ON_DEMAND_PRICE, kinds.SPOT_PRICE)] == pytest.approx(prices)
 
 
 def test_a_gcp_machine_with_a_part_unpriced_gets_no_price_at_all(project, caplog):

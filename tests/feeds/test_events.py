@@ -103,11 +103,56 @@ def test_only_a_real_shortage_in_our_part_of_pjm_is_stress(project, posted, now_
     ids="sequence split repeated cut endless now cancelled others ours smog".split(),  # noqa: SIM905
 )
 def test_openadr_intervals_become_windows_of_stress(project, given, by_hour):
-    project.services.events = [given]
+    project.services.events, project.services.openadr_version = [given], "3.0" if "targets" in given else "3.1"
     project.run("openadr", targets=["us"])
     assert stresses(project, 0, 1, 2, 3) == by_hour
     project.advance(5 * MINUTE)
     assert project.ingest("openadr") == 0
+
+
+@pytest.mark.parametrize(("targets", "limit_kw"), [(None, 100), (["campus"], 200), (["campus", "meter-7"], 100)])
+def test_a_limit_that_a_3_1_server_aims_at_the_site_is_found(project, targets, limit_kw):
+    aimed = {"campus": 0.2, "meter-7": 0.1, "neighbour": 0.01}
+    project.services.vens, project.services.resources = [{"targets": ["campus"]}], [{"targets": ["meter-7"]}]
+    project.services.events = [event("SIMPLE", 1)] + [
+        event("IMPORT_CAPACITY_LIMIT", limit, id=name, targets=[name], payloadDescriptors=MEGAWATTS)
+        for name, limit in aimed.items()
+    ]
+    project.run("openadr", targets=targets)
+    assert project.condition()[:2] == ("medium", limit_kw)
+
+
+def test_a_server_that_hides_the_accounts_targets_is_reported(project, caplog):
+    project.services.events = [event("SIMPLE", 3)]
+    project.services.fault = lambda request: request.path.endswith("vens") and Response({"title": "No"}, 403)
+    project.run("openadr")
+    assert project.condition().stress == "high"
+    assert "403 for /vens. If it runs OpenADR 3.1, events may be missed" in caplog.text
+
+
+@pytest.mark.parametrize(("own", "limit_kw"), [(None, 3000), ("KW", 3)])
+@pytest.mark.parametrize("targets", [[], ["campus"]])
+def test_a_programs_units_hold_unless_the_event_has_its_own(project, own, limit_kw, targets):
+    report = MEGAWATTS[0] | {"objectType": "REPORT_PAYLOAD_DESCRIPTOR", "units": "W"}
+    project.services.vens = [{"targets": targets}]
+    project.services.programs = [{"id": "p", "targets": targets, "payloadDescriptors": [report, *MEGAWATTS]}]
+    described = [MEGAWATTS[0] | {"units": own}]
+    project.services.events = [event("IMPORT_CAPACITY_LIMIT", 3, programID="p", payloadDescriptors=described)]
+    project.run("openadr")
+    assert project.condition().limit_kw == limit_kw
+
+
+@pytest.mark.parametrize("route", ["vens", "programs"])
+def test_a_limit_stays_while_its_target_or_unit_cannot_be_read(project, route):
+    project.services.vens = [{"targets": ["campus"]}]
+    project.services.programs = [{"id": "p", "payloadDescriptors": MEGAWATTS}]
+    project.services.events = [event("IMPORT_CAPACITY_LIMIT", 2, programID="p", targets=["campus"])]
+    project.run("openadr")
+    project.advance(5 * MINUTE)
+    project.services.fault = lambda request: request.path.endswith(route) and Response(status=500)
+    with pytest.raises(FeedError):
+        project.ingest("openadr")
+    assert project.condition().limit_kw == 2000
 
 
 def test_an_event_that_starts_now_ends_at_the_same_time_in_every_poll(project):

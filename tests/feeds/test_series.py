@@ -70,6 +70,20 @@ def test_the_first_fetch_brings_history_in_pieces_that_the_service_allows(projec
     assert not np.isnan(project.curve(signal).means([(NOON - days * DAY).timestamp(), NOON.timestamp()])).any()
 
 
+@pytest.mark.parametrize("region", [None, 13])
+def test_nesos_history_has_every_half_hour_across_new_year(project, region):
+    project.services.now = now = datetime(2027, 1, 3, tzinfo=UTC)
+    project.run("neso", history="5d", region=region)
+    assert project.curve(CARBON).intervals()[2].tolist() == [truth(at) for at in steps(now - 5 * DAY, now, HOUR / 2)]
+
+
+@pytest.mark.parametrize("kind", ["energy_charts", "entsoe"])
+@pytest.mark.parametrize("name", ["IE", "IE(SEM)"])
+def test_ireland_has_prices_under_either_name(project, kind, name):
+    project.run(kind, bidding_zone=name)
+    assert project.value(NOON) == truth(NOON) * services.USD_PER_EUR
+
+
 def test_entsoe_is_paged_past_a_hundred_documents(project):
     hours = steps(NOON - 40 * HOUR, NOON + 10 * HOUR, HOUR / 4)
     series = [entsoe_series(at, at + HOUR / 4, 15, {1: 8}) for at in hours[:150]]

@@ -4,7 +4,8 @@ import json
 from collections import defaultdict
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Annotated, Any
+from itertools import product
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field, field_validator
@@ -25,6 +26,8 @@ _QUOTAS = {
     "p": {kinds.SPOT_QUOTA: "L-7212CCBC", kinds.ON_DEMAND_QUOTA: "L-417A185B"},
 }
 """Quota codes, by the first letter of the instance type. Each counts the vCPUs of its whole family."""
+_P5_SPOT_QUOTA = "L-C4BD4855"
+"""Where AWS lists this one, P5 spot instances count against it instead of the family's."""
 
 
 class AwsOptions(Section):
@@ -121,14 +124,8 @@ class AwsFeed(Feed[AwsOptions]):
     def _vcpu_quotas(self, aws: AwsClient) -> dict[str, float]:
         found = {}
         for signal, code in _QUOTAS.get(self.options.instance_type[0], {}).items():
-            query: dict[str, Any] = {"ServiceCode": "ec2", "QuotaCode": code}
-            try:
-                reply = aws.call("service-quotas", "get_service_quota", "Quota", **query)
-            except FeedError as error:
-                if "NoSuchResourceException" not in str(error):
-                    raise
-                reply = aws.call("service-quotas", "get_aws_default_service_quota", "Quota", **query)
-            found[signal] = reply["Quota"]["Value"]
+            has_own = signal == kinds.SPOT_QUOTA and self.options.instance_type.startswith("p5")
+            found[signal] = _quota(aws, [_P5_SPOT_QUOTA, code] if has_own else [code])
         return found
 
     def _score(self, aws: AwsClient) -> float | None:
@@ -137,3 +134,16 @@ class AwsFeed(Feed[AwsOptions]):
         query = {"InstanceTypes": list(types), "TargetCapacity": 1, "RegionNames": [self.options.region]}
         rows = aws.rows("ec2", "get_spot_placement_scores", "SpotPlacementScores", **query)
         return next((row["Score"] for row in rows if row["Region"] == self.options.region), None)
+
+
+def _quota(aws: AwsClient, codes: list[str]) -> float:
+    """The first of these quotas that AWS lists: the account's own value, or else the default."""
+    for code, action in product(codes, ("get_service_quota", "get_aws_default_service_quota")):
+        try:
+            return float(
+                aws.call("service-quotas", action, "Quota", ServiceCode="ec2", QuotaCode=code)["Quota"]["Value"]
+            )
+        except FeedError as error:
+            if "NoSuchResourceException" not in str(error):
+                raise
+    raise FeedError(f"AWS lists no quota {codes[-1]}.")

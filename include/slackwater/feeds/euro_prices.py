@@ -18,6 +18,7 @@ MARKET_CLOCK = ZoneInfo("Europe/Brussels")
 _LAG = 2 * DAY
 """A delivery day takes the last rate that was out before its auction, so its dollar prices never change."""
 _OLDEST_DAYS = 5
+_BIDDING_ZONES = {"DE": "DE-LU", "LU": "DE-LU", "IT-NO": "IT-North", "IE": "IE(SEM)", "GB-NIR": "IE(SEM)"}
 
 
 class EuroOptions(SeriesOptions):
@@ -33,7 +34,7 @@ class EuroOptions(SeriesOptions):
         name = self.bidding_zone or self.zone
         if name[:2] in ("SE", "NO", "DK") and name[2:5] == f"-{name[:2]}":
             return name[3:]
-        return {"DE": "DE-LU", "LU": "DE-LU", "IT-NO": "IT-North"}.get(name, name)
+        return _BIDDING_ZONES.get(name, name)
 
 
 Options = TypeVar("Options", bound=EuroOptions)

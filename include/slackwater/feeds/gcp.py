@@ -15,7 +15,9 @@ from slackwater.signals.kinds import ON_DEMAND_PRICE, SPOT_PRICE, SeriesKey
 
 _COMPUTE_ENGINE = "6F81-5844-456A"
 _SIGNALS = {"OnDemand": ON_DEMAND_PRICE, "Preemptible": SPOT_PRICE}
-_UNITS = {"GPU": "h", "Core": "h", "Ram": "GiBy.h"}
+_UNITS = {"GPU": "h", "Core": "h", "Ram": "GiBy.h", "Slice": "h"}
+"""A slice is one GPU with its share of the machine's cores and memory, which is how A4 is sold."""
+_CATALOG_NAMES = {"rtx pro 6000": "rtx 6000 96gb"}
 _Size = Annotated[float, Field(gt=0)]
 
 
@@ -24,7 +26,7 @@ class GcpOptions(Section):
     """The `market` of the pools that it describes."""
     region: Name
     gpu: Text
-    """As the catalog names it, such as Nvidia L4 or Nvidia Tesla A100."""
+    """As the catalog names it, such as Nvidia L4, Nvidia B200 or RTX 6000 96GB."""
     family: Text
     """The machine family, as the catalog names it, such as G2, A2 or N1 Predefined."""
     gpus_per_instance: _Size
@@ -58,8 +60,12 @@ class GcpFeed(Feed[GcpOptions]):
                 and options.region in sku["serviceRegions"]
                 and (part := self._part(sku["description"]))
             ):
+                # Some spot prices are filed under OnDemand.
+                usage = "Preemptible" if "preemptible" in sku["description"].lower() else usage
                 rates[usage, part] = _rate(sku, _UNITS[part])
         amounts = {"GPU": options.gpus_per_instance, "Core": options.vcpus, "Ram": options.memory_gib}
+        if any(part == "Slice" for _, part in rates):
+            amounts = {"Slice": options.gpus_per_instance}
         for usage, signal in _SIGNALS.items():
             if missing := [part for part in amounts if (usage, part) not in rates]:
                 cause = f"no {usage} price for {' or '.join(missing)} in {options.region}"
@@ -80,13 +86,14 @@ class GcpFeed(Feed[GcpOptions]):
             query["pageToken"] = page["nextPageToken"]
 
     def _part(self, description: str) -> str | None:
-        gpu, family = re.escape(self.options.gpu), re.escape(self.options.family)
-        if re.match(rf"{gpu} GPU (attached to (Spot )?Preemptible VMs )?running in ", description, re.IGNORECASE):
-            return "GPU"
-        part = re.match(
-            rf"(?:(?:Spot )?Preemptible )?{family} Instance (Core|Ram) running in ", description, re.IGNORECASE
-        )
-        return part[1].title() if part else None
+        name = self.options.gpu.lower().removeprefix("nvidia ")
+        gpu, family = re.escape(_CATALOG_NAMES.get(name, name)), re.escape(self.options.family)
+        spot = "(?:spot )?preemptible"
+        parts = rf"(?:{family} )?(?:nvidia )?{gpu}(?: gpu| \(1 gpu slice\))?|{family} instance (core|ram)"
+        pattern = rf"(?:{spot} )?(?:{parts})(?: attached to {spot} vms)? running in "
+        if not (match := re.match(pattern, description, re.IGNORECASE)):
+            return None
+        return match[1].title() if match[1] else "Slice" if "gpu slice" in match[0].lower() else "GPU"
 
 
 def _rate(sku: dict[str, Any], unit: str) -> float:

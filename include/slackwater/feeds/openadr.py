@@ -1,19 +1,17 @@
 """Demand-response events from a utility's OpenADR 3.0 or 3.1 server."""
 
-from collections.abc import Iterator
 from datetime import timedelta
-from itertools import count
 from typing import Any, Literal
 
 from slackwater.common.fields import Name, Section, Text
 from slackwater.errors import InputError
 from slackwater.feeds.base import Feed, Fetch, Harvest, Url
 from slackwater.feeds.http import FeedError, Service, Token
+from slackwater.feeds.openadr_client import OpenAdrClient
 from slackwater.feeds.openadr_timing import EventSlice, slices
 from slackwater.feeds.parsing import number
 from slackwater.signals.events import MAX_REASON, GridEvent, Stress
 
-_PAGE = 50
 _MAX_WINDOWS = 20_000
 _SIMPLE: dict[float | None, Stress] = {0: "low", 1: "medium", 2: "high", 3: "high"}
 _ALERTS: dict[str, Stress] = {
@@ -36,7 +34,7 @@ class OpenAdrOptions(Section):
     program: Text | None = None
     """The program's id. Default: all that the account can see."""
     targets: tuple[Text, ...] = ()
-    """Names that stand for this site. If any are given, an event that targets only others is skipped."""
+    """Names that stand for this site. An event that targets only others is skipped. Default: all of the account's."""
     prices: Literal["ignore", "surcharge"] = "ignore"
     """Whether the program's PRICE is an extra charge on top of the zone's price."""
 
@@ -56,11 +54,17 @@ class OpenAdrFeed(Feed[OpenAdrOptions]):
             raise InputError(f"options.prices: the site {site.name} has no zone to which a surcharge could be added.")
         place = {"site": site.name, "zone": site.zone}
         events = [GridEvent(id="watching", start=now, end=now + request.holds_for, stress="low", **place)]
-        for event in filter(self._is_for_us, list(self._events(request))):
+        token = Token(lambda: self._login(request), lasts_seconds=600)
+        client = OpenAdrClient(request.http, self.options.base_url, token, self.options.targets)
+        measured = (
+            {"IMPORT_CAPACITY_LIMIT", "PRICE"} if self.options.prices == "surcharge" else {"IMPORT_CAPACITY_LIMIT"}
+        )
+        for event in filter(self._is_for_us, client.events(self.options.program)):
             reason = f"OpenADR: {event.get('eventName') or event['id']}"[: MAX_REASON // 2]
             for part in slices(event, now):
+                described = client.descriptor(event, part.kind) if part.kind in measured else {}
                 try:
-                    terms, said = self._terms(part, event.get("payloadDescriptors") or []), reason
+                    terms, said = self._terms(part, described), reason
                 except FeedError as error:
                     # The utility asks for something, so the site is under stress even if the figure cannot be used.
                     terms, said = {"stress": "medium"}, f"{reason}: {error}"
@@ -70,18 +74,7 @@ class OpenAdrFeed(Feed[OpenAdrOptions]):
                     events.append(GridEvent(id=name, start=part.start, end=part.end, reason=said, **place, **terms))
                 if len(events) > _MAX_WINDOWS:
                     raise FeedError(f"The events hold more than the limit of {_MAX_WINDOWS:,} windows.")
-        return Harvest(events=events, notes=sorted(set(notes)))
-
-    def _events(self, request: Fetch) -> Iterator[dict[str, Any]]:
-        token = Token(lambda: self._login(request), lasts_seconds=600)
-        for skip in count(0, _PAGE):
-            query = {"programID": self.options.program, "skip": skip, "limit": _PAGE}
-            reply = request.http.get(f"{self.options.base_url}/events", query, token=token)
-            if not isinstance(page := reply.json(), list):
-                raise reply.unexpected("a list of events")
-            yield from page
-            if len(page) < _PAGE:
-                return
+        return Harvest(events=events, notes=sorted({*notes, *client.notes}))
 
     def _login(self, request: Fetch) -> str:
         form = {"grant_type": "client_credentials", "client_id": request.credentials.login}
@@ -96,8 +89,7 @@ class OpenAdrFeed(Feed[OpenAdrOptions]):
         }
         return not (names and self.options.targets) or not names.isdisjoint(self.options.targets)
 
-    def _terms(self, part: EventSlice, descriptors: list[dict[str, Any]]) -> dict[str, Any]:
-        described = next((one for one in descriptors if one.get("payloadType") == part.kind), {})
+    def _terms(self, part: EventSlice, described: dict[str, Any]) -> dict[str, Any]:
         unit, currency = (str(described.get(name) or "no unit").upper() for name in ("units", "currency"))
         if part.kind in _ALERTS:
             return {"stress": _ALERTS[part.kind]}

@@ -28,9 +28,7 @@ with DAG(dag_id="cancel", schedule=None):
 
 with DAG(dag_id="pipeline", schedule=None, params={"shard": "none", "code": 0}, default_args=POD | PIPELINE):
     FAILS_ONCE = 'echo "input at $SLACKWATER_INPUT_SITE"; test $0 != {{ params.shard }} -o {{ ti.try_number }} -gt 1'
-    prepare = ShiftedPodOperator(
-        task_id="prepare", cmds=["sh", "-c", "exit {{ params.code }}"], skip_on_exit_code=99
-    )
+    prepare = ShiftedPodOperator(task_id="prepare", cmds=["sh", "-c", "exit {{ params.code }}"], skip_on_exit_code=99)
     shards = task(lambda: [[str(number)] for number in range(8)], task_id="split")()
     embed = ShiftedPodOperator.partial(task_id="embed", cmds=["sh", "-c", FAILS_ONCE], gpus=1, retries=1)
     merge = task(lambda: None, task_id="merge")()
