@@ -220,8 +220,18 @@ def test_the_backtest_guide_goes_from_a_download_to_a_saving(tmp_path, monkeypat
         )
     (tmp_path / "prices.csv").write_text("\n".join(rows))
 
+    (tmp_path / "sacct.txt").write_text(
+        "JobID|Submit|Elapsed|AllocTRES|NNodes\n7|2026-03-02T16:12:00|02:00:00|gres/gpu=16|2\n"
+    )
+    (tmp_path / "tasks.csv").write_text(
+        "dag_id,task_id,start_date,duration\nnightly,embed_all,2026-03-02 17:00:00+00,3600\n"
+    )
+
     follow("guides/backtest.md")
 
+    slurm, tasks = (json.loads((tmp_path / out / "summary.json").read_text()) for out in ("report", "tasks"))
+    assert (slurm["gpu_hours"], tasks["gpu_hours"], len(slurm["slacks"])) == (32, 4, 3)
+    assert min(slurm["saving"], tasks["saving"]) > 0
     sample, mine = (json.loads((tmp_path / out / "summary.json").read_text()) for out in ("sample", "mine"))
     assert (sample["slackwater"]["late"], mine["slackwater"]["late"], mine["jobs"]) == (0, 0, 2)
     assert min(sample["saving"], mine["saving"], mine["share_of_possible"]) > 0

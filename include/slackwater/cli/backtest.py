@@ -1,6 +1,8 @@
 """`slackwater backtest`."""
 
 import gc
+from collections.abc import Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,8 +12,11 @@ from slackwater.cli.options import Home, scenario_folder
 from slackwater.errors import InputError
 
 if TYPE_CHECKING:
+    from slackwater.evaluation.backtest.jobs_file import JobOptions
     from slackwater.evaluation.backtest.requests.settings import ScalingOverrides
+    from slackwater.evaluation.backtest.results import BacktestResults
     from slackwater.evaluation.backtest.scenario import Scenario
+    from slackwater.evaluation.backtest.slack import SlackOutcome
 
 
 def backtest(
@@ -25,7 +30,24 @@ def backtest(
     out: Annotated[
         Path, typer.Option("--out", metavar="OUT", help="The folder for the CSV, summary.json and report.html.")
     ],
-    jobs: Annotated[Path | None, typer.Option(metavar="FILE", help="Take the jobs from this file.")] = None,
+    jobs: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="A jobs file, the output of sacct --parsable2, or Airflow's task instances."),
+    ] = None,
+    slack: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TIME", help="How long a job with no deadline may wait. Repeat it to compare several."),
+    ] = None,
+    gpus: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[TASK=]N", help="The GPUs of Airflow's tasks, as in 'nightly.embed_*=4'. Repeatable."),
+    ] = None,
+    site: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="Where a history's jobs ran. Repeat it for sites to move to. Default: the first site."
+        ),
+    ] = None,
     sample_jobs: Annotated[
         int | None,
         typer.Option(metavar="DAYS", min=1, max=366, help="Generate jobs for the last so many days of the signals."),
@@ -65,66 +87,101 @@ def backtest(
         str | None,
         typer.Option(
             metavar="TZ",
-            help="Requests: of the users' day, and of times with no offset. Default: the endpoint's, or UTC.",
+            help="Of times with no offset. For requests also of the users' day, by default the endpoint's or UTC.",
         ),
     ] = None,
     home: Home = None,
 ) -> None:
     """Replay past jobs on past signals, or past requests, and report what Slackwater would have saved."""
-    for_requests = (trace, endpoint, replicas, requests_per_second, cold_start, timezone)
+    for_requests = (trace, endpoint, replicas, requests_per_second, cold_start)
     if folder.exists() and not folder.is_dir():
         from slackwater.evaluation.backtest.requests.settings import ScalingOverrides
 
-        if jobs or sample_jobs or signals or store or bound or power_limits:
+        if jobs or sample_jobs or signals or store or bound or power_limits or slack or gpus or site:
             raise InputError(f"{folder}: is a file, so it is read as requests. The options for jobs need a folder.")
-        _replay_requests(folder, out, ScalingOverrides(*for_requests), home)
+        _replay_requests(folder, out, ScalingOverrides(*for_requests, timezone), home)
         return
     if any(option is not None for option in for_requests):
         cause = "is a folder, and the options for requests need a file" if folder.exists() else "no such file"
         raise InputError(f"{folder}: {cause}.")
     if sample_jobs and (jobs or store):
         raise InputError("--sample-jobs goes with a file of signals, and with neither --jobs nor --store.")
+    if sample_jobs and (slack or gpus or site or timezone):
+        raise InputError("--slack, --gpus, --site and --timezone are for a file of jobs, not for --sample-jobs.")
     folder = scenario_folder(folder)
     if (folder / "fleet.yaml").exists() and not (jobs or sample_jobs or any(folder.glob("jobs.csv*"))):
         raise InputError(f"{folder}: has no jobs.csv. Add one, give --jobs, or generate some with --sample-jobs 14.")
 
     from slackwater.evaluation.backtest.output import check_writable
-    from slackwater.evaluation.backtest.sample_jobs import describe, sample_scenario
+    from slackwater.evaluation.backtest.sample_jobs import sample_scenario
     from slackwater.evaluation.backtest.scenario import load_scenario
 
     check_writable(out)
     if sample_jobs:
-        scenario = sample_scenario(folder, sample_jobs, signals, power_limits)
-        _replay_jobs(scenario, out, bound, describe(scenario.jobs))
+        _replay_jobs(sample_scenario(folder, sample_jobs, signals, power_limits), (), out, bound)
     else:
-        _replay_jobs(load_scenario(folder, jobs, signals, store, power_limits), out, bound)
+        options = _job_options(slack or [], timezone, site or [], gpus or [])
+        _replay_jobs(load_scenario(folder, jobs, signals, store, power_limits, options), options.slacks, out, bound)
 
 
-def _replay_jobs(scenario: "Scenario", out: Path, bound: bool, *notes: str) -> None:
+def _job_options(slacks: list[str], timezone: str | None, sites: list[str], gpus: list[str]) -> "JobOptions":
+    from zoneinfo import ZoneInfo
+
+    from slackwater.common.fields import check_time_zone
+    from slackwater.evaluation.backtest.history.task_instances import TaskGpus
+    from slackwater.evaluation.backtest.jobs_file import JobOptions
+    from slackwater.evaluation.backtest.slack import parse_slacks
+
+    try:
+        zone = None if timezone is None else ZoneInfo(check_time_zone(timezone))
+    except InputError as error:
+        raise InputError(f"--timezone: {error}") from None
+    return JobOptions(parse_slacks(slacks), zone, sites, list(map(TaskGpus.parse, gpus)))
+
+
+def _replay_jobs(scenario: "Scenario", slacks: Sequence[timedelta], out: Path, bound: bool) -> None:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
     from threadpoolctl import threadpool_limits
 
-    from slackwater.batch.receipts.wording import describe_statements
     from slackwater.evaluation.backtest.output import write_results
     from slackwater.evaluation.backtest.results import run_backtest
-    from slackwater.evaluation.html_report import amount, percent
+    from slackwater.evaluation.backtest.slack import SlackOutcome
 
+    scenarios = [scenario.with_slack(slack) for slack in slacks] or [scenario]
     gc.freeze()  # The collector would otherwise walk the libraries again and again.
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal, refresh_per_second=4
     ) as bar:
-        task = bar.add_task("Replaying jobs", total=len(scenario.jobs))
+        task = bar.add_task("Replaying jobs", total=len(scenario.jobs) * len(scenarios))
         if bound:
             bar.add_task("Hindsight bound, afterwards", total=None)
         with threadpool_limits(1):
-            results = run_backtest(scenario, bound, lambda count: bar.advance(task, count))
-    results.notes[:0] = notes
-    write_results(results, out)
+            replays = [
+                run_backtest(one, bound and one is scenarios[0], lambda count: bar.advance(task, count))
+                for one in scenarios
+            ]
+    results, compared = replays[0], list(map(SlackOutcome.of, slacks, replays))
+    results.notes[:0] = scenario.notes
+    write_results(results, out, compared)
+    _print_results(results, compared, out)
 
-    currency = scenario.fleet.currency
+
+def _print_results(results: "BacktestResults", slacks: Sequence["SlackOutcome"], out: Path) -> None:
+    from slackwater.batch.receipts.wording import describe_statements
+    from slackwater.evaluation.html_report import amount, percent
+
+    currency = results.scenario.fleet.currency
+    if len(slacks) > 1:
+        print(f"{'slack':24}{'saved':>12}{'made late':>12}{'late':>8}{'mean wait':>11}")
+        for one in sorted(slacks, key=lambda one: one.slack):
+            figures = f"{percent(one.saving):>12}{one.made_late:>12,}{one.late:>8,}"
+            print(f"{one.label:24}{figures}{one.mean_wait_hours:>9.1f} h")
+        print()
+    if slacks:
+        print(f"With {slacks[0].label} of slack:")
     print(f"{'':24}{f'cost, {currency.code}':>12}{'carbon, kg':>12}{'late':>8}{'mean wait':>11}")
     rows = {"run at once": results.run_now, "own best window": results.own_best_window}
     rows |= ({"cheapest spot first": results.spot_first} if results.spot_first else {}) | {"Slackwater": results.ours}

@@ -72,7 +72,7 @@ def _plain_name(name: str) -> str:
     return name
 
 
-def _time_zone(name: str) -> str:
+def check_time_zone(name: str) -> str:
     try:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError):
@@ -96,7 +96,7 @@ Duration = Annotated[
 Instant = Annotated[datetime, BeforeValidator(lambda value: parse_instant(value, "value"))]
 Name = Annotated[str, AfterValidator(_plain_name)]
 Text = Annotated[str, Field(min_length=1, max_length=253)]
-TimeZone = Annotated[str, AfterValidator(_time_zone)]
+TimeZone = Annotated[str, AfterValidator(check_time_zone)]
 Amount = Annotated[float, Field(ge=0, le=1e9)]
 Version = Annotated[int, AfterValidator(_version_one), WithJsonSchema({"const": 1})]
 

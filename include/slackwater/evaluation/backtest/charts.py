@@ -69,8 +69,28 @@ def chart(
         f"{from_epoch(mark):%H:%M}" if mark % 86400 else f"{from_epoch(mark):%d %b}".lstrip("0") for mark in marks
     ]
     x_ticks = list(zip(x(marks).round(1).tolist(), labels, strict=True))
-    y_ticks = list(zip(y(ticks).round(1).tolist(), (f"{tick:,g}" for tick in ticks), strict=True))
-    return Chart(title, height, traces, x_ticks, y_ticks)
+    return Chart(title, height, traces, x_ticks, _y_ticks(ticks, height))
+
+
+def bars(title: str, values: Sequence[tuple[str, float]], height: int) -> Chart:
+    """A bar for each label and its value. NaN leaves a gap."""
+    levels = np.array([0, *(value for _, value in values)])
+    ticks = round_numbers(float(np.nanmin(levels)), float(np.nanmax(levels)))
+    zero, *tops = np.interp(levels, ticks[[0, -1]], [height - FOOT, TOP])
+    step = (WIDTH - LEFT - RIGHT) / len(values)
+    middles, half = (LEFT + step * (np.arange(len(values)) + 0.5)).round(1).tolist(), min(step / 3, 50)
+    path = "".join(
+        f"M{x - half:.1f} {zero:.1f}V{top:.1f}H{x + half:.1f}V{zero:.1f}Z"
+        for x, top in zip(middles, tops, strict=True)
+        if not np.isnan(top)
+    )
+    x_ticks = [(x, label) for x, (label, _) in zip(middles, values, strict=True)]
+    return Chart(title, height, [ChartLine("", "saving", path)], x_ticks, _y_ticks(ticks, height))
+
+
+def _y_ticks(ticks: Floats, height: int) -> list[tuple[float, str]]:
+    places = np.interp(ticks, ticks[[0, -1]], [height - FOOT, TOP])
+    return list(zip(places.round(1).tolist(), (f"{tick:,g}" for tick in ticks), strict=True))
 
 
 def _step(span: int, most: int) -> int:

@@ -18,6 +18,12 @@ def within(column: Column, low: float, high: float, default: float | None = None
     return values
 
 
+def whole(column: Column, low: float, high: float, default: int | None = None) -> NDArray[np.int64]:
+    values = within(column, low, high, default)
+    column.refuse(values % 1 != 0, "is not a whole number.")
+    return values.astype(np.int64)
+
+
 def site_named(name: str, fleet: Fleet) -> str:
     if not name:
         raise CellError("is empty. Name a site of the fleet.")

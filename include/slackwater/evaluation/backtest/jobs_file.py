@@ -1,25 +1,31 @@
-"""The jobs file of a backtest: one job a row."""
+"""The jobs of a backtest, from Slackwater's own file of one job a row, or from a scheduler's history."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import fields
-from datetime import timedelta
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from datetime import timedelta, tzinfo
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from slackwater.batch.spec import TaskSpec
 from slackwater.common.times import from_epoch
 from slackwater.config import Fleet
 from slackwater.errors import InputError
-from slackwater.evaluation.backtest.columns import site_named, within
+from slackwater.evaluation.backtest.columns import site_named, whole, within
+from slackwater.evaluation.backtest.history import sacct, task_instances
+from slackwater.evaluation.backtest.history.jobs import as_jobs
+from slackwater.evaluation.backtest.history.runs import History
 from slackwater.planner.hardware import why_nowhere
 from slackwater.planner.model import MAX_HORIZON, Job
 from slackwater.signals.tables.instants import ABSENT, Seconds, instants
 from slackwater.signals.tables.reader import header_with, read_table
+from slackwater.signals.tables.records import read_records
 from slackwater.signals.tables.source import SourceFile
 from slackwater.signals.tables.table import CellError, Column, Table
 
@@ -34,6 +40,21 @@ OPTIONAL = (
 )
 
 _HORIZON_SECONDS = MAX_HORIZON.total_seconds()
+_KNOWN = (*REQUIRED, *OPTIONAL, *sacct.FIELDS, *sacct.JOB_ID, *task_instances.FIELDS)
+_EXPECTED = (
+    f"A jobs file starts with {','.join(REQUIRED)}. For a history, give Airflow's task instances as CSV or JSON, or "
+    f"the output of {sacct.COMMAND}."
+)
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    """What the user adds where the file is silent."""
+
+    slacks: Sequence[timedelta] = ()
+    zone: tzinfo | None = None
+    sites: Sequence[str] = ()
+    gpus: Sequence[task_instances.TaskGpus] = ()
 
 
 class JobsFile(NamedTuple):
@@ -42,16 +63,49 @@ class JobsFile(NamedTuple):
     """The real durations, where the file gives them."""
     after: dict[str, tuple[str, ...]]
     """By id, the jobs that a job waits for."""
+    undated: frozenset[str] = frozenset()
+    """The jobs that have no deadline. Until a slack is applied, they have the latest that there can be."""
+    left_out: Mapping[str, int] = {}
+    """By cause, the rows of a history that are not among the jobs."""
+    notes: Sequence[str] = ()
 
 
-def read_jobs(path: Path | str, fleet: Fleet) -> JobsFile:
+def read_jobs(path: Path | str, fleet: Fleet, options: JobOptions | None = None) -> JobsFile:
+    """The header shows which kind of file it is."""
+    table, options = _table(SourceFile.read(path)), options or JobOptions()
+    own = table.find("submitted", "duration_minutes") or not table.find("task_id", *sacct.JOB_ID)
+    from_airflow = not own and table.find("task_id")
+    if options.gpus and not from_airflow:
+        raise InputError(f"{path}: states each job's GPUs. --gpus is for Airflow's task instances.")
+    if own:
+        return _read_own(table, fleet, options)
+    if not options.slacks:
+        raise InputError(f"{path}: a history has no deadlines. Say how long a job may wait, as in --slack 12h.")
+    try:
+        sites = [fleet.site(name).name for name in options.sites]
+    except InputError as error:
+        raise InputError(f"--site: {error}") from None
+    history = History(table, options.zone)
+    runs = task_instances.read_task_instances(history, options.gpus) if from_airflow else sacct.read_sacct(history)
+    jobs = as_jobs(history, runs, fleet, sites)
+    left_out = {reason.name.lower(): count for reason, count in history.left_out.items() if count}
+    return JobsFile(jobs, {}, {}, frozenset(job.id for job in jobs), left_out, history.notes)
+
+
+def _table(source: SourceFile) -> Table:
+    return read_records(source)[1] if source.is_json else read_table(source, [header_with(_KNOWN)], _EXPECTED)
+
+
+def _read_own(table: Table, fleet: Fleet, options: JobOptions) -> JobsFile:
     """The jobs in the file's order. One that cannot be on time is kept, since a replay must count it."""
-    expected = f"A jobs file starts with {','.join(REQUIRED)}."
-    table = read_table(SourceFile.read(path), [header_with(REQUIRED + OPTIONAL)], expected)
+    if options.sites:
+        raise InputError(f"{table.file}: states each job's home. --site is for a history.")
     table.refuse_misspelt(REQUIRED + OPTIONAL)
     for name in REQUIRED:
-        table.column(name)
-    submitted, deadline, not_before = _times(table)
+        if name != "deadline":
+            table.column(name)
+    undated = _undated(table, options)
+    submitted, deadline, not_before = _times(table, options.zone)
     duration = _seconds(table.column("duration_minutes"))
     table.column("duration_minutes").refuse(duration == 0, "must be more than 0.")
     home = table.column("home").parse(lambda text: site_named(text, fleet))
@@ -73,7 +127,19 @@ def read_jobs(path: Path | str, fleet: Fleet) -> JobsFile:
     actual, blank = _seconds(column, 0), column.is_one_of([""])
     column.refuse((actual == 0) & ~blank, "must be more than 0. Leave it empty if the job took its duration.")
     real = {job.id: timedelta(seconds=real) for job, real in zip(jobs, actual.tolist(), strict=True) if real}
-    return JobsFile(jobs, real, _after(table.optional("after"), jobs))
+    ids = frozenset(job.id for job in compress(jobs, undated))
+    return JobsFile(jobs, real, _after(table.optional("after"), jobs), ids)
+
+
+def _undated(table: Table, options: JobOptions) -> NDArray[np.bool_]:
+    undated = table.optional("deadline").is_one_of([""])
+    if options.slacks and len(table) and not undated.any():
+        raise InputError(f"{table.file}: every job has a deadline, so --slack has none to set. Remove the column.")
+    if not options.slacks and not table.find("deadline"):
+        raise table.header_error("the column 'deadline' is missing. Add it, or give --slack.")
+    if not options.slacks and undated.any():
+        raise table.column("deadline").error(int(undated.argmax()), "is empty. Fill it in, or give --slack.")
+    return undated
 
 
 def _after(column: Column, jobs: list[Job]) -> dict[str, tuple[str, ...]]:
@@ -107,9 +173,8 @@ def _spec_column(table: Table, name: str) -> Iterable[Any]:
         return (text or None for text in column.labels(required=False))
     if field.annotation in (int, float):
         low, high = (next(getattr(rule, end) for rule in field.metadata if hasattr(rule, end)) for end in ("ge", "le"))
-        values = within(column, low, high, None if name in REQUIRED else field.default)
-        column.refuse((values % 1 != 0) & (field.annotation is int), "is not a whole number.")
-        return map(int if field.annotation is int else float, values)
+        read = whole if field.annotation is int else within
+        return list(read(column, low, high, None if name in REQUIRED else field.default).tolist())
     return column.parse(partial(_pairs, name))
 
 
@@ -133,13 +198,15 @@ def _ids(column: Column) -> list[str]:
     return list(first)
 
 
-def _times(table: Table) -> tuple[Seconds, Seconds, Seconds]:
-    submitted, deadline = instants(table.column("submitted")), instants(table.column("deadline"))
-    table.column("deadline").refuse(deadline <= submitted, "is not after the job was submitted.")
-    table.column("deadline").refuse(
+def _times(table: Table, zone: tzinfo | None) -> tuple[Seconds, Seconds, Seconds]:
+    submitted, column = instants(table.column("submitted"), zone=zone), table.optional("deadline")
+    deadline = instants(column, required=False, zone=zone)
+    deadline = np.where(deadline == ABSENT, submitted + int(_HORIZON_SECONDS), deadline)
+    column.refuse(deadline <= submitted, "is not after the job was submitted.")
+    column.refuse(
         deadline - submitted > _HORIZON_SECONDS, f"is more than {MAX_HORIZON.days} days after the job was submitted."
     )
-    not_before = instants(table.optional("not_before"), required=False)
+    not_before = instants(table.optional("not_before"), required=False, zone=zone)
     table.optional("not_before").refuse(not_before >= deadline, "is not before the deadline.")
     return submitted, deadline, not_before
 

@@ -5,7 +5,7 @@ import io
 import json
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
@@ -15,6 +15,7 @@ from slackwater.common.times import format_instant
 from slackwater.errors import InputError
 from slackwater.evaluation.backtest.report import render_report
 from slackwater.evaluation.backtest.results import BacktestResults
+from slackwater.evaluation.backtest.slack import SlackOutcome
 from slackwater.planner.compliance import as_csv
 
 FILES = ("schedule.csv", "summary.json", "report.html", "statement.csv")
@@ -30,10 +31,12 @@ def check_writable(folder: Path, names: Iterable[str] = (*FILES, COMPLIANCE)) ->
         pass
 
 
-def write_results(results: BacktestResults, folder: Path) -> None:
-    summary = json.dumps(results.summary(), indent=2, allow_nan=False) + "\n"
+def write_results(results: BacktestResults, folder: Path, slacks: Sequence[SlackOutcome] = ()) -> None:
+    """`slacks` are the backtests to compare, of which `results` is the first."""
+    of_input = {"left_out": results.scenario.left_out, "slacks": [outcome.summary() for outcome in slacks]}
+    summary = json.dumps(results.summary() | of_input, indent=2, allow_nan=False) + "\n"
     statement = statement_csv(results.statements, results.scenario.fleet.currency)
-    texts = dict(zip(FILES, (_schedule(results), summary, render_report(results), statement), strict=True))
+    texts = dict(zip(FILES, (_schedule(results), summary, render_report(results, slacks), statement), strict=True))
     if results.compliance:
         texts[COMPLIANCE] = as_csv(results.compliance)
     write_files(folder, texts)

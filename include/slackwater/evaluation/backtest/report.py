@@ -1,5 +1,7 @@
 """report.html: one file, with no script and nothing to fetch."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from slackwater.batch.receipts.wording import describe_statements
@@ -9,11 +11,12 @@ from slackwater.common.times import to_epoch
 from slackwater.config import Site
 from slackwater.evaluation.backtest import charts
 from slackwater.evaluation.backtest.results import BacktestResults, StrategyOutcome
+from slackwater.evaluation.backtest.slack import SlackOutcome
 from slackwater.evaluation.html_report import render_html
 from slackwater.signals.curve import Floats, Ints
 
 
-def render_report(results: BacktestResults) -> str:
+def render_report(results: BacktestResults, slacks: Sequence[SlackOutcome] = ()) -> str:
     scenario = results.scenario
     outcomes = {
         "Run at once": results.run_now,
@@ -25,6 +28,8 @@ def render_report(results: BacktestResults) -> str:
     ends = [runs[-1].end for outcome in (results.ours, results.run_now) for runs in outcome.runs.values()]
     edges = charts.time_edges(to_epoch(first), to_epoch(max(ends, default=first)) + 1)
     figures = [outcome.totals.of(results.objective) for outcome in outcomes.values()]
+    compared = sorted(slacks, key=lambda outcome: outcome.slack)
+    savings = [(one.label, np.nan if one.saving is None else 100 * one.saving) for one in compared]
     return render_html(
         __package__,
         results=results,
@@ -36,6 +41,9 @@ def render_report(results: BacktestResults) -> str:
         findings=describe_statements(results.statements, scenario.fleet.currency),
         statement_rows=statement_rows(results.statements, scenario.fleet.currency),
         sites=[(site, _site_charts(results, site, edges)) for site in scenario.fleet.sites],
+        slack=slacks[0].label if slacks else None,
+        compared=compared,
+        slack_chart=charts.bars(f"{results.saved_name} saved, %, by slack", savings, 220) if len(slacks) > 1 else None,
         frame=charts,
     )
 

@@ -41,7 +41,8 @@ def sample_scenario(folder: Path, days: int, signals_file: Path | None, limits_f
     given, origin = read_signals(path) if path else None, str(path or f"the tariff in {folder / 'fleet.yaml'}")
     end = given["end"].max() if given is not None and len(given) else utcnow().replace(hour=0, minute=0, second=0)
     signals = with_tariffs(given, tariffs, end - timedelta(hours=_YEAR_HOURS if path else 24 * days + _DUE_HOURS), end)
-    return Scenario(fleet, policy, sample_jobs(fleet, policy, signals, days, origin), signals, origin, limits)
+    jobs = sample_jobs(fleet, policy, signals, days, origin)
+    return Scenario(fleet, policy, jobs, signals, origin, limits, notes=[_describe(jobs)])
 
 
 def sample_jobs(fleet: Fleet, policy: Policy, signals: pd.DataFrame, days: int, origin: str) -> list[Job]:
@@ -67,7 +68,7 @@ def sample_jobs(fleet: Fleet, policy: Policy, signals: pd.DataFrame, days: int, 
     return sorted(jobs, key=lambda job: job.submitted)
 
 
-def describe(jobs: Sequence[Job]) -> str:
+def _describe(jobs: Sequence[Job]) -> str:
     return (
         f"The {len(jobs):,} jobs are generated, from {jobs[0].submitted:%Y-%m-%d} to {jobs[-1].submitted:%Y-%m-%d}: "
         f"1 to 6 hours each, due in {_DUE_HOURS} hours, with no data to move, and filling up to {LOAD:.0%} of a site."

@@ -11,9 +11,10 @@ import pandas as pd
 from slackwater.billing.rates import series_of
 from slackwater.config import Fleet, Policy, load_fleet, load_policy
 from slackwater.errors import InputError
-from slackwater.evaluation.backtest.jobs_file import JobsFile, read_jobs
+from slackwater.evaluation.backtest.jobs_file import JobOptions, JobsFile, read_jobs
 from slackwater.evaluation.backtest.limits_file import AnnouncedLimit, read_limits
 from slackwater.evaluation.backtest.pipelines import After, critical_windows
+from slackwater.evaluation.backtest.slack import due_with_slack
 from slackwater.evaluation.backtest.tariffs import tariffs_in, with_tariffs
 from slackwater.planner.model import MAX_HORIZON, Job
 from slackwater.signals.file import read_signals
@@ -37,6 +38,14 @@ class Scenario:
     actual: Mapping[str, timedelta] = field(default_factory=dict)
     """How long the jobs really took, where that is not their duration. No decision may see it."""
     after: After = field(default_factory=dict)
+    undated: frozenset[str] = frozenset()
+    """The jobs that came with no deadline, and get theirs from `with_slack`."""
+    left_out: Mapping[str, int] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+    """What the reader of the report should know about the jobs."""
+
+    def with_slack(self, slack: timedelta) -> "Scenario":
+        return replace(self, jobs=due_with_slack(self.jobs, self.after, self.undated, slack))
 
     @cached_property
     def real_jobs(self) -> list[Job]:
@@ -58,6 +67,7 @@ def load_scenario(
     signals_file: Path | None = None,
     store_url: str | None = None,
     limits_file: Path | None = None,
+    options: JobOptions | None = None,
 ) -> Scenario:
     """Read a scenario folder. Jobs, signals and power limits may come from other files, and signals from a store."""
     if not folder.is_dir():
@@ -66,17 +76,18 @@ def load_scenario(
         raise InputError("Give --signals or --store, not both.")
     fleet = load_fleet(folder / "fleet.yaml")
     policy = load_policy(folder / "policy.yaml", fleet)
-    jobs, actual, after = _read_jobs(jobs_file or find_table(folder, "jobs", "--jobs"), fleet)
+    found = _read_jobs(jobs_file or find_table(folder, "jobs", "--jobs"), fleet, options)
     if limits_file is None and _present(folder, "power_limits"):
         limits_file = find_table(folder, "power_limits", "--power-limits")
     limits = read_limits(limits_file, fleet) if limits_file else []
     tariffs, signals, origin = tariffs_in(folder / "fleet.yaml"), None, f"the tariff in {folder / 'fleet.yaml'}"
-    start, end = min(job.submitted for job in jobs), max(job.deadline for job in jobs) + MAX_HORIZON
+    start, end = min(job.submitted for job in found.jobs), max(job.deadline for job in found.jobs) + MAX_HORIZON
     if store_url:
         signals, origin = _stored_signals(store_url, series_of(fleet, policy), start, end), "the store"
     elif path := signals_path(folder, signals_file, bool(tariffs), "--signals or --store"):
         signals, origin = read_signals(path), str(path)
-    return Scenario(fleet, policy, jobs, with_tariffs(signals, tariffs, start, end), origin, limits, actual, after)
+    signals = with_tariffs(signals, tariffs, start, end)
+    return Scenario(fleet, policy, signals=signals, origin=origin, power_limits=limits, **found._asdict())
 
 
 def signals_path(folder: Path, given: Path | None, has_tariff: bool, options: str) -> Path | None:
@@ -98,8 +109,8 @@ def find_table(folder: Path, name: str, option: str) -> Path:
     return found[0]
 
 
-def _read_jobs(path: Path, fleet: Fleet) -> JobsFile:
-    jobs = (found := read_jobs(path, fleet)).jobs
+def _read_jobs(path: Path, fleet: Fleet, options: JobOptions | None) -> JobsFile:
+    jobs = (found := read_jobs(path, fleet, options)).jobs
     if not jobs:
         raise InputError(f"{path}: has no jobs.")
     if len(jobs) > MAX_JOBS:

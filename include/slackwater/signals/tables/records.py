@@ -51,5 +51,5 @@ def _parse(source: SourceFile) -> Any:
 
 def _text(value: Any) -> str:
     if isinstance(value, list | dict):
-        return "[...]"
+        return json.dumps(value)
     return "" if value is None else str(value).encode(errors="replace").decode()
