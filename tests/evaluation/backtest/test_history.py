@@ -281,7 +281,7 @@ def test_slack_dates_only_the_jobs_of_a_jobs_file_that_have_no_deadline(tmp_path
     )
     scenario = load_scenario(folder, options=JobOptions([HOUR])).with_slack(4 * HOUR)
     assert [job.deadline for job in scenario.jobs] == [at(9), at(5), at(7)]
-    with pytest.raises(InputError, match="line 3, column deadline: is empty. Fill it in, or give --slack"):
+    with pytest.raises(InputError, match=r"line 3, column deadline: is empty\. Fill it in, or give --slack"):
         load_scenario(folder)
 
 

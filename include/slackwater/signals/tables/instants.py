@@ -35,7 +35,9 @@ _CLOCK = (
 _ZONE = r"\(?(?P<zone>z|(?:utc|gmt)?(?P<sign>[-+])(?P<zh>\d{1,2})(?::?(?P<zm>[0-5]\d))?|[a-z]{3,4})\)?"
 _SPELT = re.compile(rf"{_DATE}(?:(?:t|,? |_){_CLOCK}(?: ?{_ZONE})?)?", re.ASCII)
 _STARTS_AS_DATE = re.compile(rf"{_DATE}(?!\d)|\d{{8}}t\d{{4}}|1\d{{9}}(\d{{3}})?$", re.ASCII)
-_ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d([.,]\d+)?)?(Z|[-+]\d\d:?[0-5]\d)?|\d{8}T\d{4,6}(Z|[-+]\d{4})?")
+_ISO = re.compile(
+    r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d([.,]\d+)?)?(Z|[-+]\d\d(:?[0-5]\d)?)?|\d{8}T\d{4,6}(Z|[-+]\d{4})?"
+)
 _UNIX = re.compile(r"(\d{10})(\d{3}|\.\d+)?", re.ASCII)
 # CST, IST and BST are left out: each names several zones.
 _ZONE_HOURS = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "mez": 1, "mesz": 2}

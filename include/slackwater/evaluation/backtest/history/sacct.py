@@ -33,8 +33,10 @@ def read_sacct(history: History) -> list[PastRun]:
     if (elapsed := _elapsed(history.table)) is not None:
         history.leave_out(elapsed == 0, LeftOut.NEVER_RAN)
     shares = _resources(history.table).parse(lambda text: bool({"gres/shard", "gres/mps"} & _counts(text).keys()), bool)
-    history.leave_out(shares & (_gpus(history.table) == 0), LeftOut.SHARED_GPU)
-    history.leave_out(_gpus(history.table) == 0, LeftOut.NO_GPU)
+    gpus = _gpus(history.table)
+    shares &= gpus == 0
+    history.leave_out(shares, LeftOut.SHARED_GPU)
+    history.leave_out(gpus[~shares] == 0, LeftOut.NO_GPU)
 
     table = history.table
     if not len(table) and history.left_out[LeftOut.NO_GPU]:
@@ -42,7 +44,7 @@ def read_sacct(history: History) -> list[PastRun]:
     start, elapsed = history.times("Start"), _elapsed(table)
     seconds = history.seconds_until(start, table.column("End")) if elapsed is None else elapsed
     ids = table.column(*JOB_ID).labels().tolist()
-    return history.runs(ids, history.times("Eligible", "Submit"), start, seconds, _gpus(table), _nodes(table))
+    return history.runs(ids, history.times("Eligible", "Submit"), start, seconds, gpus[gpus > 0], _nodes(table))
 
 
 def _require_fields(table: Table) -> None:

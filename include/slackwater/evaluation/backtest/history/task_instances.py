@@ -102,7 +102,9 @@ def _stated_gpus(table: Table) -> Seconds:
     def of_pod(text: str) -> int:
         return max(map(int, _POD_GPUS.findall(text)), default=_UNKNOWN)
 
-    gpus = np.maximum(*(table.optional(name).parse(of_pod, np.int64) for name in ("rendered_fields", "executor_config")))
+    gpus = np.maximum(
+        *(table.optional(name).parse(of_pod, np.int64) for name in ("rendered_fields", "executor_config"))
+    )
     if column := table.find("gpus"):
         filled = ~column.is_one_of(NOTHING)
         gpus[filled] = whole(Column(table.where(filled), column.index), 0, 1_000_000)
