@@ -68,8 +68,35 @@ def test_a_mistake_is_reported_with_its_line(write, keys, cause):
         load_fleet(write(f"purchase: on-demand, {keys}"))
 
 
-def test_the_file_of_instances_is_needed_only_by_a_pool_that_names_one(write, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "hardware"),
+    [
+        ("p4d.24xlarge", ("A100", 8, 40, 400)),
+        ("p4de.24xlarge", ("A100", 8, 80, 400)),
+        ("g6f.2xlarge", ("L4-1of4", 1, 6, 18)),
+        ("a3-ultragpu-8g", ("H200", 8, 141, 700)),
+        ("Standard_NC80adis_H100_v5", ("H100-NVL", 2, 94, 400)),
+    ],
+)
+def test_the_catalogue_needs_no_file(write, tmp_path, name, hardware):
     (tmp_path / "instances.yaml").unlink()
-    assert only_pool(write("gpu: L4, watts_per_gpu: 72, purchase: owned")).instance is None
-    with pytest.raises(InputError, match=r"line 6.*instances.yaml, which is missing"):
-        load_fleet(write("instance: g6.xlarge, purchase: owned"))
+    pool = only_pool(write(f"instance: {name}, purchase: on-demand"))
+    assert (pool.gpu, pool.gpus_per_node, pool.gpu_memory_gb, pool.watts_per_gpu) == hardware
+
+
+def test_the_file_changes_a_listed_type_and_adds_others(write, tmp_path):
+    assert only_pool(write("instance: dgx-h100, purchase: owned")).gpus_per_node == 8
+    (tmp_path / "instances.yaml").write_text("version: 1\ninstances:\n  p5.48xlarge: {usd_per_hour: 40}\n")
+    pool = only_pool(write("instance: p5.48xlarge, purchase: on-demand"))
+    assert (pool.usd_per_gpu_hour, pool.watts_per_gpu) == (5, 700)
+
+
+def test_a_type_without_a_list_price_is_not_free(write):
+    with pytest.raises(InputError, match="usd_per_gpu_hour: is required"):
+        load_fleet(write("instance: p6e-gb200.36xlarge, purchase: on-demand"))
+
+
+def test_a_mistake_in_an_instance_names_its_line(write, tmp_path):
+    (tmp_path / "instances.yaml").write_text("version: 1\ninstances:\n  g5.xlarge:\n    vcpu: 4\n")
+    with pytest.raises(InputError, match=r"line 4: instances.g5.xlarge.vcpu: .*Did you mean 'vcpus'"):
+        load_fleet(write("instance: g5.xlarge, purchase: owned"))

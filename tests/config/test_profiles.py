@@ -2,11 +2,9 @@ from datetime import timedelta
 
 import pytest
 
-from slackwater.config.profiles import load_instances, load_profile
+from slackwater.config.profiles import load_profile
 from slackwater.errors import InputError
-from testkit.tools import CHECKOUT
 
-INSTANCES = CHECKOUT / "include" / "config" / "instances.yaml"
 PROFILE = """\
 version: 1
 gpu_memory_gb: 18
@@ -19,20 +17,6 @@ gpu_types:
 def write(tmp_path, text):
     (tmp_path / "file.yaml").write_text(text)
     return tmp_path / "file.yaml"
-
-
-def test_the_shipped_instances_tell_the_two_a100_machines_apart():
-    instances = load_instances(INSTANCES)
-    small, large = instances["p4d.24xlarge"], instances["p4de.24xlarge"]
-    assert (small.gpus, small.gpu_memory_gb, large.gpus, large.gpu_memory_gb) == (8, 40, 8, 80)
-    assert small.usd_per_gpu_hour == pytest.approx(small.usd_per_hour / 8)
-
-
-def test_a_mistake_in_an_instance_names_its_line(tmp_path):
-    text = INSTANCES.read_text().replace("vcpus", "vcpu", 1)
-    line = text[: text.index("vcpu")].count("\n") + 1
-    with pytest.raises(InputError, match=rf"line {line}: instances.g4dn.xlarge.vcpu: .*Did you mean 'vcpus'"):
-        load_instances(write(tmp_path, text))
 
 
 def test_what_a_profile_leaves_out_is_unknown(tmp_path):

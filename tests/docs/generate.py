@@ -11,7 +11,7 @@ import typer
 
 from slackwater.cli import app
 from slackwater.config import Fleet, Policy
-from slackwater.config.profiles import Instances
+from slackwater.config.instances import Instances
 from testkit.tools import CHECKOUT
 from tests.docs import settings
 from tests.docs.pages import DOCS

@@ -34,6 +34,13 @@ def test_annotations_describe_an_endpoint_whose_home_outlasts_a_move():
     assert found(replicas=(0, 3), earlier=chat).home == "texas"
 
 
+def test_a_sidecars_gpus_count():
+    chat = deployment(1)
+    sidecar = {"restartPolicy": "Always", "resources": {"requests": {"nvidia.com/gpu": "1"}}}
+    chat["spec"]["template"]["spec"]["initContainers"] = [sidecar]
+    assert endpoint_from(FLEET, {"texas": chat, "virginia": deployment(0)}).gpus == 3
+
+
 def test_an_inference_service_is_found_and_its_deployment_is_not():
     spec = {"podAnnotations": NOTES, "resources": {"gpu": 4}}
     metadata = {"name": "chat", "namespace": "llm", "annotations": {"llm.slo.latency_p95_ms": "500"}}

@@ -23,9 +23,13 @@ def init(
 
     fleet = None
     if kubeconfig:
-        from slackwater.clusters.draft import draft_fleet
+        from slackwater.clusters.draft import draft_sites, fleet_text
 
-        fleet = draft_fleet(kubeconfig, contexts or ())
+        sites = draft_sites(kubeconfig, contexts or ())
+        fleet = fleet_text(sites)
+        for site in sites:
+            for doubt in site.doubts:
+                typer.echo(f"Warning: site {site.keys['name']}: {doubt}", err=True)
     elif contexts:
         raise InputError("--context needs --from-kubeconfig.")
     write_project(folder, project_files(fleet))

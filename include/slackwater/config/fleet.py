@@ -75,7 +75,7 @@ class Pool(Section):
     name: Name
     """Unique within the site."""
     instance: Text | None = None
-    """A type in `instances.yaml`. It fills in the hardware keys, even required ones, and the on-demand price."""
+    """A type in the catalogue or `instances.yaml`. It fills in the hardware keys, and the on-demand price."""
     gpu: Text
     """The GPU type, such as H100."""
     gpus: Annotated[int, Field(ge=0, le=MAX_GPUS)]

@@ -7,7 +7,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from slackwater.config.document import Document
 from slackwater.config.fleet import Fleet
-from slackwater.config.profiles import InstanceType, load_instances, load_profile
+from slackwater.config.instances import InstanceType, load_instances
+from slackwater.config.profiles import load_profile
 from slackwater.config.regions import REGIONS
 from slackwater.config.urdb import read_urdb
 from slackwater.errors import InputError, suggest
@@ -15,7 +16,7 @@ from slackwater.errors import InputError, suggest
 INSTANCES_FILE = "instances.yaml"
 _NO_PRICE = (
     "is required for an on-demand pool, which would otherwise count as free. "
-    "Give its price or its instance, or write `purchase: reserved` if it is prepaid."
+    "Give its price, or an instance that has one, or write `purchase: reserved` if it is prepaid."
 )
 
 
@@ -54,14 +55,11 @@ def _read_instances(document: Document) -> None:
         if isinstance(pool.get("instance"), str)
     ]
     path = document.path.with_name(INSTANCES_FILE)
-    if named and not path.exists():
-        raise InputError(
-            document.describe(named[0][0], f"needs {path}, which is missing. `slackwater init` writes one.")
-        )
     types = load_instances(path) if named else {}
     for at, pool in named:
         if (name := pool["instance"].strip()) not in types:
-            raise InputError(document.describe(at, f"{name!r} is not in {path}. {suggest(name, types)}"))
+            cause = f"{name!r} is not in the catalogue or in {path}. {suggest(name, types)}"
+            raise InputError(document.describe(at, cause))
         try:
             pool.update(_defaults(pool, types[name]) | pool)
         except InputError as error:
@@ -116,7 +114,9 @@ def _defaults(pool: dict[str, Any], instance: InstanceType) -> dict[str, Any]:
             f"it has {instance.gpus} GPUs, so with gpus_per_node {per_node} this is a pool of shares. "
             "Give it a gpu name of its own, and the gpu_memory_gb of one share."
         )
-    price = {"usd_per_gpu_hour": instance.usd_per_hour / per_node} if pool.get("purchase") == "on-demand" else {}
+    price = {}
+    if pool.get("purchase") == "on-demand" and instance.usd_per_hour is not None:
+        price = {"usd_per_gpu_hour": instance.usd_per_hour / per_node}
     return price | {
         "gpu": instance.gpu,
         "gpus_per_node": instance.gpus,

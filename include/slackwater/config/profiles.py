@@ -1,48 +1,17 @@
-"""Hardware profiles: what an instance type offers, and what a workload needs and achieves on each GPU type."""
+"""Hardware profiles: what a workload needs and achieves on each GPU type."""
 
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from slackwater.common.fields import Amount, Duration, Instant, NestedError, Section, Text, Version
+from slackwater.common.fields import Duration, Instant, NestedError, Section, Text, Version
 from slackwater.config.document import Document
 from slackwater.errors import InputError, suggest
 
 Positive = Annotated[float, Field(gt=0, le=1e9)]
 Watts = Annotated[float, Field(gt=0, le=100_000)]
 Count = Annotated[int, Field(ge=1, le=100_000)]
-
-
-class InstanceType(Section):
-    """A machine type that is rented and billed as a whole."""
-
-    gpu: Text
-    """The GPU type, such as H100."""
-    gpus: Count
-    """The number of GPUs."""
-    gpu_memory_gb: Positive
-    """Memory per GPU."""
-    watts_per_gpu: Watts
-    """Power per GPU under load."""
-    vcpus: Count
-    """The host's virtual CPUs."""
-    memory_gb: Positive
-    """The host's memory as the vendor lists it, which for AWS is GiB."""
-    usd_per_hour: Amount
-    """The on-demand price of the whole instance."""
-
-    @property
-    def usd_per_gpu_hour(self) -> float:
-        return self.usd_per_hour / self.gpus
-
-
-class Instances(Section):
-    """The instance types that pools may name."""
-
-    version: Version
-    """Always 1."""
-    instances: dict[Text, InstanceType]
 
 
 class Performance(Section):
@@ -111,11 +80,6 @@ class Profile(Section):
         else:
             raise InputError(f"the profile has no GPU type {reference!r}. {suggest(reference, speeds)}")
         return {name: speed / base for name, speed in speeds.items()}
-
-
-def load_instances(path: Path | str) -> dict[str, InstanceType]:
-    """Read instances.yaml: the instance types by name. Raises `InputError` with the file, line and cause."""
-    return dict(Document(path).validate(Instances).instances)
 
 
 def load_profile(path: Path | str) -> Profile:

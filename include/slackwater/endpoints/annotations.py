@@ -10,6 +10,7 @@ from slackwater.common.fields import findings
 from slackwater.config import Fleet
 from slackwater.config.endpoints import Endpoint
 from slackwater.errors import InputError
+from slackwater.kube.resources import pod_requests
 
 Manifest = Mapping[str, Any]
 
@@ -114,10 +115,9 @@ def _hardware(found: Manifest, resources: set[str]) -> dict[str, Any]:
     if found["kind"] == "InferenceService":
         port = spec.get("containerPort") or spec.get("endpoint", {}).get("port")
         return {"gpus": spec.get("resources", {}).get("gpu", 1)} | ({"port": port} if port else {})
-    containers = spec["template"]["spec"]["containers"]
-    limits = [one.get("resources", {}).get("limits", {}) for one in containers]
-    gpus = sum(int(count) for each in limits for name, count in each.items() if name in resources and count.isdigit())
-    ports = [port["containerPort"] for one in containers for port in one.get("ports", [])]
+    pod = spec["template"]["spec"]
+    gpus = int(sum(count for name, count in pod_requests(pod).items() if name in resources))
+    ports = [port["containerPort"] for one in pod["containers"] for port in one.get("ports", [])]
     return {"gpus": gpus} | ({"port": ports[0]} if ports else {})
 
 

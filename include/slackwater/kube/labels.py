@@ -12,6 +12,18 @@ CAPACITY_TYPE = "karpenter.sh/capacity-type"
 POOL_LABEL = "karpenter.sh/nodepool"
 NODE_NAME = "metadata.name"
 """Stands for `matchFields` and `nodeName` among a node's labels."""
+PRODUCT_LABELS = (
+    "nvidia.com/gpu.product",
+    "amd.com/gpu.product-name",
+    "beta.amd.com/gpu.product-name",
+    "gpu.intel.com/product",
+    "habana.ai/product.name",
+)
+"""The name that the driver gives, which tells the variants of a model apart."""
+GKE_ACCELERATOR = "cloud.google.com/gke-accelerator"
+GKE_PARTITION = "cloud.google.com/gke-gpu-partition-size"
+GKE_CLIENTS = "cloud.google.com/gke-max-shared-clients-per-gpu"
+AMD_PARTITION = "amd.com/gpu.compute-memory-partition"
 
 OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt", "Gte", "Lte")
 _SYNONYMS = {

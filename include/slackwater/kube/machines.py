@@ -1,65 +1,31 @@
-"""GPU machines: AWS's instance types, as Karpenter's AWS provider lists them, and cards known by name."""
+"""The catalogue's instance types and GPUs as machines that a node selector may ask for."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from slackwater.kube.labels import ANY, AWS, INSTANCE_TYPE, Requirements
+from slackwater.config.catalogue import CLOUD_INSTANCES, CloudInstance, find_gpu, find_instance, words_of
+from slackwater.kube.labels import (
+    ANY,
+    AWS,
+    GKE_ACCELERATOR,
+    GKE_CLIENTS,
+    GKE_PARTITION,
+    INSTANCE_TYPE,
+    PRODUCT_LABELS,
+    Requirements,
+)
 
 MIB, GIB = 1 << 20, 1 << 30
 GPU_RESOURCES = {"nvidia": "nvidia.com/gpu", "amd": "amd.com/gpu"}
 
-# Family: its GPU, the MiB of one, and each size as name:GPUs:vCPUs:GiB of host memory.
-_G5 = "xlarge:1:4:16 2xlarge:1:8:32 4xlarge:1:16:64 8xlarge:1:32:128 12xlarge:4:48:192 16xlarge:1:64:256"
-_FAMILIES = {
-    "g4ad": (
-        "radeon-pro-v520",
-        8192,
-        "xlarge:1:4:16 2xlarge:1:8:32 4xlarge:1:16:64 8xlarge:2:32:128 16xlarge:4:64:256",
-    ),
-    "g4dn": ("t4", 16384, f"{_G5} metal:8:96:384"),
-    "g5": ("a10g", 22888, f"{_G5} 24xlarge:4:96:384 48xlarge:8:192:768"),
-    "g5g": (
-        "t4g",
-        16384,
-        "xlarge:1:4:8 2xlarge:1:8:16 4xlarge:1:16:32 8xlarge:1:32:64 16xlarge:2:64:128 metal:2:64:128",
-    ),
-    "g6": ("l4", 22888, f"{_G5} 24xlarge:4:96:384 48xlarge:8:192:768"),
-    "g6e": (
-        "l40s",
-        45776,
-        "xlarge:1:4:32 2xlarge:1:8:64 4xlarge:1:16:128 8xlarge:1:32:256 12xlarge:4:48:384 16xlarge:1:64:512 "
-        "24xlarge:4:96:768 48xlarge:8:192:1536",
-    ),
-    "g7": (
-        "rtx-pro-4500",
-        32768,
-        "2xlarge:1:8:32 4xlarge:1:16:64 8xlarge:1:32:128 12xlarge:2:48:192 24xlarge:4:96:384 48xlarge:8:192:768",
-    ),
-    "g7e": (
-        "rtx-pro-server-6000",
-        98304,
-        "2xlarge:1:8:64 4xlarge:1:16:128 8xlarge:1:32:256 12xlarge:2:48:512 24xlarge:4:96:1024 48xlarge:8:192:2048",
-    ),
-    "gr6": ("l4", 22888, "4xlarge:1:16:128 8xlarge:1:32:256"),
-    "p3": ("v100", 16384, "2xlarge:1:8:61 8xlarge:4:32:244 16xlarge:8:64:488"),
-    "p3dn": ("v100", 32768, "24xlarge:8:96:768"),
-    "p4d": ("a100", 40960, "24xlarge:8:96:1152"),
-    "p4de": ("a100", 81920, "24xlarge:8:96:1152"),
-    "p5": ("h100", 81920, "4xlarge:1:16:256 48xlarge:8:192:2048"),
-    "p5e": ("h200", 144384, "48xlarge:8:192:2048"),
-    "p5en": ("h200", 144384, "48xlarge:8:192:2048"),
-    "p6-b200": ("b200", 183359, "48xlarge:8:192:2048"),
-    "p6-b300": ("b300", 275040, "48xlarge:8:192:4096"),
-}
-# Of a card that is sold in two sizes, the later family's, which is the larger.
-_CARD_MIB = {gpu: mib for gpu, mib, _ in _FAMILIES.values()} | {"a10": 22888, "l40": 45776}
-_CARD_KEYS = ("nvidia.com/gpu.product", "cloud.google.com/gke-accelerator", "karpenter.azure.com/sku-gpu-name")
+_CARD_KEYS = (*PRODUCT_LABELS, GKE_ACCELERATOR, "karpenter.azure.com/sku-gpu-name")
 _MEMORY_KEYS = ("nvidia.com/gpu.memory", f"{AWS}gpu-memory")
 _GPU_KEYS = tuple(f"{AWS}gpu-{part}" for part in ("name", "manufacturer", "count", "memory"))
 _NAMING_KEYS = (INSTANCE_TYPE, f"{AWS}family", f"{AWS}gpu-name")
 _AWS_NAME = re.compile(r"([a-z]+)(\d+)[a-z0-9-]*")
 _GPU_CATEGORIES = ("g", "gr", "p")
+_ARM_FAMILIES = ("g5g", "p6e-gb200")
 _VM_OVERHEAD = 0.075
 """The share of memory that Karpenter expects the hypervisor and the kernel to take."""
 _RESERVED = 355 * MIB
@@ -91,26 +57,39 @@ def _family_labels(family: str) -> dict[str, str | None]:
     return labels
 
 
-def _instance_types() -> Iterator[Machine]:
-    for family, (gpu, mib, sizes) in _FAMILIES.items():
-        maker = "amd" if gpu.startswith("radeon") else "nvidia"
-        for size, gpus, cpus, gib in (one.split(":") for one in sizes.split()):
-            name, memory = f"{family}.{size}", int(gib) * GIB
-            labels = _family_labels(family) | dict(zip(_GPU_KEYS, (gpu, maker, gpus, str(mib)), strict=True))
-            labels |= {INSTANCE_TYPE: name, f"{AWS}size": size, f"{AWS}cpu": cpus, f"{AWS}memory": str(memory // MIB)}
-            labels["kubernetes.io/arch"] = "arm64" if family == "g5g" else "amd64"
-            for_pods = memory * (1 - _VM_OVERHEAD) - _RESERVED
-            yield Machine(name, labels, {GPU_RESOURCES[maker]: int(gpus)}, mib * MIB, memory, for_pods, int(cpus))
+def _aws_labels(instance: CloudInstance) -> dict[str, str | None]:
+    """The labels that Karpenter's AWS provider gives it."""
+    family, _, size = instance.name.partition(".")
+    gpu = (instance.product.split()[0], instance.gpu.maker, str(instance.gpus), str(instance.gpu.memory_mib))
+    labels = _family_labels(family) | dict(zip(_GPU_KEYS, gpu, strict=True))
+    labels |= {f"{AWS}size": size, f"{AWS}cpu": str(instance.vcpus), f"{AWS}memory": str(instance.memory_gb * 1024)}
+    return labels | {"kubernetes.io/arch": "arm64" if family in _ARM_FAMILIES else "amd64"}
 
 
-INSTANCE_TYPES = {machine.name: machine for machine in _instance_types()}
-_KNOWN = {key: {machine.labels[key] for machine in INSTANCE_TYPES.values()} for key in _NAMING_KEYS}
+def _machine(instance: CloudInstance) -> Machine:
+    memory = instance.memory_gb * GIB
+    return Machine(
+        instance.name,
+        {INSTANCE_TYPE: instance.name, **(_aws_labels(instance) if instance in _AWS_TYPES else {})},
+        {GPU_RESOURCES[instance.gpu.maker]: instance.gpus},
+        float(instance.gpu.memory_mib * instance.share * MIB),
+        memory,
+        memory * (1 - _VM_OVERHEAD) - _RESERVED,
+        instance.vcpus,
+    )
+
+
+# Karpenter counts no GPU in a type that has a fraction of one.
+_AWS_TYPES = {one for one in CLOUD_INSTANCES if one.cloud == "aws" and one.share == 1}
+INSTANCE_TYPES = {one.name: _machine(one) for one in CLOUD_INSTANCES}
+_AWS_MACHINES = [INSTANCE_TYPES[one.name] for one in CLOUD_INSTANCES if one in _AWS_TYPES]
+_KNOWN = {key: {machine.labels[key] for machine in _AWS_MACHINES} for key in _NAMING_KEYS}
 _NO_GPU = Machine("an instance without GPUs", dict.fromkeys(_GPU_KEYS), {})
 
 
 def aws_machines(requirements: Requirements) -> list[Machine]:
     """The instance types that meet them, with a stand-in for each that is named but not listed here."""
-    machines = list(INSTANCE_TYPES.values())
+    machines = list(_AWS_MACHINES)
     if key := next((key for key in _NAMING_KEYS if requirements.get(key, ANY).only is not None), None):
         machines += [_unlisted(key, value) for value in requirements[key].values if value not in _KNOWN[key]]
     categories = requirements.get(f"{AWS}category", ANY).values
@@ -121,7 +100,19 @@ def aws_machines(requirements: Requirements) -> list[Machine]:
 
 def names_aws_hardware(requirements: Requirements) -> bool:
     types = requirements.get(INSTANCE_TYPE, ANY).values
-    return any(key.startswith(AWS) for key in requirements) or any(name in INSTANCE_TYPES for name in types)
+    return any(key.startswith(AWS) for key in requirements) or any(name in _KNOWN[INSTANCE_TYPE] for name in types)
+
+
+def listed_machines(requirements: Requirements) -> list[Machine]:
+    """The instance types that they name, of any cloud. Empty unless the catalogue has them all."""
+    types = [find_instance(name) for name in requirements.get(INSTANCE_TYPE, ANY).values]
+    return [INSTANCE_TYPES[one.name] for one in types if one] if all(types) else []
+
+
+def selects_shares(requirements: Requirements) -> bool:
+    """Whether they ask for nodes whose GPUs are split, which then offer more and smaller ones than their type has."""
+    products = " ".join(requirements.get(PRODUCT_LABELS[0], ANY).values)
+    return GKE_PARTITION in requirements or GKE_CLIENTS in requirements or bool(re.search("-MIG-|-SHARED", products))
 
 
 def described_machine(requirements: Requirements) -> Machine:
@@ -129,7 +120,7 @@ def described_machine(requirements: Requirements) -> Machine:
     for key in _MEMORY_KEYS:
         if sizes := [float(value) for value in requirements.get(key, ANY).values if value.isdecimal()]:
             return Machine(f"a node with {key}={max(sizes):.0f}", gpu_memory=max(sizes) * MIB)
-    for key in _CARD_KEYS:
+    for key in (GKE_PARTITION, *_CARD_KEYS):
         cards = {name: _card_memory(name) for name in requirements.get(key, ANY).values}
         if cards and all(cards.values()):
             largest = max(cards, key=cards.__getitem__)
@@ -140,9 +131,12 @@ def described_machine(requirements: Requirements) -> Machine:
 def gpus_named(requirements: Requirements) -> set[str]:
     """The GPU types of which the requirements ask for one. Empty if they do not tell."""
     for key in _CARD_KEYS:
-        cards = [_words(name) & _CARD_MIB.keys() for name in requirements.get(key, ANY).values]
+        cards = [find_gpu(name) for name in requirements.get(key, ANY).values]
         if cards and all(cards):
-            return set().union(*cards)
+            return {card.name for card in cards if card}
+    types = [find_instance(name) for name in requirements.get(INSTANCE_TYPE, ANY).values]
+    if types and all(types):
+        return {one.gpu.name for one in types if one}
     if not (names_aws_hardware(requirements) and any(requirements.get(key, ANY).values for key in _NAMING_KEYS)):
         return set()
     gpus = [machine.labels.get(_GPU_KEYS[0]) for machine in aws_machines(requirements)]
@@ -151,20 +145,15 @@ def gpus_named(requirements: Requirements) -> set[str]:
 
 def is_named_by(gpu: str, name: str) -> bool:
     """Whether a name such as `A100-80GB` has the model number of that GPU type."""
-    return {word for word in _words(gpu) if not word.isalpha()} <= _words(name)
-
-
-def _words(name: str) -> set[str]:
-    return set(re.split("[^a-z0-9]+", name.lower()))
+    return {word for word in words_of(gpu) if not word.isalpha()} <= words_of(name)
 
 
 def _card_memory(name: str) -> float:
-    """A GPU's memory in bytes, from its product name. 0 if the name does not tell."""
-    if stated := re.findall(r"(?<!\d)(\d{1,4})gb", name.lower()):
+    """The memory in bytes of a GPU or MIG slice, from its product name. 0 if the name does not tell."""
+    gpu, stated = find_gpu(name), re.findall(r"(?<!\d)(\d{1,4})gb", name.lower())
+    if stated and not (gpu and gpu.name == "GH200" and "-MIG-" not in name):  # Its name has the host's memory.
         return int(stated[-1]) * GIB
-    if name == "nvidia-tesla-a100":  # GKE's name for the smaller one.
-        return 40 * GIB
-    return next((_CARD_MIB[word] * MIB for word in re.split(r"[-_ ]", name.lower()) if word in _CARD_MIB), 0)
+    return gpu.memory_mib * MIB if gpu else 0
 
 
 def _unlisted(key: str, value: str) -> Machine:

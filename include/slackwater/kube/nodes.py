@@ -8,16 +8,17 @@ from slackwater.config import Site
 from slackwater.config.endpoints import Endpoint
 from slackwater.kube import ACTIVE_PODS, CORDONED_LABEL, JOB_LABEL, SERVICE_LABEL
 from slackwater.kube.api import list_all
+from slackwater.kube.claims import ClaimedGpus
 from slackwater.kube.node_signals import NodeLabels, pools_of
 from slackwater.kube.objects import Manifest, has_condition
 from slackwater.kube.resources import pod_requests, quantity
 from slackwater.kube.state import NodeState, PoolState
+from slackwater.kube.taints import is_transient
 
 if TYPE_CHECKING:  # Importing it would double the time that each step pod takes to start.
     from kubernetes.client import CoreV1Api
 
 _CORDON = "node.kubernetes.io/unschedulable"
-_LEAVING = ("karpenter.sh/disrupted", "ToBeDeletedByClusterAutoscaler")
 
 
 def active_pods(core: "CoreV1Api") -> list[Manifest]:
@@ -31,9 +32,10 @@ def pool_states(
     pods: Iterable[Manifest],
     running: Container[str],
     endpoints: Iterable[Endpoint] = (),
+    claims: Iterable[Manifest] = (),
 ) -> dict[str, PoolState]:
-    """`running` holds the ids of the jobs whose GPUs the ledger already counts."""
-    on_node = defaultdict(list)
+    """`running` holds the ids of the jobs whose GPUs the ledger already counts. `claims` are ResourceClaims."""
+    on_node, claimed = defaultdict(list), ClaimedGpus(claims)
     served_by: dict[tuple[str, str, str], str] = {(one.kind, one.namespace, one.name): one.name for one in endpoints}
     for pod in pods:
         on_node[pod["spec"].get("nodeName")].append(pod)
@@ -45,6 +47,7 @@ def pool_states(
             served: Counter[str] = Counter()
             for pod in on_node[name]:
                 asked = int(pod_requests(pod["spec"]).get(pool.resource, 0))
+                asked += claimed.take(pod, pool.resource, asked)
                 if endpoint := served_by.get(workload_of(pod)):
                     served[endpoint] += asked
                     continue
@@ -82,4 +85,4 @@ def is_usable(node: Manifest) -> bool:
     keys = {taint["key"] for taint in spec.get("taints", []) if taint["effect"] != "PreferNoSchedule"}
     keys |= {_CORDON} if spec.get("unschedulable") else set()
     keys -= {_CORDON} if CORDONED_LABEL in node.get("metadata", {}).get("labels", {}) else set()
-    return ready and not any(key.startswith(("node.kubernetes.io/", *_LEAVING)) for key in keys)
+    return ready and not any(map(is_transient, keys))

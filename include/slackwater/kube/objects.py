@@ -31,6 +31,7 @@ class Kind(NamedTuple):
 
 
 POD = Kind("v1", "Pod", "pods")
+RESOURCE_CLAIM = Kind("resource.k8s.io/v1", "ResourceClaim", "resourceclaims")
 NODE = Kind("v1", "Node", "nodes")
 SERVICE = Kind("v1", "Service", "services")
 SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")

@@ -5,18 +5,21 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from slackwater.config.catalogue import find_gpu
 from slackwater.errors import InputError
 
 _QUANTITY = re.compile(r"\+?(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})([eE][-+]?\d{1,2})?([KMGTPE]i|[numkMGTPE])?")
 _SCALES = {"n": 1e-9, "u": 1e-6, "m": 1e-3, "k": 1e3, None: 1.0}
 _SCALES |= {letter: 1000.0**power for power, letter in enumerate("MGTPE", 2)}
 _SCALES |= {f"{letter}i": 1024.0**power for power, letter in enumerate("KMGTPE", 1)}
-_GPU = re.compile(r".+/gpu(\.shared)?|nvidia\.com/mig-.+|amd\.com/[sdtqc]px_nps\d|gpu\.intel\.com/(i915|xe)")
+_GPU = re.compile(
+    r".+/[pv]?gpu(\.shared)?|nvidia\.com/mig-.+|amd\.com/[sdtqc]px_nps\d|gpu\.intel\.com/(i915|xe)|habana\.ai/gaudi"
+)
 
 
 def is_gpu(resource: str) -> bool:
-    """Whether a resource name stands for a GPU or a share of one."""
-    return bool(_GPU.fullmatch(resource))
+    """Whether a resource name stands for a GPU or a share of one. NVIDIA's plugins may name it after the model."""
+    return bool(_GPU.fullmatch(resource) or (resource.startswith("nvidia.com/") and find_gpu(resource)))
 
 
 def quantity(amount: object) -> float:

@@ -27,6 +27,7 @@ from slackwater.endpoints.store.replicas import known_endpoints
 from slackwater.errors import StoreUnavailableError
 from slackwater.kube import JOB_LABEL, RUN_LABEL
 from slackwater.kube.api import list_all
+from slackwater.kube.claims import claims_of
 from slackwater.kube.disruption import end_overdue_protection
 from slackwater.kube.nodes import active_pods, pool_states
 from slackwater.kube.objects import Cluster, Manifest
@@ -171,7 +172,8 @@ def _sweep_site(ledger: Ledger, done: SweepResult, site: Site) -> None:
     open_jobs = {job_id for job_id, entry in known.items() if entry and entry.state.is_open}
     with ledger.reading() as tx:
         endpoints = known_endpoints(tx, tx.config.fleet).values()
-    ledger.observe(site.name, pool_states(site, nodes, pods, open_jobs, endpoints))
+    claims = claims_of(Cluster(core.api_client), pods)
+    ledger.observe(site.name, pool_states(site, nodes, pods, open_jobs, endpoints, claims))
     end_overdue_protection(Cluster(core.api_client), pods, ledger.clock())
 
 

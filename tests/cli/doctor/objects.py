@@ -12,6 +12,7 @@ CAPACITY = "karpenter.sh/capacity-type"
 MARK = "karpenter.sh/do-not-disrupt"
 TAINT = {"key": GPU, "value": "true", "effect": "NoSchedule"}
 TOLERATION = {"key": GPU, "operator": "Exists", "effect": "NoSchedule"}
+TEAM_TAINT = {"key": "team", "value": "ml", "effect": "NoSchedule"}
 EAGER = {"consolidationPolicy": "WhenEmptyOrUnderutilized", "consolidateAfter": "30s"}
 LARGE = "https://models.example/Llama-3.1-70B-Instruct-Q4_K_M.gguf"
 

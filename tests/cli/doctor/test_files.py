@@ -14,6 +14,7 @@ from tests.cli.doctor.objects import (
     AWS,
     EAGER,
     LARGE,
+    TEAM_TAINT,
     TYPE,
     affinity,
     budget,
@@ -27,7 +28,7 @@ from tests.cli.doctor.objects import (
     together,
 )
 
-BAD = together(service(tolerations=[{"key": "other"}]))
+BAD = together(pool(taint=TEAM_TAINT), service(tolerations=[{"key": "other"}]))
 YAML = yaml.safe_dump_all(BAD)
 FORMS = {
     "documents": YAML.encode(),
@@ -50,7 +51,7 @@ def test_every_form_gives_the_finding_at_its_line(tmp_path, form):
     result = command(path)
     assert result.exit_code == 1
     assert result.output.startswith(f"problem {path}, line {line}: InferenceService chat: [missing-toleration] It has")
-    assert "Fix: Add to spec.tolerations: {key: nvidia.com/gpu, operator: Exists" in result.output
+    assert "Fix: Add to spec.tolerations: {key: team, operator: Exists" in result.output
     assert result.output.endswith("Problems: 1.\n")
 
 

@@ -7,8 +7,6 @@ from pathlib import Path
 import pytest
 
 from slackwater.cli.doctor.manifests.sizes import estimate
-from slackwater.config.profiles import load_instances
-from slackwater.kube.machines import GIB, INSTANCE_TYPES
 from tests.cli.doctor.objects import (
     AWS,
     CAPACITY,
@@ -17,6 +15,7 @@ from tests.cli.doctor.objects import (
     LARGE,
     MARK,
     TAINT,
+    TEAM_TAINT,
     TOLERATION,
     TYPE,
     affinity,
@@ -44,6 +43,17 @@ def memory(amount, key="memory"):
 
 def script(line, **more):
     return {"command": ["sh", "-c"], "args": [line], **more}
+
+
+def own_pool(taint=TAINT):
+    """A NodePool of a cluster that no cloud manages, and its class."""
+    found = pool(taint=taint)
+    found["spec"]["template"]["spec"]["nodeClassRef"] |= {"group": "karpenter.kwok.sh", "kind": "KWOKNodeClass"}
+    return [found, make("karpenter.kwok.sh/v1alpha1", "KWOKNodeClass", "gpu", {})]
+
+
+def tainted_node(labels):
+    return make("v1", "Node", "a", {"taints": [TAINT]}, labels=labels) | {"status": {"allocatable": {GPU: "1"}}}
 
 
 def marked_pool(value):
@@ -93,16 +103,34 @@ PAIRS = {
         ),
     },
     "missing-toleration": {
-        "none": ([service(tolerations=None)], []),
-        "built in": ([service(tolerations=[])], [service(tolerations=[]), pool(taint=TAINT | {"value": "present"})]),
-        "wrong value": ([plain(tolerations=[TAINT | {"value": "yes"}])], [plain(tolerations=[TAINT])]),
+        "none": ([service(), pool(taint=TEAM_TAINT)], []),
+        "built in": (
+            [service(tolerations=[]), *own_pool()],
+            [service(tolerations=[]), *own_pool(TAINT | {"value": "present"})],
+        ),
+        "wrong value": (
+            [plain(tolerations=[TAINT | {"value": "yes"}]), *own_pool()],
+            [plain(tolerations=[TAINT]), *own_pool()],
+        ),
         "wrong effect": (
-            [plain("Pod", tolerations=[TOLERATION | {"effect": "NoExecute"}])],
-            [plain("Pod", tolerations=[{"operator": "Exists"}])],
+            [plain("Pod", tolerations=[TOLERATION | {"effect": "NoExecute"}]), *own_pool()],
+            [plain("Pod", tolerations=[{"operator": "Exists"}]), *own_pool()],
+        ),
+        "EKS adds only NoSchedule": (
+            [plain(tolerations=[]), pool(taint=TAINT | {"effect": "NoExecute"})],
+            [plain(tolerations=[])],
+        ),
+        "EKS adds only the requested resource": (
+            [plain(tolerations=[], container={"resources": {"limits": {"nvidia.com/mig-7g.80gb": 1}}})],
+            [service(tolerations=[])],
+        ),
+        "GKE adds it": (
+            [plain(tolerations=[]), pool(taint=TEAM_TAINT), tainted_node({})],
+            [plain(tolerations=[]), pool(taint=TEAM_TAINT), tainted_node({"cloud.google.com/gke-nodepool": "a"})],
         ),
         "a pool without GPUs is no way out": (
-            [plain("CronJob", tolerations=[]), pool(), pool(need(f"{AWS}category", "m"), name="cpu", taint=None)],
-            [plain("CronJob", tolerations=[]), pool(taint=TAINT | {"effect": "PreferNoSchedule"})],
+            [plain("CronJob"), pool(taint=TEAM_TAINT), pool(need(f"{AWS}category", "m"), name="cpu", taint=None)],
+            [plain("CronJob", tolerations=[]), pool(taint=TEAM_TAINT | {"effect": "PreferNoSchedule"})],
         ),
     },
     "selector-matches-no-pool": {
@@ -223,6 +251,7 @@ def test_sound_manifests_have_not_even_a_note():
         ([BIG, service(tolerations=None, nodeSelector={"team": "a"})], "not-checked"),
         ([node_class(), pool(), service()], "not-checked"),
         (together(BIG, pool("p9.48xlarge")), "not-checked"),
+        (together(plain(tolerations=[])), "missing-toleration"),
         (together(model("/m/house-blend.gguf")), "not-checked"),
         (together(plain(), pool("m5.large")), "too-few-gpus"),
         (together(plain(nodeSelector={"eks.amazonaws.com/nodegroup": "gpu"})), "selector-matches-no-pool"),
@@ -237,7 +266,15 @@ def test_what_the_files_cannot_tell_is_a_note(objects, note):
 
 @pytest.mark.parametrize(
     "selector",
-    [{TYPE: "g5.xlarge"}, {PRODUCT: "NVIDIA-A100-SXM4-40GB"}, {"cloud.google.com/gke-accelerator": "nvidia-l4"}],
+    [
+        {TYPE: "g2-standard-8"},
+        {TYPE: "Standard_NC8as_T4_v3"},
+        {TYPE: "a2-ultragpu-1g", "cloud.google.com/gke-gpu-partition-size": "2g.20gb"},
+        {PRODUCT: "NVIDIA-GeForce-RTX-4090"},
+        {TYPE: "g5.xlarge"},
+        {PRODUCT: "NVIDIA-A100-SXM4-40GB"},
+        {"cloud.google.com/gke-accelerator": "nvidia-l4"},
+    ],
 )
 def test_a_selector_that_names_the_hardware_is_enough_without_a_pool(selector):
     assert run([BIG, service(nodeSelector=selector)])[0] == ["model-too-big"]
@@ -259,7 +296,7 @@ def test_a_model_without_a_service_is_too_big_only_if_it_fits_no_pool():
 
 def test_one_run_finds_every_fault():
     faulty = service(resources={"limits": {GPU: 1, "memory": "99Gi"}}, tolerations=None, podAnnotations={MARK: "true"})
-    assert run([pool(capacity=["spot"]), BIG, faulty])[0] == [
+    assert run([pool(capacity=["spot"], taint=TEAM_TAINT), BIG, faulty])[0] == [
         "missing-nodeclass",
         "resources-not-flat",
         "do-not-disrupt-left-on",
@@ -309,13 +346,6 @@ def test_a_size_is_worked_out_from_the_name(name, billions, gb):
 @pytest.mark.parametrize("name", ["phi-3-mini-4k-8bit", "snapshots/9f70b/model.gguf", "a-123b4c5d", ""])
 def test_other_numbers_are_no_size(name):
     assert estimate([name]) is None
-
-
-def test_the_instance_types_agree_with_the_shipped_file():
-    for name, shipped in load_instances(ROOT / "include/config/instances.yaml").items():
-        machine = INSTANCE_TYPES[name]
-        assert (machine.gpus[GPU], machine.memory / GIB) == (shipped.gpus, shipped.memory_gb)
-        assert machine.gpu_memory / GIB == pytest.approx(shipped.gpu_memory_gb, rel=0.08)
 
 
 def test_the_manual_names_every_finding():

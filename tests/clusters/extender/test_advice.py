@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from slackwater.clusters.extender.advisor import SchedulingAdvisor
+from slackwater.clusters.extender.preferences import preferences_of
 from slackwater.clusters.extender.protocol import read_call
 from slackwater.config import Policy
 from slackwater.kube.energy_signals import ScoringPolicy
@@ -109,6 +110,13 @@ def test_spot_wins_on_price_unless_it_is_often_lost_or_the_pod_cannot_move():
     assert winner() == ["spot"]
     assert winner(preemptionsPerHour=2) == winner(spotAvailable=False) == winner(usdPerGpuHour=None) == ["steady"]
     assert winner(pod({TOLERANT: "false"})) == winner(pod({SLO: "500"})) == ["steady"]
+
+
+def test_a_pods_gpus_are_counted_as_the_scheduler_counts_them():
+    asking, limits = pod(gpus=1), lambda count: {"resources": {"limits": {"nvidia.com/gpu": count}}}
+    asking["spec"]["initContainers"] = [limits("2") | {"restartPolicy": "Always"}, limits("4")]
+    call = read_call(json.dumps({"Pod": asking, "NodeNames": []}).encode())
+    assert preferences_of(call.pod).resources == (("nvidia.com/gpu", 6),)
 
 
 def test_a_pod_with_no_gpu_is_not_drawn_to_the_gpu_nodes():

@@ -12,6 +12,7 @@ from slackwater.clusters.extender.preferences import BOOLEANS, PodPreferences, n
 from slackwater.kube import SPOT_LABELS, node_signals
 from slackwater.kube.energy_signals import EndpointSignal, EnergySignal, PoolSignal, ScoringPolicy
 from slackwater.kube.node_signals import NodeLabels, RegionResolver, pools_of
+from slackwater.kube.resources import is_gpu
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -108,7 +109,7 @@ class SignalIndex:
 
     def gpus(self, preferences: PodPreferences) -> float:
         """How many GPUs the pod requests, under any resource name that a pool uses for them."""
-        return sum(count for name, count in preferences.resources if name in self._resources or name.endswith("/gpu"))
+        return sum(count for name, count in preferences.resources if name in self._resources or is_gpu(name))
 
     def offers(self, groups: Sequence[NodeGroup], preferences: PodPreferences, now: datetime) -> NodeOffers:
         """Merge signals with node labels. The signal's price wins, and so does the higher stress level."""

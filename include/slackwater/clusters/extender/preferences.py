@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 from slackwater.clusters.extender.protocol import SchedulerPod
+from slackwater.errors import InputError
 from slackwater.kube import SERVICE_LABEL
+from slackwater.kube.resources import pod_requests
 
 SLO = "llm.slo.latency_p95_ms"
 TOLERANT = "llm.migration.tolerant"
@@ -54,9 +56,8 @@ def _endpoint(pod: SchedulerPod) -> str | None:
 
 
 def _resources(pod: SchedulerPod) -> tuple[tuple[str, float], ...]:
-    counts: dict[str, float] = {}
-    for container in pod.spec.containers or ():
-        for name, amount in ((container.resources.limits or {}) | (container.resources.requests or {})).items():
-            if "/" in name and (count := number(amount, least=1)):
-                counts[name] = counts.get(name, 0) + count
-    return tuple(counts.items())
+    try:
+        requests = pod_requests(pod.spec)
+    except InputError:
+        return ()
+    return tuple((name, count) for name, count in requests.items() if "/" in name and number(count, least=1))

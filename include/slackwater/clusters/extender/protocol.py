@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 from msgspec import Raw, Struct, field
@@ -26,17 +26,19 @@ class _Metadata(Struct, rename="camel", gc=False):
     owner_references: list[_Owner] | None = None
 
 
-class _Resources(Struct):
-    limits: dict[str, str | float] | None = None
-    requests: dict[str, str | float] | None = None
+class _Resources(TypedDict, total=False):
+    limits: dict[str, str | float] | None
+    requests: dict[str, str | float] | None
 
 
-class _Container(Struct):
-    resources: _Resources = field(default_factory=_Resources)
+class _Container(TypedDict, total=False):
+    resources: _Resources
+    restartPolicy: str | None
 
 
-class _PodSpec(Struct):
-    containers: list[_Container] | None = None
+class _PodSpec(TypedDict, total=False):
+    containers: list[_Container] | None
+    initContainers: list[_Container] | None
 
 
 class SchedulerPod(Struct):

@@ -19,6 +19,7 @@ from slackwater.kube.objects import (
     NODE_CLASS,
     NODE_POOL,
     POD,
+    RESOURCE_CLAIM,
     ROUTER_KINDS,
     SCALED_OBJECT,
     SERVICE,
@@ -79,6 +80,7 @@ DOCTOR_RULES = tuple(rule("get list", kind) for kind in (*EXAMINED, AUTOSCALER))
 AIRFLOW_CLUSTER_RULES = (
     *DOCTOR_RULES,
     rule("watch patch", NODE),
+    rule("list", RESOURCE_CLAIM),
     rule("create get list patch delete", ENERGY_SIGNAL),
 )
 """Doctor reaches a site through Airflow's connection. The sweep, discovery and spot notices need some of its rules."""

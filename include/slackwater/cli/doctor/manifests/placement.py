@@ -1,12 +1,12 @@
 """Which nodes a workload's pods can be scheduled on, and what rules out the others."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from slackwater.cli.doctor.findings import Finding, listed
 from slackwater.cli.doctor.manifests.llmkube import BUILT_IN_VALUE
 from slackwater.cli.doctor.manifests.pools import NodeSource
-from slackwater.cli.doctor.manifests.selectors import untolerated
+from slackwater.cli.doctor.manifests.selectors import PodToleration, Taint, untolerated
 from slackwater.cli.doctor.manifests.workloads import PodWorkload
 from slackwater.kube.labels import NODE_NAME, Requirements
 from slackwater.kube.machines import GIB, GPU_RESOURCES, Machine
@@ -26,6 +26,7 @@ class PodPlacement:
     candidates: list[NodeCandidate]
     """The nodes that would suit it once the obstacles are fixed, so that one run finds every fault."""
     obstacles: list[Finding]
+    notes: list[Finding] = field(default_factory=list)
 
 
 def place(workload: PodWorkload, pools: list[NodeSource]) -> PodPlacement:
@@ -46,7 +47,7 @@ def place(workload: PodWorkload, pools: list[NodeSource]) -> PodPlacement:
             obstacles.append(explain(workload, candidates))
             if passes is _has_gpus:
                 return PodPlacement([], obstacles)
-    return PodPlacement(candidates, obstacles)
+    return PodPlacement(candidates, obstacles, list(_relies_on_admission(workload, candidates)))
 
 
 def _no_match(workload: PodWorkload, pools: list[NodeSource]) -> Iterator[Finding]:
@@ -99,14 +100,32 @@ def _too_few_gpus(workload: PodWorkload, candidates: list[NodeCandidate]) -> Fin
     )
 
 
+def _untolerated(workload: PodWorkload, pool: NodeSource) -> list[Taint]:
+    """A managed cluster gives a new pod a toleration for each extended resource that it asks for."""
+    is_admitted = workload.object.is_live and workload.object.kind == "Pod"
+    extended = [name for name, count in workload.requests.items() if count and "/" in name]
+    added = [PodToleration(name, None, "NoSchedule") for name in extended if pool.is_managed and not is_admitted]
+    return untolerated(pool.taints, workload.tolerations + added)
+
+
 def _tolerates(workload: PodWorkload, candidate: NodeCandidate) -> bool:
     bound = NODE_NAME in candidate.term and bool(workload.spec["nodeName"])
-    return bound or not untolerated(candidate.pool.taints, workload.tolerations)
+    return bound or not _untolerated(workload, candidate.pool)
+
+
+def _relies_on_admission(workload: PodWorkload, candidates: list[NodeCandidate]) -> Iterator[Finding]:
+    """Karpenter also runs on clusters that people build themselves, which the manifests do not show."""
+    pools = [one.pool for one in candidates if not _untolerated(workload, one.pool)]
+    if pools and all(not pool.node and untolerated(pool.taints, workload.tolerations) for pool in pools):
+        taints = listed([str(taint) for taint in untolerated(pools[0].taints, workload.tolerations)])
+        cause = f"It states no toleration for the taint {taints} of {pools[0]}. EKS, GKE and AKS add one to its pods."
+        fix = "On a cluster of your own, state it, or enable the ExtendedResourceToleration admission plugin."
+        yield workload.spec["tolerations"].finding("missing-toleration", cause, fix, "note")
 
 
 def _not_tolerated(workload: PodWorkload, candidates: list[NodeCandidate]) -> Finding:
-    pool = min((one.pool for one in candidates), key=lambda pool: len(untolerated(pool.taints, workload.tolerations)))
-    taints = untolerated(pool.taints, workload.tolerations)
+    pool = min((one.pool for one in candidates), key=lambda pool: len(_untolerated(workload, pool)))
+    taints = _untolerated(workload, pool)
     cause = f"It has no toleration for the taint {listed([str(taint) for taint in taints])} of {pool}, so its pods stay"
     cause += " Pending."
     if workload.object.kind == "InferenceService" and any(taint.key == workload.gpu_resource for taint in taints):

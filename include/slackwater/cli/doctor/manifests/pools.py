@@ -16,8 +16,16 @@ from slackwater.kube.labels import (
     Requirements,
     combined,
 )
-from slackwater.kube.machines import INSTANCE_TYPES, Machine, aws_machines, described_machine, names_aws_hardware
+from slackwater.kube.machines import (
+    Machine,
+    aws_machines,
+    described_machine,
+    listed_machines,
+    names_aws_hardware,
+    selects_shares,
+)
 from slackwater.kube.resources import is_gpu
+from slackwater.kube.taints import is_transient
 
 _SET_BY_KARPENTER = (
     CAPACITY_TYPE,
@@ -32,8 +40,15 @@ _SET_BY_KARPENTER = (
     "kubernetes.azure.com/",
     "eks.amazonaws.com/compute-type",
 )
-_TRANSIENT_TAINTS = ("node.kubernetes.io/", "karpenter.sh/", "ToBeDeletedByClusterAutoscaler")
 _AWS_CLASSES = ("EC2NodeClass", "NodeClass")
+_MANAGED_CLASSES = (*_AWS_CLASSES, "AKSNodeClass", "GCENodeClass")
+_MANAGED_LABELS = (
+    "eks.amazonaws.com/",
+    "alpha.eksctl.io/",
+    "karpenter.k8s.aws/",
+    "cloud.google.com/gke-",
+    "kubernetes.azure.com/",
+)
 
 
 @dataclass(frozen=True)
@@ -77,6 +92,8 @@ class NodeSource:
     on_aws: bool = False
     node: Machine | None = None
     disruption: DisruptionRules | None = None
+    is_managed: bool = False
+    """It is on EKS, GKE or AKS, which all run the ExtendedResourceToleration admission plugin."""
     _machines: dict[frozenset[tuple[str, AllowedValues]], list[Machine]] = field(default_factory=dict, init=False)
 
     def __str__(self) -> str:
@@ -105,7 +122,7 @@ class NodeSource:
 
     def _meeting(self, both: Requirements) -> list[Machine]:
         if not (self.on_aws or names_aws_hardware(both)):
-            return [described_machine(both)]
+            return ([] if selects_shares(both) else listed_machines(both)) or [described_machine(both)]
         machines = aws_machines(both)
         card = described_machine(both).gpu_memory
         return [one if one.gpu_memory or one.gpus == {} else replace(one, gpu_memory=card) for one in machines]
@@ -118,21 +135,26 @@ def node_pool(found: ManifestObject) -> NodeSource:
     disruption = DisruptionRules.of(found)
     if found.at("spec.replicas") or template.at("metadata.annotations")[DO_NOT_DISRUPT].text() == "true":
         disruption = replace(disruption, after=None)
-    on_aws = template.at("spec.nodeClassRef.kind").text() in _AWS_CLASSES
+    kind, weight = template.at("spec.nodeClassRef.kind").text(), found.at("spec.weight").count()
     taints = taints_in(template.at("spec.taints"))
-    return NodeSource(found, labels, taints, found.at("spec.weight").count(), on_aws, disruption=disruption)
+    return NodeSource(
+        found, labels, taints, weight, kind in _AWS_CLASSES, disruption=disruption, is_managed=kind in _MANAGED_CLASSES
+    )
 
 
 def one_node(found: ManifestObject, node_pools: list[NodeSource]) -> NodeSource:
     labels = exactly(found.at("metadata.labels")) | {NODE_NAME: AllowedValues.of(found.name)}
     room = found.at("status.allocatable") or found.at("status.capacity")
-    machine = INSTANCE_TYPES.get(str(labels.get(INSTANCE_TYPE))) or described_machine(labels)
+    machine = next(iter(listed_machines(labels)), described_machine(labels))
     if room:
         memory = room["memory"].quantity() or None
         gpus = {name: amount.quantity() for name, amount in room.entries().items() if "/" in name or is_gpu(name)}
         gpu_memory = described_machine(labels).gpu_memory or machine.gpu_memory
         total = found.at("status.capacity.memory").quantity() or memory
         machine = Machine(found.name, {}, gpus, gpu_memory, total, memory, room["cpu"].quantity() or None)
-    taints = tuple(one for one in taints_in(found.at("spec.taints")) if not one.key.startswith(_TRANSIENT_TAINTS))
+    taints = tuple(one for one in taints_in(found.at("spec.taints")) if not is_transient(one.key))
     owner = next((pool for pool in node_pools if pool.name == str(labels.get(POOL_LABEL))), NodeSource())
-    return NodeSource(found, labels, taints, owner.weight, node=machine, disruption=owner.disruption)
+    is_managed = owner.is_managed or any(key.startswith(_MANAGED_LABELS) for key in labels)
+    return NodeSource(
+        found, labels, taints, owner.weight, node=machine, disruption=owner.disruption, is_managed=is_managed
+    )

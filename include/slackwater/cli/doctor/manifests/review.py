@@ -140,6 +140,7 @@ def _check_workload(workload: PodWorkload, inventory: ObjectInventory) -> Iterat
     if not (found.is_live and found.kind == "Pod"):  # Then it is either placed, or explained as Pending.
         shown = placement.obstacles if sure or workload.gpus or any(workload.terms) else []
         yield from (one if sure else _unsure(one) for one in shown)
+        yield from placement.notes
     if workload.gpus or sure or not placement.obstacles:
         yield from check_risks(workload, placement.candidates, inventory.all("PodDisruptionBudget"))
     if workload.gpus and not inventory.node_pools and not inventory.nodes:

@@ -19,7 +19,7 @@ from slackwater.kube.labels import ANY, CAPACITY_TYPE
 from slackwater.kube.machines import GIB
 
 _LONGEST_PROTECTION = timedelta(hours=24)
-_SHARE = re.compile(r"nvidia\.com/mig-.*\.(\d{1,4})gb")
+_SHARE = re.compile(r"nvidia\.com/mig-.*\.(\d{1,4})gb.*")
 _NOMINAL = 1.1
 """A card that is sold as 24 GB has 22.4 GiB, and people write 24Gi for it."""
 
