@@ -63,7 +63,7 @@ def test_sacct_gives_every_allocation_that_held_gpus_and_counts_the_other_rows(r
         {},
         {"JobID": "41.batch"},
         {"JobID": "41.0"},
-        {},
+        {"Start": "2026-03-02T09:00:02", "Elapsed": "01:59:58"},
         {"JobID": "42_1", "State": "FAILED"},
         {"JobID": "42_1.extern"},
         {"JobID": "42_2", "State": "TIMEOUT"},
@@ -93,6 +93,7 @@ def test_sacct_gives_every_allocation_that_held_gpus_and_counts_the_other_rows(r
         ({"AllocTRES": "gres/gpumem=40G,gres/gpuutil=97,gres/gpu=1"}, 1, 1),
         ({"AllocTRES": "gres/gpu=16,node=2"}, 16, 2),
         ({"AllocTRES": "gres/gpu=8", "NNodes": "4"}, 8, 4),
+        ({"AllocTRES": "gres/gpu=8", "NNodes": "1K"}, 8, 8),
         ({"AllocTRES": "gres/gpu=6,node=4"}, 6, 6),
         ({"AllocTRES": "gres/gpu=1,node=2"}, 1, 1),
         ({"AllocTRES": "gres/gpu=16,node=1"}, 16, 2),
@@ -186,6 +187,15 @@ def test_each_task_instance_that_ran_is_a_job_of_one_gpu_unless_more_is_known(re
     ]
     assert found.left_out == {"never_ran": 3, "not_ended": 1}
     assert any("every task is taken to use one" in note for note in found.notes)
+
+
+def test_shards_with_no_map_index_are_not_taken_for_duplicates(read):
+    first = {"map_index": None}
+    found = read(TASK, first, first | {"start_date": "2026-03-02 09:00:00.6+00"}, first)
+    assert ([job.id for job in found.jobs], found.left_out) == (
+        ["nightly/embed/r1", "nightly/embed/r1#2"],
+        {"duplicate": 1},
+    )
 
 
 @pytest.mark.parametrize(

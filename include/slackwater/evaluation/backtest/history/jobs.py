@@ -19,7 +19,7 @@ def as_jobs(history: History, runs: Sequence[PastRun], fleet: Fleet, sites: Sequ
     names = [site.name for site in fleet.sites]
     shapes: dict[tuple[int, int, tuple[str, ...]], int | None] = {}
     jobs, lost_seconds, reshaped, homeless = [], 0, 0, 0
-    for run in sorted(_distinct(history, runs), key=attrgetter("ready")):
+    for run in sorted(_numbered(history, runs), key=attrgetter("ready")):
         home = run.cluster if run.cluster in names else (sites or names)[0]
         submitted, duration = from_epoch(run.ready), timedelta(seconds=run.seconds)
         allowed = tuple(dict.fromkeys([home, *sites]))
@@ -53,16 +53,13 @@ def _tally(history: History) -> list[str]:
     return [f"Left out {total}: {', '.join(counts)}."] if counts else []
 
 
-def _distinct(history: History, runs: Iterable[PastRun]) -> Iterator[PastRun]:
-    """Each run once, as exports that were joined may overlap. A job's later tries get ids such as 4711#2."""
-    starts, tries = dict[tuple[str, str], int](), Counter[str]()
-    for run in sorted(runs, key=lambda run: (run.start, -run.seconds)):
+def _numbered(history: History, runs: Iterable[PastRun]) -> Iterator[PastRun]:
+    """The runs that took any time. A job's later tries get ids such as 4711#2."""
+    tries = Counter[str]()
+    for run in sorted(runs, key=attrgetter("start")):
         if not run.seconds:
             history.left_out[LeftOut.NEVER_RAN] += 1
-        elif starts.get((run.cluster, run.id)) == run.start:
-            history.left_out[LeftOut.DUPLICATE] += 1
         else:
-            starts[run.cluster, run.id] = run.start
             tries[run.id] += 1
             yield run if tries[run.id] == 1 else run._replace(id=f"{run.id}#{tries[run.id]}")
 

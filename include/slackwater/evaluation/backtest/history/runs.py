@@ -22,7 +22,7 @@ class LeftOut(Enum):
 
     STEP = "repeated a job as one of its steps"
     NEVER_RAN = "never ran"
-    NOT_ENDED = "had not ended"
+    NOT_ENDED = "had no end on record"
     NO_GPU = "used no GPU"
     SHARED_GPU = "used only a shard or an MPS share of a GPU"
     DUPLICATE = "repeated a run in another row"

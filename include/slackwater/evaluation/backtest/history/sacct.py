@@ -1,6 +1,7 @@
 """The output of Slurm's `sacct --parsable2`."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -44,7 +45,19 @@ def read_sacct(history: History) -> list[PastRun]:
     start, elapsed = history.times("Start"), _elapsed(table)
     seconds = history.seconds_until(start, table.column("End")) if elapsed is None else elapsed
     ids = table.column(*JOB_ID).labels().tolist()
-    return history.runs(ids, history.times("Eligible", "Submit"), start, seconds, gpus[gpus > 0], _nodes(table))
+    runs = history.runs(ids, history.times("Eligible", "Submit"), start, seconds, gpus[gpus > 0], _nodes(table))
+    distinct = list(_without_overlaps(runs))
+    history.left_out[LeftOut.DUPLICATE] = len(runs) - len(distinct)
+    return distinct
+
+
+def _without_overlaps(runs: list[PastRun]) -> Iterator[PastRun]:
+    """A job never runs twice at once. Such rows come from joined exports, or a spreadsheet that saved 7.0 as 7."""
+    ends: dict[tuple[str, str], int] = {}
+    for run in sorted(runs, key=lambda run: (run.start, -run.seconds)):
+        if run.start >= ends.get((run.cluster, run.id), 0):
+            ends[run.cluster, run.id] = run.start + run.seconds
+            yield run
 
 
 def _require_fields(table: Table) -> None:
@@ -102,14 +115,13 @@ def _gpus(table: Table) -> Seconds:
 
 def _nodes(table: Table) -> Seconds:
     if column := table.find("NNodes", "AllocNodes"):
-        return column.parse(_node_count, np.int64)
+        return whole(column.mapped(_without_prefix), 0, 1_000_000)
     return _resources(table).parse(lambda text: _plausible(text, _counts(text).get("node", 1)), np.int64)
 
 
-def _node_count(text: str) -> int:
-    if not _TRES.fullmatch(f"node={text}"):
-        raise CellError(f"{show(text)} is not a number of nodes.")
-    return _plausible(text, _counts(f"node={text}")["node"])
+def _without_prefix(count: str) -> str:
+    """Older releases print 1024 as 1K."""
+    return str(round(float(count[:-1]) * 1024)) if re.fullmatch(r"[0-9]{1,4}(\.[0-9]+)?K", count) else count
 
 
 def _plausible(text: str, count: int) -> int:

@@ -63,11 +63,17 @@ def read_task_instances(history: History, options: Sequence[TaskGpus]) -> list[P
     else:
         seconds = within(table.column("duration"), 0, 1e10).round().astype(np.int64)
     nodes = whole(table.optional("nodes"), 1, 10_000, 1)
-    return history.runs(_ids(table), history.times(*_READY), start, seconds, gpus, nodes)
+    ids = _ids(table)
+    runs = history.runs(ids, history.times(*_READY), start, seconds, gpus, nodes)
+    # Without map_index, a mapped task's shards have one id and differ only in their times, perhaps by microseconds.
+    times = (column.labels() for column in (table.column("start_date"), table.column("end_date", "duration")))
+    distinct = dict(zip(zip(ids, *times, strict=True), runs, strict=True))
+    history.left_out[LeftOut.DUPLICATE] = len(runs) - len(distinct)
+    return list(distinct.values())
 
 
 def _ids(table: Table) -> list[str]:
-    run = table.find("run_id", "dag_run_id", "logical_date", "execution_date") or table.column("start_date")
+    run = table.column("run_id", "dag_run_id", "logical_date", "execution_date", "start_date")
     indexes = whole(table.optional("map_index"), -1, 1e9, -1).tolist()
     rows = zip(_tasks(table), run.labels(required=False), indexes, strict=True)
     return [f"{dag}/{task}/{name}" + (f"/{index}" if index >= 0 else "") for (dag, task), name, index in rows]
