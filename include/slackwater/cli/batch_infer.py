@@ -30,6 +30,10 @@ def batch_infer(
         ),
     ] = None,
     model: Annotated[str | None, typer.Option("--model", metavar="NAME", help="Replaces each request's model.")] = None,
+    shard: Annotated[
+        str,
+        typer.Option("--shard", metavar="I/N", help="Run every Nth request only. I counts from 0, like a map index."),
+    ] = "0/1",
     concurrency: Concurrency = 16,
     timeout: Timeout = "10m",
     wait: Wait = "15m",
@@ -58,6 +62,7 @@ def batch_infer(
 
     from slackwater.batch.inference.api import ServerAddress
     from slackwater.batch.inference.batch import InferenceBatch, run_batch
+    from slackwater.batch.inference.shard import Shard
     from slackwater.batch.inference.storage import StorageLocation
 
     allowed = _share(max_failed)
@@ -72,6 +77,7 @@ def batch_infer(
         wait_seconds=seconds(wait, "--wait"),
         save_every_seconds=seconds(save_every, "--save-every"),
         retry_errors=retry_errors,
+        shard=Shard.parse(shard),
     )
     try:
         summary = run_batch(job, stop, lambda share: print(contract.format_progress(share), flush=True), note)
@@ -79,7 +85,9 @@ def batch_infer(
         note(f"stopped. The same command resumes from {job.checkpoint.name}.")
         raise typer.Exit(stop.exit_code) from None
     total, advice = summary.succeeded + summary.failed, f"{job.out.name} says why; --retry-errors sends them again."
-    if not summary.succeeded:
+    if summary.succeeded:
+        typer.echo(summary.tokens.describe())
+    elif total:
         raise SlackwaterError(f"no request succeeded. {advice}")
     if summary.failed > allowed * total:
         counts = f"{summary.failed:,} of {total:,} requests failed"

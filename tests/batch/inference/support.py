@@ -49,7 +49,7 @@ class _Handler(BaseHTTPRequestHandler):
             body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))))
         except ValueError:  # The client was killed while sending.
             return
-        prompt = body["messages"][0]["content"] if "messages" in body else body["input"]
+        prompt = body["messages"][0]["content"] if "messages" in body else body.get("input", body.get("text_1"))
         with server.lock:
             server.prompts.append(prompt)
             server.seen.append((self.path, self.headers.get("Authorization"), body))

@@ -11,8 +11,10 @@ import pytest
 from slackwater.batch.inference import batch, checkpoint, retries
 from slackwater.batch.inference.api import ServerAddress, ServerError
 from slackwater.batch.inference.batch import BatchSummary, InferenceBatch, run_batch
+from slackwater.batch.inference.shard import Shard
 from slackwater.batch.inference.stopping import Stopped, StopSignal
 from slackwater.batch.inference.storage import StorageError, StorageLocation
+from slackwater.batch.inference.tokens import TokenCount
 from slackwater.errors import InputError
 from tests.batch.inference.support import CONTROL, HANG_UP, answer, read_results, request, write_batch
 
@@ -236,3 +238,63 @@ def test_stops_flaky_replies_torn_parts_and_a_rival_run_leave_exactly_one_result
     assert run() == BatchSummary(30, 0)
     results = [(result["custom_id"], answer(result)) for result in read_results(tmp_path / "out")]
     assert sorted(results) == sorted((f"r{number}", f"r{number}") for number in range(30))
+
+
+def test_azures_and_vllms_urls_go_to_the_servers_routes(run, server):
+    routes = {
+        "/chat/completions": "/v1/chat/completions",
+        "embeddings": "/v1/embeddings",
+        "/v1/responses/": "/v1/responses",
+        "/score": "/v1/score",
+        "/v1/score": "/v1/score",
+        "/rerank": "/v1/rerank",
+        "/v2/rerank": "/v2/rerank",
+        "/classify": "/classify",
+        "/pooling": "/pooling",
+    }
+    assert run([request(url, url=url) for url in routes], url=f"{server.url}/gateway/v1") == BatchSummary(9, 0)
+    sent = {body["messages"][0]["content"]: path for path, _, body in server.seen}
+    assert sent == {url: f"/gateway{path}" for url, path in routes.items()}
+
+
+def test_tokens_are_counted_once_for_each_success_also_of_an_earlier_run(run, server):
+    replies = {
+        "r0": (200, {"usage": {"input_tokens": 100, "output_tokens": 200, "total_tokens": 300}}),
+        "r1": (200, {"usage": {"total_tokens": 1000}}),
+        "r2": (200, {"usage": {"prompt_tokens": 20, "completion_tokens": None, "total_tokens": 20}}),
+        "r3": (200, {"usage": None}),
+        "r4": (400, {"usage": {"prompt_tokens": 7777}}),
+    }
+    server.behave = replies.get
+    assert run(5).tokens == TokenCount(1120, 200, uncounted=1)
+    replies.clear()
+    assert run(retry_errors=True).tokens == TokenCount(1123, 210, uncounted=1)
+
+
+@pytest.mark.parametrize("count", [3, 8])
+def test_shards_that_share_a_checkpoint_give_the_results_of_the_whole_file(run, server, tmp_path, count):
+    run([*(request(f"r{number}") for number in range(5)), "oops", request("r1", "again")])
+    joined = []
+    for number in range(count):
+        server.prompts.clear()
+        summaries = [run(shard=Shard(number, count), out=tmp_path / f"out{number}") for _ in range(2)]
+        own = read_results(tmp_path / f"out{number}")
+        assert sorted(server.prompts) == [f"r{index}" for index in range(number, 5, count)]
+        assert [one.succeeded + one.failed for one in summaries] == [len(own)] * 2
+        joined += own
+    assert sorted(map(str, joined)) == sorted(map(str, read_results(tmp_path / "out")))
+
+
+@pytest.mark.parametrize("name", ["out", "out.gz"])
+def test_a_shard_does_not_overwrite_the_results_of_another(run, server, tmp_path, name):
+    run(4, shard=Shard(0, 2), out=tmp_path / name)
+    before = (tmp_path / name).read_bytes()
+    with pytest.raises(InputError, match="holds the results of another shard"):
+        run(shard=Shard(1, 2), out=tmp_path / name)
+    assert ((tmp_path / name).read_bytes(), sorted(server.prompts)) == (before, ["r0", "r2"])
+
+
+@pytest.mark.parametrize("text", ["4/4", "-1/4", "0/0", "2", "{{ ti.map_index }}/4"])
+def test_a_shard_that_is_none_is_refused(text):
+    with pytest.raises(InputError, match="count from 0"):
+        Shard.parse(text)

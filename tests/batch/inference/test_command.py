@@ -94,3 +94,10 @@ def test_a_share_that_is_none_is_refused_before_any_request(tmp_path, server, sh
     process = infer(tmp_path, server, "--max-failed", share)
     assert "--max-failed must be a share from 0 to 1" in process.communicate()[1]
     assert (process.returncode, server.prompts) == (1, [])
+
+
+def test_a_shard_reports_its_tokens(tmp_path, server):
+    write_batch(tmp_path / "in", 5)
+    process = infer(tmp_path, server, "--shard", "1/2")
+    assert "Tokens: 6 input, 20 output, 26 in total." in process.communicate()[0]
+    assert (process.returncode, sorted(server.prompts)) == (0, ["r1", "r3"])

@@ -25,10 +25,22 @@ ENDPOINTS: dict[str, dict[str, Any]] = {
     "/v1/embeddings": {"input": "OK"},
     "/v1/moderations": {"input": "OK"},
     "/v1/rerank": {"query": "OK", "documents": ["OK"]},
+    "/v1/score": {"text_1": "OK", "text_2": "OK"},
+    "/v1/messages": {"messages": [{"role": "user", "content": "Say OK."}], "max_tokens": 1},
+    "/v2/rerank": {"query": "OK", "documents": ["OK"]},
+    "/v2/embed": {"texts": ["OK"]},
+    "/classify": {"input": "OK"},
+    "/pooling": {"input": "OK"},
 }
 """The only paths that a request may name, each with a tiny body that a working server answers."""
 
 _STRICT = json.JSONEncoder(allow_nan=False, check_circular=False)
+
+
+def endpoint_of(url: str) -> str | None:
+    """The path in `ENDPOINTS` that a batch file's `url` names. Azure's files, and some of vLLM's, leave out `/v1`."""
+    path = f"/{url.strip().strip('/')}"
+    return next((known for known in (path, f"/v1{path}") if known in ENDPOINTS), None)
 
 
 class ServerError(SlackwaterError):
@@ -99,8 +111,8 @@ class ServerAddress:
         if not valid or re.search(r"[@?#\s]", url.strip()):
             raise InputError("--server: write it like http://localhost:8000/v1, with no password and no query.")
         path = parts.path.rstrip("/")
-        for endpoint in ENDPOINTS:
-            path = path.removesuffix(endpoint.removeprefix("/v1"))
+        pasted = (endpoint.removeprefix("/v1") for endpoint in ENDPOINTS)
+        path = min(map(path.removesuffix, pasted), key=len)
         variable = key_variable or DEFAULT_KEY_VARIABLE
         key = os.environ.get(variable, "").strip()
         if key_variable and not key:
@@ -108,6 +120,10 @@ class ServerAddress:
         if not re.fullmatch(r"[!-~]*", key):
             raise InputError(f"${variable}: an API key cannot hold spaces, line breaks or characters outside ASCII.")
         return cls(f"{parts.scheme}://{parts.netloc}{path or '/v1'}", variable, key)
+
+    def url(self, path: str) -> str:
+        """`base` stands for `/v1`, and the other endpoints lie beside that."""
+        return self.base + path.removeprefix("/v1") if path.startswith("/v1/") else self.base.removesuffix("/v1") + path
 
 
 class ServerConnection:
@@ -133,7 +149,7 @@ class ServerConnection:
 
     async def send(self, request: InferenceRequest) -> InferenceReply | RequestFailure:
         """Raises `ServerError` if every later request would fail too. An empty payload is sent as a GET."""
-        url = self.address.base + request.path.removeprefix("/v1")
+        url = self.address.url(request.path)
         method = "POST" if request.payload else "GET"
         try:
             async with self._session.request(method, url, data=request.payload or None, allow_redirects=False) as reply:

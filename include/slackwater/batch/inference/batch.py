@@ -6,7 +6,7 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from slackwater.batch.inference.api import (
     InferenceRequest,
@@ -15,11 +15,13 @@ from slackwater.batch.inference.api import (
     ServerConnection,
     ServerError,
 )
-from slackwater.batch.inference.batch_file import BatchFile, BatchLine, result_line
+from slackwater.batch.inference.batch_file import BatchFile, BatchLine, first_result_index, result_line
 from slackwater.batch.inference.checkpoint import FAILED, MISSING, SUCCEEDED, Checkpoint, SavedResult
 from slackwater.batch.inference.retries import Retrier
+from slackwater.batch.inference.shard import WHOLE, Shard
 from slackwater.batch.inference.stopping import Stopped, StopSignal
 from slackwater.batch.inference.storage import StorageLocation
+from slackwater.batch.inference.tokens import TokenCount
 from slackwater.errors import InputError
 
 MAX_UNSAVED_BYTES = 16_000_000
@@ -39,12 +41,14 @@ class InferenceBatch:
     wait_seconds: float = 900
     save_every_seconds: float = 15
     retry_errors: bool = False
+    shard: Shard = WHOLE
 
 
 @dataclass(frozen=True)
 class BatchSummary:
     succeeded: int
     failed: int
+    tokens: TokenCount = field(default_factory=TokenCount, compare=False)
 
 
 def run_batch(
@@ -54,19 +58,30 @@ def run_batch(
     if job.out.same_as(job.source) or job.out.same_as(job.checkpoint):
         raise InputError(f"{job.out.name}: is also the input or the checkpoint. Name another file for the results.")
     batch = BatchFile(job.source, job.model, stop)
-    checkpoint = Checkpoint(job.checkpoint, batch.fingerprint, len(batch), note)
+    folder = job.checkpoint if job.shard == WHOLE else job.checkpoint.child(job.shard.folder)
+    checkpoint, own = Checkpoint(folder, batch.fingerprint, len(batch), note), job.shard.indexes(len(batch))
     checkpoint.load(stop)
     job.out.check_writable()
+    _refuse_another_shards_results(job, batch)
 
     def report() -> None:
-        progress(min(checkpoint.saved / len(batch), 0.9999))  # 100% only once the output is in place.
+        progress(min(checkpoint.saved / max(len(own), 1), 0.9999))  # 100% only once the output is in place.
 
-    note(f"{len(batch):,} requests, of which {checkpoint.saved:,} have a saved result.")
+    note(f"{len(own):,} requests, of which {checkpoint.saved:,} have a saved result.")
     report()
     asyncio.run(_Run(job, batch, checkpoint, stop, report).work(note))
-    job.out.publish(_gzipped(checkpoint.lines()) if job.out.path.endswith(".gz") else checkpoint.lines())
+    _refuse_another_shards_results(job, batch)
+    tokens = TokenCount()
+    lines = tokens.counting(checkpoint.lines())
+    job.out.publish(_gzipped(lines) if job.out.path.endswith(".gz") else lines)
     progress(1)
-    return BatchSummary(checkpoint.states.count(SUCCEEDED), checkpoint.states.count(FAILED))
+    return BatchSummary(checkpoint.states.count(SUCCEEDED), checkpoint.states.count(FAILED), tokens)
+
+
+def _refuse_another_shards_results(job: InferenceBatch, batch: BatchFile) -> None:
+    index = None if job.shard == WHOLE else first_result_index(job.out, batch.fingerprint)
+    if index is not None and index not in job.shard.indexes(len(batch)):
+        raise InputError(f"{job.out.name}: holds the results of another shard. Give each shard its own --out.")
 
 
 class _Run:
@@ -82,8 +97,9 @@ class _Run:
     ) -> None:
         self._job, self._batch, self._checkpoint, self._stop, self._report = job, batch, checkpoint, stop, report
         redo = (MISSING, FAILED) if job.retry_errors else (MISSING,)
-        self._left = sum(checkpoint.states.count(state) for state in redo)
-        self._entries = batch.entries(lambda index: checkpoint.states[index] in redo)
+        own = job.shard.indexes(len(batch))
+        self._left = sum(checkpoint.states[index] in redo for index in own)
+        self._entries = batch.entries(lambda index: index in own and checkpoint.states[index] in redo)
         self._ahead: deque[BatchLine] = deque()
         self._reading = asyncio.Lock()
         self._unsaved: list[SavedResult] = []

@@ -10,10 +10,11 @@ import zlib
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from slackwater.batch.inference.api import ENDPOINTS, InferenceReply, InferenceRequest, RequestFailure
+from slackwater.batch.inference.api import ENDPOINTS, InferenceReply, InferenceRequest, RequestFailure, endpoint_of
 from slackwater.batch.inference.stopping import StopSignal
 from slackwater.batch.inference.storage import StorageLocation
 from slackwater.errors import InputError, suggest
@@ -136,6 +137,17 @@ def result_line(fingerprint: str, entry: BatchLine, outcome: InferenceReply | Re
     return json.dumps(result, separators=(",", ":")).encode() + b"\n"
 
 
+def first_result_index(results: StorageLocation, fingerprint: str) -> int | None:
+    """The index of the request that a file's first result answers, if the file holds results of this input."""
+    with results.guard("read"):
+        if not results.fs.isfile(results.path):
+            return None
+        with results.fs.open(results.path, "rb") as file, suppress(UnicodeError, EOFError, zlib.error):
+            if found := re.match(rf'{{"id":"batch_req_{fingerprint}_(\d+)"', _decoded(file).readline(100)):
+                return int(found[1])
+    return None
+
+
 def _raw(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
 
@@ -194,11 +206,11 @@ def _parse(text: str, model: str | None) -> tuple[CustomId, InferenceRequest | R
 
 
 def _request(fields: dict[str, Any], model: str | None) -> InferenceRequest | RequestFailure:
-    path, body = str(fields.get("url")).strip(), fields.get("body")
+    url, body = str(fields.get("url")), fields.get("body")
     if str(fields.get("method") or "POST").strip().upper() != "POST":
         return RequestFailure("invalid_method", "method must be POST.")
-    if path not in ENDPOINTS:
-        return RequestFailure("invalid_url", f"url must be the path of an endpoint. {suggest(path[:100], ENDPOINTS)}")
+    if not (path := endpoint_of(url)):
+        return RequestFailure("invalid_url", f"url must be the path of an endpoint. {suggest(url[:100], ENDPOINTS)}")
     if not isinstance(body, dict):
         return RequestFailure("invalid_body", "body must be a JSON object.")
     try:
