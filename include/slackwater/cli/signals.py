@@ -41,6 +41,10 @@ DateOrder = Annotated[Literal["dmy", "mdy"] | None, typer.Option("--date-order",
 DayAhead = Annotated[
     bool, typer.Option("--day-ahead", help="The file holds day-ahead prices, known from 14:00 the day before.")
 ]
+Stamps = Annotated[
+    Literal["start", "end"] | None,
+    typer.Option("--stamps", help="What a time marks of its interval, where the table does not say."),
+]
 Gpus = Annotated[
     float | None, typer.Option("--gpus-per-instance", metavar="N", help="For an AWS instance type that is not known.")
 ]
@@ -57,12 +61,15 @@ def convert_file(
     date_order: DateOrder = None,
     day_ahead: DayAhead = False,
     gpus_per_instance: Gpus = None,
+    stamps: Stamps = None,
 ) -> None:
     """Print a publisher's export, or any table of time and value, as a signals file."""
     from slackwater.signals.exports import ConvertOptions
     from slackwater.signals.file import write_signals
 
-    hints = ConvertOptions(zone, select or (), timezone, unit, usd_rate, date_order, day_ahead, gpus_per_instance)
+    hints = ConvertOptions(
+        zone, select or (), timezone, unit, usd_rate, date_order, day_ahead, gpus_per_instance, stamps
+    )
     table = _read(file, hints)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
@@ -80,6 +87,7 @@ def import_file(
     date_order: DateOrder = None,
     day_ahead: DayAhead = False,
     gpus_per_instance: Gpus = None,
+    stamps: Stamps = None,
     home: Home = None,
 ) -> None:
     """Store a signals file, or whatever `convert` reads. Importing a file twice changes nothing."""
@@ -88,7 +96,9 @@ def import_file(
     from slackwater.signals.exports import ConvertOptions
     from slackwater.store import Database
 
-    hints = ConvertOptions(zone, select or (), timezone, unit, usd_rate, date_order, day_ahead, gpus_per_instance)
+    hints = ConvertOptions(
+        zone, select or (), timezone, unit, usd_rate, date_order, day_ahead, gpus_per_instance, stamps
+    )
     table = _read(file, hints)
     from slackwater.signals.store.series import SignalStore
 

@@ -17,6 +17,7 @@ from slackwater.common.files import replacing
 from slackwater.errors import InputError, suggest
 from slackwater.signals import kinds
 from slackwater.signals.curve import epoch_seconds
+from slackwater.signals.tables.clock import first_overlap
 from slackwater.signals.tables.instants import ABSENT, instants
 from slackwater.signals.tables.numbers import numbers
 from slackwater.signals.tables.reader import header_with, read_table
@@ -80,8 +81,11 @@ def check_values(column: Column, signal: NDArray[np.object_] | str, value: NDArr
         column.refuse((signal == name) & (value < 0), f"is below zero, which {name} cannot be.")
 
 
-def without_repeats(rows: pd.DataFrame, table: Table) -> pd.DataFrame:
-    """Drop exact repeats and refuse rows that disagree. The index of `rows` counts the rows of `table`."""
+def without_repeats(rows: pd.DataFrame, table: Table, *, revised: bool = True) -> pd.DataFrame:
+    """Drop exact repeats, and refuse rows that disagree or overlap. The index of `rows` counts the rows of `table`.
+
+    If `revised`, rows with another source or a stated `known_at` of their own may overlap.
+    """
     identity = ["zone", "signal", "start", "known_at"]
     if rows.duplicated(identity).any():
         rows = rows.drop_duplicates([*identity, "end", "value"])
@@ -93,6 +97,16 @@ def without_repeats(rows: pd.DataFrame, table: Table) -> pd.DataFrame:
                 f"{clash['zone']} {clash['signal']} from {clash['start']:%Y-%m-%dT%H:%M:%SZ} is also given at "
                 f"{table.place(int(first))}, with another value or end. Remove one of the two rows.",
             )
+    start, end, known_at = (epoch_seconds(rows[name]) for name in ("start", "end", "known_at"))
+    versions = rows.assign(known_at=np.where(revised & (known_at != end), known_at, ABSENT))
+    series = versions.groupby(["zone", "signal", "source", "known_at"], sort=False).ngroup().to_numpy(np.int64)
+    if pair := first_overlap(series, start, end):
+        earlier, later = (int(rows.index[row]) for row in pair)
+        raise table.error(
+            later,
+            f"the interval from {rows['start'].iloc[pair[1]]:%Y-%m-%dT%H:%M:%SZ} overlaps the one at "
+            f"{table.place(earlier)}. Keep one series, at one step.",
+        )
     return rows.reset_index(drop=True)
 
 

@@ -1,11 +1,16 @@
+import csv
+import json
+import shlex
 import sys
+from pathlib import Path
 
 import pytest
 
 from slackwater.cli import main
 from slackwater.common.settings import STORE_VARIABLE
 
-PLAIN = "time,€/MWh\n2026-07-14 02:00,10\n2026-07-14 03:00,20\n"
+CASES = Path(__file__).parents[4] / "shared" / "cases" / "signals"
+PLAIN = "start,€/MWh\n2026-07-14 02:00,10\n2026-07-14 03:00,20\n"
 HINTS = ("--zone", "DE", "--timezone", "Europe/Berlin", "--usd-rate", "1.1")
 SIGNALS = """start,end,zone,signal,value,known_at,source
 2026-07-14T00:00:00Z,2026-07-14T01:00:00Z,DE,price_usd_per_mwh,11,2026-07-14T01:00:00Z,file
@@ -37,6 +42,24 @@ def test_the_rate_has_two_spellings(run, option):
     assert run("convert", pounds, *hints) == (0, SIGNALS, "")
     assert "2 of 2 rows were new" in run("import", pounds, *hints)[1]
     assert "0 of 2 rows were new" in run("import", SIGNALS)[1]
+
+
+def test_the_reading_of_an_unnamed_time_is_told_and_can_be_changed(run):
+    unnamed = PLAIN.replace("start", "time")
+    _, output, note = run("convert", unnamed, *HINTS)
+    assert output == SIGNALS
+    assert "line 1: the column 'time' was read as the start of each interval" in note
+    assert "give --stamps end" in note
+    assert run("convert", unnamed, *HINTS, "--stamps", "start") == (0, SIGNALS, "")
+    assert "2026-07-13T23:00:00Z to 2026-07-14T01:00:00Z" in run("import", unnamed, *HINTS, "--stamps", "end")[1]
+
+
+@pytest.mark.skipif(not CASES.is_dir(), reason="../shared/cases is absent")
+def test_the_shared_cases_give_their_expected_values(run):
+    for name, case in json.loads((CASES / "expected.json").read_text()).items():
+        _, output, _ = run("convert", (CASES / name).read_text(), *shlex.split(case["options"]))
+        rows = csv.DictReader(output.splitlines())
+        assert [[row["start"], float(row["value"])] for row in rows] == case["expected"], name
 
 
 def test_zone_picks_rows_from_a_signals_file(run):

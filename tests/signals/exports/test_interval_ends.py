@@ -43,9 +43,10 @@ def test_day_ahead_counts_where_the_file_does_not_show_its_market(saved, header)
 
 
 @pytest.mark.parametrize("timezone", [None, "UTC", "America/Chicago"])
-def test_both_of_spps_times_are_ends(steps, timezone):
+@pytest.mark.parametrize("name", ["GMTIntervalEnd", "GMT Interval"])
+def test_both_of_spps_times_are_ends(steps, timezone, name):
     row = "05/04/2026 10:{0}:00,05/04/2026 15:{0}:00,HUB,{1}"
-    file = text("Interval,GMTIntervalEnd,Settlement Location,LMP", row, ["05", "10"])
+    file = text(f"Interval,{name},Settlement Location,LMP", row, ["05", "10"])
     assert steps(file, timezone=timezone) == [("05-04 15:00", 5, 1), ("05-04 15:05", 5, 2)]
 
 
@@ -68,10 +69,11 @@ def test_other_names_are_starts(steps, name):
     ],
 )
 def test_times_that_run_like_ends_must_be_named(steps, file):
-    with pytest.raises(InputError, match=r"line 2.* may be the end of its interval\. Name the column"):
+    with pytest.raises(InputError, match=r"line 2.* may be the end of its interval\. Give --stamps"):
         steps(file, timezone="UTC")
     assert steps(file.replace("time", "interval start"), timezone="UTC")[0][0] != "05-04 00:00"
     assert steps(file.replace("time", "interval end"), timezone="UTC")[0][0] == "05-04 00:00"
+    assert steps(file, timezone="UTC", stamps="end")[0][0] == "05-04 00:00"
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from slackwater.signals.exports import ConvertOptions, convert
 TWO_HOURS = [("07-14 00:00", 60, 10.5), ("07-14 01:00", 60, 20)]
 BARE = "time,value\n2026-07-14T00:00Z,10.5\n2026-07-14T01:00Z,20\n"
 BERLIN = {"timezone": "europe/berlin", "unit": "USD/MWh"}
+OVERLAP = "from,to,USD/MWh\n2026-07-13T23:00Z,2026-07-14T01:00Z,1\n2026-07-14T00:15Z,2026-07-14T00:30Z,2\n"
 LAYOUTS = {
     "no header": BARE.partition("\n")[2],
     "title and details": "My prices\nExported,2026-08-01\n\n" + BARE,
@@ -24,6 +25,9 @@ LAYOUTS = {
     "local and utc": "local,time_utc,p\n2026-07-14 09:00,2026-07-14 00:00,10.5\n2026-07-14 10:00,2026-07-14 01:00,20\n",
     "epoch": "t,p\n1783987200,10.5\n1783990800,20\n",
     "json": '[{"t": "2026-07-14T00:00Z", "p": 10.5}, {"t": "2026-07-14T01:00Z", "p": 20}]',
+    "nested json": '{"a": {"b": [{"t": 1783987200, "p": {"x": 10.5}}, {"t": 1783990800, "p": {"x": 20}}]}}',
+    "hours across": "Date,HE3,HE4\n2026-07-14,10.5,20\n",
+    "record types": "C,Report\nH,Date,Hour Ending,p\nH,Date,HE,Number\nD,7/14/2026,3,10.5\nD,7/14/2026,4,20\nT,2 lines",
     "several zones": "t,zone,p\n2026-07-14T00:00Z,Z,10.5\n2026-07-14T01:00Z,Z,20\n2026-07-14T02:00Z,Y,9\n",
     "a remark": "t,p,remark\n2026-07-14T00:00Z,10.5,estimated\n2026-07-14T01:00Z,20,\n",
 }
@@ -40,6 +44,10 @@ def test_any_layout_of_time_and_value_is_read(steps, layout):
         ("Price ($/MWh)", kinds.PRICE, 20),
         ("usd_per_kwh", kinds.PRICE, 20_000),
         ("Preis [ct/kWh]", kinds.PRICE, 400),
+        ("PriceEurPerMWh", kinds.PRICE, 40),
+        ("$/MWHr", kinds.PRICE, 20),
+        ("USD/MW-hr", kinds.PRICE, 20),
+        ("US cents per kilowatt-hour", kinds.PRICE, 400),
         ("price_eur_mwh", kinds.PRICE, 40),
         ("gCO₂eq/kWh", kinds.CARBON, 20),
         ("kg CO2e per MWh", kinds.CARBON, 20),
@@ -64,6 +72,10 @@ def test_a_unit_in_the_header_or_the_option_settles_the_signal(table, name, sign
         ("öre/kWh", "SEK öre/kWh", 0.1, 20, ""),
         ("kr/kWh", "NOK/kWh", 0.1, 2000, ""),
         ("Rp./kWh", None, 1.1, 220, ""),
+        ("SpotPriceDKK", "DKK/MWh", 0.15, 3, ""),
+        ("rate_p_kwh", None, 1.25, 250, ""),
+        ("KES/kWh", "KES/kWh", 0.008, 160, ""),
+        ("CT", "USD/MWh", None, 20, ""),
         ("JPY/kWh", None, 0.0065, 130, ""),
         ("$/MWh", "AUD/MWh", 0.65, 13, ""),
         ("AUD/MWh", "$/MWh", 0.65, 13, ""),
@@ -75,14 +87,29 @@ def test_a_unit_in_the_header_or_the_option_settles_the_signal(table, name, sign
     ],
 )
 def test_the_rate_is_for_a_whole_unit_of_the_stated_currency(saved, name, unit, rate, value, note):
-    rows, notes = convert(saved(BARE.replace("value", name)), ConvertOptions("Z", unit=unit, usd_rate=rate))
+    rows, notes = convert(
+        saved(BARE.replace("value", name)), ConvertOptions("Z", unit=unit, usd_rate=rate, stamps="start")
+    )
     assert rows.loc[1, "value"] == value
     assert [note in each for each in notes] == [True] * bool(note)
 
 
-@pytest.mark.parametrize("name", ["HourUTC", "GMTIntervalStart", "startUtc"])
+@pytest.mark.parametrize("name", ["HourUTC", "HOURUTC", "utctimestamp", "GMTIntervalStart", "startUtc"])
 def test_utc_in_a_camel_case_name_wins_over_the_time_zone(steps, name):
     assert steps(f"{name},value\n2026-07-14 00:00,10.5\n2026-07-14 01:00,20\n", **BERLIN) == TWO_HOURS
+
+
+def test_an_offset_in_a_name_wins_over_the_time_zone(steps):
+    assert steps("time (UTC+1),value\n2026-07-14 01:00,10.5\n2026-07-14 02:00,20\n", **BERLIN) == TWO_HOURS
+
+
+def test_a_title_gives_the_unit_of_the_only_column_of_numbers(table):
+    assert table("Prices in c/kWh\n" + BARE)["value"].tolist() == [105, 200]
+
+
+def test_a_later_revision_may_overlap(steps):
+    text = "from,to,known_at,USD/MWh\n{0}00:00Z,{0}01:00Z,{0}00:00Z,1\n{0}00:15Z,{0}00:30Z,{0}02:00Z,2\n"
+    assert steps(text.format("2026-07-14T")) == [("07-14 00:00", 60, 1), ("07-14 00:15", 15, 2)]
 
 
 def test_a_gap_is_not_filled(steps):
@@ -137,6 +164,13 @@ def test_the_order_of_day_and_month_can_be_given(steps):
         (BARE.replace("value", "JPY/kWh"), {"usd_rate": 150}, "--usd-rate: 150 is not between"),
         (BARE.replace("value", "c/kWh"), {"unit": "USD/kWh"}, "states another unit"),
         (BARE.replace("value", "$/MWh"), {"unit": "EUR/MWh", "usd_rate": 1}, "states another unit"),
+        (BARE.replace("value", "SpotPriceDKK"), {"unit": "EUR/MWh", "usd_rate": 1}, "states another unit"),
+        (BARE.replace("value", "Price (cents)"), {"unit": "USD/kWh"}, "states another unit"),
+        (BARE.replace("value", "price per kWh"), {"unit": "USD/MWh"}, "states another unit"),
+        ("Prices in c/kWh\n" + BARE, {"unit": "USD/kWh"}, "states another unit"),
+        (BARE.replace("time", "start"), {"stamps": "end"}, "says that its times are starts"),
+        (OVERLAP, {}, "line 3: .* overlaps the one at line 2"),
+        (OVERLAP, {"day_ahead": True, "timezone": "UTC"}, "line 3: .* overlaps the one at line 2"),
         (BARE.replace("Z", ""), {}, "line 2, column time: .* --timezone"),
         (BARE, {"timezone": "Europe/Berln"}, "Did you mean 'Europe/Berlin'"),
         (BARE, {"day_ahead": True}, "needs the market's time zone"),

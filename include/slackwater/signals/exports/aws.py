@@ -11,8 +11,6 @@ from slackwater.signals.tables.clock import HOUR
 from slackwater.signals.tables.instants import Seconds, candidates
 from slackwater.signals.tables.table import Table, key, show
 
-NAME = "aws"
-
 _ONE_GPU_SIZES = ("xlarge", "2xlarge", "4xlarge", "8xlarge", "16xlarge")
 _GPUS = {f"{family}.{size}": 1 for family in ("g4dn", "g5", "g6", "g6e") for size in _ONE_GPU_SIZES}
 _GPUS |= {f"{family}.{size}xlarge": 8 if size == 48 else 4 for family in ("g5", "g6", "g6e") for size in (12, 24, 48)}

@@ -12,29 +12,36 @@ import pandas as pd
 
 from slackwater.errors import InputError, suggest
 from slackwater.signals import file, kinds
-from slackwater.signals.exports import (
-    aemo,
-    aws,
-    caiso,
-    electricity_maps,
-    entsoe,
-    ercot,
-    nyiso,
-    pjm,
-    plain,
-    smard,
-    spp,
-    watttime,
-)
+from slackwater.signals.exports import across, aws, electricity_maps, entsoe, ercot, omie, plain, smard, watttime
+from slackwater.signals.exports.publishers import LAYOUTS
 from slackwater.signals.exports.request import ConvertOptions, ConvertRequest, PublishedSeries, Publisher
-from slackwater.signals.exports.units import ALL_UNITS, CARBON_UNITS, CENTS, DOLLARS, SHARED_SIGNS, Unit, parse_unit
+from slackwater.signals.exports.units import (
+    ALL_UNITS,
+    CARBON_UNITS,
+    CENTS,
+    DOLLARS,
+    SHARED_SIGNS,
+    Unit,
+    parse_unit_option,
+    same_money,
+)
 from slackwater.signals.tables.numbers import numbers
 from slackwater.signals.tables.reader import TableHeader, read_table
 from slackwater.signals.tables.records import read_records
 from slackwater.signals.tables.source import SourceFile
 from slackwater.signals.tables.table import CellError, Table, clean, key, parse_name, show
 
-PUBLISHERS: Sequence[Publisher] = (aemo, aws, caiso, electricity_maps, entsoe, ercot, nyiso, pjm, smard, spp, watttime)
+PUBLISHERS: Sequence[tuple[str, Publisher]] = (
+    *((layout.source, layout) for layout in LAYOUTS),
+    ("aws", aws),
+    ("electricity-maps", electricity_maps),
+    ("entsoe", entsoe),
+    ("ercot", ercot),
+    ("omie", omie),
+    ("smard", smard),
+    ("watttime", watttime),
+)
+"""Each with the `source` of its rows."""
 
 _CARBON = (kinds.CARBON, kinds.MARGINAL_CARBON)
 _RATE = "the US dollars for one whole unit of the currency, such as 1.08 for a euro or 0.0067 for a yen"
@@ -54,6 +61,8 @@ def convert(path: Path | str, hints: ConvertOptions) -> ConversionResult:
     table = _read(SourceFile.read(path))
     if not len(table):
         raise table.header_error("there are no rows below the header.")
+    if any(text.startswith("http") for text in table.optional("next").distinct()):
+        request.notes.append(f"{table.header_place}: this is one page of a longer reply. The link 'next' has more.")
     rows = _ready(table, request) if _is_signals_file(table.names) else _export(table, request)
     if rows.empty:
         raise InputError(f"{table.file}: none of the chosen rows has a value.")
@@ -81,7 +90,7 @@ def _check(hints: ConvertOptions) -> None:
         raise InputError(f"--usd-rate: {hints.usd_rate} is not between 0.00001 and 10. Give {_RATE}.")
     if hints.gpus_per_instance is not None and not 0.01 <= hints.gpus_per_instance <= 1000:
         raise InputError(f"--gpus-per-instance: {hints.gpus_per_instance} is not between 0.01 and 1,000.")
-    if hints.unit is not None and parse_unit(hints.unit) is None:
+    if hints.unit is not None and parse_unit_option(hints.unit) is None:
         raise InputError(f"--unit: {show(hints.unit)} is not a unit. Choose from: {ALL_UNITS}.")
     try:
         parse_name(hints.zone or "")
@@ -96,15 +105,15 @@ def _is_signals_file(names: Sequence[str]) -> bool:
 
 def _find_header(rows: Sequence[list[str]]) -> TableHeader | None:
     for index, names in enumerate(rows):
-        if _is_signals_file(names) or any(publisher.recognises(names) for publisher in PUBLISHERS):
+        if _is_signals_file(names) or any(publisher.recognises(names) for _, publisher in PUBLISHERS):
             return TableHeader(names, index + 1)
     return None
 
 
 def _read(source: SourceFile) -> Table:
     if not source.is_json:
-        return read_table(source, [_find_header, plain.find_header], _EXPECTED)
-    name, table = read_records(source)
+        return read_table(source, [_find_header, omie.find_header, across.find_header, plain.find_header], _EXPECTED)
+    name, table = read_records(source, nested=True)
     if name == "forecast" or table.find("generated_at"):
         raise InputError(f"{source.name}: is a forecast. Only actual values can be converted.")
     return table
@@ -112,8 +121,10 @@ def _read(source: SourceFile) -> Table:
 
 def _ready(table: Table, request: ConvertRequest) -> pd.DataFrame:
     hints = request.hints
-    if hints.select or hints.unit or hints.day_ahead:
-        raise InputError(f"{table.file}: is a signals file already. Leave out --select, --unit and --day-ahead.")
+    if hints.select or hints.unit or hints.day_ahead or hints.stamps:
+        raise InputError(
+            f"{table.file}: is a signals file already. Leave out --select, --unit, --stamps and --day-ahead."
+        )
     rows = file.signals_in(table, request.timezone)
     if hints.zone is None:
         return rows
@@ -126,7 +137,9 @@ def _ready(table: Table, request: ConvertRequest) -> pd.DataFrame:
 def _export(table: Table, request: ConvertRequest) -> pd.DataFrame:
     if not (zone := clean(request.hints.zone or "")):
         raise InputError(f"{table.file}: give --zone, the zone in fleet.yaml that these values are for.")
-    publisher = next((publisher for publisher in PUBLISHERS if publisher.recognises(table.names)), None)
+    source, publisher = next((one for one in PUBLISHERS if one[1].recognises(table.names)), ("file", None))
+    if publisher and request.hints.stamps:
+        raise table.header_error(f"this is a file of {source}, whose times are known. Leave --stamps out.")
     series = (publisher or plain).read(table, request)
     request.refuse_unused(table)
     if publisher and series.shows_market and request.hints.day_ahead:
@@ -143,14 +156,14 @@ def _export(table: Table, request: ConvertRequest) -> pd.DataFrame:
     if (backward := end <= start).any():
         raise column.table.error(present[backward.argmax()], "the interval's end is not after its start.")
     known_at = end if series.known_at is None else series.known_at[present]
-    rows = file.signals_table(start, end, zone, unit.signal, value[present], known_at, (publisher or plain).NAME)
-    rows = file.without_repeats(rows.set_axis(present), column.table)
+    rows = file.signals_table(start, end, zone, unit.signal, value[present], known_at, source)
+    rows = file.without_repeats(rows.set_axis(present), column.table, revised=table.find("known_at") is not None)
     return rows.sort_values(["start", "known_at"], kind="stable", ignore_index=True)
 
 
 def _unit(series: PublishedSeries, hints: ConvertOptions) -> Unit:
     table, stated = series.values.table, series.unit
-    given = parse_unit(hints.unit) if hints.unit else None
+    given = parse_unit_option(hints.unit) if hints.unit else None
     if stated and given and not _agree(stated, given):
         raise InputError(f"{table.file}: states another unit than --unit {hints.unit}. Leave --unit out.")
     unit = stated if stated and given and given.currency in SHARED_SIGNS else given or stated
@@ -169,9 +182,7 @@ def _unit(series: PublishedSeries, hints: ConvertOptions) -> Unit:
 
 def _agree(stated: Unit, given: Unit) -> bool:
     alike = stated.signal == given.signal or (stated.signal in _CARBON and given.signal in _CARBON)
-    one, other = stated.currency or "", given.currency or ""
-    same_money = one == other or other in SHARED_SIGNS.get(one, ()) or one in SHARED_SIGNS.get(other, ())
-    return alike and same_money and math.isclose(stated.factor, given.factor)
+    return alike and same_money(stated.currency, given.currency) and math.isclose(stated.factor, given.factor)
 
 
 def _usd_per(currency: str | None, table: Table, request: ConvertRequest) -> float:

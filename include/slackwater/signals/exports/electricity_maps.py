@@ -9,7 +9,6 @@ from slackwater.signals.exports.units import G_PER_KWH
 from slackwater.signals.tables.clock import HOUR
 from slackwater.signals.tables.table import Table, key
 
-NAME = "electricity-maps"
 _LIFE_CYCLE = "life-cycle"
 
 

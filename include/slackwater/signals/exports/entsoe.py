@@ -10,7 +10,6 @@ from slackwater.signals.exports.units import parse_unit
 from slackwater.signals.tables.clock import stated_ends
 from slackwater.signals.tables.table import CellError, Table, key, show
 
-NAME = "entsoe"
 _CLOCKS: dict[str, tzinfo] = {
     "mtuutc": UTC,
     "mtucetcest": CENTRAL_EUROPE,

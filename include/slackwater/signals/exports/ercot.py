@@ -12,7 +12,6 @@ from slackwater.signals.tables.instants import ABSENT, LocalTimes, candidates
 from slackwater.signals.tables.numbers import is_missing, numbers
 from slackwater.signals.tables.table import Table, key
 
-NAME = "ercot"
 _CLOCK = ZoneInfo("America/Chicago")
 
 

@@ -2,35 +2,21 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from datetime import tzinfo
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from slackwater.errors import InputError
-from slackwater.signals.exports.request import (
-    ConvertRequest,
-    PublishedSeries,
-    day_ahead_known_at,
-    ending_at,
-    spaced_lengths,
-)
-from slackwater.signals.exports.units import Unit, parse_unit
-from slackwater.signals.tables.clock import DAY, HOUR, looks_like_time_of_day, parse_time_of_day, stated_ends
-from slackwater.signals.tables.instants import ABSENT, LocalTimes, Seconds, instants, looks_like_date, says_utc
-from slackwater.signals.tables.numbers import MISSING, looks_like_number
+from slackwater.signals.exports import across
+from slackwater.signals.exports.plain_times import is_hour, mostly, read_intervals
+from slackwater.signals.exports.request import ConvertRequest, PublishedSeries, day_ahead_known_at
+from slackwater.signals.exports.units import Unit, contradicts, parse_unit
+from slackwater.signals.tables.instants import ABSENT, instants, looks_like_date
+from slackwater.signals.tables.numbers import looks_like_number
 from slackwater.signals.tables.reader import TableHeader
 from slackwater.signals.tables.table import Column, Table, key, show
 
-NAME = "file"
-
-_START = re.compile(r"start|begin|(?<![a-z])(from|von|ab|d[eé]but|hb)(?![a-z])")
-_END = re.compile(
-    r"(?<![a-z])(to|until|till|bis|stop|fin|he|(interval|period|hour|time|date)*end(s|ing|ed|e)?(date|time|stamp|zeit)*)"
-    r"(utc|gmt)?(?![a-z])"
-)
-_HOUR = re.compile(r"(delivery|operating)?(hour|hr|he|stunde|heure)(ending|beginning|ofday)?(utc)?")
 _LABEL = re.compile(
     r"(grid|bidding|price|load)?(zone|node|region|area|country|location|hub|market|site|signal)(id|name)?|name"
 )
@@ -52,6 +38,8 @@ def find_header(rows: Sequence[list[str]]) -> TableHeader | None:
     if not above:
         top = next(index for index, cells in enumerate(rows) if len(cells) > 1 and any(cells))
         return TableHeader([f"column {number + 1}" for number in range(width)], top)
+    if len(above) > 1 and rows[above[-2]][0] == rows[above[-1]][0] == "H":  # The second gives the columns' types.
+        above.pop()
     names = rows[above[-1]] + [""] * (width - len(rows[above[-1]]))
     if len(above) > 1 and above[-2] == above[-1] - 1 and _is_units_row(names, rows[above[-2]]):
         names = [f"{name} {unit}".strip() for name, unit in zip(rows[above[-2]] + [""] * width, names, strict=False)]
@@ -74,16 +62,16 @@ def _is_units_row(cells: list[str], above: list[str]) -> bool:
 
 
 def read(table: Table, request: ConvertRequest) -> PublishedSeries:
-    table = _one_series(table, request)
+    table = across.unpivot(_one_series(table, request))
     known = table.find("known_at")
     dates = [
-        column for column in table.columns if _mostly(column, looks_like_date) and column.name != (known and known.name)
+        column for column in table.columns if mostly(column, looks_like_date) and column.name != (known and known.name)
     ]
     if not dates:
         raise table.header_error("no column holds times such as 2026-03-01T18:00:00Z.")
-    hours = [column for column in table.columns if _is_hour(column)]
+    hours = [column for column in table.columns if is_hour(column)]
     values = _value_column(table, request, {column.index for column in dates + hours})
-    start, end = _intervals(dates, hours, values, request)
+    start, end = read_intervals(dates, hours, values, request)
     known_at = None
     if request.hints.day_ahead:
         if request.timezone is None:
@@ -92,32 +80,24 @@ def read(table: Table, request: ConvertRequest) -> PublishedSeries:
     elif known:
         stated = instants(known, required=False, zone=request.timezone)
         known_at = np.where(stated == ABSENT, end, stated)
-    return PublishedSeries(values, start, end, _unit(values), known_at)
-
-
-def _mostly(column: Column, test: Callable[[str], bool]) -> bool:
-    texts = [text for text in column.distinct()[:200] if text.casefold() not in MISSING]
-    return 2 * sum(map(test, texts)) >= max(len(texts), 1)
-
-
-def _is_hour(column: Column) -> bool:
-    return (_HOUR.fullmatch(key(column.name)) is not None and not _mostly(column, looks_like_date)) or _mostly(
-        column, looks_like_time_of_day
-    )
+    return PublishedSeries(values, start, end, _unit(values, request), known_at)
 
 
 def _one_series(table: Table, request: ConvertRequest) -> Table:
     """Filter to one series: by each column that names a place, and by any text that separates rows of one time."""
-    times = [column.index for column in table.columns if _mostly(column, looks_like_date) or _is_hour(column)]
+    times = [column.index for column in table.columns if mostly(column, looks_like_date) or is_hour(column)]
+
+    hours_across = across.hour_columns(table.names)
 
     def repeats(indexes: list[int]) -> int:
-        return int(pd.DataFrame({index: table.codes[index] for index in indexes}).duplicated().sum())
+        rows = pd.DataFrame({index: table.codes[index] for index in indexes})
+        return int(rows.duplicated().sum()) if indexes else len(table) - 1
 
     for index, name in enumerate(table.names):
-        if index in times or not times:
+        if index in times or index in hours_across or not (times or hours_across):
             continue
         if _LABEL.fullmatch(key(name)) or (
-            not _mostly(table.columns[index], looks_like_number)
+            not mostly(table.columns[index], looks_like_number)
             and repeats(times) - repeats([*times, index]) >= len(table) / 4
         ):
             table = request.narrow(table, f"values of {name}", name, default=request.hints.zone)
@@ -130,89 +110,32 @@ def _value_column(table: Table, request: ConvertRequest, taken: set[int]) -> Col
         numbered = name == "column1" and column.text(0) in ("0", "1")
         if column.index in taken or numbered or _NOT_A_VALUE.fullmatch(name) or _LABEL.fullmatch(name):
             return False
-        return _mostly(column, looks_like_number) or parse_unit(column.name) is not None
+        return mostly(column, looks_like_number) or parse_unit(column.name) is not None
 
-    columns = list(filter(may_be, table.columns))
+    columns = [cells] if (cells := table.find(across.VALUE)) else list(filter(may_be, table.columns))
     if not columns:
         raise table.header_error("no column holds plain numbers. Leave units out of the cells.")
     counts = Counter(column.name for column in columns)
     named = {c.name if counts[c.name] == 1 else f"{c.name} (column {c.index + 1})": c for c in columns}
     likely = [name for name in named if parse_unit(name) or key(name) == "value"]
-    short = {name: re.split(r"[\[(]", name)[0] for name in named}
+    short = {name: re.split(r"[\[(]", name)[0].rpartition(".")[2] for name in named}
     aliases = {alias: name for name, alias in short.items() if list(short.values()).count(alias) == 1}
     return named[
         request.choose(table, "columns of numbers", list(named), likely[0] if len(likely) == 1 else None, aliases)
     ]
 
 
-def _unit(values: Column) -> Unit | None:
-    stated = (values.table.optional(name).sole() for name in ("unit", "units", "currency", "signal"))
-    return parse_unit(" ".join([values.name, *stated]))
-
-
-def _words(column: Column) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column.name).casefold()
-
-
-def _is_end(column: Column) -> bool:
-    return _END.search(_words(column)) is not None
-
-
-def _intervals(
-    dates: list[Column], hours: list[Column], values: Column, request: ConvertRequest
-) -> tuple[Seconds, Seconds]:
-    starts, ends = [c for c in dates if not _is_end(c)], [c for c in dates if _is_end(c)]
-    column = _time_column(starts or ends, request)
-    read = request.read_times(column)
-    if hours and not (read.wall % DAY).any():
-        return _by_date_and_hour(column, read, hours, values, request)
-    zone = request.clock_of(column, read)
-    if not starts:
-        return ending_at(column, read, zone, values, request)
-    if not ends:
-        return _starting_at(column, read, zone, values, request)
-    start = request.instants(column, read, zone, values)
-    until = _time_column(ends, request)
-    read_ends = request.read_times(until)
-    return start, stated_ends(start, read, read_ends, request.clock_of(until, read_ends))
-
-
-def _time_column(columns: list[Column], request: ConvertRequest) -> Column:
-    """The time column to use: the one in UTC if there is just one, or else the one that `--select` names."""
-    named = {column.name: column for column in columns}
-    if len(named) == 1:
-        return columns[0]
-    in_utc = [name for name, column in named.items() if says_utc(column)]
-    return named[request.choose(columns[0].table, "time columns", list(named), in_utc[0] if len(in_utc) == 1 else None)]
-
-
-def _starting_at(
-    column: Column, read: LocalTimes, zone: tzinfo, values: Column, request: ConvertRequest
-) -> tuple[Seconds, Seconds]:
-    """Read single times as interval starts. Reject them if they look like ends: from 00:05, or 01:00 to 24:00."""
-    start = request.instants(column, read, zone, values)
-    lengths = spaced_lengths(column, start)
-    first = int(read.wall.argmin())
-    step = lengths[first]
-    like_ends = read.wall[first] % DAY == step and (0 < step < HOUR or (step == HOUR and read.wall.max() % DAY == 0))
-    if like_ends and not _START.search(_words(column)):
-        raise column.error(
-            first,
-            f"the times begin one interval after midnight, at {show(column.text(first))}, so each may be the end of "
-            "its interval. Name the column 'interval start' or 'interval end', and keep any 'UTC' in its name.",
-        )
-    return start, start + lengths
-
-
-def _by_date_and_hour(
-    date: Column, days: LocalTimes, hours: list[Column], values: Column, request: ConvertRequest
-) -> tuple[Seconds, Seconds]:
-    hour = next((column for column in hours if not _is_end(column)), hours[0])
-    seconds = hour.parse(parse_time_of_day, np.int64)
-    read = LocalTimes(days.wall + seconds, days.offset)
-    zone = request.clock_of(hour if says_utc(hour) else date, read)
-    if _is_end(hour) or (seconds.max() == DAY and seconds.min() > 0):
-        return ending_at(hour, read, zone, values, request)
-    if seconds.min() >= HOUR and ":" not in hour.text(0) and "beginning" not in key(hour.name):
-        raise hour.error(0, "hours may count from 0 or from 1. Name the column 'hour beginning' or 'hour ending'.")
-    return _starting_at(hour, read, zone, values, request)
+def _unit(values: Column, request: ConvertRequest) -> Unit | None:
+    """From the column's name and the columns that describe it, or else from the title if it can mean no other."""
+    table = values.table
+    stated = (table.optional(name).sole() for name in ("unit", "units", "currency", "signal"))
+    text = " ".join([values.name, *stated]).strip()
+    if unit := parse_unit(text):
+        return unit
+    if request.hints.unit and contradicts(text, request.hints.unit):
+        raise table.header_error(f"{show(text)} states another unit than --unit {request.hints.unit}.")
+    alone = (
+        values.name == across.VALUE or sum(mostly(c, looks_like_number) and not is_hour(c) for c in table.columns) == 1
+    )
+    titled = set(filter(None, map(parse_unit, table.title)))
+    return titled.pop() if alone and len(titled) == 1 else None

@@ -1,24 +1,26 @@
 """What the user asks of a conversion, and what a publisher's reader hands back."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, time, timedelta, tzinfo
-from typing import Protocol
+from typing import Literal, Protocol
 from zoneinfo import ZoneInfo
 
 import numpy as np
-import pandas as pd
 
 from slackwater.errors import InputError, suggest
 from slackwater.signals.exports.units import Unit
 from slackwater.signals.tables import clock
-from slackwater.signals.tables.instants import ABSENT, DateOrder, LocalTimes, Seconds, candidates, local_times, says_utc
+from slackwater.signals.tables.instants import ABSENT, DateOrder, LocalTimes, Seconds, local_times, named_clock
 from slackwater.signals.tables.numbers import is_missing
 from slackwater.signals.tables.table import Column, Table, key, show
 
 CENTRAL_EUROPE = ZoneInfo("Europe/Berlin")
 PUBLISHED_BY = time(14)
 """Day-ahead markets in the US and Europe have published tomorrow's prices by this local time."""
+
+Stamps = Literal["start", "end"]
+"""What a row's time marks of its interval."""
 
 _MAX_LISTED = 40
 
@@ -35,6 +37,7 @@ class ConvertOptions:
     date_order: DateOrder | None = None
     day_ahead: bool = False
     gpus_per_instance: float | None = None
+    stamps: Stamps | None = None
 
 
 @dataclass(frozen=True)
@@ -111,14 +114,18 @@ class ConvertRequest:
     def _unused(self) -> list[str]:
         return [name for name in self.hints.select if name not in self._used]
 
+    def with_date_order(self, order: DateOrder) -> "ConvertRequest":
+        """The same request and records, with a publisher's date order unless `--date-order` gave one."""
+        return replace(self, hints=replace(self.hints, date_order=self.hints.date_order or order))
+
     def read_times(self, column: Column, order: DateOrder | None = None) -> LocalTimes:
         """Parse a time column. `order` is the publisher's date order, which `--date-order` overrides."""
         return local_times(column, self.hints.date_order or order, fix="Give --date-order dmy or --date-order mdy.")
 
     def clock_of(self, column: Column, read: LocalTimes) -> tzinfo:
         """The time zone of a column that no publisher's rule covers."""
-        if says_utc(column):
-            return UTC
+        if named := named_clock(column):
+            return named
         if self.timezone is None:
             column.refuse(
                 read.naive,
@@ -142,10 +149,7 @@ class ConvertRequest:
 
 
 class Publisher(Protocol):
-    """The interface of a module that reads one publisher's exports."""
-
-    NAME: str
-    """The `source` of its rows."""
+    """Reads one publisher's exports."""
 
     def recognises(self, names: Sequence[str]) -> bool:
         """Whether these column names are its header."""
@@ -163,29 +167,11 @@ def spaced_lengths(column: Column, times: Seconds, longest: int | None = None) -
     return lengths
 
 
-def ending_at(
-    column: Column, read: LocalTimes, zone: tzinfo, values: Column, request: ConvertRequest
-) -> tuple[Seconds, Seconds]:
-    """Intervals from end times. At a clock change, a label may be the true local end, or the start plus the length."""
-    if not read.naive.any():
-        end = request.instants(column, read, zone, values)
-        return end - spaced_lengths(column, -end), end
-    lengths = spaced_lengths(column, -read.wall)
-    labelled = LocalTimes(read.wall - lengths, read.offset)
-    first, second = candidates(labelled, zone)
-    repeated = pd.Index(read.wall).duplicated()
-    if (first <= second).all() and (first < second)[repeated].all():
-        start = request.instants(column, labelled, zone, values)
-        return start, start + lengths
-    end = request.instants(column, read, zone, values)
-    return end - spaced_lengths(column, np.where(end == ABSENT, end, -end)), end
-
-
-def day_ahead_known_at(start: Seconds, market: tzinfo) -> Seconds:
+def day_ahead_known_at(start: Seconds, market: tzinfo, published_by: time = PUBLISHED_BY) -> Seconds:
     """When each price was published: on the day before delivery, in the market's time zone."""
     quarters, index = np.unique(np.maximum(start, 0) // 900 * 900, return_inverse=True)
     days = (datetime.fromtimestamp(seconds, market).date() - timedelta(1) for seconds in quarters.tolist())
-    return np.array([datetime.combine(day, PUBLISHED_BY, market).timestamp() for day in days], np.int64)[index]
+    return np.array([datetime.combine(day, published_by, market).timestamp() for day in days], np.int64)[index]
 
 
 def _not_found(name: str, choices: Sequence[str]) -> str:

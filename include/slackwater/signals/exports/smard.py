@@ -12,7 +12,6 @@ from slackwater.signals.tables.instants import LocalTimes
 from slackwater.signals.tables.numbers import is_missing
 from slackwater.signals.tables.table import Table, key
 
-NAME = "smard"
 _SAME_ZONE = (
     ("Deutschland/Luxemburg", "Germany/Luxembourg", "Deutschland", "Germany", "DE-LU", "DE"),
     ("Belgien", "Belgium", "BE"),

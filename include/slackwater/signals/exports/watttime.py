@@ -11,7 +11,6 @@ from slackwater.signals.exports.units import parse_unit
 from slackwater.signals.tables.numbers import numbers
 from slackwater.signals.tables.table import Table, key, show
 
-NAME = "watttime"
 _SIGNALS = {"co2_moer": kinds.MARGINAL_CARBON, "co2_aoer": kinds.CARBON}
 
 

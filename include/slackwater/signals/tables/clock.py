@@ -80,6 +80,14 @@ def stated_ends(start: Seconds, starts: LocalTimes, ends: LocalTimes, zone: tzin
     return np.asarray(np.where(options > start, options, latest).min(axis=0))
 
 
+def first_overlap(series: Seconds, start: Seconds, end: Seconds) -> tuple[int, int] | None:
+    """Two rows of one series, of which the second starts before the first ends. `series` numbers each row's."""
+    order = np.lexsort((start, series))
+    earlier, later = order[:-1], order[1:]
+    found = np.flatnonzero((series[earlier] == series[later]) & (start[later] < end[earlier]))
+    return (int(earlier[found[0]]), int(later[found[0]])) if len(found) else None
+
+
 def lengths(times: Seconds, longest: int | None = None) -> Seconds | None:
     """The length of each row, from the spacing of the rows. A gap stays a gap. None if there is no spacing to go by.
 

@@ -39,6 +39,12 @@ _ISO = re.compile(
     r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d([.,]\d+)?)?(Z|[-+]\d\d(:?[0-5]\d)?)?|\d{8}T\d{4,6}(Z|[-+]\d{4})?"
 )
 _UNIX = re.compile(r"(\d{10})(\d{3}|\.\d+)?", re.ASCII)
+_TIME_WORD = "(?:interval|period|hour|date|time|stamp|start|begin|beginning|end|ending)"
+_NAMED_CLOCK = re.compile(
+    rf"(?<![a-z]){_TIME_WORD}*(?:utc|gmt){_TIME_WORD}*(?![a-z])"
+    r"(?: ?(?P<sign>[-+]) ?(?P<hours>1[0-4]|0?\d)(?::?(?P<minutes>[0-5]\d))?(?!\d)|(?! ?[-+] ?\d))",
+    re.ASCII,
+)
 # CST, IST and BST are left out: each names several zones.
 _ZONE_HOURS = {"z": 0, "utc": 0, "gmt": 0, "cet": 1, "cest": 2, "mez": 1, "mesz": 2}
 _ZONE_HOURS |= {"est": -5, "edt": -4, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
@@ -60,8 +66,16 @@ def looks_like_date(text: str) -> bool:
 
 
 def says_utc(column: Column) -> bool:
+    return named_clock(column) is UTC
+
+
+def named_clock(column: Column) -> tzinfo | None:
+    """UTC, or an offset from it, if the column's name has one: `HourUTC`, `time (GMT+1)`."""
     words = re.sub(r"(?<=[a-z])(?=UTC|GMT|Utc)|(?<=UTC|GMT)(?=[A-Z][a-z])", " ", column.name)
-    return re.search(r"(?<![a-z])(utc|gmt)(?![a-z]|\s*[-+]\s*\d)", words.casefold()) is not None
+    if not (match := _NAMED_CLOCK.search(_folded(words))):
+        return None
+    ahead = timedelta(hours=int(match["hours"] or 0), minutes=int(match["minutes"] or 0))
+    return timezone(-ahead if match["sign"] == "-" else ahead) if ahead else UTC
 
 
 def instants(column: Column, *, required: bool = True, zone: tzinfo | None = None) -> Seconds:

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -29,7 +30,9 @@ _SPARE = 4
 _TOTALS = re.compile(r"(grand |sub)?(totals?|sum|summe|gesamt|average|mean)\b", re.IGNORECASE)
 _COMMENT = re.compile(r"#(?!#+$|[A-Z/0]+[!?]?$)")
 """A comment line, but not a spreadsheet's ##### or #VALUE!, which mean lost data."""
-_DECORATION = re.compile(r"```.*|~~~.*|[-=:+| ]{3,}")
+_DECORATION = re.compile(r"```.*|~~~.*|[-=:+| ]{3,}|\*")
+_HEADER_TAGS, _OTHER_TAGS = ("H", "I"), ("C", "H", "T")
+"""ISO-NE and AEMO start each line with its kind. Data is D, and the others are comments, headers and trailers."""
 
 
 class TableHeader(NamedTuple):
@@ -67,6 +70,10 @@ def _find(finder: HeaderFinder, top: Iterable[list[str]]) -> TableHeader | None:
     return finder([[clean(cell) for cell in cells] for cells in top])
 
 
+def _title(top: Sequence[list[str]], header: TableHeader) -> list[str]:
+    return list(filter(None, map(clean, chain.from_iterable(top[: max(header.data_from - 1, 0)]))))
+
+
 def _read_text(source: SourceFile, finder: HeaderFinder) -> Table | None:
     file, data = source.name, source.data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     data = data.replace(b"\0", b" ")  # pandas would drop the rest of the cell.
@@ -75,13 +82,16 @@ def _read_text(source: SourceFile, finder: HeaderFinder) -> Table | None:
             raise InputError(f"{file}, line {line}: is longer than the limit of {MAX_LINE:,} characters.")
     if not (found := _layout([text.decode() for text in islice(io.BytesIO(data), HEADER_WITHIN)], finder)):
         return None
-    delimiter, names, line = found
+    delimiter, names, line, title = found
     place, start = f"line {max(line, 1)}", sum(map(len, islice(io.BytesIO(data), line)))
     # An empty row stands in for the header, and sets the width.
     body = f"{delimiter * (len(names) + _SPARE - 1)}\n".encode() + memoryview(data)[start:]
+    if names[0] == "I" and (second := _second_header(body, data[:start].splitlines()[-1])):
+        line += body.count(b"\n", 0, second.end())
+        raise InputError(f"{file}, line {line}: a second table starts here. Keep one table, with one header.")
     rows = _read_csv(file, body, delimiter, row_limit(file, place, names) + 2, line).iloc[1:]
     del body
-    table = make_table(file, names, place, {"line": rows}, delimiter)
+    table = replace(make_table(file, names, place, {"line": rows}, delimiter), title=title)
     if len(table) > 1 and not data.endswith(b"\n") and table.lines[-1] == data.count(b"\n") + 1:
         above = next(islice(io.BytesIO(data), table.lines[-2] - 1, None))
         widths = [len(*csv.reader([one.decode()], delimiter=delimiter)) for one in (above, data.rpartition(b"\n")[2])]
@@ -90,8 +100,13 @@ def _read_text(source: SourceFile, finder: HeaderFinder) -> Table | None:
     return table
 
 
-def _layout(top: list[str], finder: HeaderFinder) -> tuple[str, list[str], int] | None:
-    """The delimiter that gives the widest header, that header, and the number of its last line."""
+def _second_header(body: bytes, first: bytes) -> re.Match[bytes] | None:
+    """AEMO's reports hold several tables, each under a line that starts with I."""
+    return next((match for match in re.finditer(rb'\n("?I"?[,;\t|].*)', body) if match[1] != first), None)
+
+
+def _layout(top: list[str], finder: HeaderFinder) -> tuple[str, list[str], int, list[str]] | None:
+    """The delimiter that gives the widest header, that header, the number of its last line, and the title."""
     found = []
     for delimiter in ";\t|,":  # On a tie the comma loses, since it also turns up inside numbers.
         reader = csv.reader(top, delimiter=delimiter, skipinitialspace=True)
@@ -100,7 +115,8 @@ def _layout(top: list[str], finder: HeaderFinder) -> tuple[str, list[str], int] 
         except csv.Error:
             continue
         if header := _find(finder, (cells for _, cells in rows)):
-            found.append((delimiter, header.names, rows[header.data_from - 1][0] if header.data_from else 0))
+            line = rows[header.data_from - 1][0] if header.data_from else 0
+            found.append((delimiter, header.names, line, _title([cells for _, cells in rows], header)))
     return max(found, key=lambda layout: len(layout[1]), default=None)
 
 
@@ -136,10 +152,12 @@ def _read_csv(file: str, body: bytes, delimiter: str, limit: int, first_line: in
 def _read_workbook(source: SourceFile, finder: HeaderFinder) -> Table | None:
     """Sheets with the same header are one table, as where each month has its own."""
     names, header_place, parts = list[str](), "", dict[str, pd.DataFrame]()
+    above: list[str] = []
     for title, rows in sheets(source):
         top = list(islice(rows, HEADER_WITHIN))
         if not (header := _find(finder, top)):
             continue
+        above += _title(top, header)
         part = f"sheet {show(title)}, row"
         place = f"{part} {max(header.data_from, 1)}"
         names, header_place = names or _trimmed(header.names), header_place or place
@@ -150,7 +168,7 @@ def _read_workbook(source: SourceFile, finder: HeaderFinder) -> Table | None:
             )
         room = max(row_limit(source.name, place, names) - sum(map(len, parts.values())), 0)
         parts[part] = frame_of(islice(chain(top[header.data_from :], rows), room + 1), len(names), header.data_from + 1)
-    return make_table(source.name, names, header_place, parts) if parts else None
+    return replace(make_table(source.name, names, header_place, parts), title=above) if parts else None
 
 
 def frame_of(rows: Iterable[list[str]], width: int, first: int) -> pd.DataFrame:
@@ -212,6 +230,8 @@ def _fillers(rows: pd.DataFrame, names: list[str]) -> np.ndarray:
     codes, firsts = pd.factorize(rows[0].to_numpy())
     odd = np.array([not text or text in names or _is_remark(text) for text in map(clean, firsts)], bool)[codes]
     odd[odd] = [_is_filler([clean(cell) for cell in cells], names) for cells in rows[odd].to_numpy()]
+    if names[0].upper() in _HEADER_TAGS:
+        odd |= np.isin([clean(text) for text in firsts], _OTHER_TAGS)[codes]
     return odd
 
 

@@ -8,6 +8,7 @@ from difflib import get_close_matches
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from slackwater.errors import InputError
@@ -64,6 +65,8 @@ class Table:
     part_of: NDArray[np.int32]
     header_place: str
     delimiter: str = ""
+    title: Sequence[str] = ()
+    """The filled cells above the header."""
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -81,6 +84,15 @@ class Table:
         """The rows picked by a mask or by their indexes."""
         codes = [column[keep] for column in self.codes]
         return replace(self, codes=codes, lines=self.lines[keep], part_of=self.part_of[keep])
+
+    def with_column(self, name: str, cells: Sequence[str] | NDArray[np.object_]) -> "Table":
+        codes, texts = pd.factorize(np.asarray(cells, object))
+        return replace(
+            self,
+            names=[*self.names, name],
+            texts=[*self.texts, texts.tolist()],
+            codes=[*self.codes, codes.astype(np.int32)],
+        )
 
     @property
     def columns(self) -> list["Column"]:
