@@ -99,8 +99,8 @@ def without_repeats(rows: pd.DataFrame, table: Table, *, revised: bool = True) -
             )
     start, end, known_at = (epoch_seconds(rows[name]) for name in ("start", "end", "known_at"))
     versions = rows.assign(known_at=np.where(revised & (known_at != end), known_at, ABSENT))
-    series = versions.groupby(["zone", "signal", "source", "known_at"], sort=False).ngroup().to_numpy(np.int64)
-    if pair := first_overlap(series, start, end):
+    series = versions.groupby(["zone", "signal", "source", "known_at"], sort=False).ngroup()
+    if pair := first_overlap(np.asarray(series, np.int64), start, end):
         earlier, later = (int(rows.index[row]) for row in pair)
         raise table.error(
             later,

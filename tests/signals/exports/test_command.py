@@ -62,6 +62,12 @@ def test_the_shared_cases_give_their_expected_values(run):
         assert [[row["start"], float(row["value"])] for row in rows] == case["expected"], name
 
 
+def test_rows_of_a_signals_file_may_overlap_only_as_revisions(run):
+    inside = "2026-07-14T00:15:00Z,2026-07-14T00:30:00Z,DE,price_usd_per_mwh,5,{},file\n"
+    assert "overlaps the one at line 2" in run("convert", SIGNALS + inside.format(""))[2]
+    assert run("convert", SIGNALS + inside.format("2026-07-15T00:00:00Z"))[0] == 0
+
+
 def test_zone_picks_rows_from_a_signals_file(run):
     assert run("convert", SIGNALS.replace("DE", "FR", 1), "--zone", "FR")[1].count("price") == 1
     assert "no rows for --zone NL" in run("convert", SIGNALS, "--zone", "NL")[2]

@@ -45,7 +45,9 @@ PUBLISHERS: Sequence[tuple[str, Publisher]] = (
 
 _CARBON = (kinds.CARBON, kinds.MARGINAL_CARBON)
 _RATE = "the US dollars for one whole unit of the currency, such as 1.08 for a euro or 0.0067 for a yen"
-_EXPECTED = "A table needs a column of times, such as 2026-03-01 18:00, and a column of numbers."
+_EXPECTED = (
+    "A table needs a column of times, such as 2026-03-01 18:00, and a column of numbers. JSON must start with { or [."
+)
 
 
 class ConversionResult(NamedTuple):

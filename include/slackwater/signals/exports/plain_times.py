@@ -159,4 +159,4 @@ def _period_length(days: LocalTimes, zone: tzinfo, period: Column, values: Colum
             f"the periods of this day do not fill it in {zone}, so their length is unknown. Give whole days, or times.",
         )
     by_day = pd.Series(np.where(whole, shown, np.nan)).groupby(days.wall).first().cummin().ffill().bfill()
-    return by_day.reindex(days.wall).to_numpy(np.int64)
+    return np.asarray(by_day.reindex(days.wall), np.int64)
