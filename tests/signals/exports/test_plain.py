@@ -107,6 +107,11 @@ def test_a_title_gives_the_unit_of_the_only_column_of_numbers(table):
     assert table("Prices in c/kWh\n" + BARE)["value"].tolist() == [105, 200]
 
 
+def test_a_day_that_is_taken_from_the_title_is_noted(saved):
+    _, notes = convert(saved("2026-07-14\nHE3,HE4\n10.5,20\n"), ConvertOptions("Z", **BERLIN))
+    assert "'2026-07-14', above the header, was taken as the day" in notes[0]
+
+
 def test_a_later_revision_may_overlap(steps):
     text = "from,to,known_at,USD/MWh\n{0}00:00Z,{0}01:00Z,{0}00:00Z,1\n{0}00:15Z,{0}00:30Z,{0}02:00Z,2\n"
     assert steps(text.format("2026-07-14T")) == [("07-14 00:00", 60, 1), ("07-14 00:15", 15, 2)]
@@ -182,6 +187,7 @@ def test_the_order_of_day_and_month_can_be_given(steps):
         ("t,p\n2026-07-14T00:00Z,1\n", BERLIN, "how long its value holds"),
         ("t,p\n2026-03-29 01:00,1\n2026-03-29 02:00,2\n", BERLIN, "line 3.* does not exist in Europe/Berlin"),
         ("date,hour,p\n2026-07-14,1,5\n2026-07-14,2,6\n", BERLIN, "from 0 or from 1"),
+        ("H,Local Time,LMP\nH,Time,Number\nD,00:00:00,3\nD,00:05:00,4\n", {}, "line 1: no column holds dates"),
         ("Dear reader,\nhello\n", {}, "needs a column of times"),
     ],
     ids=lambda value: value[:24] if isinstance(value, str) else "",

@@ -26,7 +26,7 @@ from slackwater.signals.exports.units import (
     same_money,
 )
 from slackwater.signals.tables.numbers import numbers
-from slackwater.signals.tables.reader import TableHeader, read_table
+from slackwater.signals.tables.reader import HeaderFinder, TableHeader, read_table
 from slackwater.signals.tables.records import read_records
 from slackwater.signals.tables.source import SourceFile
 from slackwater.signals.tables.table import CellError, Table, clean, key, parse_name, show
@@ -114,7 +114,14 @@ def _find_header(rows: Sequence[list[str]]) -> TableHeader | None:
 
 def _read(source: SourceFile) -> Table:
     if not source.is_json:
-        return read_table(source, [_find_header, omie.find_header, across.find_header, plain.find_header], _EXPECTED)
+        finders: list[HeaderFinder] = [
+            _find_header,
+            omie.find_header,
+            across.find_header,
+            plain.find_header,
+            plain.find_undated_header,
+        ]
+        return read_table(source, finders, _EXPECTED)
     name, table = read_records(source, nested=True)
     if name == "forecast" or table.find("generated_at"):
         raise InputError(f"{source.name}: is a forecast. Only actual values can be converted.")

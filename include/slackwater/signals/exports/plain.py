@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from slackwater.signals.exports import across
 from slackwater.signals.exports.plain_times import is_hour, mostly, read_intervals
 from slackwater.signals.exports.request import ConvertRequest, PublishedSeries, day_ahead_known_at
 from slackwater.signals.exports.units import Unit, contradicts, parse_unit
+from slackwater.signals.tables.clock import looks_like_time_of_day
 from slackwater.signals.tables.instants import ABSENT, instants, looks_like_date
 from slackwater.signals.tables.numbers import looks_like_number
 from slackwater.signals.tables.reader import TableHeader
@@ -23,9 +24,9 @@ _LABEL = re.compile(
 _NOT_A_VALUE = re.compile(r"index|id|unnamed\d*|year|month|day")
 
 
-def find_header(rows: Sequence[list[str]]) -> TableHeader | None:
+def find_header(rows: Sequence[list[str]], is_time: Callable[[str], bool] = looks_like_date) -> TableHeader | None:
     """The row of words above the first row with a time and a number. A table may also have no header."""
-    dated = [index for index, cells in enumerate(rows) if any(map(looks_like_date, cells))]
+    dated = [index for index, cells in enumerate(rows) if any(map(is_time, cells))]
     first = next((index for index in dated if any(map(_is_value, rows[index]))), None)
     if first is None:
         return None
@@ -49,6 +50,11 @@ def find_header(rows: Sequence[list[str]]) -> TableHeader | None:
     )
 
 
+def find_undated_header(rows: Sequence[list[str]]) -> TableHeader | None:
+    """Of a table with only times of day, so that its refusal can say so."""
+    return find_header(rows, looks_like_time_of_day)
+
+
 def _is_value(text: str) -> bool:
     return looks_like_number(text) and not looks_like_date(text)
 
@@ -62,13 +68,17 @@ def _is_units_row(cells: list[str], above: list[str]) -> bool:
 
 
 def read(table: Table, request: ConvertRequest) -> PublishedSeries:
+    undated = not any(mostly(column, looks_like_date) for column in table.columns)
     table = across.unpivot(_one_series(table, request))
+    if undated and table.find(across.VALUE):
+        day = show(table.column("date").text(0))
+        request.notes.append(f"{table.header_place}: {day}, above the header, was taken as the day of these hours.")
     known = table.find("known_at")
     dates = [
         column for column in table.columns if mostly(column, looks_like_date) and column.name != (known and known.name)
     ]
     if not dates:
-        raise table.header_error("no column holds times such as 2026-03-01T18:00:00Z.")
+        raise table.header_error("no column holds dates, such as 2026-03-01 or 2026-03-01T18:00:00Z. Add one.")
     hours = [column for column in table.columns if is_hour(column)]
     values = _value_column(table, request, {column.index for column in dates + hours})
     start, end = read_intervals(dates, hours, values, request)
