@@ -112,7 +112,8 @@ def test_sacct_gpus_are_the_total_over_all_nodes(read, cells, gpus, nodes):
     [
         ({}, "03-02T07:00", 120),
         ({"Elapsed": "2-03:04:00"}, "03-02T07:00", 3064),
-        ({"Elapsed": "45:00"}, "03-02T07:00", 45),
+        ({"Elapsed": "45:00", "End": None}, "03-02T07:00", 45),
+        ({"Elapsed": "2:00"}, "03-02T07:00", 120),
         ({"Elapsed": None, "ElapsedRaw": "600"}, "03-02T07:00", 10),
         ({"Eligible": "2026-03-02T08:30:00"}, "03-02T07:30", 120),
         ({"Eligible": "Unknown"}, "03-02T07:00", 120),

@@ -80,7 +80,11 @@ def _elapsed(table: Table) -> Seconds | None:
     """It is better than End less Start, since it leaves out suspensions and needs no time zone."""
     if column := table.find("ElapsedRaw"):
         return whole(column, 0, 1e10)
-    return column.parse(_seconds, np.int64) if (column := table.find("Elapsed")) else None
+    if not (column := table.find("Elapsed")):
+        return None
+    # Slurm means minutes and seconds by 04:09, but a spreadsheet hours and minutes.
+    unclear = any(text.count(":") == 1 for text in column.distinct())
+    return None if unclear and table.find("Start") and table.find("End") else column.parse(_seconds, np.int64)
 
 
 def _seconds(text: str) -> int:
