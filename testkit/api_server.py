@@ -17,6 +17,8 @@ class ApiServer:
     def __call__(self, request):
         if status := self.failing.get(request.method):
             return self.json({"message": "away"}, status)
+        if request.path.startswith("/apis/"):
+            return self.json({"message": "not found"}, 404)
         kind, _, name = request.path.removeprefix("/api/v1/").removeprefix("namespaces/jobs/").partition("/")
         if request.method == "POST":
             return self.create(json.loads(request.body))
@@ -24,7 +26,7 @@ class ApiServer:
             active, label = "fieldSelector" in request.query, request.query.get("labelSelector")
             pods = [pod for pod in self.pods.values() if not active or pod["status"]["phase"] == "Running"]
             pods = [pod for pod in pods if not label or label in pod["metadata"]["labels"]]
-            return self.json({"metadata": {}, "items": pods if kind == "pods" else []})
+            return self.json({"metadata": {"resourceVersion": "1"}, "items": pods if kind == "pods" else []})
         if name not in self.pods:
             return self.json({"message": "not found"}, 404)
         return self.json(self.pods.pop(name) if request.method == "DELETE" else self.pods[name])

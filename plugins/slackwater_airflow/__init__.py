@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from slackwater_airflow.operators.pod import ShiftedPodOperator
     from slackwater_airflow.operators.release import ReleaseWindowOperator
+    from slackwater_airflow.operators.workload import ShiftedWorkloadOperator
     from slackwater_airflow.sensors.window import CheapWindowSensor
 
-__all__ = ["CheapWindowSensor", "ReleaseWindowOperator", "ShiftedPodOperator"]
+__all__ = ["CheapWindowSensor", "ReleaseWindowOperator", "ShiftedPodOperator", "ShiftedWorkloadOperator"]
 
 _MODULES = {
     "CheapWindowSensor": "sensors.window",
     "ReleaseWindowOperator": "operators.release",
     "ShiftedPodOperator": "operators.pod",
+    "ShiftedWorkloadOperator": "operators.workload",
 }
 
 

@@ -5,12 +5,15 @@ from pathlib import Path
 
 import pytest
 
-from slackwater_airflow import ShiftedPodOperator
+from slackwater_airflow import ShiftedPodOperator, ShiftedWorkloadOperator
 from testkit.projects import Project
 from testkit.tasks import Airflow
 from tests.cluster.harness.clusters import open_clusters
 from tests.cluster.pod_jobs import connections, fleet_sites, remove_pods
 from tests.cluster.serving.fixtures import deploy, gateway  # noqa: F401
+
+USUAL = {"task_id": "pod", "duration": "1m", "deadline": "1h", "home": "texas"}
+USUAL |= {"deferrable": True, "poll_interval": 0.2, "retry_delay": timedelta(0)}
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
@@ -51,12 +54,20 @@ def project(tmp_path, clusters, monkeypatch):
 
 
 @pytest.fixture
-def pod_task(project, clusters, monkeypatch):
-    airflow = Airflow(monkeypatch, project)
-    usual = {"task_id": "pod", "image": clusters["texas"].shell_image, "duration": "1m", "deadline": "1h", "gpus": 2}
-    usual |= {"home": "texas", "deferrable": True, "poll_interval": 0.2, "retry_delay": timedelta(0)}
+def airflow(project, monkeypatch):
+    return Airflow(monkeypatch, project)
+
+
+@pytest.fixture
+def pod_task(airflow, clusters):
+    usual = USUAL | {"image": clusters["texas"].shell_image, "gpus": 2}
 
     def pod_task(script="true", **arguments):
         return airflow.task(lambda: ShiftedPodOperator(cmds=["sh", "-c", script], **usual | arguments))
 
     return pod_task
+
+
+@pytest.fixture
+def workload_task(airflow):
+    return lambda manifest, **more: airflow.task(lambda: ShiftedWorkloadOperator(manifest=manifest, **USUAL | more))

@@ -1,8 +1,9 @@
 """What the tests of pod jobs share."""
 
+from slackwater.batch.workloads.kinds import JOB
 from slackwater.common.times import utcnow
 from slackwater.kube import JOB_LABEL
-from testkit.projects import HOUR, site
+from testkit.projects import HOUR, MINUTE, site
 
 BOTH = ["texas", "virginia"]
 UNTIL_STOPPED = "trap 'exit 0' TERM; echo waiting; sleep 120 & wait"
@@ -32,6 +33,9 @@ def job_pods(clusters, job_id=None):
 
 def remove_pods(clusters):
     for region in clusters.values():
+        for job in region.cluster().list(JOB.resource, region.namespace):
+            background = {"propagationPolicy": "Background"}
+            region.cluster().delete(JOB.resource, job["metadata"]["name"], region.namespace, body=background)
         region.core.delete_collection_namespaced_pod(region.namespace, grace_period_seconds=0)
 
 
@@ -46,3 +50,15 @@ def cheap(project, zone):
 
 def outcomes(project):
     return [(run.placement.site, run.outcome) for run in project.find("pod").runs]
+
+
+def round_in_a_while(project):
+    """No job is paused in the slot after its start."""
+    ledger = project.ledger
+    ledger.clock = lambda: utcnow() + 16 * MINUTE
+    return ledger.replan()
+
+
+def evict(region, name):
+    """As a node drain does."""
+    region.core.create_namespaced_pod_eviction(name, region.namespace, {"metadata": {"name": name}})

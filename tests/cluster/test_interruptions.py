@@ -10,13 +10,12 @@ from airflow.sdk.exceptions import AirflowException
 from kubernetes.client import V1HostPathVolumeSource, V1Volume, V1VolumeMount
 
 from slackwater.batch.jobs import RunOutcome
-from slackwater.common.times import utcnow
 from slackwater_airflow.tasks.reconcile import sweep
 from testkit.llama import llama_server
 from testkit.projects import MINUTE
 from testkit.tools import wait_for
 from tests.batch.inference.support import request, write_batch
-from tests.cluster.pod_jobs import BOTH, UNTIL_STOPPED, cheap, is_running, outcomes
+from tests.cluster.pod_jobs import BOTH, UNTIL_STOPPED, cheap, evict, is_running, outcomes, round_in_a_while
 
 STOP_AT_A_QUARTER = """
 [ "$SLACKWATER_RUN" = 1 ] || { echo "resumed from $SLACKWATER_CHECKPOINT"; exit 0; }
@@ -25,20 +24,8 @@ sleep 120 & wait
 """
 
 
-def evict(region, name):
-    """As a node drain does."""
-    region.core.create_namespaced_pod_eviction(name, region.namespace, {"metadata": {"name": name}})
-
-
 def pod_log(region, name):
     return region.kubectl("logs", name)
-
-
-def round_in_a_while(project):
-    """No job is paused in the slot after its start."""
-    ledger = project.ledger
-    ledger.clock = lambda: utcnow() + 16 * MINUTE
-    return ledger.replan()
 
 
 @pytest.fixture

@@ -4,10 +4,12 @@ import json
 from datetime import timedelta
 
 import pytest
-from kubernetes.client import ApiClient, Configuration, CoreV1Api
+from kubernetes.client import ApiClient, Configuration, CoreV1Api, V1Container, V1ObjectMeta, V1Pod, V1PodSpec
 
-from slackwater.batch.jobs import PodRef
-from slackwater.batch.workloads.pods import delete_pod, halt_pod, log_tail, read_pod
+from slackwater.batch.jobs import WorkloadRef
+from slackwater.batch.workloads.logs import log_tail, new_lines
+from slackwater.batch.workloads.single_pod import SinglePod
+from slackwater.batch.workloads.status import LogCursor
 from slackwater.common.times import parse_instant
 from slackwater.kube.api import ClusterError, list_all
 from slackwater.kube.objects import DEPLOYMENT, POD, Cluster
@@ -15,7 +17,10 @@ from testkit.http import Response, serve
 
 STARTED = "2030-01-01T00:00:00Z"
 FOUND = {"metadata": {"name": "a", "uid": "u", "resourceVersion": "7"}}
-REF = PodRef(conn_id=None, namespace="jobs", name="a", uid="u")
+REF = WorkloadRef(conn_id=None, namespace="jobs", name="a", uid="u")
+POD_MODEL = V1Pod(
+    metadata=V1ObjectMeta(name="a", namespace="jobs"), spec=V1PodSpec(containers=[V1Container(name="base")])
+)
 
 
 def reply(body, status=200):
@@ -81,12 +86,12 @@ def test_errors_keep_their_status_and_message(server, cluster):
     core = CoreV1Api(cluster.client)
     server.answer = lambda _: reply({"message": "no"}, 404)
     assert (cluster.get(POD, "a", "jobs"), cluster.list(POD), cluster.serves(DEPLOYMENT)) == (None, [], False)
-    assert (read_pod(core, REF), log_tail(core, REF)) == (None, "")
+    assert (SinglePod(core, REF).observe(), log_tail(core, POD_MODEL, "base")) == (None, "")
 
     server.answer = lambda _: reply({"message": "forbidden"}, 403)
     for call in (
         lambda: cluster.get(POD, "a", "jobs"),
-        lambda: read_pod(core, REF),
+        lambda: SinglePod(core, REF).observe(),
         lambda: [*list_all(core.list_node)],
     ):
         with pytest.raises(ClusterError, match="answered 403: forbidden"):
@@ -94,12 +99,26 @@ def test_errors_keep_their_status_and_message(server, cluster):
 
 
 def test_a_pod_is_halted_and_deleted_by_its_uid(server, cluster):
-    core, path = CoreV1Api(cluster.client), "/api/v1/namespaces/jobs/pods/a"
-    server.answer = lambda _: reply(FOUND | {"spec": {"containers": []}, "status": {"startTime": STARTED}})
-    halt_pod(core, REF, read_pod(core, REF), parse_instant(STARTED) + timedelta(minutes=1))
-    patch = {"spec": {"activeDeadlineSeconds": 60}}
-    assert sent(server) == ("PATCH", path, "application/strategic-merge-patch+json", patch)
+    pod, path = SinglePod(CoreV1Api(cluster.client), REF), "/api/v1/namespaces/jobs/pods/a"
+    metadata = FOUND["metadata"] | {"creationTimestamp": STARTED}
+    server.answer = lambda _: reply(
+        {"metadata": metadata, "spec": {"containers": []}, "status": {"startTime": STARTED}}
+    )
+    pod.pause(pod.observe(), parse_instant(STARTED) + timedelta(minutes=1))
+    assert sent(server) == ("PATCH", path, "application/merge-patch+json", {"spec": {"activeDeadlineSeconds": 60}})
 
-    delete_pod(core, REF)
+    pod.delete("u")
     method, target, _, body = sent(server)  # Client 37 sends no content type.
-    assert (method, target, body) == ("DELETE", path, {"preconditions": {"uid": "u"}})
+    assert (method, target, body["preconditions"]) == ("DELETE", path, {"uid": "u"})
+
+
+def test_each_line_of_a_growing_log_is_read_once(server, cluster):
+    core, cursor = CoreV1Api(cluster.client), LogCursor()
+    lines = [f"2030-01-01T00:00:0{number}.000000000Z line {number}\n" for number in range(3)]
+    server.answer = lambda _: Response("".join(lines[:2]))
+    assert list(new_lines(core, POD_MODEL, "base", cursor)) == ["line 0", "line 1"]
+    assert "sinceSeconds" not in server.requests[-1].query
+
+    server.answer = lambda _: Response("".join(lines[1:]))
+    assert list(new_lines(core, POD_MODEL, "base", cursor)) == ["line 2"]
+    assert int(server.requests[-1].query["sinceSeconds"]) < 600

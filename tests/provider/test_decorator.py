@@ -19,12 +19,14 @@ def embed(shard, model):
 
 def test_the_pod_gets_the_function_and_its_arguments_after_a_wait(project, airflow, cluster):
     def build():
-        return task.shifted(not_before="1s", deferrable=True, on_finish_action="keep_pod", **JOB)(embed)(
+        return task.shifted(deferrable=True, on_finish_action="keep_pod", **JOB | {"deadline": "3h"})(embed)(
             3, model="{{ 'e5' }}"
         ).operator
 
+    project.prices("TEXAS", [900, 1, 1, 1])
     instance = airflow.task(build).start()
     assert (type(instance.operator), instance.state, cluster.pods) == (ShiftedFunctionOperator, "deferred", {})
+    project.ledger.run_now(instance.job_id, "test")
     instance.finish()
 
     (pod,) = cluster.pods.values()

@@ -117,10 +117,15 @@ def test_all_cached_clients_are_dropped(make):
     assert not any(old is new for old, new in zip(before, (task.hook, task.client, task.pod_manager), strict=True))
 
 
-def test_an_affinity_is_parsed_without_loss():
+def test_a_pod_is_parsed_without_loss():
     term = {"labelSelector": {"matchLabels": {"a": "b"}}, "topologyKey": "zone"}
     affinity = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
-    assert as_json(kpo.parse_affinity(affinity)) == affinity
+    pod = {"spec": {"containers": [{"name": "base"}], "affinity": affinity}}
+    assert kpo.as_json(kpo.as_pod(pod)) == pod
+
+
+def test_the_namespace_is_the_connections(make):
+    assert kpo.namespace(make()[0]) == "jobs"
 
 
 def test_a_finished_pods_log_is_read_and_the_pod_is_deleted(make, cluster):

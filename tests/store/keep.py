@@ -15,7 +15,7 @@ from sqlalchemy import Boolean, create_mock_engine
 from slackwater.batch.forecasting import refresh_forecasts
 from slackwater.batch.intake.store import queues
 from slackwater.batch.intake.submitting import accept
-from slackwater.batch.jobs import JobState, PodRef, RunOutcome
+from slackwater.batch.jobs import JobState, RunOutcome, WorkloadRef
 from slackwater.batch.ledger.store import jobs
 from slackwater.batch.receipts import store as receipts
 from slackwater.batch.spec import Submission
@@ -43,7 +43,7 @@ from slackwater.store import schema
 from slackwater.store.backup import back_up
 from slackwater.store.rate_limits import RateLimiter
 from slackwater_airflow.execution.task_state import PendingReport, TaskState
-from slackwater_airflow.triggers.pod import PodTrigger, WatchedPod
+from slackwater_airflow.triggers.pod import PodTrigger, WatchedWorkload
 from slackwater_airflow.triggers.reservation import AwaitedReservation, ReservationTrigger
 from testkit.projects import HOUR, MINUTE, Project, site
 
@@ -70,7 +70,7 @@ def signals(project):
 
 def start(project, name, **job):
     project.submit(name, **{"gpus": 2, "slack": HOUR, "starts_pod": True} | job)
-    entry, pod = project.start(name), PodRef(conn_id="k8s", namespace="batch", name=name, uid="u")
+    entry, pod = project.start(name), WorkloadRef(conn_id="k8s", namespace="batch", name=name, uid="u")
     project.ledger.report(entry.request, entry.open_run.model_copy(update={"pod": pod}))
 
 
@@ -177,7 +177,7 @@ def tasks(project):
     waiting = AwaitedReservation(
         job_id=waits.id, owner=waits.request.owner, placement=waits.placement, booked=True, told_at_risk=False
     )
-    watch = WatchedPod(
+    watch = WatchedWorkload(
         job_id=runs.id, owner=runs.request.owner, pod=runs.open_run.pod, poll_seconds=2, wake_at=project.now
     )
     kept = {}

@@ -78,8 +78,8 @@ class JobRequest(Record):
         return self.job.starts_pod or self.owner.release_task_id is not None
 
 
-class PodRef(Record):
-    """Enough to find a pod again after its site has left the fleet."""
+class WorkloadRef(Record):
+    """Enough to find a run's workload again, even after its site has left the fleet."""
 
     conn_id: str | None
     cluster_context: str | None = None
@@ -88,9 +88,24 @@ class PodRef(Record):
     namespace: str
     name: str
     uid: str | None = None
-    """None until the cluster has confirmed that it made the pod."""
+    """None until the cluster has confirmed that it made the workload."""
     container: str = "base"
     keep_on_kill: bool = False
+    kind: str = "Pod"
+    selector: str = ""
+    """The labels that the workload and all its pods carry."""
+    ranks: int = 0
+    """For the Indexed Job of a task with several `nodes`, their number."""
+    queue: str | None = None
+    """The Kueue LocalQueue that it is in."""
+
+    @property
+    def is_pod(self) -> bool:
+        return self.kind == "Pod"
+
+    @property
+    def noun(self) -> str:
+        return "pod" if self.is_pod else self.kind
 
 
 class Run(Record):
@@ -102,7 +117,7 @@ class Run(Record):
     """The earliest that this run could have been planned. From here to `placement.start`, Slackwater made it wait."""
     reason: str = ""
     fallback: Fallback | None = None
-    pod: PodRef | None = None
+    pod: WorkloadRef | None = None
     started_at: datetime | None = None
     ended_at: datetime | None = None
     outcome: RunOutcome | None = None
@@ -120,6 +135,8 @@ class Run(Record):
     """The node that its pod is asked to prefer. None where the nodes are not known, or the pod is not ours."""
     input_site: str | None = None
     """For a stage of a pipeline, the site where its input lies."""
+    queued: str | None = None
+    """Why its workload waits in Kueue's queue, while it does."""
 
     @property
     def elapsed(self) -> timedelta:

@@ -73,7 +73,7 @@ class JobSpec(Section):
     gpus: Annotated[int, Field(ge=0, le=1_000_000, title="GPUs"), TEMPLATED] = 1
     """How many GPUs it holds, all in one pool."""
     nodes: Annotated[int, Field(ge=1, le=10_000), TEMPLATED] = 1
-    """How many pods share those GPUs equally. Above 1, only for work that you start yourself."""
+    """How many pods share those GPUs equally, and run at the same time."""
     duration: Annotated[Duration, TEMPLATED]
     """How long the work takes, such as 90m or 2h."""
     deadline: Annotated[_Time, TEMPLATED]

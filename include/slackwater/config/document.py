@@ -32,6 +32,20 @@ _LITERAL = re.compile(r"-?(0|[1-9]\d{0,17})(\.\d+)?(e[-+]?\d\d?)?|true|false", r
 _NULL = "tag:yaml.org,2002:null"
 
 
+def read_yaml_text(path: Path) -> str:
+    """The file's text, without what pasting from a page or a chat adds."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        outside = path.parent.match("include/config") and not os.path.isdir(path.parent)  # noqa: PTH112
+        raise InputError(f"{path}: cannot be read: {error.strerror}.{_NO_PROJECT * outside}") from None
+    if len(raw) > MAX_BYTES:
+        raise InputError(f"{path}: is larger than the limit of {MAX_BYTES:,} bytes.")
+    text = unicodedata.normalize("NFC", to_text(raw, str(path)))
+    return _CODE_FENCE.sub("", text.replace("\N{NO-BREAK SPACE}", " ").replace("\N{ZERO WIDTH SPACE}", ""))
+
+
 class Document:
     """One YAML file, with the line of every key.
 
@@ -43,7 +57,7 @@ class Document:
         self.path = Path(path)
         self._lines: dict[Location, int] = {}
         self._nodes = 0
-        text = self._read()
+        text = read_yaml_text(self.path)
         self._text = text.splitlines()
         try:
             roots = [node for node in yaml.compose_all(text, _LOADER) if node.tag != _NULL]
@@ -69,18 +83,6 @@ class Document:
         line = next((self._lines[at[:n]] for n in range(len(at), -1, -1) if at[:n] in self._lines), 1)
         place = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in at).lstrip(".")
         return f"{self.path}, line {line}: {f'{place}: ' if place else ''}{cause}"
-
-    def _read(self) -> str:
-        try:
-            with self.path.open("rb") as file:
-                raw = file.read(MAX_BYTES + 1)
-        except OSError as error:
-            outside = self.path.parent.match("include/config") and not os.path.isdir(self.path.parent)  # noqa: PTH112
-            raise InputError(f"{self.path}: cannot be read: {error.strerror}.{_NO_PROJECT * outside}") from None
-        if len(raw) > MAX_BYTES:
-            raise InputError(f"{self.path}: is larger than the limit of {MAX_BYTES:,} bytes.")
-        text = unicodedata.normalize("NFC", to_text(raw, str(self.path)))
-        return _CODE_FENCE.sub("", text.replace("\N{NO-BREAK SPACE}", " ").replace("\N{ZERO WIDTH SPACE}", ""))
 
     def _syntax_error(self, error: yaml.YAMLError) -> str:
         if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:

@@ -60,6 +60,15 @@ class Toleration(Section):
     """The taint's effect."""
 
 
+class Kueue(Section):
+    """The Kueue queue that admits a pool's workloads."""
+
+    local_queue: Annotated[str, Field(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=63)]
+    """The LocalQueue, which must exist in each namespace where jobs run."""
+    namespace: Name | None = None
+    """Where to read its quota. Needed only if LocalQueues of that name lead to different ClusterQueues."""
+
+
 def _hardware_or_instance(schema: dict[str, Any]) -> None:
     """Let the JSON Schema accept `instance` in place of the hardware keys that it fills in."""
     filled = ["gpu", "watts_per_gpu"]
@@ -91,7 +100,7 @@ class Pool(Section):
     market: Text | None = None
     """The zone of its spot signals. Required for spot."""
     gpus_per_node: Annotated[int, Field(ge=1, le=MAX_GPUS)] | None = None
-    """A job is one pod, so larger jobs are not placed here."""
+    """A pod that needs more is not placed here."""
     gpu_memory_gb: Positive | None = None
     """Memory per GPU. Without it, jobs that state a need are not placed here."""
     memory_gb_per_node: Positive | None = None
@@ -105,6 +114,8 @@ class Pool(Section):
     """The Kubernetes resource that a pod requests."""
     autoscaled: bool | None = None
     """Nodes are created on demand, so missing ones are not lost capacity. Default: true if rented."""
+    kueue: Kueue | None = None
+    """Its workloads then wait for Kueue's admission, and Kueue's quota limits its plan."""
 
     @model_validator(mode="after")
     def _spot_has_market(self) -> Self:

@@ -3,7 +3,9 @@
 JOB_LABEL = "slackwater/job"
 """On every pod that the ledger accounts for. Its value is the job's id."""
 RUN_LABEL = "slackwater/run"
-"""Only on pods that Slackwater made: the number of the run."""
+"""Only on what Slackwater made: the number of the run."""
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+"""Puts a workload in a Kueue LocalQueue."""
 SERVICE_LABEL = "inference.llmkube.dev/service"
 """LLMKube puts it on the pods of an InferenceService."""
 

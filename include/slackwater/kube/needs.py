@@ -1,9 +1,9 @@
 """The objects that a pod cannot start without."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from kubernetes.client import ApiClient, CoreV1Api, V1Pod
+from kubernetes.client import CoreV1Api
 
 from slackwater.kube.api import TIMEOUT, ClusterError, cluster_errors
 
@@ -25,13 +25,9 @@ _REFERENCES = {
 }
 
 
-def missing_objects(core: CoreV1Api, pod: V1Pod) -> list[str]:
-    """What the pod refers to and the cluster lacks. What we may not read is taken to be there."""
-    manifest: Any = ApiClient().sanitize_for_serialization(pod)
-    needed, namespace = set(_references(manifest["spec"])), manifest["metadata"]["namespace"]
-    needed.add(("ServiceAccount", manifest["spec"].get("serviceAccountName") or "default"))
-    if any("secrets-store" in one.get("csi", {}).get("driver", "") for one in manifest["spec"].get("volumes", [])):
-        needed = {(kind, name) for kind, name in needed if kind != "Secret"}  # That driver makes them on first mount.
+def missing_objects(core: CoreV1Api, namespace: str, specs: Iterable[dict[str, Any]]) -> list[str]:
+    """What these pod specs refer to and the namespace lacks. What we may not read is taken to be there."""
+    needed = {one for spec in specs for one in _needs(spec)}
     missing = []
     for kind, name in sorted(needed):
         try:
@@ -43,6 +39,13 @@ def missing_objects(core: CoreV1Api, pod: V1Pod) -> list[str]:
             elif error.status != 403:
                 raise
     return missing
+
+
+def _needs(spec: dict[str, Any]) -> set[tuple[str, str]]:
+    needed = {*_references(spec), ("ServiceAccount", spec.get("serviceAccountName") or "default")}
+    if any("secrets-store" in one.get("csi", {}).get("driver", "") for one in spec.get("volumes", [])):
+        return {(kind, name) for kind, name in needed if kind != "Secret"}  # That driver makes them on first mount.
+    return needed
 
 
 def _references(node: Any) -> Iterator[tuple[str, str]]:

@@ -16,5 +16,15 @@ class NodeState(BaseModel):
     """GPUs taken by each endpoint's pods."""
 
 
+class KueueQuota(BaseModel):
+    """The GPUs that Kueue would admit for Slackwater's jobs in a pool, the admitted ones included."""
+
+    total: int
+    """Were there no other workloads."""
+    available: int
+    """Beside other people's admitted and pending workloads."""
+
+
 class PoolState(BaseModel):
     nodes: list[NodeState]
+    quota: KueueQuota | None = None

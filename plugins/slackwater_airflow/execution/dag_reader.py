@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, cast
 
 from airflow.sdk import Context, XComArg
@@ -82,6 +83,10 @@ class DagReader:
         ):
             return None
         is_sensor, gpus = hasattr(getattr(task, "operator_class", task), "release"), _requested_gpus(task)
+        if (manifest := _argument(task, "manifest")) is not None:
+            given |= self._size(manifest)
+            known = {name: value for name, value in given.items() if value is not _UNKNOWN}
+        nodes = TaskSpec.read_some({"nodes": known.get("nodes")}).nodes
         guesses: dict[str, Any] = {
             "duration": timedelta(minutes=1),
             "home": own.home if given["home"] is _UNKNOWN else None,
@@ -95,7 +100,7 @@ class DagReader:
         profile = _argument(task, "profile")
         stand_in = JobOperator(task_id="later", profile=profile if isinstance(profile, str) else None, **arguments)
         job = replace(
-            stand_in._as_job(task.task_id, own.submitted, self._fleet, 1 if gpus is None else gpus),
+            stand_in._as_job(task.task_id, own.submitted, self._fleet, (1 if gpus is None else gpus) * nodes),
             starts_pod=not is_sensor,
             retry_delay=parse_duration(task.retry_delay) if task.retries else None,
             stage=replace(stage_of(own), name=task.task_id, advance=True, ready=None, gap=gap),
@@ -112,6 +117,17 @@ class DagReader:
             knows_duration="duration" in known,
             knows_gpus=known.get("gpus") is not None or ("gpus" in known and (is_sensor or gpus is not None)),
         )
+
+    def _size(self, manifest: Any) -> dict[str, Any]:
+        """The `gpus` and `nodes` of a workload, where its manifest can be read yet."""
+        from slackwater.batch.workloads import kinds, manifests, resources  # They bring the Kubernetes client.
+
+        try:
+            found = manifests.load(self._rendered(manifest), Path(self._operator.dag.folder), self._rendered)
+            size = resources.size_of(kinds.pod_sets(found), self._fleet)
+        except Exception:  # Whatever is wrong with it, its own task will report.
+            return {"gpus": _UNKNOWN, "nodes": None}
+        return {"gpus": size.gpus, "nodes": size.nodes}
 
     def _field(self, name: str, values: Any) -> Any:
         """The rendered value, or `_UNKNOWN` if it depends on a task that has yet to run. Of several, the largest."""

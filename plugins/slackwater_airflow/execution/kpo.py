@@ -18,7 +18,7 @@ from airflow.providers.cncf.kubernetes.utils.container import container_is_runni
 from airflow.providers.cncf.kubernetes.utils.pod_manager import EMPTY_XCOM_RESULT
 from airflow.providers.cncf.kubernetes.utils.xcom_sidecar import PodDefaults
 from airflow.sdk import Context
-from kubernetes.client import CoreV1Api, V1Pod
+from kubernetes.client import ApiClient, CoreV1Api, V1Pod
 
 _A_YEAR = 365 * 86400
 FunctionPodOperator = _KubernetesDecoratedOperator
@@ -50,10 +50,19 @@ def build_pod(task: KubernetesPodOperator, context: Context, arguments: Mapping[
         task._cached_logger = log
 
 
-def parse_affinity(affinity: dict[str, Any]) -> Any:
-    """A V1Affinity from its JSON form."""
-    pod: Any = PodGenerator.deserialize_model_dict({"spec": {"containers": [], "affinity": affinity}})
-    return pod.spec.affinity
+def as_json(pod: Any) -> dict[str, Any]:
+    manifest: Any = ApiClient().sanitize_for_serialization(pod)
+    return dict(manifest)
+
+
+def as_pod(manifest: dict[str, Any]) -> Any:
+    """A V1Pod from its JSON form."""
+    return PodGenerator.deserialize_model_dict(manifest)
+
+
+def namespace(task: KubernetesPodOperator) -> str:
+    """Where the operator creates a pod that names no namespace."""
+    return str(task.hook.get_namespace() or task._incluster_namespace or "default")
 
 
 def finish_action(task: KubernetesPodOperator) -> str:

@@ -1,4 +1,4 @@
-"""Close the jobs whose tasks are gone, and stop their pods."""
+"""Close the jobs whose tasks are gone, and stop their workloads."""
 
 import time
 from collections import defaultdict
@@ -11,7 +11,8 @@ from slackwater.batch.jobs import JobRecord, JobState, Owner, Run, RunOutcome
 from slackwater.batch.ledger import Ledger
 from slackwater.batch.ledger.capacity import lapses_at
 from slackwater.batch.pipelines.advance import FINISHED, NOT_BEGUN
-from slackwater.batch.workloads.pods import progress, read_pod, stop_pod
+from slackwater.batch.workloads.finding import open_workload
+from slackwater.batch.workloads.status import GONE
 from slackwater_airflow.execution import runtime
 from slackwater_airflow.execution.runtime import ClusterAccess
 from slackwater_airflow.execution.task_state import PendingReport
@@ -119,13 +120,13 @@ def _end_of_gated_run(ledger: Ledger, entry: JobRecord, run: Run, states: TaskIn
 
 
 def _end_of_orphan(ledger: Ledger, run: Run, state: str) -> Run | None:
-    """Stop the run's pod, and return the ended run. None until the pod is known to have stopped."""
+    """Stop the run's workload, and return the ended run. None until it is known to have stopped."""
     now = ledger.clock()
     if run.pod is None:
         return run.ended(RunOutcome.CANCELLED, now, _why(state), verified=run.started_at is None)
-    core = ClusterAccess.to(run.pod).connect()
-    seen = progress(read_pod(core, run.pod), run.pod.container)
-    if (seen.outcome is None and run.pod.keep_on_kill) or not stop_pod(core, run.pod):
+    workload = open_workload(ClusterAccess.to(run.pod).connect(), run.pod)
+    seen = found.progress if (found := workload.observe()) else GONE
+    if (seen.outcome is None and run.pod.keep_on_kill) or not workload.stop():
         return None
     run = run.model_copy(update={"started_at": run.started_at or seen.started_at})
     ended_at = seen.since if seen.outcome and seen.since else now

@@ -14,7 +14,7 @@ from slackwater.errors import InputError
 if TYPE_CHECKING:
     from kubernetes.client import CoreV1Api
 
-    from slackwater.batch.jobs import PodRef
+    from slackwater.batch.jobs import WorkloadRef
     from slackwater.batch.ledger import Ledger
     from slackwater.config import Site
     from slackwater.kube.objects import Cluster
@@ -77,7 +77,7 @@ class ClusterAccess:
     in_cluster: bool | None = None
 
     @classmethod
-    def to(cls, pod: "PodRef") -> "ClusterAccess":
+    def to(cls, pod: "WorkloadRef") -> "ClusterAccess":
         return cls(pod.conn_id, pod.cluster_context, pod.config_file, pod.in_cluster)
 
     def connect(self) -> "CoreV1Api":

@@ -286,6 +286,10 @@ class TaskJob:
         entry = self._if_store_up(lambda: self.ledger.entry(self.state.request.job.id))
         return entry.stop_reason if entry else None
 
+    def time_in_queue(self) -> timedelta | None:
+        """As `Ledger.time_in_queue`. While the store is down, the workload keeps its place."""
+        return self._if_store_up(lambda: self.ledger.time_in_queue(self.state.request.job.id))
+
     def log_receipt(self) -> None:
         def show() -> None:
             if receipt := self.ledger.receipt(self.state.request.job.id):

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from slackwater.batch.jobs import JobRequest, Record, Run
 from slackwater.batch.pipelines.outline import Outline
+from slackwater.batch.workloads.status import LogCursor
 from slackwater.planner.model import Job, Placement
 
 KEY = "slackwater"
@@ -65,6 +66,11 @@ class TaskState(BaseModel):
     """The share of the work that the container of `run` last reported as saved."""
     preemptions: int = 0
     logged_until: datetime | None = None
+    """How far the log of a single pod has been copied."""
+    log_cursor: LogCursor = LogCursor()
+    """The same, for any other workload."""
+    admitted_at: datetime | None = None
+    """When the workload of `run` was seen to have left Kueue's queue."""
     false_starts: int = 0
     """How many runs in a row could not start."""
     outline: Outline | None = None

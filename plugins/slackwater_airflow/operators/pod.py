@@ -1,7 +1,7 @@
 """A KubernetesPodOperator that picks its own time, cluster and pool."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
 from airflow.sdk import Context
@@ -11,12 +11,15 @@ from slackwater_airflow.execution.credentials import mask_in_logs
 from slackwater_airflow.operators.base import POD_FIELDS, JobOperator, pop_fields, takes_fields, templated
 from slackwater_airflow.pods.task import OVERRIDABLE, PodTask, WorkerStopped
 
+if TYPE_CHECKING:
+    from slackwater_airflow.pods.builder import WorkloadBuilder
+
 
 class ShiftedPodOperator(PodTask):
     """Runs a pod when and where it is cheapest and cleanest before `deadline`.
 
     It takes all the fields of `TaskSpec`, and the arguments of `JobOperator` and `KubernetesPodOperator`. `gpus`
-    defaults to what the pod asks for.
+    defaults to what the pods ask for. With several `nodes`, the pod runs once on each as an Indexed Job.
     The wait for the reservation and for the pod to start is spent in the triggerer, and `execution_timeout` counts
     from the container's start. `deferrable` decides whether a worker follows the running pod; none follows an
     interruptible one.
@@ -36,6 +39,7 @@ class ShiftedPodOperator(PodTask):
         *templated(POD_FIELDS),
     )
     ui_color = "#9fd3cb"
+    _overridable: Sequence[str] = OVERRIDABLE
 
     @takes_fields(POD_FIELDS)
     def __init__(
@@ -50,8 +54,8 @@ class ShiftedPodOperator(PodTask):
         given = pop_fields(kwargs, POD_FIELDS)
         super().__init__(startup_timeout_seconds=startup_timeout_seconds, **kwargs)
         for site, arguments in site_overrides.items() if isinstance(site_overrides, Mapping) else ():
-            if wrong := next((name for name in arguments if name not in OVERRIDABLE), None):
-                raise InputError(f"site_overrides[{site!r}] cannot set {wrong!r}. {suggest(wrong, OVERRIDABLE)}")
+            if wrong := next((name for name in arguments if name not in self._overridable), None):
+                raise InputError(f"site_overrides[{site!r}] cannot set {wrong!r}. {suggest(wrong, self._overridable)}")
         self.site_overrides = site_overrides
         self.reserve_retry = reserve_retry
         self._set_fields(given)
@@ -70,9 +74,15 @@ class ShiftedPodOperator(PodTask):
         return self.resume(context, None)
 
     def resume(self, context: Context, event: dict[str, Any] | None) -> Any:
-        from slackwater_airflow.pods.runner import PodRunner
+        from slackwater_airflow.pods.runner import WorkloadRunner
 
-        return PodRunner(self, context).advance(event)
+        return WorkloadRunner(self, context, self._builder).advance(event)
+
+    @property
+    def _builder(self) -> "type[WorkloadBuilder]":
+        from slackwater_airflow.pods.pod_builder import PodBuilder
+
+        return PodBuilder
 
     def on_kill(self) -> None:
         """Airflow calls this for a cancelled task and for a stopping worker alike, so the runner tells them apart."""

@@ -1,4 +1,4 @@
-"""The steps of a pod job: submit, claim, run, and decide what follows each run. Each is idempotent."""
+"""The idempotent steps of a job: submit, claim, run, and decide what follows each run."""
 
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -9,14 +9,14 @@ from airflow.sdk.exceptions import AirflowException, AirflowFailException, Airfl
 
 from slackwater.batch.estimates import after_interruption
 from slackwater.batch.jobs import Run, RunOutcome
+from slackwater.batch.workloads.status import LogCursor
 from slackwater.common.times import parse_duration, utcnow
 from slackwater.config import Site
-from slackwater.errors import InputError
 from slackwater.planner.hardware import misfit
 from slackwater.planner.model import Job
 from slackwater_airflow.execution.task_job import TaskJob
-from slackwater_airflow.pods.manifest import PodBuilder
-from slackwater_airflow.pods.monitor import PodMonitor
+from slackwater_airflow.pods.builder import WorkloadBuilder
+from slackwater_airflow.pods.monitor import WorkloadMonitor
 from slackwater_airflow.pods.task import PodTask
 
 MAX_FALSE_STARTS = 5
@@ -27,14 +27,14 @@ RETRY_BACKOFF = timedelta(minutes=1)
 """The pause before a job goes back to a pool where it could not start, having no other."""
 
 
-class PodRunner:
-    """The state machine of a `ShiftedPodOperator` task."""
+class WorkloadRunner:
+    """The state machine of a `ShiftedPodOperator` or `ShiftedWorkloadOperator` task."""
 
-    def __init__(self, operator: PodTask, context: Context) -> None:
+    def __init__(self, operator: PodTask, context: Context, builder: type[WorkloadBuilder]) -> None:
         self.task, self.log = operator, operator.log
         self.job = TaskJob(operator, context)
-        self.builder = PodBuilder(operator, context, self.job.fleet)
-        self.pod = PodMonitor(operator, self.job, self.builder)
+        self.builder = builder(operator, context, self.job.fleet)
+        self.monitor = WorkloadMonitor(operator, self.job, self.builder)
 
     def advance(self, event: dict[str, Any] | None) -> Any:
         """Go on until the task must wait, fail or return its result."""
@@ -44,7 +44,7 @@ class PodRunner:
             self._begin()
         elif event is None:
             job.state.false_starts = job.state.preemptions = 0
-            self.pod.push_xcoms()
+            self.monitor.push_xcoms()
         while True:
             run = job.state.run
             if job.was_cleared:
@@ -55,9 +55,9 @@ class PodRunner:
                     left = job.state.remaining
                     job.rule_out(self._pools_to_avoid(left, self._usable_sites(left.home, left.sites)))
                     check_sites = False
-                self.pod.launch(job.claim_or_defer(event))
+                self.monitor.launch(job.claim_or_defer(event))
             elif run.outcome is None:
-                self.pod.follow(run, event or {})
+                self.monitor.follow(run, event or {})
             elif self._conclude(run):
                 return job.state.result
             event = None
@@ -67,18 +67,15 @@ class PodRunner:
 
         def describe(job_id: str, now: datetime) -> Job:
             spec = task._placed(job.fleet)
-            if spec.nodes > 1:
-                raise InputError(
-                    "nodes: this operator runs one pod. Gate work on several nodes with CheapWindowSensor."
-                )
             for name in task.site_overrides or ():
                 job.fleet.site(name)
             usable = self._usable_sites(spec.home, spec.sites)
-            pods = [self.builder.resources(site) for site in usable]
-            asked = task._as_job(job_id, now, job.fleet, max(sum(pod.gpus.values()) for pod in pods))
+            sizes = [self.builder.size(site) for site in usable]
+            asked = task._as_job(job_id, now, job.fleet, max(sizes).gpus)
             asked = replace(
                 asked,
-                memory_gb=max(asked.memory_gb, *(pod.memory_gb for pod in pods)),
+                nodes=max(sizes).nodes,
+                memory_gb=max(asked.memory_gb, *(size.memory_gb for size in sizes)),
                 memory_from_pod=not asked.memory_gb,
                 retry_after=self._retry_delay() if task.reserve_retry and job.will_retry else None,
             )
@@ -113,11 +110,11 @@ class PodRunner:
         return frozenset(allowed - pools.keys() | conflicts.keys())
 
     def _start_over(self, run: Run | None) -> None:
-        """A clear makes a new job, but only once the old one's pod is gone."""
+        """A clear makes a new job, but only once the old one's workload is gone."""
         if run and run.outcome is None:
-            run = self.pod.end(run, RunOutcome.CANCELLED, "The task was cleared.")
+            run = self.monitor.end(run, RunOutcome.CANCELLED, "The task was cleared.")
         if run:
-            self.pod.await_stop(run)
+            self.monitor.await_stop(run)
             self.job.report(run)
         self._begin()
 
@@ -127,7 +124,7 @@ class PodRunner:
         succeeded = run.outcome is RunOutcome.SUCCEEDED and state.failure != "skip"
         if succeeded:
             job.report(run)
-        self.pod.await_stop(run)
+        self.monitor.await_stop(run)
         if succeeded:
             if run.ended_at and run.ended_at > state.request.job.deadline:
                 job.warn_late()
@@ -135,11 +132,12 @@ class PodRunner:
             return True
         failure, saved = state.failure, state.saved
         state.failure, state.saved, state.stopping, state.logged_until = "fail", None, None, None
+        state.log_cursor, state.admitted_at = LogCursor(), None
         self.log.warning("Run %s: %s. %s", run.number, str(run.outcome).replace("_", " "), run.detail)
         state.false_starts = state.false_starts + 1 if run.outcome is RunOutcome.NOT_STARTED else 0
         state.preemptions += run.outcome is RunOutcome.PREEMPTED
-        resumable = state.remaining.interruptible or state.remaining.allow_spot
-        if 0 < state.false_starts < MAX_FALSE_STARTS:
+        resumable = state.remaining.interruptible or state.remaining.allow_spot or (run.pod and run.pod.queue)
+        if state.false_starts and (state.false_starts < MAX_FALSE_STARTS or run.queued):
             job.report(run, again=self._elsewhere(run))
         elif run.was_interrupted and resumable and state.preemptions <= MAX_PREEMPTIONS:
             job.report(*after_interruption(state.remaining, state.whole, run, saved, job.fleet, utcnow()))

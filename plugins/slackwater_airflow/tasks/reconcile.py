@@ -11,11 +11,11 @@ from airflow.sdk import get_current_context
 from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
 
 from slackwater.batch.intake.bookings import sweep_booking
-from slackwater.batch.jobs import JobRecord, JobState, Owner, PodRef, RunOutcome
+from slackwater.batch.jobs import JobRecord, JobState, Owner, RunOutcome
 from slackwater.batch.ledger import Ledger
 from slackwater.batch.ledger.store import jobs
 from slackwater.batch.pipelines.advance import is_advance, leaked
-from slackwater.batch.workloads.pods import delete_pod, spent_pods
+from slackwater.batch.workloads.finding import open_workload, removable
 from slackwater.config import Site
 from slackwater.endpoints import LAST_STAGE
 from slackwater.endpoints.migration import store as moves
@@ -29,8 +29,10 @@ from slackwater.kube import JOB_LABEL, RUN_LABEL
 from slackwater.kube.api import list_all
 from slackwater.kube.claims import claims_of
 from slackwater.kube.disruption import end_overdue_protection
+from slackwater.kube.kueue import KueueState
 from slackwater.kube.nodes import active_pods, pool_states
 from slackwater.kube.objects import Cluster, Manifest
+from slackwater.kube.state import PoolState
 from slackwater.planner.pipelines.graph import stage_of
 from slackwater_airflow.execution import outage, runtime
 from slackwater_airflow.execution.orphans import (
@@ -161,29 +163,40 @@ def _sweep_migration(ledger: Ledger, migration: Migration) -> str | None:
 
 def _sweep_site(ledger: Ledger, done: SweepResult, site: Site) -> None:
     core = ClusterAccess(site.kubernetes_conn_id, site.cluster_context).connect()
-    nodes, pods = list(list_all(core.list_node)), active_pods(core)
-    suspects = [*pods, *spent_pods(core)]
-    known = {job_id: ledger.entry(job_id) for job_id in {_label(pod, JOB_LABEL) for pod in suspects} if job_id}
-    for pod in suspects:
-        meta, entry = pod["metadata"], known.get(_label(pod, JOB_LABEL))
-        if entry and _label(pod, RUN_LABEL) and not meta.get("deletionTimestamp") and _is_stray(ledger, entry, pod):
-            delete_pod(core, PodRef(conn_id=None, namespace=meta["namespace"], name=meta["name"], uid=meta["uid"]))
-            done.pods_deleted.append(f"{site.name}: {meta['namespace']}/{meta['name']}")
-    open_jobs = {job_id for job_id, entry in known.items() if entry and entry.state.is_open}
+    cluster, nodes, pods = Cluster(core.api_client), list(list_all(core.list_node)), active_pods(core)
+    suspects = list(removable(cluster))
+    labelled = {_label(one, JOB_LABEL) for one in (*pods, *(found for _, found in suspects))}
+    known = {job_id: ledger.entry(job_id) for job_id in labelled if job_id}
+    for ref, found in suspects:
+        if (entry := known.get(_label(found, JOB_LABEL))) and _is_stray(ledger, entry, found):
+            open_workload(core, ref).delete(ref.uid)
+            done.pods_deleted.append(f"{site.name}: {ref.namespace}/{ref.name}")
+    still_open = [entry for entry in known.values() if entry and entry.state.is_open]
     with ledger.reading() as tx:
         endpoints = known_endpoints(tx, tx.config.fleet).values()
-    claims = claims_of(Cluster(core.api_client), pods)
-    ledger.observe(site.name, pool_states(site, nodes, pods, open_jobs, endpoints, claims))
-    end_overdue_protection(Cluster(core.api_client), pods, ledger.clock())
+    states = pool_states(site, nodes, pods, {entry.id for entry in still_open}, endpoints, claims_of(cluster, pods))
+    if any(pool.kueue for pool in site.pools):
+        with _collecting_errors(done, f"Kueue at {site.name}"):
+            _add_quotas(KueueState(cluster), site, states, still_open)
+    ledger.observe(site.name, states)
+    end_overdue_protection(cluster, pods, ledger.clock())
 
 
-def _label(pod: Manifest, name: str) -> str:
-    return str(pod["metadata"].get("labels", {}).get(name, ""))
+def _add_quotas(kueue: KueueState, site: Site, states: dict[str, PoolState], entries: list[JobRecord]) -> None:
+    here = {one.id: run for one in entries if (run := one.open_run) and run.placement.site == site.name}
+    for pool in (pool for pool in site.pools if pool.kueue):
+        runs = {job: run for job, run in here.items() if run.placement.pool == pool.name}
+        names = {(run.pod.namespace, run.pod.name) for run in runs.values() if run.pod}
+        states[pool.name].quota = kueue.quota(pool, runs.keys(), names)
 
 
-def _is_stray(ledger: Ledger, entry: JobRecord, pod: Manifest) -> bool:
-    """Whether to delete the pod. One whose open job lacks its run stays: it may have started in a store outage."""
-    run = next((run for run in entry.runs if str(run.number) == _label(pod, RUN_LABEL)), None)
+def _label(found: Manifest, name: str) -> str:
+    return str(found["metadata"].get("labels", {}).get(name, ""))
+
+
+def _is_stray(ledger: Ledger, entry: JobRecord, found: Manifest) -> bool:
+    """Whether to delete a workload. One whose open job lacks its run stays: it may have started in a store outage."""
+    run = next((run for run in entry.runs if str(run.number) == _label(found, RUN_LABEL)), None)
     if run is None:
         return not entry.state.is_open and task_instance_state(entry.request.owner) not in ALIVE
     if run.outcome is RunOutcome.CANCELLED and run.pod and run.pod.keep_on_kill:

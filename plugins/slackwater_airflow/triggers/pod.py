@@ -1,7 +1,8 @@
-"""Watch a job's pod until its task has something to do."""
+"""Watch a job's workload until its task has something to do."""
 
 import asyncio
 import math
+import re
 import time
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,13 +17,16 @@ from kubernetes.client import CoreV1Api
 from pydantic import Field, TypeAdapter
 
 from slackwater.batch.contract import last_progress
-from slackwater.batch.jobs import Owner, PodRef, Record, RunOutcome
-from slackwater.batch.workloads.pods import PodProgress, PodStage, log_tail, progress, read_pod
+from slackwater.batch.jobs import Owner, Record, RunOutcome, WorkloadRef
+from slackwater.batch.workloads.finding import open_workload
+from slackwater.batch.workloads.logs import log_tail, new_lines
+from slackwater.batch.workloads.status import GONE, LogCursor, WorkloadProgress, WorkloadStage, is_leaving
+from slackwater.batch.workloads.workload import Observation
 from slackwater.common.times import utcnow
 from slackwater_airflow.execution.runtime import ClusterAccess, wait_for_worker_exit
 from slackwater_airflow.triggers import poll
 
-PROGRESS = TypeAdapter(PodProgress)
+PROGRESS = TypeAdapter(WorkloadProgress)
 _PROGRESS_SECONDS = 30
 _THREADS_PER_CLUSTER = 8
 
@@ -33,15 +37,15 @@ def _threads_for(cluster: ClusterAccess) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_THREADS_PER_CLUSTER, "slackwater-cluster")
 
 
-class WatchedPod(Record):
+class WatchedWorkload(Record):
     """What a `PodTrigger` waits for. Airflow stores it for waiting tasks, so keep its fields' names."""
 
     job_id: str
     owner: Owner
-    pod: PodRef
+    pod: WorkloadRef
     poll_seconds: float
-    patience: dict[PodStage, timedelta] = Field(default_factory=dict)
-    """How long the pod may stay in a stage before the task is woken. An end always wakes it."""
+    patience: dict[WorkloadStage, timedelta] = Field(default_factory=dict)
+    """How long the workload may stay in a stage before the task is woken. An end always wakes it."""
     wake_at: datetime | None = None
     until_reachable: bool = False
     """Wake as soon as the cluster answers."""
@@ -51,19 +55,31 @@ class WatchedPod(Record):
     """Keep reading the container's progress line, since a preempted pod takes its log with it."""
     until_stop: bool = False
     """Wake when the ledger asks the job to pause."""
+    admitted_at: datetime | None = None
+    """Time in Kueue's queue, before this, uses up no patience."""
+    queued: str = ""
+    """Why it waits in Kueue's queue. Wake when there is another reason."""
+    log: LogCursor | None = None
+    """For a workload whose controller may delete its pods: from where to go on reading its log."""
+    show_log: bool = True
 
-    def is_overdue(self, seen: PodProgress, now: datetime) -> bool:
-        if seen.stage not in self.patience:
+    def is_overdue(self, seen: WorkloadProgress, now: datetime) -> bool:
+        if (patience := self.patience.get(seen.stage)) is None:
             return False
-        return seen.stuck or (seen.since is not None and now - seen.since >= self.patience[seen.stage])
+        since = max(filter(None, (seen.since, self.admitted_at)), default=now)
+        return seen.stuck or not patience or now - since >= patience
+
+    def has_new_reason(self, seen: WorkloadProgress) -> bool:
+        """The figures in Kueue's reason change with every other workload, and are no news."""
+        return bool(self.queued) and re.sub(r"\d+", "", seen.detail) != re.sub(r"\d+", "", self.queued)
 
 
 class PodTrigger(BaseTrigger):
-    """Fires when the pod ends or needs its task. It waits out an unreachable cluster, since the pod may be running."""
+    """Fires when the workload ends or needs its task. It waits out an unreachable cluster, where it may be running."""
 
     def __init__(self, watch: dict[str, Any]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.watch = WatchedPod.model_validate(watch)
+        self.watch = WatchedWorkload.model_validate(watch)
         self._core: CoreV1Api | None = None
         self._saved: float | None = None
         self._ever_there = False
@@ -74,7 +90,7 @@ class PodTrigger(BaseTrigger):
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         watch, said, began = self.watch, "", time.monotonic()
-        seen: PodProgress | None = None
+        seen: WorkloadProgress | None = None
         threads, was_unreachable = _threads_for(ClusterAccess.to(watch.pod)), watch.until_reachable
         worker_gone = asyncio.ensure_future(wait_for_worker_exit())
         while True:
@@ -84,12 +100,16 @@ class PodTrigger(BaseTrigger):
                     threads, copy_context().run, self._read_progress, seen
                 )
                 reached = True
-                news = f"Pod {watch.pod.name}: {seen.stage}. {seen.detail or seen.disruption}"
+                news = f"{watch.pod.kind} {watch.pod.name}: {seen.stage}. {seen.detail or seen.disruption}"
             except Exception as error:
-                news, self._core, was_unreachable = f"Pod {watch.pod.name} cannot be seen. {error}", None, True
+                news, self._core, was_unreachable = (
+                    f"{watch.pod.kind} {watch.pod.name} cannot be seen. {error}",
+                    None,
+                    True,
+                )
             if news != said:
                 self.log.info("%s", (said := news))
-            ended = reached and seen and seen.outcome and not (watch.may_appear and seen.stage is PodStage.GONE)
+            ended = reached and seen and seen.outcome and not (watch.may_appear and seen.stage is WorkloadStage.GONE)
             if ended or (worker_gone.done() and await self._needs_task(seen if reached else None, began)):
                 break
             await asyncio.sleep(watch.poll_seconds)
@@ -98,27 +118,42 @@ class PodTrigger(BaseTrigger):
             self.log.info("The end of the pod's log:\n%s", self._tail)
         absent = was_unreachable and reached and not self._ever_there
         found = seen and PROGRESS.dump_python(seen, mode="json")
-        yield TriggerEvent({"progress": found, "saved": self._saved, "absent_after_cut": absent})
+        log = watch.log and watch.log.model_dump(mode="json")
+        yield TriggerEvent({"progress": found, "saved": self._saved, "absent_after_cut": absent, "log": log})
 
-    def _read_progress(self, before: PodProgress | None) -> PodProgress:
-        """The pod now. If it is gone, what was seen of it before still counts."""
-        ref, self._core = self.watch.pod, self._core or ClusterAccess.to(self.watch.pod).connect()
-        pod: Any = read_pod(self._core, ref)
-        seen, self._ever_there = progress(pod, ref.container), self._ever_there or pod is not None
-        leaving = pod and (seen.outcome or seen.disruption or pod.metadata.deletion_timestamp)
-        due = leaving or time.monotonic() - self._tail_read_at >= _PROGRESS_SECONDS
-        if self.watch.read_progress and seen.started_at and due:
-            self._tail, self._tail_read_at = log_tail(self._core, ref) or self._tail, time.monotonic()
-            self._saved = found if (found := last_progress(self._tail)) is not None else self._saved
-        if pod is None and before:
-            seen = replace(seen, started_at=before.started_at, disruption=before.disruption)
+    def _read_progress(self, before: WorkloadProgress | None) -> WorkloadProgress:
+        """The workload now. A pod that is gone takes the cause of its end with it, so that is remembered."""
+        self._core = self._core or ClusterAccess.to(self.watch.pod).connect()
+        found = open_workload(self._core, self.watch.pod).observe()
+        seen, self._ever_there = found.progress if found else GONE, self._ever_there or found is not None
+        if found and found.lead is not None:
+            self._read_log(self._core, found)
+        is_whole = seen.stage is WorkloadStage.RUNNING and not (found and any(map(is_leaving, found.pods)))
+        if before and not is_whole:
+            started_at, disruption = seen.started_at or before.started_at, seen.disruption or before.disruption
+            seen = replace(seen, started_at=started_at, disruption=disruption)
         return seen
 
-    async def _needs_task(self, seen: PodProgress | None, began: float) -> bool:
+    def _read_log(self, core: CoreV1Api, found: Observation) -> None:
+        watch, seen, container = self.watch, found.progress, self.watch.pod.container
+        leaving, lines = is_leaving(found.lead), []
+        if watch.log and (watch.show_log or watch.read_progress):
+            lines = list(new_lines(core, found.lead, container, watch.log, follow=leaving))
+            for line in lines if watch.show_log else ():
+                self.log.info("%s", line)
+        elif watch.read_progress and seen.started_at:
+            is_due = time.monotonic() - self._tail_read_at >= _PROGRESS_SECONDS
+            if is_due or leaving or seen.outcome or seen.disruption:
+                self._tail, self._tail_read_at = log_tail(core, found.lead, container) or self._tail, time.monotonic()
+                lines = [self._tail]
+        if (saved := last_progress("\n".join(lines))) is not None:
+            self._saved = saved
+
+    async def _needs_task(self, seen: WorkloadProgress | None, began: float) -> bool:
         watch, now = self.watch, utcnow()
         if watch.wake_at and now >= watch.wake_at:
             return True
-        if seen and (watch.until_reachable or watch.is_overdue(seen, now)):
+        if seen and (watch.until_reachable or watch.is_overdue(seen, now) or watch.has_new_reason(seen)):
             return True
         found = await poll.open_jobs(began) if seen and watch.until_stop else None
         status = found.statuses.get(self.watch.job_id) if isinstance(found, poll.OpenJobs) else None

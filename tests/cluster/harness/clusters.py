@@ -2,17 +2,20 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import secrets
+import shutil
 import tempfile
 from pathlib import Path
 
 from testkit.tools import STATE_VARIABLE, FixtureError
 from tests.cluster.harness import images
 from tests.cluster.harness.control_plane import ControlPlane, add_address, start_etcd
+from tests.cluster.harness.dns import serve_dns
 from tests.cluster.harness.node import Node
 from tests.cluster.harness.processes import Processes
-from tests.cluster.harness.region import REGIONS, Region
+from tests.cluster.harness.region import GPU, GPUS_PER_NODE, REGION_LABEL, REGIONS, Region
 
 KUBECONFIGS_VARIABLE = "SLACKWATER_TEST_KUBECONFIGS"
 HOST_ADDRESS = "10.200.0.100"
@@ -35,11 +38,11 @@ def start_clusters(state):
     with contextlib.closing(Processes()) as processes, contextlib.ExitStack() as undo:
         add_address(HOST_ADDRESS)
         start_etcd(processes, folder)
-        planes, nodes = {}, {}
+        planes, nodes, numbers = {}, {}, itertools.count(len(REGIONS) + 1)
         for index, name in enumerate(REGIONS, start=1):
             (folder / name).mkdir()
             planes[name] = ControlPlane(processes, folder / name, index, f"node-{name}")
-            nodes[name] = Node(processes, folder / name, index, f"node-{name}")
+            nodes[name] = Node(processes, folder / name, index, f"node-{name}", planes[name].dns_address)
             planes[name].start_api_server()
         for name in REGIONS:
             planes[name].start_controllers()
@@ -64,7 +67,33 @@ def start_clusters(state):
         for region in regions.values():
             processes.wait_for(region.usable_nodes, f"the node of {region.name}")
             region.prepare(undo)
+            undo.enter_context(serve_dns(region.cluster(), planes[region.name].dns_address))
+            region.real_node = functools.partial(_real_node, region, planes[region.name].dns_address, numbers)
         yield regions
+
+
+@contextlib.contextmanager
+def _real_node(region, dns, numbers):
+    """A node with a kubelet, the usual GPUs and the shell image. Gives its name, and a function that kills it."""
+    number = next(numbers)
+    name, folder = f"node-{number}", region.kubeconfig.parents[1] / str(number)
+    folder.mkdir()
+    for file in ("ca.crt", "server.crt", "server.key"):
+        shutil.copy(region.kubeconfig.with_name(file), folder)
+    shutil.copy(region.kubeconfig, folder / "kubelet.kubeconfig")
+    with contextlib.ExitStack() as undo:
+        undo.callback(region.forget_node, name)
+        processes = undo.enter_context(contextlib.closing(Processes()))
+        node = Node(processes, folder, number, name, dns)
+        node.start()
+        for write in (images.write_pause, images.write_shell):
+            write(folder / "image.tar")
+            node.load(folder / "image.tar")
+        processes.wait_for(lambda: name in [one.metadata.name for one in region.usable_nodes()], name)
+        gpus = {GPU: str(GPUS_PER_NODE)}
+        region.core.patch_node_status(name, {"status": {"capacity": gpus, "allocatable": gpus}})
+        region.core.patch_node(name, {"metadata": {"labels": {REGION_LABEL: region.name}}})
+        yield name, processes.close
 
 
 @contextlib.contextmanager

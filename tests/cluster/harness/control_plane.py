@@ -48,6 +48,7 @@ class ControlPlane:
         # The API server listens on the address of the `kubernetes` Service, so pods reach it without kube-proxy.
         self._services = f"10.96.{index}.0/24"
         self._address = f"10.96.{index}.1"
+        self.dns_address = f"10.96.{index}.10"
         self._url = f"https://{self._address}:443"
         self._users = {
             "admin": ("admin", "system:masters"),
@@ -58,6 +59,7 @@ class ControlPlane:
 
     def start_api_server(self):
         add_address(self._address)
+        add_address(self.dns_address)
         self._write_certificates()
         self._write_users()
         self._processes.start(

@@ -6,6 +6,7 @@ from pathlib import Path
 from testkit.tools import TOOLS, run, tool
 from tests.cluster.harness import images
 from tests.cluster.harness.control_plane import add_address
+from tests.cluster.harness.dns import DOMAIN
 
 CONTAINERD = """
 version = 2
@@ -37,11 +38,11 @@ conf_dir = "{folder}/cni"
 class Node:
     """Its folder is the control plane's, which holds the certificates and the kubelet's kubeconfig."""
 
-    def __init__(self, processes, folder, index, name):
+    def __init__(self, processes, folder, index, name, dns):
         self._processes = processes
         self._folder = folder
         self._index = index
-        self._name = name
+        self._name, self._dns = name, dns
         self._address = f"10.200.0.{index}"
         self._socket = folder / "containerd.sock"
 
@@ -106,6 +107,8 @@ class Node:
             "protectKernelDefaults": True,
             "makeIPTablesUtilChains": False,
             "failSwapOn": False,
+            "clusterDNS": [self._dns],
+            "clusterDomain": DOMAIN,
             "resolvConf": f"{folder}/resolv.conf",
             "volumePluginDir": f"{folder}/flex",
             "imageGCHighThresholdPercent": 100,  # there is no registry to fetch an image from again

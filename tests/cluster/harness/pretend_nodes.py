@@ -49,12 +49,7 @@ class PretendNode:
         self._heartbeat.join()
         with _unless_gone():
             self._leases.delete_namespaced_lease(self._name, LEASES)
-        with _unless_gone():
-            self._core.delete_node(self._name)
-        # No kubelet will confirm that its pods have ended.
-        for pod in self._core.list_pod_for_all_namespaces(field_selector=f"spec.nodeName={self._name}").items:
-            with _unless_gone():
-                self._core.delete_namespaced_pod(pod.metadata.name, pod.metadata.namespace, grace_period_seconds=0)
+        delete_node(self._core, self._name)
 
     def _keep_alive(self):
         while not self._removed.wait(HEARTBEAT_SECONDS):
@@ -62,6 +57,15 @@ class PretendNode:
             with contextlib.suppress(client.ApiException, urllib3.exceptions.HTTPError):
                 renewal = {"spec": {"renewTime": _now()}}
                 self._leases.patch_namespaced_lease(self._name, LEASES, renewal, _request_timeout=HEARTBEAT_SECONDS)
+
+
+def delete_node(core, name):
+    """Deletes its pods too, since no kubelet will confirm that they have ended."""
+    with _unless_gone():
+        core.delete_node(name)
+    for pod in core.list_pod_for_all_namespaces(field_selector=f"spec.nodeName={name}").items:
+        with _unless_gone():
+            core.delete_namespaced_pod(pod.metadata.name, pod.metadata.namespace, grace_period_seconds=0)
 
 
 def _now():

@@ -11,7 +11,7 @@ from kubernetes import client, config
 from slackwater.kube.objects import Cluster
 from testkit.tools import TOOLS, FixtureError, run, tool
 from tests.cluster.harness.access import grant_airflow
-from tests.cluster.harness.pretend_nodes import PretendNode, is_ready
+from tests.cluster.harness.pretend_nodes import PretendNode, delete_node, is_ready
 
 REGIONS = ("texas", "virginia")
 GPU = "nvidia.com/gpu"
@@ -28,6 +28,8 @@ class Region:
     shell_image: str
     slackwater_image: Callable[[], str]
     host_address: str | None
+    real_node: Callable | None = None
+    """A context manager that adds a node with a kubelet. A borrowed cluster has none."""
     node: str = field(init=False)
     core: client.CoreV1Api = field(init=False, repr=False)
     _pretend_nodes: dict[str, PretendNode] = field(init=False, repr=False, default_factory=dict)
@@ -68,6 +70,9 @@ class Region:
     def remove_node(self, name):
         """Removes a node that `add_node` made, and the pods on it."""
         self._pretend_nodes.pop(name).remove()
+
+    def forget_node(self, name):
+        delete_node(self.core, name)
 
     def remove_added_nodes(self):
         for name in list(self._pretend_nodes):

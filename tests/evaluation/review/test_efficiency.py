@@ -1,7 +1,7 @@
 import pytest
 from sqlalchemy import insert
 
-from slackwater.batch.jobs import PodRef
+from slackwater.batch.jobs import WorkloadRef
 from slackwater.common.times import to_epoch
 from slackwater.evaluation.review.efficiency import efficiency
 from slackwater.evaluation.review.store import succeeded_since
@@ -51,7 +51,7 @@ def test_receipts_rank_the_types_that_ran_the_same_task(tmp_path):
                 span = {"starts_at": to_epoch(T0), "ends_at": to_epoch(T0 + hours * HOUR), "gpus": 1, "watts": watts}
                 with project.store.write() as tx:
                     tx.execute(insert(pod_power).values(source=name, site=where, namespace="n", pod=name, **span))
-            pod = PodRef(conn_id=None, namespace="n", name=name)
+            pod = WorkloadRef(conn_id=None, namespace="n", name=name)
             ran(project, project.request(name, gpus=1, task=task), where, took=hours * HOUR, pod=pod)
 
     expected = [("L4", pytest.approx(5), True), ("H100", pytest.approx(2), True), ("T4", pytest.approx(1.25), False)]

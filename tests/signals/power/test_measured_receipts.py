@@ -1,6 +1,6 @@
 import pytest
 
-from slackwater.batch.jobs import PodRef
+from slackwater.batch.jobs import WorkloadRef
 from slackwater.batch.ledger.store.pod_power import prune_power
 from slackwater.batch.receipts.wording import describe_receipt
 from slackwater.config.tariffs import USD
@@ -19,7 +19,7 @@ def project(tmp_path, store_url):
 def start(project, name="a", **job):
     project.submit(name, **{"gpus": 1} | job)
     project.now = max(project.now, project.placement(name).start)
-    entry, pod = project.ledger.claim(name), PodRef(conn_id=None, namespace="batch", name=name)
+    entry, pod = project.ledger.claim(name), WorkloadRef(conn_id=None, namespace="batch", name=name)
     project.ledger.report(entry.request, entry.open_run.model_copy(update={"started_at": project.now, "pod": pod}))
 
 

@@ -128,13 +128,17 @@ def limits(
     booked: Sequence[EndpointHold] = (),
 ) -> list[PoolLimit]:
     return [
-        limit
+        _within_quota(limit, state)
         for (site, name), state in states.items()
         if (found := fleet.find(site, name))
         for limit in _pool_limits(
             site, found[1], state, holds, now, [one for one in booked if (one.site, one.pool) == (site, name)]
         )
     ]
+
+
+def _within_quota(limit: PoolLimit, state: PoolState) -> PoolLimit:
+    return replace(limit, gpus=min(limit.gpus, state.quota.available)) if state.quota else limit
 
 
 def _pool_limits(

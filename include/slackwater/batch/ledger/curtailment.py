@@ -118,7 +118,12 @@ def load_kw(tx: LedgerTransaction, site: str, at: datetime) -> float:
 
 
 def _can_stop(entry: JobRecord) -> bool:
-    return entry.remaining.interruptible and entry.remaining.starts_pod
+    """A workload that waits in Kueue's queue has no work to lose."""
+    return (entry.remaining.interruptible and entry.remaining.starts_pod) or _is_queued(entry)
+
+
+def _is_queued(entry: JobRecord) -> bool:
+    return bool(entry.open_run and entry.open_run.queued)
 
 
 def _without_interruptible(tx: LedgerTransaction) -> PlanningSnapshot:
@@ -151,7 +156,10 @@ def _stoppable(
     staying = [entry for entry in entries if not (entry.stop_reason or _pauses_by(entry, tx.now + ahead))]
     holds = capacity.cut_short(capacity.running_holds(staying, fleet, tx.now, tx.risk), staying, tx.now)
     running = [
-        Booking(work_left(entry.remaining, run, fleet, tx.now), Placement(hold.site, hold.pool, hold.start, hold.end))
+        Booking(
+            replace(work_left(entry.remaining, run, fleet, tx.now), interruptible=True),
+            Placement(hold.site, hold.pool, hold.start, hold.end),
+        )
         for entry in staying
         if _can_stop(entry) and (run := entry.open_run) and (hold := holds.get(entry.id))
     ]

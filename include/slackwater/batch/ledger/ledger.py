@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 
 from slackwater.batch.estimates import learned
 from slackwater.batch.jobs import JobRecord, JobRequest, JobState, Run, check_request
-from slackwater.batch.ledger import capacity, controls, curtailment, settlement, shadow, steps
+from slackwater.batch.ledger import capacity, controls, curtailment, queueing, settlement, shadow, steps
 from slackwater.batch.ledger.configuration import Configuration, load_configuration
 from slackwater.batch.ledger.store import jobs
 from slackwater.batch.ledger.store.controls import Pause
@@ -127,7 +127,7 @@ class Ledger:
                 and steps.is_due(tx, entry)
             ):
                 tx.place(entry.remaining, "moved")
-                steps.start(tx, steps.entry_of(tx, job_id), first_number, woken_at)
+                steps.start(tx, steps.entry_of(tx, job_id), first_number, woken_at, may_queue=True)
             return steps.entry_of(tx, job_id)
 
     def report(self, request: JobRequest, run: Run, again: Job | None = None) -> JobRecord:
@@ -148,6 +148,14 @@ class Ledger:
             self.replan()
         except Exception:  # The change itself is stored, and the next round plans on it.
             log.exception("Planning the waiting jobs again failed.")
+
+    def time_in_queue(self, job_id: str) -> timedelta | None:
+        """How much longer the job's workload should keep its place in Kueue's queue. None if it has nowhere else."""
+        with self.reading() as tx:
+            entry = steps.entry_of(tx, job_id)
+            others = [one for one in jobs.entries(tx, JobState.RUNNING) if one.id != job_id]
+            snapshot = replace(tx.capacity(), running=list(tx.holds(others).values()))
+            return queueing.time_in_queue(snapshot, entry, jobs.WaitingJobs(tx))
 
     def rule_out(self, job_id: str, avoid: frozenset[tuple[str, str]]) -> None:
         """Replace the pools that a waiting job must avoid."""

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from slackwater.batch.estimates import experience_of, work_left
 from slackwater.batch.jobs import JobRecord, JobRequest, JobState, Run, RunOutcome
-from slackwater.batch.ledger import rollout, settlement
+from slackwater.batch.ledger import queueing, rollout, settlement
 from slackwater.batch.ledger.packing import NodePacker
 from slackwater.batch.ledger.store import jobs, shadow
 from slackwater.batch.ledger.store.state import last_planned_at, save_round
@@ -63,9 +63,19 @@ def is_due(tx: LedgerTransaction, entry: JobRecord) -> bool:
     return entry.placement is None or entry.placement.start <= tx.now
 
 
-def start(tx: LedgerTransaction, entry: JobRecord, first_number: int, woken_at: datetime | None = None) -> bool:
-    """Start the job, or let it give way to a larger one. False if its reservation is not due or no longer holds."""
+def start(
+    tx: LedgerTransaction,
+    entry: JobRecord,
+    first_number: int,
+    woken_at: datetime | None = None,
+    may_queue: bool = False,
+) -> bool:
+    """Start the job, or let it give way to a larger one. False if its reservation is not due or no longer holds.
+
+    With `may_queue`, it starts even where it must wait in Kueue's queue for other people's workloads.
+    """
     job, planned, snapshot = without_stagger(entry.remaining), entry.placement, tx.capacity()
+    snapshot = queueing.without_others(tx, snapshot) if may_queue and job.starts_pod else snapshot
     if planned is None or not is_due(tx, entry) or not tx.config.fleet.find(planned.site, planned.pool):
         return False
     # The reservation allows for the task's wake-up. Only a later one pushes the end out.
@@ -146,6 +156,8 @@ def record(tx: LedgerTransaction, request: JobRequest, run: Run, again: Job | No
             rollout.enrol(tx, request, job, seen_late=True)
             advance.take_over(tx, request)
     jobs.save_run(tx, job_id, run, tx.config.id)
+    if run.queued and run.queued != getattr(runs.get(run.number), "queued", None):
+        tx.note(job_id, "queued", run.queued)
     tx.join_baseline(entry.remaining if entry else request.job)
     if run.outcome is not None:
         conclude(tx, request, run, again)
@@ -189,6 +201,7 @@ def with_plan(waiting: list[Booking], plan: Plan) -> list[Booking]:
 
 def commit(tx: LedgerTransaction, waiting: list[Booking], plan: Plan) -> RoundSummary:
     before = {booking.job.id: booking.placement for booking in waiting}
+    plan = replace(plan, decisions=tx.or_queued(plan.decisions, [booking.job for booking in waiting]))
     moved = [one for one in plan.decisions if one.placement != before[one.job_id]]
     tx.apply("moved", moved, {booking.job.id: booking.job for booking in waiting})
     tx.record("kept", [one for one in plan.decisions if one.placement == before[one.job_id]])

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from slackwater.batch.estimates import wakeup_rate_of, work_left
 from slackwater.batch.jobs import JobRecord, JobState
-from slackwater.batch.ledger import baseline, capacity
+from slackwater.batch.ledger import baseline, capacity, queueing
 from slackwater.batch.ledger.configuration import Configuration
 from slackwater.batch.ledger.store import billing, controls, jobs, state
 from slackwater.batch.pipelines import store as pipelines
@@ -178,6 +178,7 @@ class LedgerTransaction(Transaction):
         if job.stage and keep_window and not (own.placement and own.placement.end <= job.window[1]):
             return self.place(job, kind, has_task, keep_window=False)
         jobs.save_remaining(self, changed)
+        own = self.or_queued([own, *others], [job])[0]
         where = asdict(own.placement) if own.placement else {}
         tracing.annotate(job=job.id, kind=kind, reason=own.reason, on_time=own.on_time, fallback=own.fallback, **where)
         self.apply(kind, [own], {job.id: job})
@@ -185,6 +186,14 @@ class LedgerTransaction(Transaction):
             moved = jobs.entries_with(self, [one.job_id for one in others])
             self.apply("moved", others, {entry.id: entry.remaining for entry in moved})
         return self._on_config(self._on_signals(own))
+
+    def or_queued(self, made: Sequence[Decision], candidates: Sequence[Job]) -> list[Decision]:
+        """The decisions, with each late one of these jobs sent to a Kueue queue if it could end sooner there."""
+        late = {one.job_id for one in made if not one.on_time}
+        if not (able := [job for job in candidates if job.id in late and queueing.may_queue(job, self.config.fleet)]):
+            return list(made)
+        snapshot = queueing.without_others(self, self.capacity())
+        return queueing.join_queues(snapshot, made, able, jobs.WaitingJobs(self).bookings())
 
     def _plan_pipeline(self, job: Job) -> Job:
         """Book the other jobs of the pipeline, and return this one with its window."""

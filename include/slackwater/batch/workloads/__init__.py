@@ -1,1 +1,1 @@
-"""What runs a job in a cluster."""
+"""What runs a job in a cluster: a pod, or an object such as a Job whose controller makes the pods."""

@@ -3,10 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from slackwater.batch.workloads.kinds import KINDS
 from slackwater.clusters.manifests.objects import manifest, stated
 from slackwater.config import Fleet, Policy, Site
 from slackwater.config.endpoints import Endpoint
 from slackwater.kube import STEP_ACCOUNT
+from slackwater.kube.kueue import KUEUE_KINDS
 from slackwater.kube.objects import (
     AUTOSCALER,
     DEPLOYMENT,
@@ -62,7 +64,13 @@ JOB_RULES = (
         "resources": ["secrets", "configmaps", "persistentvolumeclaims", "serviceaccounts"],
         "verbs": ["get"],
     },
+    *(rule("create get delete", kind.resource) for kind in KINDS.values()),
+    rule("create", SERVICE),  # The ranks of a job on several nodes meet through one.
 )
+BATCH_CLUSTER_RULES = tuple(
+    rule("get list", kind) for kind in (*(one.resource for one in KINDS.values()), *KUEUE_KINDS)
+)
+"""The sweep and the doctor look for workloads that were left behind, and read Kueue's queues."""
 
 SERVING_RULES = (rule("get list patch", POD), rule("list", AUTOSCALER), rule("list", SCALED_OBJECT))
 """Rules in an endpoint's namespace. Its pods have no fixed names, so these cannot be narrowed."""
@@ -75,7 +83,7 @@ EXAMINED = (
     Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"),
 )
 """What `slackwater doctor` lists."""
-DOCTOR_RULES = tuple(rule("get list", kind) for kind in (*EXAMINED, AUTOSCALER))
+DOCTOR_RULES = tuple(rule("get list", kind) for kind in (*EXAMINED, AUTOSCALER)) + BATCH_CLUSTER_RULES
 
 AIRFLOW_CLUSTER_RULES = (
     *DOCTOR_RULES,

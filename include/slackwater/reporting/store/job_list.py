@@ -1,5 +1,6 @@
 """Jobs as rows of a list: found, counted and paged in SQL."""
 
+from collections import defaultdict
 from datetime import datetime
 from typing import Any, Literal
 
@@ -35,6 +36,8 @@ class JobRow(Record):
     """It holds GPUs for a caller of the API, and has no task."""
     state: JobState
     at_risk: bool
+    queued: str | None
+    """Why its workload waits in Kueue's queue, while it does."""
     gpus: int
     home: str
     deadline: datetime
@@ -94,17 +97,15 @@ def job_rows(tx: LedgerTransaction, ids: list[str]) -> list[JobRow]:
     found = {row.id: row for row in tx.execute(query)}
     still_open = [name for name, row in found.items() if JobState(row.state).is_open]
     weighed = {name: made.options for name, made in latest_decisions(tx, still_open, PLACING).items()}
-    starts = _first_starts(tx, ids)
-    return [_row(found[name], weighed.get(name), starts.get(name)) for name in ids]
+    ran = defaultdict(list)
+    for job_id, text in tx.execute(
+        select(runs.c.job_id, runs.c.run).where(runs.c.job_id.in_(ids)).order_by(runs.c.number)
+    ):
+        ran[job_id].append(Run.model_validate_json(text))
+    return [_row(found[name], weighed.get(name), ran[name]) for name in ids]
 
 
-def _first_starts(tx: LedgerTransaction, ids: list[str]) -> dict[str, datetime]:
-    query = select(runs.c.job_id, runs.c.run).where(runs.c.job_id.in_(ids)).order_by(runs.c.number.desc())
-    rows = tx.execute(query)
-    return {job_id: start for job_id, text in rows if (start := Run.model_validate_json(text).started_at)}
-
-
-def _row(row: Row[*tuple[Any, ...]], weighed: WeighedOptions | None, started_at: datetime | None) -> JobRow:
+def _row(row: Row[*tuple[Any, ...]], weighed: WeighedOptions | None, ran: list[Run]) -> JobRow:
     request = JobRequest.model_validate_json(row.request)
     return JobRow(
         id=row.id,
@@ -112,13 +113,14 @@ def _row(row: Row[*tuple[Any, ...]], weighed: WeighedOptions | None, started_at:
         is_booking=is_booking(request.owner),
         state=row.state,
         at_risk=row.at_risk,
+        queued=next((run.queued for run in ran if run.outcome is None), None),
         gpus=request.job.gpus,
         home=request.job.home,
         deadline=request.job.deadline,
         site=row.site,
         pool=row.pool,
         start=row.starts_at,
-        started_at=started_at,
+        started_at=next((run.started_at for run in ran if run.started_at), None),
         end=row.ends_at,
         on_time=row.on_time,
         saving_usd=_expected(weighed, "cost_usd") if weighed else row.saving_usd,

@@ -133,7 +133,7 @@ const STATE_TONES = { running: "accent", waiting: "info", succeeded: "good", fai
 
 export function jobBadges(job) {
   return [
-    badge(words(job.state), STATE_TONES[job.state]),
+    job.queued ? badge("In Kueue's queue", "warn", job.queued) : badge(words(job.state), STATE_TONES[job.state]),
     job.at_risk && badge("At risk", "bad", "It may miss its deadline."),
     job.on_time === false && badge("Late", "bad"),
   ];

@@ -19,7 +19,7 @@ import {
   money,
   words,
 } from "../format.js";
-import { badge, card, clipped, empty, facts, generated, jobBadges, moment, table } from "../parts.js";
+import { badge, card, clipped, empty, facts, generated, jobBadges, moment, notice, table } from "../parts.js";
 import { linkTo, route } from "../route.js";
 import { pipelineCard } from "./pipeline.js";
 import { receiptCard } from "./receipt.js";
@@ -86,6 +86,7 @@ function runNow(job, { not_before }, allowed) {
 
 function body(why) {
   const main = [
+    why.job.queued && notice("warn", "It has not started.", why.job.queued),
     reasonCard(why),
     why.pipeline && pipelineCard(why.pipeline, why.job.owner.task_id),
     why.shadow && shadowCard(why.shadow),
@@ -217,7 +218,7 @@ function runsCard(runs) {
         "div.row.spread",
         null,
         clipped(`${run.number}. ${run.site}/${run.pool}`),
-        badge(words(run.outcome ?? "running")),
+        badge(words(run.outcome ?? (run.started_at ? "running" : "not started yet"))),
       ),
       run.started_at &&
         h(

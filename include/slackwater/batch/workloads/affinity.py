@@ -1,20 +1,16 @@
 """Bin-packing of pods by affinity. Only preferences are added, so a pod whose node has gone takes another."""
 
-from typing import Any
-
-from kubernetes.client import ApiClient
-
 from slackwater.config import Pool
 from slackwater.kube import JOB_LABEL
+from slackwater.kube.objects import Manifest
 from slackwater.planner.hardware import node_size
-from slackwater_airflow.execution import kpo
 
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _MAX_WEIGHT = 100
 _HOSTNAME = "kubernetes.io/hostname"
 
 
-def pack(spec: Any, gpus: int, pool: Pool, node: str | None) -> None:
+def pack(spec: Manifest, gpus: int, pool: Pool, node: str | None) -> None:
     """Prefer `node` or, without one, the nodes that have our pods. Either outweighs the scheduler's spreading."""
     if node:
         name = {"key": "metadata.name", "operator": "In", "values": [node]}
@@ -24,9 +20,8 @@ def pack(spec: Any, gpus: int, pool: Pool, node: str | None) -> None:
         _prefer(spec, "podAffinity", {"podAffinityTerm": {"labelSelector": ours, "topologyKey": _HOSTNAME}})
 
 
-def _prefer(spec: Any, kind: str, term: dict[str, Any]) -> None:
-    """Add the term to a copy of the task's own affinity, which the operator shares."""
-    affinity: Any = ApiClient().sanitize_for_serialization(spec.affinity) or {}
+def _prefer(spec: Manifest, kind: str, term: Manifest) -> None:
+    affinity = spec.get("affinity") or {}
     own = affinity.get(kind) or {}
-    affinity[kind] = own | {_PREFERRED: [*(own.get(_PREFERRED) or []), {"weight": _MAX_WEIGHT, **term}]}
-    spec.affinity = kpo.parse_affinity(affinity)
+    preferred = [*(own.get(_PREFERRED) or []), {"weight": _MAX_WEIGHT, **term}]
+    spec["affinity"] = affinity | {kind: own | {_PREFERRED: preferred}}
