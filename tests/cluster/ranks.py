@@ -3,6 +3,7 @@
 from slackwater.batch.workloads.kinds import JOB
 from slackwater.kube.objects import SERVICE
 from testkit.tools import wait_for
+from testkit.workloads import pods
 from tests.cluster.pod_jobs import job_pods
 
 MEET = """
@@ -21,14 +22,8 @@ fi
 THEN_WAIT_IN_THE_FIRST_RUN = MEET + '[ "$SLACKWATER_RUN" != 1 ] || { sleep 600 & wait $!; }'
 
 
-def template(image, script="true", gpus=0, name="main"):
-    container = {"name": name, "image": image, "command": ["sh", "-c", script]}
-    container |= {"resources": {"limits": {"nvidia.com/gpu": gpus}}} if gpus else {}
-    return {"spec": {"restartPolicy": "Never", "terminationGracePeriodSeconds": 5, "containers": [container]}}
-
-
-def job_manifest(pods, metadata=None, **spec):
-    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata or {}, "spec": {"template": pods, **spec}}
+def template(image, script="true", gpus=0):
+    return pods(gpus, image=image, script=script)
 
 
 def holding_gpus(clusters):

@@ -106,7 +106,7 @@ def test_a_crash_at_any_step_runs_the_pod_exactly_once(project, clusters, pod_ta
         return created[-1]
 
     monkeypatch.setattr(CoreV1Api, "create_namespaced_pod", counted)
-    monkeypatch.setattr("slackwater_airflow.pods.monitor.CREATE_TIMEOUT", 2 * SECOND)
+    monkeypatch.setattr("slackwater_airflow.pods.handle.CREATE_TIMEOUT", 2 * SECOND)
     cheap(project, "VIRGINIA")
     task = pod_task(f"sleep 1; {WRITE_XCOM}", sites=BOTH, retries=1, do_xcom_push=True)
     task.task_state.crash_after = STEPS.get(step)

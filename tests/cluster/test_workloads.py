@@ -13,18 +13,18 @@ from slackwater_airflow.tasks.reconcile import sweep
 from testkit.projects import HOUR, MINUTE, site
 from testkit.tasks import Crash
 from testkit.tools import wait_for
+from testkit.workloads import job as job_manifest
 from tests.cluster.pod_jobs import BOTH, UNTIL_STOPPED, cheap, evict, is_running, job_pods, outcomes, round_in_a_while
 from tests.cluster.ranks import (
     MEET,
     THEN_WAIT_IN_THE_FIRST_RUN,
     holding_gpus,
-    job_manifest,
     template,
     wait_until_nothing_is_left,
 )
 
 
-def test_ranks_meet_are_paused_and_resume_at_a_cheaper_site(project, clusters, pod_task, caplog):
+def test_ranks_meet_are_paused_and_resume_at_a_cheaper_site(project, clusters, pod_task, capfd):
     cheap(project, "TEXAS")
     arguments = {"sites": BOTH, "interruptible": True, "duration": "40m", "deadline": "2h", "do_xcom_push": True}
     script = THEN_WAIT_IN_THE_FIRST_RUN + "\necho $PET_NODE_RANK.5 > /airflow/xcom/return.json"
@@ -38,17 +38,17 @@ def test_ranks_meet_are_paused_and_resume_at_a_cheaper_site(project, clusters, p
 
     assert outcomes(project) == [("texas", RunOutcome.PAUSED), ("virginia", RunOutcome.SUCCEEDED)]
     assert (task.try_number, project.find("pod").remaining.duration) == (1, 30 * MINUTE)
-    assert caplog.text.count("rank 0 was found") == 2
+    assert capfd.readouterr().out.count("rank 0 was found") == 2
     wait_until_nothing_is_left(clusters)
 
 
-def test_a_rank_that_fails_stops_the_others_and_its_last_lines_are_logged(project, clusters, pod_task, caplog):
+def test_a_rank_that_fails_stops_the_others_and_its_last_lines_are_logged(project, clusters, pod_task, capfd):
     script = MEET + '[ $PET_NODE_RANK = 0 ] || { sleep 1; echo "loss is NaN"; exit 7; }; sleep 600 & wait $!'
     with pytest.raises(AirflowException, match=r"exited with code 7.* It was rank 1"):
         pod_task(script, nodes=2).run()
 
     assert (outcomes(project), holding_gpus(clusters)) == ([("texas", RunOutcome.FAILED)], [])
-    assert "loss is NaN" in caplog.text
+    assert "loss is NaN" in capfd.readouterr().out
 
 
 def test_when_a_node_is_taken_away_no_rank_keeps_its_gpus(project, clusters, pod_task, monkeypatch):
@@ -98,7 +98,7 @@ def test_the_sweep_stops_all_ranks_of_a_task_that_is_gone(project, clusters, pod
 
 
 def test_a_users_job_is_booked_from_its_manifest_and_keeps_its_name(
-    project, clusters, workload_task, caplog
+    project, clusters, workload_task, capfd
 ):
     texas = clusters["texas"]
     pods = template(
@@ -111,7 +111,7 @@ def test_a_users_job_is_booked_from_its_manifest_and_keeps_its_name(
 
     job = project.find("pod").request.job
     assert (job.gpus, job.nodes, outcomes(project)) == (6, 2, [("texas", RunOutcome.SUCCEEDED)])
-    assert "index 0 of run" in caplog.text
+    assert "index 0 of run" in capfd.readouterr().out
     project.now = utcnow() + HOUR
     assert sweep(project.ledger).pods_deleted == []
     kept = texas.cluster().get(JOB.resource, "mine", texas.namespace)

@@ -34,7 +34,7 @@ def sweep_later(project):
 def test_a_creation_lost_in_a_cut_is_repeated_so_that_its_late_arrival_makes_no_second_pod(
     project, cluster, pod_task, monkeypatch, arrives
 ):
-    monkeypatch.setattr("slackwater_airflow.pods.monitor.CREATE_TIMEOUT", timedelta(0))
+    monkeypatch.setattr("slackwater_airflow.pods.handle.CREATE_TIMEOUT", timedelta(0))
     cluster.failing = {"POST": 503, "GET": 503}
     task = pod_task().start()
     cluster.failing = {}

@@ -14,7 +14,8 @@ from kubernetes import client, config
 from slackwater.clusters.draft_pools import draft_pools, silent_nodes, slug
 from slackwater.errors import InputError, suggest
 from slackwater.kube.api import ClusterError, list_all
-from slackwater.kube.objects import Manifest
+from slackwater.kube.kueue import KueueState
+from slackwater.kube.objects import Cluster, Manifest
 
 _HEADER = """\
 # Drafted from the nodes of each cluster. Before you rely on it:
@@ -56,10 +57,11 @@ def draft_sites(kubeconfig: Path, contexts: Sequence[str] = ()) -> list[DraftedS
             raise InputError(f"{kubeconfig}: has no context {context!r}. {suggest(context, names)}")
         try:
             with config.new_client_from_config(str(kubeconfig), context, persist_config=False) as api:
-                nodes = list(list_all(client.CoreV1Api(api).list_node))
+                site = draft_site(context, list(list_all(client.CoreV1Api(api).list_node)))
+                _add_queues(site, Cluster(api))
         except (ClusterError, config.ConfigException) as error:
             raise InputError(f"{kubeconfig}, context {context}: its nodes cannot be listed. {error}") from None
-        if not (site := draft_site(context, nodes)).keys["pools"]:
+        if not site.keys["pools"]:
             cause = "no node offers a GPU resource, such as nvidia.com/gpu."
             raise InputError(" ".join([f"{kubeconfig}, context {context}: {cause}", *site.doubts]))
         sites.append(site)
@@ -81,6 +83,21 @@ def draft_site(context: str, nodes: Sequence[Manifest]) -> DraftedSite:
     energy = "metered" if all(pool["purchase"] == "owned" for pool in pools) else "included"
     keys = {"name": name, "zone": "SET-ME", "energy": energy, "kubernetes_conn_id": f"k8s_{name}", "pools": pools}
     return DraftedSite(keys, doubts)
+
+
+def _add_queues(site: DraftedSite, cluster: Cluster) -> None:
+    """Name a pool's Kueue queue where only one has quota for it."""
+    try:
+        kueue = KueueState(cluster)
+        for pool in site.keys["pools"]:
+            queues = kueue.queues_for(pool["resource"], pool.get("node_selector", {}))
+            if len({(one.name, one.cluster_queue) for one in queues}) == 1:
+                pool["kueue"] = {"local_queue": queues[0].name}
+            elif queues:
+                names = ", ".join(f"{one.namespace}/{one.name}" for one in queues[:10])
+                site.doubts.append(f"Pool {pool['name']}: set kueue.local_queue and kueue.namespace to one of {names}.")
+    except ClusterError as error:
+        site.doubts.append(f"If the cluster has Kueue, set kueue.local_queue in each pool. {error}")
 
 
 def _number_repeats(items: Iterable[dict[str, Any]]) -> None:

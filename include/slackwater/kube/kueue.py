@@ -1,8 +1,9 @@
 """What Kueue says: a pool's quota, and why a workload waits or was evicted."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from slackwater.config import Pool
 from slackwater.errors import InputError
@@ -47,12 +48,22 @@ def admission_of(cluster: Cluster, namespace: str, uid: str) -> Admission:
     return Admission(f"Kueue says: {reason}" if reason else "It is not first in line.", not _is_active(found[0]))
 
 
+class LocalQueue(NamedTuple):
+    name: str
+    namespace: str
+    cluster_queue: str
+
+
 class KueueState:
     """One reading of a cluster's Kueue objects."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self.local_queues = cluster.list(LOCAL_QUEUE)
+        self._local_queues = [
+            LocalQueue(one["metadata"]["name"], one["metadata"]["namespace"], one["spec"]["clusterQueue"])
+            for one in cluster.list(LOCAL_QUEUE)
+            if "clusterQueue" in one.get("spec", {})
+        ]
 
     @cached_property
     def _cluster_queues(self) -> dict[str, Manifest]:
@@ -67,16 +78,23 @@ class KueueState:
     def _workloads(self) -> list[Manifest]:
         return [one for one in self._cluster.list(KUEUE_WORKLOAD) if not has_condition(one, "Finished")]
 
-    def local_queues_of(self, pool: Pool) -> list[Manifest]:
+    def named_by(self, pool: Pool) -> list[LocalQueue]:
         """The LocalQueues of the name that the pool gives, in every namespace."""
-        return [one for one in self.local_queues if pool.kueue and one["metadata"]["name"] == pool.kueue.local_queue]
+        return [one for one in self._local_queues if pool.kueue and one.name == pool.kueue.local_queue]
+
+    def queues_for(self, resource: str, selector: Mapping[str, str]) -> list[LocalQueue]:
+        """The LocalQueues that have quota for that resource on those nodes."""
+        behind = ((one, self._cluster_queues.get(one.cluster_queue, {})) for one in self._local_queues)
+        return sorted(one for one, queue in behind if self._flavors(queue, resource, selector))
+
+    def _flavors(self, queue: Manifest, resource: str, selector: Mapping[str, str]) -> list[tuple[str, Manifest]]:
+        return [one for one in _quotas(queue, resource) if _agree(self._node_labels.get(one[0], {}), selector)]
 
     def cluster_queue(self, pool: Pool) -> Manifest:
         """The ClusterQueue behind the pool's LocalQueue. Raises `InputError` unless there is exactly one."""
         assert pool.kueue is not None
         name, namespace = pool.kueue.local_queue, pool.kueue.namespace
-        local = [one for one in self.local_queues_of(pool) if namespace in (None, one["metadata"]["namespace"])]
-        behind = sorted({one["spec"]["clusterQueue"] for one in local})
+        behind = sorted({one.cluster_queue for one in self.named_by(pool) if namespace in (None, one.namespace)})
         if not behind:
             where = f"Namespace {namespace}" if namespace else "The cluster"
             raise InputError(f"{where} has no LocalQueue {name} of {_API}, which pool {pool.name} names.")
@@ -92,22 +110,16 @@ class KueueState:
         ours = [one for one in self._workloads if _belongs(one, jobs, names)]
         others = [one for one in self._workloads if _is_active(one) and not _belongs(one, jobs, names)]
         total, available = 0.0, 0.0
-        for flavor, stated in _quotas(queue, pool.resource):
-            if self._agrees(self._node_labels.get(flavor, {}), pool):
-                most, now = self._borrowable(queue, flavor, pool.resource)
-                limit, nominal = quantity(stated.get("borrowingLimit", most)), quantity(stated["nominalQuota"])
-                total += nominal + min(most, limit)
-                available += nominal + min(now, limit) - _reserved(others, queue, flavor, pool.resource)
+        flavors = self._flavors(queue, pool.resource, pool.node_selector)
+        for flavor, stated in flavors:
+            most, now = self._borrowable(queue, flavor, pool.resource)
+            limit, nominal = quantity(stated.get("borrowingLimit", most)), quantity(stated["nominalQuota"])
+            total += nominal + min(most, limit)
+            available += nominal + min(now, limit) - _reserved(others, queue, flavor, pool.resource)
         available -= sum(gpus for gpus in self._pending(others, queue, pool) if gpus <= total)
         if not has_condition(queue, "Active"):
-            available = sum(
-                _reserved(ours, queue, flavor, pool.resource) for flavor, _ in _quotas(queue, pool.resource)
-            )
+            available = sum(_reserved(ours, queue, flavor, pool.resource) for flavor, _ in flavors)
         return KueueQuota(total=int(total), available=max(int(available), 0))
-
-    @staticmethod
-    def _agrees(labels: dict[str, str], pool: Pool) -> bool:
-        return all(labels.get(key, value) == value for key, value in pool.node_selector.items())
 
     def _borrowable(self, queue: Manifest, flavor: str, resource: str) -> tuple[float, float]:
         """What the rest of the queue's cohort could lend: at most, and now. A parent cohort is left out."""
@@ -125,16 +137,17 @@ class KueueState:
 
     def _pending(self, workloads: Sequence[Manifest], queue: Manifest, pool: Pool) -> Iterator[float]:
         """The GPUs of each workload that waits for this queue's quota, and could run in the pool."""
-        feeding = {
-            (one["metadata"]["namespace"], one["metadata"]["name"])
-            for one in self.local_queues
-            if one["spec"]["clusterQueue"] == queue["metadata"]["name"]
-        }
+        feeding = {(one.namespace, one.name) for one in self._local_queues if one.cluster_queue == queue["metadata"]["name"]}
         for one in workloads:
             if (one["metadata"]["namespace"], one["spec"].get("queueName")) in feeding and not _admission(one):
                 sets = [(each.get("count", 1), each["template"]["spec"]) for each in one["spec"]["podSets"]]
-                here = [(count, spec) for count, spec in sets if self._agrees(spec.get("nodeSelector", {}), pool)]
+                here = [(count, spec) for count, spec in sets if _agree(spec.get("nodeSelector", {}), pool.node_selector)]
                 yield sum(count * pod_requests(spec).get(pool.resource, 0) for count, spec in here)
+
+
+def _agree(labels: Mapping[str, str], selector: Mapping[str, str]) -> bool:
+    """As in Kueue, a label that only one side has is no conflict."""
+    return all(labels.get(key, value) == value for key, value in selector.items())
 
 
 def _belongs(workload: Manifest, jobs: Container[str], names: Container[tuple[str, str]]) -> bool:

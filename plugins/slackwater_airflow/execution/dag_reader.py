@@ -15,6 +15,7 @@ from slackwater.batch.spec import TaskSpec, is_relative, moment
 from slackwater.common.times import parse_duration
 from slackwater.config import Fleet, Policy
 from slackwater.errors import InputError
+from slackwater.kube.resources import is_gpu
 from slackwater.planner.model import Job
 from slackwater.planner.pipelines.graph import stage_of
 from slackwater_airflow.operators.base import COMMON_FIELDS, JobOperator
@@ -184,7 +185,7 @@ def _shards(task: Any) -> int | None:
 
 def _requested_gpus(task: Any) -> int | None:
     limits = getattr(_argument(task, "container_resources"), "limits", None)
-    counts = [str(count) for name, count in limits.items() if name.endswith("/gpu")] if isinstance(limits, dict) else []
+    counts = [str(count) for name, count in limits.items() if is_gpu(name)] if isinstance(limits, dict) else []
     return sum(map(int, counts)) if counts and all(count.isdigit() for count in counts) else None
 
 

@@ -1,4 +1,4 @@
-"""One run's workload, from its creation until it is known to have stopped. Each step resumes from the task state."""
+"""Follow the workload of a run until its outcome is known. Each step resumes from the task state."""
 
 import time
 from dataclasses import replace
@@ -25,12 +25,10 @@ from slackwater_airflow.pods.output import WorkloadOutput
 from slackwater_airflow.pods.task import PodTask, WorkerStopped
 from slackwater_airflow.triggers.pod import PROGRESS, PodTrigger, WatchedWorkload
 
-CREATE_TIMEOUT = timedelta(seconds=90)
-"""An API server gives up on a request after a minute. Until then, an unanswered one may still make its workload."""
-ADMISSION_LAG = timedelta(seconds=3)
-"""Kueue holds back every new workload, so one counts as waiting only after this long."""
-SHORTEST_STAY, LONGEST_STAY = timedelta(minutes=2), timedelta(minutes=30)
-"""The bounds on the time before a workload's place in Kueue's queue is weighed against the other pools."""
+from slackwater_airflow.pods.handle import WorkloadHandle
+from slackwater_airflow.pods.admission import wait_in_queue
+from slackwater_airflow.pods.launcher import WorkloadLauncher
+
 _EXIT_OUTCOMES = (RunOutcome.SUCCEEDED, RunOutcome.FAILED)
 _AT_ONCE = timedelta(0)
 _XCOM_READS = 3
@@ -39,123 +37,21 @@ _STATUS_LAG_SECONDS = 15
 
 
 class WorkloadMonitor:
-    """Creates, watches and stops the workload of a run, deferring the task while it waits."""
+    """Each call of `follow` stores an outcome, defers the task, or returns to be called again."""
 
-    def __init__(self, operator: PodTask, job: TaskJob, builder: WorkloadBuilder) -> None:
-        self.task, self.log, self.job, self.builder = operator, operator.log, job, builder
-        self.output = WorkloadOutput(operator, job)
-        self._log_ended_at: float | None = None
-
-    def launch(self, run: Run) -> None:
-        job, state = self.job, self.job.state
-        asked, found = state.remaining, job.fleet.find(run.placement.site, run.placement.pool)
-        try:
-            cause = self.builder.why_unusable(found[0], asked.home, asked.sites) if found else "it has left the fleet"
-        except ClusterError as error:
-            cause = str(error).rstrip(".")
-        if cause or not found:
-            self.end(run, RunOutcome.NOT_STARTED, f"Site {run.placement.site} cannot be used: {cause}.")
-            return
-        if cause := self.builder.conflict(asked, *found):  # The fleet or the task has changed while it waited.
-            self.end(run, RunOutcome.NOT_STARTED, f"Pool {run.placement.site}/{run.placement.pool} {cause}.")
-            return
-        self._create(run, *self.builder.for_run(state.request, asked, run, *found))
-
-    def _retry_creation(self, run: Run) -> bool:
-        """Repeat a creation that a network fault may have delayed. It is idempotent, since the name is the same."""
-        job, ref = self.job, run.pod
-        found = job.fleet.find(run.placement.site, run.placement.pool)
-        if ref is None or ref.uid or not found:
-            return False
-        manifest, _ = self.builder.for_run(job.state.request, job.state.remaining, run, *found)
-        manifest["metadata"] |= {"name": ref.name, "namespace": ref.namespace}
-        self._create(run, manifest, ref)
-        return True
-
-    def _create(self, run: Run, manifest: Manifest, ref: WorkloadRef) -> None:
-        is_first, self.job.state.asked_at = run.pod is None, utcnow()
-        run = self._update(run, pod=ref)
-        self.push_xcoms()
-        self.output, self._log_ended_at = WorkloadOutput(self.task, self.job), None
-        try:
-            made = self._workload(ref).create(manifest)
-        except ClusterError as error:
-            if error.is_refusal and is_first:
-                detail = f"The {ref.noun} was refused. {error}"
-                self.end(run.model_copy(update={"pod": None}), RunOutcome.FAILED, detail)
-            else:
-                self.log.warning("Whether the %s was created is not known yet. %s", ref.noun, error)
-            return
-        self.log.info("Created %s %s/%s at %s.", ref.noun, ref.namespace, ref.name, run.placement.site)
-        self._adopt(run, made["metadata"]["uid"], made["metadata"]["labels"].get(QUEUE_LABEL))
-        if ref.is_pod and self.task.callbacks:
-            self.output.notify("on_pod_creation", pod=kpo.as_pod(made))
-
-    def _adopt(self, run: Run, uid: str, queue: str | None) -> Run:
-        """Store the workload's uid, which also says that what it owns has been created."""
-        assert run.pod is not None
-        confirmed = run.pod.model_copy(update={"uid": uid, "queue": queue})
-        try:
-            self._workload(run.pod).create_dependents(uid)
-        except ClusterError as error:
-            if not error.is_refusal:
-                self._defer(self._watch(run.pod, until_reachable=True))
-            return self.end(self._update(run, pod=confirmed), RunOutcome.FAILED, f"Its Service was refused. {error}")
-        return self._update(run, pod=confirmed)
-
-    def push_xcoms(self) -> None:
-        if (run := self.job.state.run) and run.pod and not self.job.was_cleared:
-            placement = self.job.placement_xcom(run)
-            for key, value in (
-                ("placement", placement),
-                ("pod_name", run.pod.name),
-                ("pod_namespace", run.pod.namespace),
-            ):
-                self.job.ti.xcom_push(key, value)
-
-    def _update(self, run: Run, **changes: Any) -> Run:
-        """Store and report these changes, if they are any."""
-        if (changed := run.model_copy(update=changes)) != run:
-            self.job.state.run = changed
-            self.job.report(changed)
-        return changed
-
-    def end(self, run: Run, outcome: RunOutcome, detail: str, at: datetime | None = None) -> Run:
-        """Store the outcome. The ledger hears of it once the workload is known to have stopped."""
-        self.job.state.run = run = run.ended(outcome, at or utcnow(), masked(detail, self.task.checkpoint))
-        self.job.save()
-        return run
-
-    def _workload(self, ref: WorkloadRef) -> Workload:
-        self.builder.connect(ClusterAccess.to(ref))
-        return open_workload(kpo.client(self.task), ref)
-
-    def _read(self, run: Run) -> Observation | None:
-        assert run.pod is not None
-        try:
-            seen = self._workload(run.pod).observe()
-        except ClusterError as error:
-            self._await_cluster(run.pod, error)
-        settled_at = (self.job.state.asked_at or run.placement.start) + CREATE_TIMEOUT
-        if seen is None and run.pod.uid is None and utcnow() < settled_at:
-            self._defer(self._watch(run.pod, settled_at, may_appear=True))
-        labels = seen.labels if seen else {}
-        ours = (labels.get(JOB_LABEL), labels.get(RUN_LABEL)) == (self.job.state.request.job.id, str(run.number))
-        return seen if ours or run.pod.uid else None
-
-    def _await_cluster(self, ref: WorkloadRef, error: ClusterError) -> NoReturn:
-        self.log.warning("%s Nothing else starts until %s %s is accounted for.", error, ref.noun, ref.name)
-        self._defer(self._watch(ref, until_reachable=True))
+    def __init__(self, handle: WorkloadHandle) -> None:
+        self.handle, self.task, self.log, self.job = handle, handle.task, handle.log, handle.job
+        self._launcher = WorkloadLauncher(handle)
 
     def follow(self, run: Run, event: dict[str, Any]) -> None:
         state = self.job.state
-        if event.get("absent_after_cut") and self._retry_creation(run):
+        if event.get("absent_after_cut") and self._launcher.retry_creation(run):
             return
         if event.get("saved") is not None:
             state.saved = event["saved"]
         if event.get("log"):
             state.log_cursor = LogCursor.model_validate(event["log"])
-        seen, now = self._read(run), utcnow()
+        seen, now = self.handle.read(run), utcnow()
         last = PROGRESS.validate_python(event["progress"]) if event.get("progress") else GONE
         if seen is None:
             self._missing(run, last)
@@ -163,19 +59,17 @@ class WorkloadMonitor:
         assert run.pod is not None
         if last.stage is WorkloadStage.ENDED and not (run.pod.is_pod or seen.progress.outcome):
             seen = replace(seen, progress=last)  # The pod that showed it has gone since.
-        if (
-            run.pod.uid is None
-            and seen.uid
-            and (run := self._adopt(run, seen.uid, seen.labels.get(QUEUE_LABEL))).outcome
-        ):
+        if run.pod.uid is None and seen.uid:
+            run = self._launcher.adopt(run, seen.uid, seen.labels.get(QUEUE_LABEL))
+        if run.outcome:
             return
         was_queued, run = run.queued, self._note_progress(run, seen, event, now)
         if seen.progress.outcome:
             self._collect(run, seen, last)
         elif was_queued and (reason := self.job.stop_reason()):
-            self.end(run, RunOutcome.PAUSED, reason)
+            self.handle.end(run, RunOutcome.PAUSED, reason)
         elif seen.progress.stage is WorkloadStage.QUEUED:
-            self._queued(run, seen.progress, now)
+            wait_in_queue(self.handle, run, seen.progress, now)
         else:
             self._on_nodes(run, seen, now)
 
@@ -184,13 +78,13 @@ class WorkloadMonitor:
         if progress.outcome not in (RunOutcome.FAILED, RunOutcome.VANISHED):
             state.run_try = self.job.ti.try_number
         if event and seen.lead:
-            self.output.notify("on_operator_resuming", pod=seen.lead, event=event)
+            self.handle.output.notify("on_operator_resuming", pod=seen.lead, event=event)
         if run.queued and progress.stage is not WorkloadStage.QUEUED:
-            state.admitted_at, run = now, self._update(run, queued=None)
+            state.admitted_at, run = now, self.handle.update(run, queued=None)
         if progress.started_at and not run.started_at:
-            run = self._update(run, started_at=progress.started_at)
+            run = self.handle.update(run, started_at=progress.started_at)
             if seen.lead:
-                self.output.notify("on_pod_starting", pod=seen.lead)
+                self.handle.output.notify("on_pod_starting", pod=seen.lead)
         return run
 
     def _missing(self, run: Run, last: WorkloadProgress) -> None:
@@ -198,11 +92,11 @@ class WorkloadMonitor:
         run = run.model_copy(update={"started_at": run.started_at or last.started_at})
         assert run.pod is not None
         if last.stage is WorkloadStage.ENDED and last.outcome is RunOutcome.SUCCEEDED and self.task.do_xcom_push:
-            self.end(run, RunOutcome.VANISHED, "The pod succeeded, but was deleted before its XCom was read.")
+            self.handle.end(run, RunOutcome.VANISHED, "The pod succeeded, but was deleted before its XCom was read.")
         elif last.stage is WorkloadStage.ENDED:
             self._finish(run, self._verdict(run, last, last))
         elif run.pod.uid is None:
-            self.end(run, RunOutcome.NOT_STARTED, f"The {run.pod.noun} was never created.")
+            self.handle.end(run, RunOutcome.NOT_STARTED, f"The {run.pod.noun} was never created.")
         else:
             gone = replace(GONE, detail=f"The {run.pod.noun} is gone, and nobody saw it finish.")
             self._finish(run, self._verdict(run, gone, last))
@@ -228,61 +122,26 @@ class WorkloadMonitor:
         assert ended.outcome is not None
         if ended.outcome in _EXIT_OUTCOMES and ended.exit_code in self.task.skip_on_exit_code:
             self.job.state.failure = "skip"
-        self.end(run, ended.outcome, ended.detail, ended.since)
-
-    @property
-    def _pending_timeout(self) -> timedelta:
-        return timedelta(seconds=self.task._pending_seconds or 0) or self.job.policy.batch.pending_timeout
-
-    def _queued(self, run: Run, progress: WorkloadProgress, now: datetime) -> None:
-        """Keep the workload's place in Kueue's queue until another pool is the better way to be on time."""
-        job, ref = self.job, run.pod
-        assert ref is not None
-        if run.started_at:
-            self.end(run, RunOutcome.PREEMPTED, f"The {ref.noun} was suspended while it ran. {progress.detail}")
-            return
-        if (waited := now - (job.state.asked_at or now)) < ADMISSION_LAG:
-            time.sleep(0.5)
-            return
-        reason = f"It waits in Kueue's queue {ref.queue}. {progress.detail}"
-        if reason != run.queued:
-            self.log.info("%s", reason)
-        run, stay = self._update(run, queued=reason), job.time_in_queue()
-        shortest = min(SHORTEST_STAY, self._pending_timeout)
-        if stay == _AT_ONCE and waited >= shortest:
-            self.end(run, RunOutcome.NOT_STARTED, f"It left Kueue's queue to be on time elsewhere. {progress.detail}")
-            return
-        last_start = job.state.request.job.deadline - self._duration(run)
-        if now >= last_start:
-            job.warn_at_risk(f"Job {job.state.request.job.id} will miss its deadline. {reason}")
-        # Other jobs may take the room elsewhere, so it looks again when half the time is left.
-        review_at = now + (LONGEST_STAY if stay is None else min(max(stay / 2, shortest / 2), LONGEST_STAY))
-        others = {stage: _AT_ONCE for stage in WorkloadStage if stage is not WorkloadStage.QUEUED}
-        wake_times = (review_at, last_start if now < last_start else None)
-        self._defer(self._watch(ref, *wake_times, patience=others, until_stop=True, queued=progress.detail))
+        self.handle.end(run, ended.outcome, ended.detail, ended.since)
 
     def _on_nodes(self, run: Run, seen: Observation, now: datetime) -> None:
         """Give up the whole workload if one of its pods takes too long to get a node, or to start there."""
-        ref, progress, pending = run.pod, seen.progress, self._pending_timeout
+        ref, progress, pending = run.pod, seen.progress, self.handle.pending_timeout
         assert ref is not None
         patience = {WorkloadStage.QUEUED: _AT_ONCE, WorkloadStage.UNSCHEDULED: pending}
         if not (run.started_at and ref.is_pod):
             patience[WorkloadStage.STARTING] = timedelta(seconds=self.task.startup_timeout_seconds)
         if not run.started_at:
             patience |= {WorkloadStage.CREATING: pending, WorkloadStage.RUNNING: _AT_ONCE}
-        watch = self._watch(ref, patience=patience)
+        watch = self.handle.watch(ref, patience=patience)
         if not watch.is_overdue(progress, now):
-            return self._running(run, seen, patience) if run.started_at else self._defer(watch)
+            return self._running(run, seen, patience) if run.started_at else self.handle.defer(watch)
         if progress.stage is WorkloadStage.STARTING:
-            self.end(run, RunOutcome.FAILED, f"The pod did not start. {progress.detail}")
+            self.handle.end(run, RunOutcome.FAILED, f"The pod did not start. {progress.detail}")
         else:
             outcome = RunOutcome.PREEMPTED if run.started_at else RunOutcome.NOT_STARTED
-            self.end(run, outcome, f"The pod found no node in {format_duration(pending)}. {progress.detail}")
+            self.handle.end(run, outcome, f"The pod found no node in {format_duration(pending)}. {progress.detail}")
         return None
-
-    def _duration(self, run: Run) -> timedelta:
-        left = self.job.state.remaining
-        return left.duration / speed_at(left, self.job.fleet, run.placement.site, run.placement.pool)
 
     def _running(self, run: Run, seen: Observation, patience: dict[WorkloadStage, timedelta]) -> None:
         job, task, ref, now = self.job, self.task, run.pod, utcnow()
@@ -294,9 +153,9 @@ class WorkloadMonitor:
         # A controller would replace a pod that stopped itself, so only a task's own pods enforce max_runtime.
         limit = None if ref.is_pod or ref.ranks else job.state.request.max_runtime
         if limit and now >= run.started_at + limit:
-            self.end(run, RunOutcome.FAILED, f"The {ref.noun} was stopped at its max_runtime.")
+            self.handle.end(run, RunOutcome.FAILED, f"The {ref.noun} was stopped at its max_runtime.")
             return
-        if run.started_at + self._duration(run) > job.state.request.job.deadline:
+        if run.started_at + self.handle.duration(run) > job.state.request.job.deadline:
             job.warn_late()
         try:
             if timeout_at and now >= timeout_at:
@@ -305,26 +164,27 @@ class WorkloadMonitor:
                 return
         except AirflowTaskTimeout:
             job.state.failure = "timeout"
-            self.end(run, RunOutcome.FAILED, f"The {ref.noun} ran for longer than execution_timeout.")
+            self.handle.end(run, RunOutcome.FAILED, f"The {ref.noun} ran for longer than execution_timeout.")
             return
         except WorkerStopped:
             self._stopped(ref)
         log_at = now + timedelta(seconds=task.logging_interval) if task.logging_interval and ref.is_pod else None
         if log_at:
-            self.output.copy_log(ref, seen)
+            self.handle.output.copy_log(ref, seen)
         retry_at = self._pause_if_asked(ref, seen, now) if task.interruptible else None
         wake_times = (timeout_at or None, limit and run.started_at + limit, log_at, retry_at)
         may_stop = task.interruptible and not job.state.stopping
-        self._defer(self._watch(ref, *(at or None for at in wake_times), patience=patience, until_stop=may_stop))
+        self.handle.defer(self.handle.watch(ref, *(at or None for at in wake_times), patience=patience, until_stop=may_stop))
 
     def _follow_in_worker(self, pod: Any) -> bool:
         """Follow the log, then poll briefly for the final status. False when it is time to defer instead."""
-        if self._log_ended_at is None:
-            self.output.follow_log(pod)
-            self._log_ended_at = time.monotonic()
+        output = self.handle.output
+        if output.log_ended_at is None:
+            output.follow_log(pod)
+            output.log_ended_at = time.monotonic()
         else:
             time.sleep(0.5)
-        return time.monotonic() - self._log_ended_at < _STATUS_LAG_SECONDS
+        return time.monotonic() - output.log_ended_at < _STATUS_LAG_SECONDS
 
     def _pause_if_asked(self, ref: WorkloadRef, seen: Observation, now: datetime) -> datetime | None:
         """Pause the workload if the ledger asks for it. Returns when to try again if the cluster refused."""
@@ -335,8 +195,8 @@ class WorkloadMonitor:
             self.log.info("Pausing. %s", reason)
         try:
             if state.stopping:
-                with self.output.to_the_end(ref, seen):
-                    self._workload(ref).pause(seen, now)
+                with self.handle.output.to_the_end(ref, seen):
+                    self.handle.workload(ref).pause(seen, now)
         except ClusterError as error:
             self.log.warning("The %s could not be told to pause. %s", ref.noun, error)
             return now + timedelta(minutes=1)
@@ -347,12 +207,12 @@ class WorkloadMonitor:
         job = self.job
         if ref.keep_on_kill or (job.will_retry and task_instance_state(job.state.request.owner) == "running"):
             raise AirflowException(f"The task was told to stop. Pod {ref.name} keeps running.")
-        self._workload(ref).delete(ref.uid)
+        self.handle.workload(ref).delete(ref.uid)
         raise AirflowException(f"The task was told to stop, and deleted pod {ref.name}.")
 
     def _collect(self, run: Run, seen: Observation, last: WorkloadProgress) -> None:
         assert run.pod is not None
-        self.output.collect(run.pod, seen)
+        self.handle.output.collect(run.pod, seen)
         ended, result = self._verdict(run, seen.progress, last), None
         try:
             result = self._read_xcom(run, seen) if ended.started_at and ended.outcome in _EXIT_OUTCOMES else None
@@ -368,51 +228,9 @@ class WorkloadMonitor:
         tries_left = _XCOM_READS
         while True:
             try:
-                return self.output.read_xcom(seen.lead)
+                return self.handle.output.read_xcom(seen.lead)
             except Exception:
-                if (again := self._read(run)) is None or not (tries_left := tries_left - 1):
+                if (again := self.handle.read(run)) is None or not (tries_left := tries_left - 1):
                     raise
                 seen = again
 
-    def await_stop(self, run: Run) -> None:
-        """Return only when the run's containers are known to have ended, and `on_finish_action` has been applied."""
-        ref, seen = run.pod, self._read(run) if run.pod else None
-        if seen is None or ref is None:
-            return
-        if ref.is_pod and seen.progress.outcome:
-            if not seen.is_deleted:
-                self.output.clean_up(seen.lead, self.job.state.result, quietly=run.was_interrupted)
-        elif not (seen.is_idle and is_kept(seen.labels, run.outcome is RunOutcome.SUCCEEDED)):
-            if seen.progress.outcome:
-                self.output.stop_sidecars(seen.pods)
-            try:
-                self._workload(ref).delete(seen.uid)
-            except ClusterError as error:
-                if error.is_refusal:
-                    raise
-                self._await_cluster(ref, error)
-            if self._read(run) is not None:
-                self._defer(self._watch(ref))
-
-    def _watch(self, ref: WorkloadRef, *wake_times: datetime | None, **options: Any) -> WatchedWorkload:
-        state = self.job.state
-        deadline = None if state.told_at_risk or self.job.was_cleared else state.request.job.deadline
-        if deadline and deadline <= utcnow():
-            self.job.warn_late()
-            deadline = None
-        return WatchedWorkload(
-            job_id=state.request.job.id,
-            owner=state.request.owner,
-            pod=ref,
-            poll_seconds=self.task.poll_interval,
-            read_progress=self.task.interruptible,
-            wake_at=min(filter(None, (*wake_times, deadline)), default=None),
-            admitted_at=state.admitted_at,
-            log=None if ref.is_pod else state.log_cursor,
-            show_log=self.task.get_logs,
-            **options,
-        )
-
-    def _defer(self, watch: WatchedWorkload) -> NoReturn:
-        self.job.save()
-        self.task.defer(trigger=PodTrigger(watch.model_dump(mode="json")), method_name="resume")

@@ -27,6 +27,8 @@ class WorkloadOutput:
     def __init__(self, operator: PodTask, job: TaskJob) -> None:
         self._task, self._job, self._context = operator, job, job.context
         self._log_written = False
+        self.log_ended_at: float | None = None
+        """When `follow_log` last returned, on the clock of `time.monotonic`."""
 
     def notify(self, step: str, **arguments: Any) -> None:
         """Call one step of the operator's `callbacks`."""

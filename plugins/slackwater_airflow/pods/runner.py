@@ -16,6 +16,8 @@ from slackwater.planner.hardware import misfit
 from slackwater.planner.model import Job
 from slackwater_airflow.execution.task_job import TaskJob
 from slackwater_airflow.pods.builder import WorkloadBuilder
+from slackwater_airflow.pods.handle import WorkloadHandle
+from slackwater_airflow.pods.launcher import WorkloadLauncher
 from slackwater_airflow.pods.monitor import WorkloadMonitor
 from slackwater_airflow.pods.task import PodTask
 
@@ -34,7 +36,7 @@ class WorkloadRunner:
         self.task, self.log = operator, operator.log
         self.job = TaskJob(operator, context)
         self.builder = builder(operator, context, self.job.fleet)
-        self.monitor = WorkloadMonitor(operator, self.job, self.builder)
+        self.handle = WorkloadHandle(operator, self.job, self.builder)
 
     def advance(self, event: dict[str, Any] | None) -> Any:
         """Go on until the task must wait, fail or return its result."""
@@ -44,7 +46,7 @@ class WorkloadRunner:
             self._begin()
         elif event is None:
             job.state.false_starts = job.state.preemptions = 0
-            self.monitor.push_xcoms()
+            self.handle.push_xcoms()
         while True:
             run = job.state.run
             if job.was_cleared:
@@ -55,9 +57,9 @@ class WorkloadRunner:
                     left = job.state.remaining
                     job.rule_out(self._pools_to_avoid(left, self._usable_sites(left.home, left.sites)))
                     check_sites = False
-                self.monitor.launch(job.claim_or_defer(event))
+                WorkloadLauncher(self.handle).launch(job.claim_or_defer(event))
             elif run.outcome is None:
-                self.monitor.follow(run, event or {})
+                WorkloadMonitor(self.handle).follow(run, event or {})
             elif self._conclude(run):
                 return job.state.result
             event = None
@@ -112,9 +114,9 @@ class WorkloadRunner:
     def _start_over(self, run: Run | None) -> None:
         """A clear makes a new job, but only once the old one's workload is gone."""
         if run and run.outcome is None:
-            run = self.monitor.end(run, RunOutcome.CANCELLED, "The task was cleared.")
+            run = self.handle.end(run, RunOutcome.CANCELLED, "The task was cleared.")
         if run:
-            self.monitor.await_stop(run)
+            self.handle.await_stop(run)
             self.job.report(run)
         self._begin()
 
@@ -124,7 +126,7 @@ class WorkloadRunner:
         succeeded = run.outcome is RunOutcome.SUCCEEDED and state.failure != "skip"
         if succeeded:
             job.report(run)
-        self.monitor.await_stop(run)
+        self.handle.await_stop(run)
         if succeeded:
             if run.ended_at and run.ended_at > state.request.job.deadline:
                 job.warn_late()

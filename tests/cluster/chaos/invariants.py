@@ -6,6 +6,9 @@ from itertools import combinations
 
 from tests.cluster.chaos.scenario import MARGIN_SECONDS, SPARE_SECONDS, Fault, Job, outage_seconds
 
+ALONE_SECONDS = 60
+"""The time for a job's ranks to be created, and to stop."""
+
 
 @dataclass
 class Copy:
@@ -21,7 +24,7 @@ class Copy:
 
 @dataclass
 class Hold:
-    """The GPUs of one copy. A pod holds them from its creation, scheduled or not, until its work has ended."""
+    """The GPUs of one copy, or of one of its ranks. A pod holds them from its creation, scheduled or not, until its work has ended."""
 
     job: str
     name: str
@@ -88,10 +91,23 @@ def doubled(evidence):
         for span in spans:
             by_job[span.job].append(span)
         for one, other in (pair for own in by_job.values() for pair in combinations(own, 2)):
-            if max(one.start, other.start) < min(one.end, other.end):
+            if one.name != other.name and max(one.start, other.start) < min(one.end, other.end):
                 pairs.add((one.job, *sorted((one.name, other.name))))
     for job, one, other in sorted(pairs):
         yield f"{job} ran as {one} and as {other} at once"
+
+
+def halved(evidence):
+    """A rank held its GPUs for long while its job's other rank held none."""
+    ranks, nodes = defaultdict(list), {job.name: job.nodes for job in evidence.jobs}
+    for hold in evidence.holds:
+        ranks[hold.job, hold.name].append(hold)
+    for (job, name), holds in ranks.items():
+        first, last = min(hold.start for hold in holds), max(hold.end for hold in holds)
+        together = min(hold.end for hold in holds) - max(hold.start for hold in holds)
+        alone = last - first - (together if len(holds) == nodes[job] else 0)
+        if nodes[job] > 1 and not alone <= ALONE_SECONDS:
+            yield f"{name} was not whole for {alone:.0f} s"
 
 
 def peaks(evidence):
@@ -135,6 +151,7 @@ def late(evidence):
 INVARIANTS = {
     "lost": lost,
     "doubled": doubled,
+    "halved": halved,
     "overbooked": overbooked,
     "leaked": leaked,
     "false_successes": false_successes,
@@ -165,6 +182,7 @@ def figures(evidence):
         "slack_spent": sum(room <= MARGIN_SECONDS + 90 for room in rooms),
         "overran": sum(job.overrun > 0 and bool(evidence.finishers(job)) for job in jobs),
         "moved": len({h.job for h in evidence.holds if h.job in pod_jobs and h.site != pod_jobs[h.job].home}),
+        "on_two_nodes": sum(job.nodes > 1 and bool(evidence.finishers(job)) for job in jobs),
         "pods": sum(hold.job in pod_jobs for hold in evidence.holds),
         "redone": sum(len(evidence.finishers(job)) > 1 for job in pod_jobs.values()),
         "scarce_peak": f"{scarce}/{evidence.pools['scarce']}",

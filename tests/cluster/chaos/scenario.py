@@ -19,9 +19,9 @@ SCARCE_GPUS = 3
 RUNAWAYS, RUNAWAY_SECONDS = 2, MARGIN_SECONDS + 60
 """That many urgent jobs overrun by that much, and so outlast their reservations while others queue behind them."""
 
-KINDS = {"plain": 2, "xcom": 3, "followed": 2, "gated": 2, "urgent": 4, "evicted": 2, "deleted": 1, "flaky": 1}
-KINDS |= {"doomed": 1, "overrun": 2}
-"""How many of each in 20 jobs."""
+KINDS = {"plain": 1, "xcom": 2, "followed": 2, "gated": 2, "urgent": 4, "evicted": 2, "deleted": 1, "flaky": 1}
+KINDS |= {"doomed": 1, "overrun": 2, "ranks": 1, "ranks-evicted": 1}
+"""How many of each in 20 jobs. The last two run on two nodes."""
 FAULTS = (
     *("black-hole", "kill-worker", "restart-database", "kill-triggerer", "kill-scheduler"),
     *("feed-lies", "refuse", "feed-hangs", "kill-worker", "kill-triggerer"),
@@ -46,6 +46,14 @@ class Job:
     @property
     def should_succeed(self):
         return self.kind != "doomed"
+
+    @property
+    def nodes(self):
+        return 2 if self.kind.startswith("ranks") else 1
+
+    @property
+    def is_evicted(self):
+        return self.kind.endswith("evicted")
 
 
 @dataclass(frozen=True)
@@ -98,13 +106,14 @@ def draw(seed, jobs, faults):
 def _job(rng, number, kind, faults):
     wave, home = number // WAVE_JOBS, rng.choice(SITES)
     seconds = STEP_SECONDS * rng.randint(
-        *(10, 20) if kind in ("evicted", "deleted", "followed", "overrun") else (2, 12)
+        *(10, 20) if kind in ("evicted", "ranks-evicted", "deleted", "followed", "overrun") else (2, 12)
     )
     slack = 60 if kind == "urgent" else _least_slack(faults, wave * WAVE_SECONDS, seconds) + rng.randint(15, 60)
     sites = (home,) if kind == "gated" or rng.random() < 0.4 else SITES
     pool = "scarce" if kind == "urgent" else "frugal" if rng.random() < 0.4 else "hungry"
     overrun = round(seconds * rng.uniform(0.3, 0.7)) if kind == "overrun" else 0
-    return Job(f"{kind}-{number:03}", kind, wave, seconds, slack, rng.choice((1, 1, 2)), home, sites, pool, overrun)
+    gpus = rng.choice((1, 1, 2)) * (2 if kind.startswith("ranks") else 1)
+    return Job(f"{kind}-{number:03}", kind, wave, seconds, slack, gpus, home, sites, pool, overrun)
 
 
 def _least_slack(faults, submitted, seconds):

@@ -7,10 +7,12 @@ from contextlib import suppress
 
 from kubernetes.client import ApiException
 
+from slackwater.batch.workloads.indexed_job import RANK_ANNOTATION
 from slackwater.kube.objects import POD
 from testkit.http import Response
 from tests.cluster.chaos.invariants import Copy, Hold
 from tests.cluster.chaos.scenario import RESOURCES
+from tests.cluster.pod_jobs import evict
 
 NAME_LABEL = "chaos/job"
 _DISRUPT_AT_STEP = 3
@@ -33,22 +35,26 @@ class Witness:
             copy = self._copies.setdefault((name, copy_name), Copy(name, copy_name, now, now))
             copy.end, copy.finished = now, copy.finished or word == "finished"
             is_first = copy is next(one for one in self._copies.values() if one.job == name)
-            saved_under = name if job.kind == "evicted" else (name, copy_name)
+            saved_under = name if job.is_evicted else (name, copy_name)
             self._steps[saved_under] += word == "step"
             steps = self._steps[saved_under]
             if job.kind == "gated":
                 self._holds[name, copy_name] = Hold(name, copy_name, job.home, job.pool, job.gpus, copy.start, now)
         if word == "verdict":
             return Response("3" if job.kind == "doomed" or (job.kind == "flaky" and is_first) else "0")
-        if is_first and (word, steps) == ("step", _DISRUPT_AT_STEP) and job.kind in ("evicted", "deleted"):
+        if is_first and (word, steps) == ("step", _DISRUPT_AT_STEP) and (job.is_evicted or job.kind == "deleted"):
             self._disrupt(job, copy_name)
         return Response(str(steps))
 
     def _disrupt(self, job, pod):
         for region in self._clusters.values():
             with suppress(ApiException):  # The other cluster has no such pod.
-                if job.kind == "evicted":
-                    region.core.create_namespaced_pod_eviction(pod, region.namespace, {"metadata": {"name": pod}})
+                if job.nodes > 1:  # Only rank 0 reports, by its host name. The other rank is evicted.
+                    second = f"job-name={pod.removesuffix('-0')},{RANK_ANNOTATION}=1"
+                    for found in region.cluster().list(POD, region.namespace, labels=second):
+                        evict(region, found["metadata"]["name"])
+                elif job.is_evicted:
+                    evict(region, pod)
                 else:
                     region.core.delete_namespaced_pod(pod, region.namespace)
 
@@ -77,7 +83,8 @@ class Witness:
         meta, status, now = pod["metadata"], pod["status"], time.time()
         limits = pod["spec"]["containers"][0]["resources"]["limits"]
         pool = next(pool for pool, resource in RESOURCES.items() if resource in limits)
-        new = Hold(meta["labels"][NAME_LABEL], meta["name"], site, pool, int(limits[RESOURCES[pool]]), now)
+        copy = meta["labels"].get("job-name", meta["name"])
+        new = Hold(meta["labels"][NAME_LABEL], copy, site, pool, int(limits[RESOURCES[pool]]), now)
         ended = any(
             one["name"] == "base" and "terminated" in one["state"] for one in status.get("containerStatuses", [])
         )

@@ -15,13 +15,19 @@ REAL_CRDS_VARIABLE = "SLACKWATER_TEST_CRDS"
 
 def install_crds(region):
     """Quick after the first call. They stay, and a cluster that has the real ones keeps those."""
-    cluster, new = region.cluster(), []
     folders = filter(None, (os.environ.get(REAL_CRDS_VARIABLE), Path(__file__).parent))
-    for path in (path for folder in folders for path in sorted(Path(folder).glob("*.yaml"))):
-        for crd in filter(None, yaml.safe_load_all(path.read_text())):
-            if cluster.get(CRD, crd["metadata"]["name"]) is None:
-                new.append(cluster.create(CRD, crd)["spec"])
+    create_crds(region, [path for folder in folders for path in sorted(Path(folder).glob("*.yaml"))])
+
+
+def create_crds(region, paths):
+    cluster, new = region.cluster(), []
+    for crd in (crd for path in paths for crd in yaml.safe_load_all(path.read_text()) if crd):
+        if cluster.get(CRD, crd["metadata"]["name"]) is None:
+            new.append(cluster.create(CRD, crd)["spec"])
     for spec in new:
         names = spec["names"]
-        kind = Kind(f"{spec['group']}/{spec['versions'][0]['name']}", names["kind"], names["plural"])
-        wait_for(lambda kind=kind: cluster.snapshot(kind)[1], f"{kind.plural} to be served")
+        wait_until_served(cluster, Kind(f"{spec['group']}/{spec['versions'][0]['name']}", names["kind"], names["plural"]))
+
+
+def wait_until_served(cluster, kind):
+    wait_for(lambda: cluster.snapshot(kind)[1], f"{kind.plural} to be served")

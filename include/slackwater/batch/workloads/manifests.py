@@ -35,7 +35,7 @@ def read_manifest(given: Any, source: str = "manifest") -> Manifest:
     """A checked copy of a dict, a Kubernetes client model, or YAML or JSON text."""
     if isinstance(given, str):
         try:
-            found = [one for one in yaml.safe_load_all(given) if one]
+            found = [one for one in yaml.load_all(given, yaml.CSafeLoader) if one]
         except yaml.MarkedYAMLError as error:
             line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
             raise InputError(f"{source}{line}: {error.problem}.") from None

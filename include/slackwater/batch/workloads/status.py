@@ -53,9 +53,7 @@ class LogCursor(BaseModel):
     """When the log was last read to its end, by Airflow's clock."""
 
 
-GONE = WorkloadProgress(
-    WorkloadStage.GONE, outcome=RunOutcome.VANISHED, detail="The pod is gone, and nobody saw it finish."
-)
+GONE = WorkloadProgress(WorkloadStage.GONE, outcome=RunOutcome.VANISHED)
 
 
 def progress(pod: Any, container: str) -> WorkloadProgress:

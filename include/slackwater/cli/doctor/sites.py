@@ -11,6 +11,7 @@ from slackwater.cli.doctor.connections import airflow_lookup
 from slackwater.cli.doctor.context import CheckContext
 from slackwater.cli.doctor.endpoints import check_in_cluster
 from slackwater.cli.doctor.findings import Finding
+from slackwater.cli.doctor.kueue import check_kueue
 from slackwater.cli.doctor.live.checks import examine_cluster
 from slackwater.cli.doctor.live.state import ClusterReading
 from slackwater.config import Fleet, Site
@@ -46,6 +47,7 @@ def _check_site(context: CheckContext, fleet: Fleet, site: Site, lookup: Lookup)
         return
     yield from examine_cluster(reading, context.now)
     yield from check_pools(site, cluster)
+    yield from check_kueue(site, cluster, context.policy.allow.namespaces if context.policy else ())
     yield from check_in_cluster(fleet, site, cluster)
 
 

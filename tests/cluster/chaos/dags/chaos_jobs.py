@@ -14,6 +14,16 @@ PLAN = json.loads(Path(__file__).with_suffix(".json").read_text())
 SCRIPT = """
 say() { until wget -qO- "$WITNESS/$JOB/$HOSTNAME/$1"; do sleep 1; done; }
 trap 'say stopped; exit $EXIT_ON_TERM' TERM
+if [ "$PET_NODE_RANK" = 1 ]; then
+  trap 'exit 143' TERM
+  ask() { until timeout 5 wget -qO- "http://$PET_MASTER_ADDR:$PET_MASTER_PORT/$1"; do sleep 1 & wait $!; done; }
+  ask ready; ask done
+  exit 0
+fi
+if [ "$PET_NODE_RANK" = 0 ]; then
+  cd /tmp; touch ready; httpd -f -v -p $PET_MASTER_PORT 2> visits &
+  until grep -qs response:200 visits; do sleep 1 & wait $!; done
+fi
 steps=$(say started)
 while [ "$steps" -lt "$STEPS" ]; do
   sleep "$STEP_SECONDS" & wait $!
@@ -24,6 +34,9 @@ code=$(say verdict)
 [ "$code" = 0 ] || exit "$code"
 [ -d /airflow/xcom ] && echo "\\"$HOSTNAME\\"" > /airflow/xcom/return.json
 say finished
+if [ "$PET_NODE_RANK" = 0 ]; then
+  touch done; until [ $(grep -c response:200 visits) -ge 2 ]; do sleep 1 & wait $!; done; sleep 1
+fi
 """
 
 
@@ -54,7 +67,8 @@ def add(job):
         labels={PLAN["label"]: name},
         deferrable=kind != "followed",
         do_xcom_push=kind == "xcom",
-        interruptible=kind == "evicted",
+        interruptible=kind.endswith("evicted"),
+        nodes=2 if kind.startswith("ranks") else 1,
         **asked | ({"retries": 2} if kind == "doomed" else {}),
     )
 
