@@ -62,7 +62,7 @@ chaos: $(READY) tools
 	$(RUNNER) $(BIN)/python -m tests.cluster.chaos $(ARGS)
 
 ON_SHARED := backtests forecast scaling endpoint_moves curtailment
-ON_THEIR_OWN := planner ledger pipelines import_signals extender judge rollout page api metrics store startup
+ON_THEIR_OWN := planner ledger pipelines history import_signals extender judge rollout page api metrics store startup
 
 bench: $(READY)
 	status=0; \

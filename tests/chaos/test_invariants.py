@@ -60,6 +60,14 @@ def test_each_breach_is_caught_and_named(evidence, breach, changes):
     assert broken(replace(evidence, **changes)) == {breach}
 
 
+def test_two_ranks_are_one_copy_and_must_end_together(evidence):
+    evidence.jobs = [replace(evidence.jobs[0], kind="ranks")]
+    evidence.holds = [Hold("a", "a-2", "texas", "hungry", 1, 20, end) for end in (35, 40)]
+    assert broken(evidence) == set()
+    evidence.holds[1].end = 135
+    assert broken(evidence) == {"halved"}
+
+
 def test_a_job_that_is_meant_to_fail_must_not_succeed(evidence):
     evidence.jobs, evidence.copies = [replace(evidence.jobs[0], kind="doomed")], evidence.copies[:1]
     assert broken(evidence) == {"lost", "false_successes"}

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from slackwater.batch.jobs import JobRequest, Owner
+from slackwater.batch.jobs import JobRequest, Owner, Run
 from slackwater.common.times import utcnow
 from slackwater.config import Fleet
 from slackwater.config.endpoints import Endpoint
@@ -14,8 +14,8 @@ from slackwater.endpoints.workload import EndpointWorkload
 from slackwater.kube import DO_NOT_DISRUPT
 from slackwater.kube.disruption import annotate
 from slackwater.kube.objects import INFERENCE_SERVICE, POD
-from slackwater.planner.model import Job
-from slackwater_airflow.pods.manifest import PodBuilder
+from slackwater.planner.model import Job, Placement
+from slackwater_airflow.pods.pod_builder import PodBuilder
 from slackwater_airflow.tasks.reconcile import sweep
 from testkit.projects import HOUR, MINUTE
 from testkit.tools import wait_for
@@ -45,9 +45,11 @@ def test_a_job_is_protected_for_its_expected_runtime(clusters, pod_task, task, p
     request = JobRequest(job=Job(**usual | job), owner=Owner(dag_id="dag", run_id="run", task_id="pod"))
     manifests = PodBuilder(instance.operator, {"ti": instance, "run_id": "run", "dag": instance.dag}, fleet)
 
-    pod, _ = manifests.for_run(request, 1, fleet.sites[0], fleet.sites[0].pools[0])
+    run = Run(number=1, placement=Placement("texas", "h100", now, now), ready_at=now)
 
-    assert pod.metadata.annotations.get(DO_NOT_DISRUPT) == expected
+    pod, _ = manifests.for_run(request, request.job, run, fleet.sites[0], fleet.sites[0].pools[0])
+
+    assert pod["metadata"].get("annotations", {}).get(DO_NOT_DISRUPT) == expected
 
 
 def test_with_an_old_karpenter_the_sweep_ends_the_protection_of_a_job_that_overruns(project, clusters, pod_task):

@@ -97,13 +97,9 @@ def test_the_sweep_stops_all_ranks_of_a_task_that_is_gone(project, clusters, pod
     assert (project.find("pod").state, holding_gpus(clusters)) == (JobState.CANCELLED, [])
 
 
-def test_a_users_job_is_booked_from_its_manifest_and_keeps_its_name(
-    project, clusters, workload_task, capfd
-):
+def test_a_users_job_is_booked_from_its_manifest_and_keeps_its_name(project, clusters, workload_task, capfd):
     texas = clusters["texas"]
-    pods = template(
-        texas.shell_image, 'echo "index $JOB_COMPLETION_INDEX of {{ run_id }}"', 3
-    )
+    pods = template(texas.shell_image, 'echo "index $JOB_COMPLETION_INDEX of {{ run_id }}"', 3)
     spec = {"completionMode": "Indexed", "completions": 2, "parallelism": 2, "ttlSecondsAfterFinished": 0}
     spec |= {"suspend": True}
     task = workload_task(job_manifest(pods, {"name": "mine"}, **spec), on_finish_action="keep_pod")

@@ -53,7 +53,11 @@ def test_a_task_of_several_nodes_gets_what_torchrun_reads(created):
 
     name, spec = made["metadata"]["name"], made["spec"]["template"]["spec"]
     given = {one["name"]: one.get("value") for one in spec["containers"][0]["env"]}
-    assert (given["PET_NNODES"], given["PET_NPROC_PER_NODE"], given["PET_MASTER_ADDR"]) == ("4", "8", f"{name}-0.{name}")
+    assert (given["PET_NNODES"], given["PET_NPROC_PER_NODE"], given["PET_MASTER_ADDR"]) == (
+        "4",
+        "8",
+        f"{name}-0.{name}",
+    )
     assert (name[:12], spec["subdomain"], made["spec"]["parallelism"]) == ("job-7b-tune-", name, 4)
     assert made["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "own"
     assert "kueue.x-k8s.io/queue-name" not in made["spec"]["template"]["metadata"]["labels"]
@@ -65,7 +69,7 @@ def test_a_later_stage_is_booked_at_the_size_of_its_manifest(project, airflow):
         return first
 
     airflow.task(build).start()
-    assert [(one.remaining.gpus, one.remaining.nodes) for one in booked(project).values()] == [(6, 3)]
+    assert [(one.gpus, one.nodes) for one in booked(project).values()] == [(6, 3)]
 
 
 def test_what_could_never_work_fails_when_the_dag_is_parsed_but_default_args_do_no_harm():

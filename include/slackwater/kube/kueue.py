@@ -137,11 +137,15 @@ class KueueState:
 
     def _pending(self, workloads: Sequence[Manifest], queue: Manifest, pool: Pool) -> Iterator[float]:
         """The GPUs of each workload that waits for this queue's quota, and could run in the pool."""
-        feeding = {(one.namespace, one.name) for one in self._local_queues if one.cluster_queue == queue["metadata"]["name"]}
+        feeding = {
+            (one.namespace, one.name) for one in self._local_queues if one.cluster_queue == queue["metadata"]["name"]
+        }
         for one in workloads:
             if (one["metadata"]["namespace"], one["spec"].get("queueName")) in feeding and not _admission(one):
                 sets = [(each.get("count", 1), each["template"]["spec"]) for each in one["spec"]["podSets"]]
-                here = [(count, spec) for count, spec in sets if _agree(spec.get("nodeSelector", {}), pool.node_selector)]
+                here = [
+                    (count, spec) for count, spec in sets if _agree(spec.get("nodeSelector", {}), pool.node_selector)
+                ]
                 yield sum(count * pod_requests(spec).get(pool.resource, 0) for count, spec in here)
 
 

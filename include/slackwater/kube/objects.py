@@ -113,7 +113,9 @@ class Cluster:
                 return [], None
             raise
         typed = {"apiVersion": kind.api_version, "kind": kind.kind}
-        return [typed | item for page in found for item in page["items"]], found[-1]["metadata"].get("resourceVersion", "")
+        return [typed | item for page in found for item in page["items"]], found[-1]["metadata"].get(
+            "resourceVersion", ""
+        )
 
     def watch(
         self, kind: Kind, version: str, namespace: str | None = None, *, labels: str = "", seconds: int = 60

@@ -1,30 +1,10 @@
 """Wait for Kueue to admit the workload of a run."""
 
 import time
-from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import Any, NoReturn
 
-from airflow.sdk.exceptions import AirflowException, AirflowTaskTimeout
-
-from slackwater.batch.jobs import Run, RunOutcome, WorkloadRef, speed_at
-from slackwater.batch.workloads.finding import is_kept, open_workload
-from slackwater.batch.workloads.status import GONE, LogCursor, WorkloadProgress, WorkloadStage
-from slackwater.batch.workloads.workload import Observation, Workload
-from slackwater.common.redaction import masked
-from slackwater.common.times import format_duration, parse_instant, utcnow
-from slackwater.kube import JOB_LABEL, QUEUE_LABEL, RUN_LABEL
-from slackwater.kube.api import ClusterError
-from slackwater.kube.objects import Manifest
-from slackwater_airflow.execution import kpo
-from slackwater_airflow.execution.orphans import task_instance_state
-from slackwater_airflow.execution.runtime import ClusterAccess
-from slackwater_airflow.execution.task_job import TaskJob
-from slackwater_airflow.pods.builder import WorkloadBuilder
-from slackwater_airflow.pods.output import WorkloadOutput
-from slackwater_airflow.pods.task import PodTask, WorkerStopped
-from slackwater_airflow.triggers.pod import PROGRESS, PodTrigger, WatchedWorkload
-
+from slackwater.batch.jobs import Run, RunOutcome
+from slackwater.batch.workloads.status import WorkloadProgress, WorkloadStage
 from slackwater_airflow.pods.handle import WorkloadHandle
 
 ADMISSION_LAG = timedelta(seconds=3)
@@ -59,4 +39,3 @@ def wait_in_queue(handle: WorkloadHandle, run: Run, progress: WorkloadProgress, 
     others = {stage: timedelta(0) for stage in WorkloadStage if stage is not WorkloadStage.QUEUED}
     wake_times = (review_at, last_start if now < last_start else None)
     handle.defer(handle.watch(ref, *wake_times, patience=others, until_stop=True, queued=progress.detail))
-

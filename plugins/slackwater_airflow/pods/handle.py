@@ -1,30 +1,22 @@
 """A task's hold on the workload of its run: read it, wait for it, record what happens to it, and remove it."""
 
-import time
-from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, NoReturn
 
-from airflow.sdk.exceptions import AirflowException, AirflowTaskTimeout
-
 from slackwater.batch.jobs import Run, RunOutcome, WorkloadRef, speed_at
 from slackwater.batch.workloads.finding import is_kept, open_workload
-from slackwater.batch.workloads.status import GONE, LogCursor, WorkloadProgress, WorkloadStage
 from slackwater.batch.workloads.workload import Observation, Workload
 from slackwater.common.redaction import masked
-from slackwater.common.times import format_duration, parse_instant, utcnow
-from slackwater.kube import JOB_LABEL, QUEUE_LABEL, RUN_LABEL
+from slackwater.common.times import utcnow
+from slackwater.kube import JOB_LABEL, RUN_LABEL
 from slackwater.kube.api import ClusterError
-from slackwater.kube.objects import Manifest
 from slackwater_airflow.execution import kpo
-from slackwater_airflow.execution.orphans import task_instance_state
 from slackwater_airflow.execution.runtime import ClusterAccess
 from slackwater_airflow.execution.task_job import TaskJob
 from slackwater_airflow.pods.builder import WorkloadBuilder
 from slackwater_airflow.pods.output import WorkloadOutput
-from slackwater_airflow.pods.task import PodTask, WorkerStopped
-from slackwater_airflow.triggers.pod import PROGRESS, PodTrigger, WatchedWorkload
-
+from slackwater_airflow.pods.task import PodTask
+from slackwater_airflow.triggers.pod import PodTrigger, WatchedWorkload
 
 CREATE_TIMEOUT = timedelta(seconds=90)
 """An API server gives up on a request after a minute. Until then, an unanswered one may still make its workload."""
@@ -131,4 +123,3 @@ class WorkloadHandle:
     def defer(self, watch: WatchedWorkload) -> NoReturn:
         self.job.save()
         self.task.defer(trigger=PodTrigger(watch.model_dump(mode="json")), method_name="resume")
-

@@ -1,31 +1,13 @@
 """Create the workload of a run, exactly once."""
 
-import time
-from dataclasses import replace
-from datetime import datetime, timedelta
-from typing import Any, NoReturn
-
-from airflow.sdk.exceptions import AirflowException, AirflowTaskTimeout
-
-from slackwater.batch.jobs import Run, RunOutcome, WorkloadRef, speed_at
-from slackwater.batch.workloads.finding import is_kept, open_workload
-from slackwater.batch.workloads.status import GONE, LogCursor, WorkloadProgress, WorkloadStage
-from slackwater.batch.workloads.workload import Observation, Workload
-from slackwater.common.redaction import masked
-from slackwater.common.times import format_duration, parse_instant, utcnow
-from slackwater.kube import JOB_LABEL, QUEUE_LABEL, RUN_LABEL
+from slackwater.batch.jobs import Run, RunOutcome, WorkloadRef
+from slackwater.common.times import utcnow
+from slackwater.kube import QUEUE_LABEL
 from slackwater.kube.api import ClusterError
 from slackwater.kube.objects import Manifest
 from slackwater_airflow.execution import kpo
-from slackwater_airflow.execution.orphans import task_instance_state
-from slackwater_airflow.execution.runtime import ClusterAccess
-from slackwater_airflow.execution.task_job import TaskJob
-from slackwater_airflow.pods.builder import WorkloadBuilder
-from slackwater_airflow.pods.output import WorkloadOutput
-from slackwater_airflow.pods.task import PodTask, WorkerStopped
-from slackwater_airflow.triggers.pod import PROGRESS, PodTrigger, WatchedWorkload
-
 from slackwater_airflow.pods.handle import WorkloadHandle
+from slackwater_airflow.pods.output import WorkloadOutput
 
 
 class WorkloadLauncher:
@@ -36,7 +18,11 @@ class WorkloadLauncher:
         job, state = self.job, self.job.state
         asked, found = state.remaining, job.fleet.find(run.placement.site, run.placement.pool)
         try:
-            cause = self.handle.builder.why_unusable(found[0], asked.home, asked.sites) if found else "it has left the fleet"
+            cause = (
+                self.handle.builder.why_unusable(found[0], asked.home, asked.sites)
+                if found
+                else "it has left the fleet"
+            )
         except ClusterError as error:
             cause = str(error).rstrip(".")
         if cause or not found:
@@ -86,6 +72,7 @@ class WorkloadLauncher:
         except ClusterError as error:
             if not error.is_refusal:
                 self.handle.defer(self.handle.watch(run.pod, until_reachable=True))
-            return self.handle.end(self.handle.update(run, pod=confirmed), RunOutcome.FAILED, f"Its Service was refused. {error}")
+            return self.handle.end(
+                self.handle.update(run, pod=confirmed), RunOutcome.FAILED, f"Its Service was refused. {error}"
+            )
         return self.handle.update(run, pod=confirmed)
-

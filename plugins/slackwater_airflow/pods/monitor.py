@@ -7,27 +7,19 @@ from typing import Any, NoReturn
 
 from airflow.sdk.exceptions import AirflowException, AirflowTaskTimeout
 
-from slackwater.batch.jobs import Run, RunOutcome, WorkloadRef, speed_at
-from slackwater.batch.workloads.finding import is_kept, open_workload
+from slackwater.batch.jobs import Run, RunOutcome, WorkloadRef
 from slackwater.batch.workloads.status import GONE, LogCursor, WorkloadProgress, WorkloadStage
-from slackwater.batch.workloads.workload import Observation, Workload
+from slackwater.batch.workloads.workload import Observation
 from slackwater.common.redaction import masked
 from slackwater.common.times import format_duration, parse_instant, utcnow
-from slackwater.kube import JOB_LABEL, QUEUE_LABEL, RUN_LABEL
+from slackwater.kube import QUEUE_LABEL
 from slackwater.kube.api import ClusterError
-from slackwater.kube.objects import Manifest
-from slackwater_airflow.execution import kpo
 from slackwater_airflow.execution.orphans import task_instance_state
-from slackwater_airflow.execution.runtime import ClusterAccess
-from slackwater_airflow.execution.task_job import TaskJob
-from slackwater_airflow.pods.builder import WorkloadBuilder
-from slackwater_airflow.pods.output import WorkloadOutput
-from slackwater_airflow.pods.task import PodTask, WorkerStopped
-from slackwater_airflow.triggers.pod import PROGRESS, PodTrigger, WatchedWorkload
-
-from slackwater_airflow.pods.handle import WorkloadHandle
 from slackwater_airflow.pods.admission import wait_in_queue
+from slackwater_airflow.pods.handle import WorkloadHandle
 from slackwater_airflow.pods.launcher import WorkloadLauncher
+from slackwater_airflow.pods.task import WorkerStopped
+from slackwater_airflow.triggers.pod import PROGRESS
 
 _EXIT_OUTCOMES = (RunOutcome.SUCCEEDED, RunOutcome.FAILED)
 _AT_ONCE = timedelta(0)
@@ -174,7 +166,9 @@ class WorkloadMonitor:
         retry_at = self._pause_if_asked(ref, seen, now) if task.interruptible else None
         wake_times = (timeout_at or None, limit and run.started_at + limit, log_at, retry_at)
         may_stop = task.interruptible and not job.state.stopping
-        self.handle.defer(self.handle.watch(ref, *(at or None for at in wake_times), patience=patience, until_stop=may_stop))
+        self.handle.defer(
+            self.handle.watch(ref, *(at or None for at in wake_times), patience=patience, until_stop=may_stop)
+        )
 
     def _follow_in_worker(self, pod: Any) -> bool:
         """Follow the log, then poll briefly for the final status. False when it is time to defer instead."""
@@ -233,4 +227,3 @@ class WorkloadMonitor:
                 if (again := self.handle.read(run)) is None or not (tries_left := tries_left - 1):
                     raise
                 seen = again
-

@@ -21,7 +21,9 @@ def project(tmp_path):
 
 def observe(project, available, total=16):
     node = NodeState(name="node", gpus=16, usable=True, foreign=total - available, jobs={})
-    project.ledger.observe("texas", {"h100": PoolState(nodes=[node], quota=KueueQuota(total=total, available=available))})
+    project.ledger.observe(
+        "texas", {"h100": PoolState(nodes=[node], quota=KueueQuota(total=total, available=available))}
+    )
 
 
 def queued(project, name, **job):

@@ -24,7 +24,7 @@ class Copy:
 
 @dataclass
 class Hold:
-    """The GPUs of one copy, or of one of its ranks. A pod holds them from its creation, scheduled or not, until its work has ended."""
+    """The GPUs of one copy or rank. A pod holds them from its creation, scheduled or not, until its work has ended."""
 
     job: str
     name: str

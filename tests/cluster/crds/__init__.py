@@ -26,7 +26,9 @@ def create_crds(region, paths):
             new.append(cluster.create(CRD, crd)["spec"])
     for spec in new:
         names = spec["names"]
-        wait_until_served(cluster, Kind(f"{spec['group']}/{spec['versions'][0]['name']}", names["kind"], names["plural"]))
+        wait_until_served(
+            cluster, Kind(f"{spec['group']}/{spec['versions'][0]['name']}", names["kind"], names["plural"])
+        )
 
 
 def wait_until_served(cluster, kind):

@@ -8,11 +8,11 @@ from slackwater.kube.api import ClusterError
 from slackwater.kube.kueue import CLUSTER_QUEUE, LOCAL_QUEUE, RESOURCE_FLAVOR
 from slackwater.kube.objects import Kind, has_condition
 from testkit.tools import wait_for
-from tests.cluster.kueue.stand_in import PRIORITY_LABEL, kueue_stand_in
-from tests.cluster.kueue.real import KUEUE_VARIABLE, folder_of, real_kueue
-from tests.cluster.harness.region import GPU
-from tests.cluster.pod_jobs import UNTIL_STOPPED
 from testkit.workloads import job as job_manifest
+from tests.cluster.harness.region import GPU
+from tests.cluster.kueue.real import KUEUE_VARIABLE, folder_of, real_kueue
+from tests.cluster.kueue.stand_in import PRIORITY_LABEL, kueue_stand_in
+from tests.cluster.pod_jobs import UNTIL_STOPPED
 from tests.cluster.ranks import template
 
 QUEUE = "research"

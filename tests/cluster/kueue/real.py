@@ -17,7 +17,9 @@ from tests.cluster.harness.processes import Processes
 KUEUE_VARIABLE, JOBSET_VARIABLE = "SLACKWATER_TEST_KUEUE", "SLACKWATER_TEST_JOBSET"
 _SERVED = ("-batch-v1-job", "--v1-pod", "-kueue-x-k8s-io-", "-jobset-x-k8s-io-")
 # Kueue reads its certificate for metrics from a fixed path, so it gets an /etc of its own.
-_WITH_CERTIFICATE = 'mount -n -t tmpfs tmpfs /etc && mkdir -p /etc/kueue/metrics && cp -r "$0" /etc/kueue/metrics/certs && exec "$@"'
+_WITH_CERTIFICATE = (
+    'mount -n -t tmpfs tmpfs /etc && mkdir -p /etc/kueue/metrics && cp -r "$0" /etc/kueue/metrics/certs && exec "$@"'
+)
 
 
 def folder_of(variable):
@@ -45,7 +47,8 @@ class Webhooks:
         here = {"matchLabels": {"kubernetes.io/metadata.name": self.region.namespace}}
         trust = {"caBundle": base64.b64encode(self._authority).decode()}
         listed = [
-            hook | {"namespaceSelector": here, "clientConfig": trust | {"url": f"https://{self.host}:{self.port}{path}"}}
+            hook
+            | {"namespaceSelector": here, "clientConfig": trust | {"url": f"https://{self.host}:{self.port}{path}"}}
             for path, hook in hooks.items()
         ]
         resource, cluster = Kind("admissionregistration.k8s.io/v1", kind, f"{kind.lower()}s"), self.region.cluster()
@@ -70,7 +73,10 @@ def _controller(region, name, folder, port, settings, served):
     }
     (plane / f"{name}.json").write_text(json.dumps(shipped | settings))
     mutating, validating = (
-        (one["kind"], {path: hook for hook in one["webhooks"] if served(path := hook["clientConfig"]["service"]["path"])})
+        (
+            one["kind"],
+            {path: hook for hook in one["webhooks"] if served(path := hook["clientConfig"]["service"]["path"])},
+        )
         for one in yaml.safe_load_all((folder / "config/components/webhook/manifests.yaml").read_text())
         if one
     )

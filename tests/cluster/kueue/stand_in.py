@@ -14,12 +14,12 @@ from slackwater.batch.workloads.kinds import JOB, pod_sets
 from slackwater.common.times import format_instant, utcnow
 from slackwater.kube import QUEUE_LABEL
 from slackwater.kube.api import ClusterError
-from slackwater.kube.kueue import CLUSTER_QUEUE, KUEUE_KINDS, KUEUE_WORKLOAD, LOCAL_QUEUE, RESOURCE_FLAVOR
+from slackwater.kube.kueue import CLUSTER_QUEUE, KUEUE_KINDS, KUEUE_WORKLOAD, LOCAL_QUEUE
 from slackwater.kube.objects import POD, has_condition
 from slackwater.kube.resources import pod_requests
-from tests.cluster.kueue.real import Webhooks
 from tests.cluster.crds import CRD, wait_until_served
 from tests.cluster.harness.region import GPU
+from tests.cluster.kueue.real import Webhooks
 
 PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
 _GATE = [{"name": "kueue.x-k8s.io/admission"}]
@@ -69,7 +69,9 @@ class _Controller:
             self.admit(queue)
 
     def admit(self, queue):
-        found = [one for kind in (JOB.resource, POD) for one in self.cluster.list(kind, self.namespace, labels=QUEUE_LABEL)]
+        found = [
+            one for kind in (JOB.resource, POD) for one in self.cluster.list(kind, self.namespace, labels=QUEUE_LABEL)
+        ]
         for one in filter(_has_ended, found):
             self.say(one, {"conditions": [_condition("Finished", True)]}, "finished")
         found = sorted(
@@ -153,7 +155,9 @@ def kueue_stand_in(region):
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
         "objectSelector": {"matchExpressions": [{"key": QUEUE_LABEL, "operator": "Exists"}]},
-        "rules": [{"operations": ["CREATE"], "apiGroups": ["", "batch"], "apiVersions": ["v1"], "resources": ["pods", "jobs"]}],
+        "rules": [
+            {"operations": ["CREATE"], "apiGroups": ["", "batch"], "apiVersions": ["v1"], "resources": ["pods", "jobs"]}
+        ],
     }
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(hooks.certificates / "tls.crt", hooks.certificates / "tls.key")

@@ -12,7 +12,6 @@ from slackwater.clusters.draft import draft_sites
 from slackwater.kube import QUEUE_LABEL
 from slackwater.reporting.store.job_list import job_rows
 from slackwater_airflow.tasks.reconcile import sweep
-from testkit.projects import site
 from testkit.tools import wait_for
 from testkit.workloads import job_set
 from tests.cluster.kueue.queues import QUEUE, kueue_queue
@@ -119,7 +118,9 @@ def tune(region, script):
 
 
 @pytest.mark.skipif(not folder_of(JOBSET_VARIABLE), reason=f"{JOBSET_VARIABLE} is not set")
-def test_a_job_set_runs_is_preempted_and_fails_under_its_real_controller(project, clusters, queue, workload_task, capfd):
+def test_a_job_set_runs_is_preempted_and_fails_under_its_real_controller(
+    project, clusters, queue, workload_task, capfd
+):
     texas = clusters["texas"]
     rank = "PET_NODE_RANK=$(echo $HOSTNAME | cut -d- -f3); PET_MASTER_ADDR=tune-set0-0-0.tune; PET_MASTER_PORT=80"
     task = workload_task(tune(texas, rank + THEN_WAIT_IN_THE_FIRST_RUN), interruptible=True)

@@ -32,7 +32,9 @@ def _check_pool(name: str, pool: Pool, kueue: KueueState, namespaces: Sequence[s
     try:
         queue, quota = kueue.cluster_queue(pool), kueue.quota(pool)
     except InputError as error:
-        yield Finding("problem", name, str(error), "kueue-queue-missing", "Correct the pool's kueue, or make the queue.")
+        yield Finding(
+            "problem", name, str(error), "kueue-queue-missing", "Correct the pool's kueue, or make the queue."
+        )
         return
     title, present = f"ClusterQueue {queue['metadata']['name']}", {one.namespace for one in kueue.named_by(pool)}
     if missing := [one for one in namespaces if one not in present]:

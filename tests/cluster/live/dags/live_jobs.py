@@ -34,6 +34,10 @@ with DAG(dag_id="pipeline", schedule=None, params={"shard": "none", "code": 0}, 
     merge = task(lambda: None, task_id="merge")()
     chain(prepare, shards, embed.expand(arguments=shards), merge, ShiftedPodOperator(task_id="index", cmds=["true"]))
 
+with DAG(dag_id="ranks", schedule=None, params={"script": "true"}, default_args=POD):
+    size = {"nodes": 2, "gpus": 16, "interruptible": True, "schedule_timeout_seconds": 30}
+    ShiftedPodOperator(task_id="ranks", cmds=["sh", "-c", "{{ params.script }}"], **size)
+
 with DAG(dag_id="gate", schedule=None):
     CheapWindowSensor(task_id="gate", home="virginia", duration="1s", deadline="20m")
 
