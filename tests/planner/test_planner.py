@@ -211,7 +211,7 @@ class TestReplanning:
         daily = [job(f"d{day}", submitted=at(1 - 24 * day), due=3 - 24 * day) for day in (1, 2, 3)]
         plan = replan(world, [booking(job(), 2)], daily)
         assert plan.decisions[0].placement.start == at(3)
-        assert "leaves room" in plan.decisions[0].reason
+        assert "left for other jobs" in plan.decisions[0].reason
         assert decide(replace(world, warm_start=replan(world, [], daily * 2).warm_start)).placement.start == at(3)
 
     @pytest.mark.parametrize(

@@ -123,6 +123,7 @@ def show_job(tx: LedgerTransaction, name: str) -> None:
         for label, option in (
             ("chosen", weighed.chosen),
             ("runner-up", weighed.runner_up),
+            ("passed over", weighed.passed_over if weighed.passed_over != weighed.runner_up else None),
             ("baseline", weighed.baseline),
         ):
             if option:
@@ -133,5 +134,4 @@ def show_job(tx: LedgerTransaction, name: str) -> None:
 
 def _option(option: Option, currency: Currency) -> str:
     figures = f"{money(option.cost_usd, currency)}, {amount(option.carbon_kg, 'kg')}"
-    score = "" if option.score is None else f", score {option.score:.3f}"
-    return f"{option.site}/{option.pool} at {format_instant(option.start)}: {figures}{score}"
+    return f"{option.site}/{option.pool} at {format_instant(option.start)}: {figures}"

@@ -53,7 +53,7 @@ class CapacityTimeline:
         self._power_limits = [limit for limit in limits if limit.site in sites]
         self._meters: dict[int, list[int]] = {}
         """By pool, the rows that count its site's watts."""
-        self._limit_rows = self._add_power_rows({limit.site for limit in self._power_limits})
+        self.limit_rows = self._add_power_rows({limit.site for limit in self._power_limits})
         charged = {site.name for site, _ in pools.all if site.demand_charges and snapshot.policy.batch.weights.cost}
         self.peak_rows = self._add_power_rows(charged)
         """By site with a demand charge, the row that counts its watts. Only `cap_load` makes it a limit."""
@@ -370,7 +370,7 @@ class CapacityTimeline:
         for endpoint in self.pools.snapshot.endpoints:
             for row, amount in self.uses(self.pools.number.get((endpoint.site, endpoint.pool)), endpoint.gpus, None):
                 more[row] -= amount * endpoint.count
-        power_and_cost = {*self._limit_rows.values(), *self.peak_rows.values()}
+        power_and_cost = {*self.limit_rows.values(), *self.peak_rows.values()}
         power_and_cost |= {row + part for row in self.billed.values() for part in (0, 1)}
         for endpoint in self.pools.snapshot.wake_capacity:
             for row, amount in self.uses(self.pools.number.get((endpoint.site, endpoint.pool)), endpoint.gpus, None):
@@ -380,7 +380,7 @@ class CapacityTimeline:
     def _limit_power(self, more: Ints, have: int) -> None:
         """A limit holds for the whole of each slot that it touches. `more` begins at slot `have`."""
         for limit in self._power_limits:
-            row, others = self._limit_rows[limit.site], other_watts(self.pools.snapshot, limit.site)
+            row, others = self.limit_rows[limit.site], other_watts(self.pools.snapshot, limit.site)
             low, high = self.slot_of(to_epoch(limit.start)), self.end_slot(to_epoch(limit.end))
             limited = more[row, max(low - have, 0) : max(high - have, 0)]
             np.minimum(limited, min(limit_watts(limit), _ENDLESS) - others, out=limited)

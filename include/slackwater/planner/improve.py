@@ -16,7 +16,7 @@ BLOCKED = 0.1
 """A job that would gain this share of its usual score from capacity that others hold may try to swap with them."""
 
 
-def improve(schedule: Schedule, movable: Sequence[PlannedJob], coming: JobDemand, reasons: bool) -> ShadowPrices:
+def improve(schedule: Schedule, movable: Sequence[PlannedJob], coming: JobDemand) -> ShadowPrices:
     """Place these on-time jobs anew, and return the shadow prices.
 
     Jobs with little slack choose first, and then large ones. They may take the capacity of those that have yet to
@@ -35,7 +35,7 @@ def improve(schedule: Schedule, movable: Sequence[PlannedJob], coming: JobDemand
     sizes = np.array([[max(pool.gpus, 1)] for _, pool in schedule.pools.all])
     schedule.crowding = np.minimum(CROWDING * prices.shadow, MAX_CROWDING) / sizes
     schedule.shadow = prices.shadow + schedule.crowding * (held - prices.load)
-    rounding = _Rounding(schedule, booked, reasons)
+    rounding = _Rounding(schedule, booked)
     for index in range(len(booked)):
         rounding.choose(index)
     rounding.trade()
@@ -80,8 +80,7 @@ def _is_better(
 class _Rounding:
     """Rounds the relaxed plan to a real one: a greedy pass, then swaps, then a backfill of the current slot."""
 
-    def __init__(self, schedule: Schedule, booked: dict[PlannedJob, Candidate], reasons: bool) -> None:
-        self._reasons = reasons
+    def __init__(self, schedule: Schedule, booked: dict[PlannedJob, Candidate]) -> None:
         self._schedule, self._timeline, self._booked = schedule, schedule.timeline, booked
         self._order = sorted(booked, key=lambda one: (not one.lacks_slack, -one.job.gpus * one.run))
         self._where = np.zeros((3, len(booked)), np.int64)
@@ -163,14 +162,11 @@ class _Rounding:
         values = schedule.values(planned, starts)
         self._cost_of_starting.pop(planned, None)
         self._regret.pop(index, None)
-        feasible = None
         if candidate is None or not schedule.is_settled(planned, starts, values, candidate):
             feasible = timeline.feasible(planned, starts, planned.deadline)
             candidate = schedule.best(planned, CandidateGrid(starts, feasible, values), candidate)
         if candidate is None or (value := values[schedule.cell(planned, candidate)]) == np.inf:
             return candidate
-        if self._reasons:
-            schedule.runners_up[planned, candidate] = schedule.runner_up(planned, candidate, starts, values, feasible)
         row, column = divmod(int(values.argmin()), len(starts))
         if (lost := value - values[row, column]) > schedule.min_gain(planned, BLOCKED):
             wanted = Candidate(int(planned.pools[row]), int(starts[column]))

@@ -352,6 +352,24 @@ class Fallback(StrEnum):
     LAST_GOOD_CONFIG = "last_good_config"
 
 
+class Obstacle(StrEnum):
+    """What keeps a job from a better start, or from being on time. The values are stored."""
+
+    CAPACITY = "capacity"
+    POWER_LIMIT = "power_limit"
+    MAINTENANCE = "maintenance"
+    QUOTA = "quota"
+    HARDWARE = "hardware"
+    DEADLINE = "deadline"
+    OTHER_JOBS = "other_jobs"
+    """The start is free, as it is for all that follow, but its shadow price is too high."""
+    URGENT_JOBS = "urgent_jobs"
+    RISK = "risk"
+    SMALL_GAIN = "small_gain"
+    ABOUT_TO_START = "about_to_start"
+    NEXT_ROUND = "next_round"
+
+
 @dataclass(frozen=True, slots=True)
 class Decision:
     """Where and when one job runs, and why."""
@@ -367,6 +385,10 @@ class Decision:
     """Its run had every job started at once at home."""
     runner_up: Option | None = None
     fallback: Fallback | None = None
+    passed_over: Option | None = None
+    """An on-time start with a better score than the chosen one."""
+    obstacle: Obstacle | None = None
+    """What keeps the job from `passed_over`, or from being on time."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -138,13 +138,14 @@ def _improve(schedule: Schedule, free: list[PlannedJob], past: Arrivals, reasons
     coming = expected_demand(schedule, past, MAX_EXPECTED)
     shave_peaks(schedule, [planned for planned in free if not schedule.ignores_signals(planned)], coming)
     with schedule.peaks.enforcing():
-        prices = improve(schedule, free, hedged(schedule, coming), reasons)
+        prices = improve(schedule, free, hedged(schedule, coming))
     if schedule.replanned and pools.snapshot.warm_start:
         # The later rounds of a slot all improve on the same prices, so the plan settles.
         return pools.snapshot.warm_start
     step = prices.step or timeline.slot
     shadow = prices.shadow[:, :: step // timeline.slot]
-    return dump_warm_start(pools, timeline.origin, step, shadow, schedule.peaks.targets, schedule.headroom)
+    expected = prices.expected if reasons else None
+    return dump_warm_start(pools, timeline.origin, step, shadow, schedule.peaks.targets, schedule.headroom, expected)
 
 
 def review(snapshot: PlanningSnapshot, running: Sequence[Booking], queue: Queue | StoredQueue) -> list[Stop]:

@@ -40,6 +40,8 @@ class ShadowPrices(NamedTuple):
     """The GPUs that are left for them once the expected jobs have theirs."""
     step: int = 0
     """The seconds for which each price holds. 0 if nothing was priced."""
+    expected: Floats | None = None
+    """By pool and step, the GPUs that the expected jobs hold."""
 
 
 def find_prices(schedule: Schedule, waiting: Sequence[Job], coming: JobDemand) -> ShadowPrices:
@@ -71,9 +73,9 @@ def find_prices(schedule: Schedule, waiting: Sequence[Job], coming: JobDemand) -
     found = dual.solve(merged(schedule.shadow))
     shadow[:, : steps * width] = np.repeat(found, width, axis=1)
     load[:, : steps * width] = np.repeat(dual.waiting_load(), width, axis=1)
-    if len(coming.gpus):
-        spare[:, : steps * width] = np.repeat(free - dual.expected_load(), width, axis=1)
-    return ShadowPrices(shadow, load, spare, step)
+    if (expected := dual.expected_load() if len(coming.gpus) else None) is not None:
+        spare[:, : steps * width] = np.repeat(free - expected, width, axis=1)
+    return ShadowPrices(shadow, load, spare, step, expected)
 
 
 class _Starts:

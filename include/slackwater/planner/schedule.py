@@ -50,8 +50,6 @@ class Schedule:
         self.replanned = warm_start.start == self.timeline.origin
         """Whether this slot has had a round already."""
         self.assigned: dict[PlannedJob, Candidate] = {}
-        self.runners_up: dict[tuple[PlannedJob, Candidate], Candidate | None] = {}
-        """The second-best candidate, for the jobs that recorded one when they were placed."""
         self.terms: dict[PlannedJob, ScoreTerms] = {}
         self.shadow = warm_start.shadow_prices(
             pools, self.timeline.origin + self.timeline.slot * np.arange(self.scorer.slots)
@@ -261,26 +259,6 @@ class Schedule:
             return False
         soon = values[:, : starts.searchsorted(self.pools.now + SOON, side="right")]
         return not soon.min(initial=np.inf) + self.min_gain(planned, TRIVIAL) < value
-
-    def runner_up(
-        self, planned: PlannedJob, candidate: Candidate, starts: Ints, values: Floats, feasible: Bools | None
-    ) -> Candidate | None:
-        """An unassigned job's best alternative: in another pool, or at a time that does not overlap `candidate`."""
-        values = values.copy() if feasible is None else np.where(feasible, values, np.inf)
-        run = planned.run_in(candidate.pool)
-        low, high = starts.searchsorted([candidate.start - run + 1, candidate.start + run])
-        values[self.cell(planned, candidate)[0], low:high] = np.inf
-        row, column = divmod(int(values.argmin()), len(starts))
-        if values[row, column] == np.inf:
-            return None
-        other = Candidate(int(planned.pools[row]), int(starts[column]))
-        if feasible is not None or (
-            planned.timeliness(other) is Timeliness.ON_TIME and self.timeline.fits(planned, other)
-        ):
-            return other
-        return self.runner_up(
-            planned, candidate, starts, values, self.timeline.feasible(planned, starts, planned.deadline)
-        )
 
     def best(
         self, planned: PlannedJob, choices: CandidateGrid | None, booked: Candidate | None = None

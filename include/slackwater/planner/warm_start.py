@@ -26,6 +26,8 @@ class WarmStart(BaseModel, frozen=True, allow_inf_nan=False):
     patience_seconds: float = 0
     urgent_seconds: float = 0
     urgent_chance: float = 0
+    expected: dict[str, list[float]] = {}
+    """The GPUs left for jobs that are yet to come, in the steps of `prices`. It is only for the page to show."""
 
     def shadow_prices(self, pools: PoolIndex, instants: Ints) -> Floats:
         """By pool and instant; 0 where there is none."""
@@ -46,7 +48,13 @@ class WarmStart(BaseModel, frozen=True, allow_inf_nan=False):
 
 
 def dump_warm_start(
-    pools: PoolIndex, start: int, step: int, prices: Floats, targets: dict[str, float], headroom: Headroom
+    pools: PoolIndex,
+    start: int,
+    step: int,
+    prices: Floats,
+    targets: dict[str, float],
+    headroom: Headroom,
+    expected: Floats | None,
 ) -> str:
     rows = dict(zip(_names(pools), np.rint(prices / _UNIT).astype(np.int64), strict=True))
     return WarmStart(
@@ -58,6 +66,7 @@ def dump_warm_start(
         patience_seconds=headroom.patience_seconds,
         urgent_seconds=headroom.urgent_seconds,
         urgent_chance=headroom.urgent_chance,
+        expected={} if expected is None else dict(zip(_names(pools), expected.round(1).tolist(), strict=True)),
     ).model_dump_json()
 
 

@@ -75,6 +75,17 @@ def test_a_claim_keeps_a_limit_that_no_round_has_seen_and_a_lifted_limit_frees_t
     assert project.ledger.claim("a").state is JobState.RUNNING
 
 
+def test_a_reason_names_a_limit_no_longer_than_it_holds(project):
+    project.prices("TEXAS", [20, 90, 10] + [90] * 20)
+    project.submit("a")
+    events = announce(project, 0, T0, T0 + HOUR)
+    project.ledger.replan()
+    assert "keeps clear of the power limit of 0 kW" in project.ledger.reason("a")
+    events.end(project.now, "cap")
+    assert project.ledger.replan().moved == 0
+    assert "limit" not in project.ledger.reason("a")
+
+
 def test_jobs_that_stop_one_by_one_do_not_take_back_the_power_that_they_gave_up(project):
     announce(project, 4, T0, T0 + 6 * HOUR)
     run(project, "a", 2)

@@ -40,8 +40,8 @@ def entry_of(tx: LedgerTransaction, job_id: str) -> JobRecord:
 
 
 def reason_for(tx: LedgerTransaction, job_id: str) -> str:
-    made = jobs.decisions_of(tx, job_id)
-    return next((one.reason for one in reversed(made) if one.kind in ("admitted", "moved")), "")
+    made = jobs.latest_decisions(tx, [job_id], jobs.PLACING)
+    return made[job_id].reason if made else ""
 
 
 def admit(tx: LedgerTransaction, request: JobRequest, job: Job, outline: Outline | None = None) -> None:

@@ -60,7 +60,7 @@ def decision(adviser: SpotAdviser, booked: SpotBooking, reasons: bool) -> Decisi
     schedule = adviser.schedule
     if not reasons:
         return unexplained(schedule, booked.planned)
-    made = explain(schedule, booked.planned, note=booked.note)
+    made = explain(schedule, booked.planned, note=booked.note, compare=not (booked.steady or booked.waits))
     if booked.steady is None:
         # The saving of a fallback is not what the job waits for.
         return replace(made, reason=made.reason.partition(" Expected saving")[0]) if booked.waits else made

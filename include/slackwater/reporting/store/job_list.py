@@ -7,15 +7,13 @@ from typing import Any, Literal
 from sqlalchemy import ColumnElement, FromClause, Row, func, or_, select, true
 
 from slackwater.batch.jobs import JobRequest, JobState, Owner, Record, Run
-from slackwater.batch.ledger.store.jobs import WeighedOptions, is_booking, latest_decisions
+from slackwater.batch.ledger.store.jobs import PLACING, WeighedOptions, is_booking, latest_decisions
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.reporting.scope import DagScope
 from slackwater.reporting.store.expressions import IS_OPEN, in_scope
 from slackwater.store.schema import jobs, receipts, reservations, runs
 
 JobListFilter = Literal["open", "running", "waiting", "at_risk", "ended", "late", "all"]
-PLACING = ("admitted", "moved")
-"""The kinds of decision that give a job its reservation."""
 
 _j, _r, _b = jobs.c, receipts.c, reservations.c
 _CONDITIONS: dict[JobListFilter, ColumnElement[bool]] = {

@@ -13,7 +13,7 @@ from slackwater.batch.receipts.wording import basis
 from slackwater.billing.rates import carbon_series, price_series
 from slackwater.planner.model import Fallback
 from slackwater.reporting.scope import DagScope
-from slackwater.reporting.store.job_list import PLACING, JobRow, job_rows
+from slackwater.reporting.store.job_list import JobRow, job_rows
 from slackwater.reporting.views.pipeline import PipelineView, pipeline_view
 from slackwater.signals.store.series import is_generated
 
@@ -66,7 +66,7 @@ class JobExplanation(Record):
     at_once: str | None
     """Why it runs as soon as possible and is not shifted, if so."""
     placing: StoredDecision | None
-    """The decision that gave it its last reservation."""
+    """The last decision that gave or confirmed its reservation."""
     generated: bool
     """Whether a signal of its sites was generated, at the time of that decision."""
     decisions: list[StoredDecision]
@@ -86,7 +86,7 @@ def explain_job(tx: LedgerTransaction, scope: DagScope, job_id: str) -> JobExpla
         return None
     job, made = entry.request.job, jobs.decisions_of(tx, job_id)[::-1]
     receipt = receipts.receipt_of(tx, job_id)
-    placing = next((one for one in made if one.kind in PLACING), None)
+    placing = next((one for one in made if one.kind in jobs.PLACING), None)
     asked = {name: getattr(job, name) for name in JobRequestView.model_fields if hasattr(job, name)}
     return JobExplanation(
         job=job_rows(tx, [job_id])[0],

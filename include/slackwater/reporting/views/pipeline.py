@@ -13,7 +13,6 @@ from slackwater.batch.pipelines import store
 from slackwater.batch.pipelines.advance import is_advance
 from slackwater.batch.receipts import store as receipts
 from slackwater.planner.pipelines.graph import stage_of
-from slackwater.reporting.store.job_list import PLACING
 
 
 class StageRow(Record):
@@ -101,7 +100,7 @@ def _spans(tx: LedgerTransaction, entry: JobRecord) -> Iterable[tuple[str, datet
 
 
 def _savings(tx: LedgerTransaction, entries: Sequence[JobRecord]) -> Iterable[tuple[float | None, float | None]]:
-    placing = jobs.latest_decisions(tx, [entry.id for entry in entries if entry.state.is_open], PLACING)
+    placing = jobs.latest_decisions(tx, [entry.id for entry in entries if entry.state.is_open], jobs.PLACING)
     for entry in entries:
         if not entry.state.is_open:
             receipt = receipts.receipt_of(tx, entry.id)

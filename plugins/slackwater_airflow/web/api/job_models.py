@@ -13,7 +13,6 @@ from slackwater.batch.ledger.store import jobs
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.batch.spec import RUN_TASK, SUBMIT_DAG
 from slackwater.common.times import parse_instant
-from slackwater.reporting.store.job_list import PLACING
 from slackwater.reporting.store.jobs import submissions_with
 from slackwater.reporting.store.paging import ApiJobState
 
@@ -111,7 +110,7 @@ def read_jobs(tx: LedgerTransaction, ids: Sequence[str]) -> list[JobResponse]:
     stored = {one.id: one for one in submissions_with(tx, ids)}
     found = {name: of_submission(one) for name, one in stored.items()}
     entries = jobs.entries_with(tx, ids)
-    placing = jobs.latest_decisions(tx, ids, (*PLACING, "cancelling"))
+    placing = jobs.latest_decisions(tx, ids, (*jobs.PLACING, "cancelling"))
     ending = jobs.latest_decisions(tx, ids, ("closed", "ended"))
     for entry in entries:
         made = (placing if entry.state.is_open else ending).get(entry.id)

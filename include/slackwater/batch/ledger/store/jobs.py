@@ -30,7 +30,18 @@ from sqlalchemy import (
 from slackwater.batch.jobs import JobRecord, JobRequest, JobState, Owner, Record, Run, RunOutcome
 from slackwater.batch.spec import BOOKING_TASK, SUBMIT_DAG
 from slackwater.errors import InputError, suggest
-from slackwater.planner.model import Booking, BulkHolds, Decision, Fallback, Hold, Job, Option, Placement, Preemption
+from slackwater.planner.model import (
+    Booking,
+    BulkHolds,
+    Decision,
+    Fallback,
+    Hold,
+    Job,
+    Obstacle,
+    Option,
+    Placement,
+    Preemption,
+)
 from slackwater.planner.risk import Experience
 from slackwater.store import Transaction
 from slackwater.store.database import insert_into, upsert
@@ -41,6 +52,8 @@ _JOB = TypeAdapter(Job)
 _WITH_RESERVATION = jobs.outerjoin(reservations)
 _PLACEMENT = (reservations.c.site, reservations.c.pool, reservations.c.starts_at, reservations.c.ends_at)
 _OPEN = jobs.c.state.in_([JobState.WAITING, JobState.RUNNING])
+PLACING = ("admitted", "moved", "kept")
+"""The kinds of decision that give or confirm a job's reservation. The last of them is its reason now."""
 
 
 class WeighedOptions(Record):
@@ -49,6 +62,8 @@ class WeighedOptions(Record):
     chosen: Option | None = None
     baseline: Option | None = None
     runner_up: Option | None = None
+    passed_over: Option | None = None
+    obstacle: Obstacle | None = None
 
 
 @dataclass(frozen=True)
@@ -336,7 +351,7 @@ class DecisionStamp:
 def save_decisions(tx: Transaction, stamp: DecisionStamp, kind: str, made: Sequence[Decision]) -> None:
     rows, common = [], asdict(stamp) | {"kind": kind}
     for one in made:
-        options = WeighedOptions.model_construct(chosen=one.chosen, baseline=one.baseline, runner_up=one.runner_up)
+        options = WeighedOptions.model_construct(**{name: getattr(one, name) for name in WeighedOptions.model_fields})
         own = {"job_id": one.job_id, "reason": one.reason, "fallback": one.fallback}
         rows.append(common | own | {"options": options.model_dump_json(exclude_defaults=True)})
     if rows:
