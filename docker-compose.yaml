@@ -1,5 +1,5 @@
 # Slackwater on one host: Airflow with Celery, PostgreSQL, RabbitMQ, Prometheus and Grafana.
-# The secrets come from .env, which `slackwater init` writes. Needs Docker Compose 2.23.1 or later.
+# The secrets come from .env, which `slackwater init --with compose` writes. Needs Docker Compose 2.23.1 or later.
 name: slackwater
 
 x-service: &service

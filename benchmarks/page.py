@@ -94,7 +94,7 @@ def measure(project: Project) -> bool:
         wall, cpu = map(statistics.median, zip(*(seconds(client, ["status", *paths]) for _ in range(5)), strict=True))
         print(f"{name:22}{wall:6.2f} s ({cpu:.2f} s of CPU)")
         slowest = max(slowest, wall)
-    wall, cpu = seconds(client, ["savings.csv?by=job"])
+    wall, cpu = seconds(client, ["../api/v1/savings.csv?by=job"])
     print(f"{'CSV of every job':22}{wall:6.2f} s ({cpu:.2f} s of CPU), a download with no target")
     return slowest <= TARGET_SECONDS
 

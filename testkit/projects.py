@@ -123,6 +123,25 @@ class Project:
         return {made.fallback for made in self.decisions(job_id)} - {None}
 
 
+def add_two_teams(project):
+    """`vision` saves 0.64 USD on 31 January and `speech` 0.32 on 1 February. Each has a DAG, and a job that waits."""
+
+    def submit(name, team, **more):
+        request = project.request(name, team=team, **more)
+        owner = request.owner.model_copy(update={"dag_id": f"{team}_dag"})
+        project.ledger.submit(request.model_copy(update={"owner": owner}))
+
+    project.now = datetime(2030, 1, 31, 21, tzinfo=UTC)
+    project.prices("TEXAS", [90, 10, 90, 10, 90, 90, 10, 10, 90] + [90] * 12)
+    for team, gpus in (("vision", 8), ("speech", 4)):
+        submit(f"{team}-ended", team, gpus=gpus, slack=HOUR)
+        project.start(f"{team}-ended")
+        project.finish(f"{team}-ended", HOUR)
+    for team in ("vision", "speech"):
+        submit(f"{team}-waits", team, gpus=2)
+    project.ledger.settle()
+
+
 def busiest(entries):
     """The most GPUs reserved at once in any one pool."""
     events = sorted(

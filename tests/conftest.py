@@ -30,11 +30,6 @@ gc.set_threshold(50_000)  # With Airflow and pandas imported, a full collection 
 atexit.register(shutil.rmtree, os.environ["AIRFLOW_HOME"], ignore_errors=True)
 
 
-def pytest_collection_modifyitems(items):
-    """The demo mostly waits for the clock, so it goes first and the rest run beside it."""
-    items.sort(key=lambda item: item.path.name != "test_demo.py")
-
-
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.cluster)])
 def store_url(request, tmp_path):
     """An empty store on each database."""

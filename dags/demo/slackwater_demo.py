@@ -1,6 +1,6 @@
 """Sample jobs, each gated by a CheapWindowSensor. The work itself only waits, so no GPU is needed.
 
-`pinned` and `movable` end within minutes. The others stay planned for hours ahead, among them a pipeline of three
+`pinned` and `movable` end within minutes. The others wait for cheaper hours, among them a pipeline of three
 stages with one deadline.
 """
 
@@ -17,12 +17,12 @@ ANYWHERE = "{{ params.sites }}"
 SAMPLES: dict[str, dict[str, Any]] = {
     "pinned": {"duration": timedelta(seconds=20), "deadline": "10m"},
     "movable": {"duration": timedelta(seconds=20), "deadline": "4m", "sites": ANYWHERE, "data_gb": 0.02},
-    "evaluate": {"duration": timedelta(hours=1), "not_before": "1h", "deadline": "12h"},
-    "embed": {"duration": timedelta(hours=3), "not_before": "1h", "deadline": "24h", "sites": ANYWHERE, "data_gb": 5},
-    "finetune": {"duration": timedelta(hours=6), "not_before": "1h", "deadline": "36h"},
+    "evaluate": {"duration": timedelta(hours=1), "deadline": "12h", "team": "research"},
+    "embed": {"duration": timedelta(hours=3), "deadline": "24h", "sites": ANYWHERE, "data_gb": 5, "team": "search"},
+    "finetune": {"duration": timedelta(hours=6), "deadline": "36h", "team": "research"},
 }
 PIPELINE: dict[str, dict[str, Any]] = {
-    "prepare": {"duration": timedelta(minutes=30), "gpus": 1, "not_before": "1h"},
+    "prepare": {"duration": timedelta(minutes=30), "gpus": 1},
     "transcribe": {"duration": timedelta(hours=3), "gpus": 4},
     "index": {"duration": timedelta(hours=1), "gpus": 2},
 }
@@ -46,6 +46,6 @@ with DAG(
 ):
     for name, sample in SAMPLES.items():
         gated(name, **sample)
-    stages = [gated(name, deadline="30h", **stage) for name, stage in PIPELINE.items()]
+    stages = [gated(name, deadline="30h", team="speech", **stage) for name, stage in PIPELINE.items()]
     for earlier, later in pairwise(stages):
         chain(earlier[-1], later[0])

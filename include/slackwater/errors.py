@@ -12,6 +12,10 @@ class InputError(SlackwaterError, ValueError):
     """A file, argument or setting is wrong. The message says where and why."""
 
 
+class ConflictError(InputError):
+    """What is asked cannot be done as things stand. Nothing was changed."""
+
+
 class StoreUnavailableError(SlackwaterError):
     """The store cannot be reached or written just now. The same call may work later."""
 

@@ -11,6 +11,8 @@ ALLOW = {
     "namespaces": ["batch"],
     "service_accounts": ["runner"],
     "sites": ["texas"],
+    "secrets": ["hub-token"],
+    "volumes": ["models:ro", "scratch"],
     "max_gpu_hours": 8,
 }
 FORM = {"image": "busybox:1", "gpus": 2, "duration": "1h", "deadline": "24h", "sites": None, "command": None}
@@ -43,6 +45,14 @@ def test_blank_fields_take_the_first_allowed_and_the_gpu_hours_bound_the_runtime
         ({"duration": "5h"}, "10 GPU-hours"),
         ({"duration": "soon"}, "duration: 'soon' is not a duration"),
         ({"command": "echo 'open"}, "command: No closing quotation"),
+        ({"secrets": ["hub-token", "root"]}, "The Secret 'root' is not in allow.secrets"),
+        ({"volumes": {"models:ro": "/m"}}, "The volume 'models:ro' is not in allow.volumes"),
+        ({"volumes": {"scratch": "data"}}, "volumes.scratch: must be an absolute path"),
+        ({"volumes": {"scratch": "/m", "models": "/m"}}, "the same path"),
+        ({"env": {"A=B": "c"}}, "cannot be a variable's name"),
+        ({"env": {"NVIDIA_VISIBLE_DEVICES": "all"}}, "not by a job"),
+        ({"env": {"SLACKWATER_CHECKPOINT": "x"}}, "not by a job"),
+        ({"name": "two\nlines"}, "name: must be one line"),
         ({"privileged": True}, "privileged: unknown key"),
     ],
 )

@@ -1,24 +1,14 @@
+import json
 import subprocess
 import sys
 
 import pytest
 
-from slackwater.cli import main
+from slackwater.cli.project import FEATURES
 from slackwater.config import load_fleet, load_policy
 from slackwater.signals.kinds import GENERATED
-from testkit.projects import HOUR, Project
-
-
-@pytest.fixture
-def slackwater(monkeypatch, capsys):
-    def run(*arguments):
-        """The exit code, and all that was printed."""
-        monkeypatch.setattr(sys, "argv", ["slackwater", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, "".join(capsys.readouterr())
-
-    return run
+from testkit.projects import HOUR, Project, site
+from testkit.tools import CHECKOUT
 
 
 def test_help_loads_none_of_the_heavy_libraries():
@@ -26,18 +16,47 @@ def test_help_loads_none_of_the_heavy_libraries():
     assert subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True).stdout == "set()\n"
 
 
-def test_init_writes_a_valid_project_with_private_secrets(slackwater, tmp_path):
-    assert slackwater("init", tmp_path / "new")[0] == 0
+def files_in(folder):
+    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
 
-    config = tmp_path / "new/include/config"
+
+def test_init_writes_what_batch_jobs_need_and_adds_features_later(slackwater, tmp_path):
+    assert slackwater("init", tmp_path)[0] == 0
+    config, base = tmp_path / "include/config", files_in(tmp_path)
     assert load_policy(config / "policy.yaml", load_fleet(config / "fleet.yaml")).allow.images == ()
-    assert (tmp_path / "new/dags/slackwater_plan.py").exists()
-    assert (tmp_path / "new/.env").stat().st_mode & 0o077 == 0
+    assert base == {
+        *(f"dags/slackwater_{name}.py" for name in ("ingest", "forecast", "plan", "sweep")),
+        *(f"include/config/{name}.{kind}" for name in ("fleet", "policy") for kind in ("yaml", "schema.json")),
+        ".gitignore",
+    }
+
+    assert slackwater("init", tmp_path, "--with", "submit,helm")[0] == 0
+    assert (tmp_path / ".env").stat().st_mode & 0o077 == 0
+    mine = [tmp_path / name for name in (".env", "dags/slackwater_submit_job.py", "include/config/fleet.yaml")]
+    for path in mine:
+        path.write_text("mine")
+    assert slackwater("init", tmp_path, "--with", "all")[0] == 0
+    assert {path.read_text() for path in mine} == {"mine"}
+    shipped = {f"include/{name}" for name in files_in(CHECKOUT / "include") if name.startswith(("config", "deploy"))}
+    assert files_in(tmp_path) >= shipped | {f"dags/{path.name}" for path in CHECKOUT.glob("dags/*.py")}
+    assert "Did you mean 'queue'" in slackwater("init", tmp_path, "--with", "qeueu")[1]
+    assert [name for name in FEATURES if name not in slackwater("init", "--help")[1]] == []
+
+
+def test_a_new_project_passes_doctor_with_one_site_that_has_only_a_tariff(slackwater, tmp_path):
+    slackwater("init", tmp_path)
+    tariff = {"name": "tariff", "type": "tariff", "options": {"zone": "OHIO", "timezone": "UTC", "price_per_kwh": 0.09}}
+    fleet = {"version": 1, "sites": [site("ohio")], "feeds": [tariff]}
+    (tmp_path / "include/config/fleet.yaml").write_text(json.dumps(fleet))
+
+    code, printed = slackwater("doctor", "--home", tmp_path, "--json")
+    assert (code, {one["level"] for one in json.loads(printed)}) == (0, {"ok", "note"})
+    assert "go by price alone" in printed
 
 
 def test_init_overwrites_nothing_and_writes_nothing_halfway(slackwater, tmp_path):
     (tmp_path / "docker-compose.yaml").write_text("mine")
-    code, printed = slackwater("init", tmp_path)
+    code, printed = slackwater("init", tmp_path, "--with", "compose")
     assert (code, "already has docker-compose.yaml" in printed) == (1, True)
 
     (tmp_path / "docker-compose.yaml").rename(tmp_path / "include")
@@ -94,3 +113,11 @@ def test_the_demo_refuses_bad_input_and_leaves_a_users_folder_alone(slackwater, 
     code, printed = slackwater("demo", "--home", tmp_path, "--port", 0, *arguments)
     assert (code, message in printed) == (1, True)
     assert [path.name for path in tmp_path.iterdir()] == ["dags"]
+
+
+def test_standalone_refuses_a_store_that_another_airflow_may_use(slackwater, tmp_path, monkeypatch):
+    assert "slackwater init" in slackwater("standalone", "--home", tmp_path)[1]
+    slackwater("init", tmp_path)
+    monkeypatch.setenv("AIRFLOW__SLACKWATER__STORE_URL", f"sqlite:///{tmp_path}/shared.db")
+    code, printed = slackwater("standalone", "--home", tmp_path)
+    assert (code, "Another store is set" in printed, (tmp_path / "airflow").exists()) == (1, True, False)

@@ -1,52 +1,33 @@
-"""The demo as a user runs it: from the built wheel, in an empty folder."""
+"""What the demo prepares before Airflow starts. tests/cluster/with_demo runs the whole of it."""
 
-import os
-import signal
-import subprocess
-import sys
-import zipfile
-
-import psutil
-import pytest
-
-from slackwater.cli.demo.run import prepare
-from slackwater.cli.demo.scenarios import LiveScenario
-from testkit.projects import Project, site
-from testkit.tools import CHECKOUT, run
+from slackwater.batch.intake.allow_list import pod_arguments
+from slackwater.batch.jobs import JobState
+from slackwater.batch.ledger.store import jobs
+from slackwater.cli.demo import run
+from slackwater.cli.demo.run import prepare, write_demo_project
+from slackwater.cli.demo.scenarios import GeneratedScenario, LiveScenario
+from slackwater.common.settings import Settings
+from slackwater.reporting.scope import DagScope
+from slackwater.reporting.store.savings import SavingsFilter
+from slackwater.reporting.views.savings import savings
+from testkit.projects import T0, Project, site
 
 
-@pytest.fixture
-def demo(tmp_path):
-    run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path, cwd=CHECKOUT)
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        wheel.extractall(tmp_path / "site")
-    (tmp_path / "empty").mkdir()
-    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site"), "AIRFLOW_HOME": str(tmp_path / "users-airflow")}
-    command = [sys.executable, "-c", "from slackwater.cli import main; main()", "demo", "--port", "0"]
-    with psutil.Popen(command, cwd=tmp_path / "empty", env=environment, stdout=subprocess.PIPE, text=True) as process:
-        yield process
-        if process.poll() is None:
-            process.terminate()
+def test_the_demo_has_a_month_of_labelled_history_and_a_form_that_takes_any_image(tmp_path, monkeypatch):
+    monkeypatch.setattr(run, "utcnow", lambda: T0)
+    monkeypatch.setattr(run, "refresh_forecasts", lambda *_: None)
+    scenario, settings = GeneratedScenario(), Settings.load(tmp_path)
+    write_demo_project(settings, scenario.fleet)
+    ledger, _ = prepare(scenario, settings)
 
-
-def test_the_demo_listens_on_loopback_prints_a_receipt_and_leaves_no_process_behind(demo, tmp_path):
-    printed = ""
-    for line in demo.stdout:
-        printed += line
-        if "GENERATED, not real" in line:
-            break
-    family = demo.children(recursive=True)
-    listening = [
-        one for one in psutil.net_connections() if one.status == "LISTEN" and one.pid in {p.pid for p in family}
-    ]
-    demo.send_signal(signal.SIGTERM)
-
-    assert demo.wait(60) == 0
-    assert "movable: Receipt" in printed
-    assert "away from texas" in printed
-    assert {f"http://{one.laddr.ip}:{one.laddr.port}" for one in listening} == {printed.split("is at ")[1].split()[0]}
-    assert [process for process in family if process.is_running() and process.status() != "zombie"] == []
-    assert not (tmp_path / "users-airflow").exists()
+    with ledger.reading() as tx:
+        found = savings(tx, SavingsFilter(DagScope()))
+        assert jobs.entries(tx, JobState.WAITING, JobState.RUNNING) == []
+    assert found.total.jobs == found.total.generated == found.total.on_time == 30
+    assert (found.total.saving_usd > 10, len(found.by_team), len(found.by_day) > 20) == (True, 3, True)
+    assert all(one.key.startswith("generated_") for one in found.by_dag)
+    form = {"image": "any/thing:1", "duration": "1h", "deadline": "24h"}
+    assert pod_arguments(form, ledger.config.fleet, ledger.config.policy)["home"] == "texas"
 
 
 def test_the_live_demo_goes_on_without_a_feed_that_fails(tmp_path, capsys):

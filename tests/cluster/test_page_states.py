@@ -1,5 +1,6 @@
 """The page in Chromium, on stores that the demo never has: empty, hostile, crowded and down."""
 
+import re
 import socket
 import threading
 
@@ -7,6 +8,7 @@ import pytest
 import uvicorn
 from playwright.sync_api import expect
 
+from slackwater.batch.jobs import JobLabels
 from slackwater.endpoints.canary.verdict import Judgement
 from slackwater.endpoints.migration.records import JournalLine, Migration
 from slackwater.endpoints.migration.store import save_migration
@@ -14,7 +16,8 @@ from slackwater.signals.events import GridEvent
 from slackwater.signals.store.events import replace_events
 from testkit.browser import chromium, tab
 from testkit.crowd import add_waiting
-from testkit.projects import HOUR, T0, Project, site, store_down
+from testkit.projects import HOUR, T0, Project, add_two_teams, site, store_down
+from testkit.rights import rights_on_one_dag
 from testkit.web import api_server, serve, token_of
 
 HOSTILE = '<a href="/x">a</a><b>b</b><img src=x>&amp;%{x}'
@@ -135,3 +138,57 @@ def test_the_statement_shows_the_demand_charge_in_the_currency_of_the_fleet(page
     with page.expect_download() as download:
         page.get_by_role("link", name="CSV of all months").click()
     assert '"demand","EUR",40.0,40.0,0.0' in download.value.path().read_text()
+
+
+def test_a_submitted_job_is_found_by_its_image_and_then_given_a_priority_hurried_and_cancelled(
+    page, project, monkeypatch
+):
+    def confirm(button, action=None, text=None):
+        page.get_by_role("button", name=button).click()
+        if text:
+            page.get_by_role("dialog").get_by_label("Priority", exact=True).fill(text)
+        page.get_by_role("dialog").get_by_role("button", name=action or button).click()
+        expect(page.get_by_role("dialog")).to_have_count(0)
+
+    monkeypatch.setattr("slackwater_airflow.web.store.fail_task", (failed := []).append)
+    project.prices("TEXAS", [90] * 5 + [10] * 9)
+    for name, image, user in ((HOSTILE, "ml/embed:1", "ada"), ("tune", "ml/train:2", "grace")):
+        labels = JobLabels(name=name, image=image, submitter=user)
+        project.ledger.submit(project.request(user, gpus=1, task="run").model_copy(update={"labels": labels}))
+    page.goto("/slackwater/#/jobs")
+    page.get_by_role("searchbox").fill("ml/embed")
+    expect(page.locator("td.name")).to_have_text([f"{HOSTILE}ml/embed:1by ada"])
+    page.locator("td.name a").click()
+    expect(page.locator(".facts")).to_contain_text("Imageml/embed:1Submitted byada")
+
+    confirm("Priority", "Change priority", "-7")
+    assert project.ledger.entry("ada").remaining.priority == -7
+    confirm("Run now")
+    assert project.placement("ada").start == T0 < project.placement("grace").start
+    confirm("Cancel job")
+    expect(page.locator(".job-title")).to_contain_text("Cancelled")
+    expect(page.locator("[data-job]")).to_have_count(0)
+    assert [owner.task_id for owner in failed] == ["run"]
+
+
+def test_a_user_with_rights_on_one_dag_sees_its_jobs_its_savings_and_its_csv(page, window, project, monkeypatch):
+    add_two_teams(project)
+    page.context.add_cookies([{"name": "_token", "value": token_of("user"), "url": window[1]}])
+    with rights_on_one_dag(monkeypatch):
+        page.goto("/slackwater/#/savings")
+        teams = page.locator(".card", has_text="By team")
+        expect(teams.locator("tbody tr")).to_have_text([re.compile(r"vision1\$0\.64")])
+        teams.get_by_role("link", name="vision").click()
+        expect(page.locator(".filter")).to_contain_text("Team: vision")
+        with page.expect_download() as download:
+            page.get_by_role("group", name="Export CSV").get_by_role("link", name="Jobs").click()
+        assert download.value.suggested_filename.startswith("slackwater-savings-by-job-team-vision-from-2030-01-03")
+        assert [line.split(",")[0] for line in download.value.path().read_text().split()] == ['"job"', '"vision-ended"']
+
+        page.goto("/slackwater/#/jobs?shown=all")
+        expect(page.locator("td.name a")).to_have_text(["vision-waits", "vision-ended"])
+        page.get_by_role("link", name="vision-waits").click()
+        expect(page.get_by_role("button", name="Run now")).to_be_enabled()
+        expect(page.get_by_role("button", name="Priority")).to_be_disabled()
+        page.goto("/slackwater/#/job?id=speech-waits")
+        expect(page.locator(".empty")).to_contain_text("No job to show")

@@ -188,7 +188,7 @@ def test_every_yaml_example_loads_with_the_real_models(example, config):
 
 
 def needs_a_server(words):
-    return words[1] in ("demo", "draft-site") or (words[1] == "explain" and "--endpoint" not in words)
+    return words[1] in ("demo", "standalone", "draft-site") or (words[1] == "explain" and "--endpoint" not in words)
 
 
 def follow(*pages):

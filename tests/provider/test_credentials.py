@@ -12,10 +12,10 @@ from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance, _seriali
 from slackwater.batch.intake.submitting import accept
 from slackwater.batch.spec import Submission
 from slackwater.common.redaction import masked, without_secrets
+from slackwater.reporting.views.job_responses import read_jobs
 from slackwater_airflow import ShiftedPodOperator
 from slackwater_airflow.operators.submitted import SubmittedPodOperator
 from slackwater_airflow.tasks import submissions
-from slackwater_airflow.web.api.job_models import read_jobs
 
 URL = "s3://AKIAEXAMPLE:hunter2%2Fpass@bucket/run?X-Amz-Signature=hunter2sig&part=1"
 SHOWN = "s3://***@bucket/run?***"

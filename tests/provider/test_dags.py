@@ -14,6 +14,9 @@ from slackwater_airflow import ShiftedPodOperator
 from slackwater_airflow.plugin import next_time
 from testkit.tools import CHECKOUT
 
+COPIED = [path for path in (CHECKOUT / "dags").rglob("*.py") if path.parent.name != "demo"]
+"""The files of which users keep copies. The demo writes its own anew at each run."""
+
 
 @pytest.fixture(scope="module")
 def dags():
@@ -53,7 +56,7 @@ def test_the_demo_and_the_examples_parse(path):
     assert DagSerialization.to_dict(dag)["dag"]["tasks"]
 
 
-@pytest.mark.parametrize("path", sorted((CHECKOUT / "dags").rglob("*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(COPIED), ids=lambda path: path.stem)
 def test_a_shipped_file_imports_only_public_names(path):
     rows = re.findall(r"^\| `(slackwater[\w.]*)` \| (.*?) \|", (CHECKOUT / "docs/public.md").read_text("utf-8"), re.M)
     public = {f"{module}.{name}" for module, names in rows for name in re.findall(r"\w+", names)}

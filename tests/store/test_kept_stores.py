@@ -20,6 +20,8 @@ from slackwater.endpoints.placement import store as watch
 from slackwater.endpoints.placement.survey import endpoint_state
 from slackwater.endpoints.store import replicas
 from slackwater.reporting.scope import DagScope
+from slackwater.reporting.store.job_filter import JobFilter
+from slackwater.reporting.store.paging import PageQuery, job_ids
 from slackwater.reporting.store.savings import SavingsFilter
 from slackwater.reporting.views.job_detail import explain_job
 from slackwater.reporting.views.overview import overview
@@ -58,6 +60,7 @@ def test_a_kept_store_is_whole_and_goes_on_working(revision, tmp_path, store_url
         check_receipts(tx, facts)
         check_endpoints(tx)
         assert [one.body.image for one in submissions.untaken(tx)] == ["example/embed:1"]
+        assert job_ids(tx, PageQuery(JobFilter(DagScope(), search="embed:1"), 9))[0] == [submissions.untaken(tx)[0].id]
     check_that_it_goes_on(project)
 
 
@@ -92,13 +95,13 @@ def check_receipts(tx, facts):
             (figures["saving_usd"], figures["cost_usd"])
         )
         assert {name: getattr(rows[job_id], name) for name in figures} == pytest.approx(figures)
-        assert rows[job_id].dag_id == "dag"
+        assert (rows[job_id].dag_id, rows[job_id].team) == ("dag", jobs.entry(tx, job_id).request.job.team)
     priced = [one for one in facts["receipts"].values() if one["saving_usd"] is not None and not apart]
     saved = overview(tx, DagScope()).saved
     assert (saved.jobs, saved.late) == (facts["totals"]["jobs"], 1)
     assert saved.saving_usd == (None if apart else pytest.approx(totals["saving_usd"]))
     assert (saved.baseline_usd or 0) == pytest.approx(sum(one["saving_usd"] + one["cost_usd"] for one in priced))
-    assert [one.key for one in savings(tx, SavingsFilter(DagScope(), 30)).by_dag] == ["dag"]
+    assert [one.key for one in savings(tx, SavingsFilter(DagScope())).by_dag] == ["dag"]
 
 
 def check_endpoints(tx):

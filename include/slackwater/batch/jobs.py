@@ -65,12 +65,27 @@ class Owner(Record):
         return f"{self.dag_id}.{self.task_id}" + (f"[{self.map_index}]" if self.map_index >= 0 else "")
 
 
+class JobLabels(Record):
+    """What tells apart the jobs from the form, the API and queues, which all have the same task."""
+
+    name: str | None = None
+    image: str | None = None
+    submitter: str | None = None
+    """The user or queue."""
+
+
 class JobRequest(Record):
     """Fixed at the first submission. Retries never change it."""
 
     job: Job
     owner: Owner
     max_runtime: timedelta | None = None
+    labels: JobLabels | None = None
+
+    @property
+    def name(self) -> str | None:
+        """A submission's name."""
+        return self.labels.name if self.labels else None
 
     @property
     def is_watched(self) -> bool:
@@ -164,6 +179,8 @@ class JobRecord:
     runs: tuple[Run, ...] = ()
     stop_reason: str | None = None
     """Set when a planning round wants the running job to pause."""
+    cancel_reason: str | None = None
+    """Set once someone has cancelled it. The sweep stops what still runs, and it never runs again."""
 
     @property
     def id(self) -> str:

@@ -11,7 +11,16 @@ from datetime import datetime, timedelta
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_core import ErrorDetails
 
 from slackwater.common.fields import Amount, Duration, Section, findings
@@ -27,6 +36,7 @@ RUN_TASK = "run"
 BOOKING_TASK = "booking"
 """The task id given to a booking, which has no task."""
 _MAX_FINDINGS = 10
+_SECOND = timedelta(seconds=1)
 
 
 class Mark(Enum):
@@ -57,7 +67,30 @@ def _split(value: Any) -> Any:
     return re.findall(r"""[^\s,'"\[\]()]+""", value) if isinstance(value, str) else value
 
 
+def _printable(text: str) -> str:
+    if not text.isprintable():
+        raise InputError("must be one line, with no control characters.")
+    return text
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise InputError("cannot be a variable's name. Use letters, digits and '_', with no digit first.")
+    # With NVIDIA's runtime, the second would give the container GPUs that it has not booked.
+    if name.startswith("SLACKWATER_") or name == "NVIDIA_VISIBLE_DEVICES":
+        raise InputError("is set by Slackwater or the cluster, and not by a job.")
+    return name
+
+
+def _mount_path(path: str) -> str:
+    if not re.fullmatch(r"(/[^/:\0]+)+", path) or ".." in path.split("/"):
+        raise InputError("must be an absolute path such as /data, with no ':', '..' or final '/'.")
+    return path
+
+
 _Short = Annotated[str, Field(max_length=253), AfterValidator(_no_nul)]
+_Verbatim = Annotated[str, StringConstraints(strip_whitespace=False, max_length=32_000), AfterValidator(_no_nul)]
+_Variable = Annotated[_Short, AfterValidator(_variable)]
 _Time = Annotated[str, Field(max_length=64), BeforeValidator(_time_as_text)]
 
 
@@ -175,6 +208,8 @@ class Submission(ContainerSpec):
     """How many GPUs it holds, all in one pool."""
     nodes: Literal[1] = 1
     """A submission is one pod."""
+    name: Annotated[_Short, AfterValidator(_printable)] = ""
+    """What lists of jobs call it. Blank takes the last part of the image's name."""
     image: Annotated[str, Field(max_length=512)]
     """One that `allow.images` lists."""
     command: Annotated[str, Field(max_length=32_000), AfterValidator(_no_nul)] = ""
@@ -183,6 +218,39 @@ class Submission(ContainerSpec):
     """Blank takes the first that the policy allows."""
     service_account: _Short = ""
     """Blank takes the first that the policy allows."""
+    env: dict[_Variable, _Verbatim] = Field(default_factory=dict, max_length=200, title="Environment variables")
+    """Values by name. Whoever may read the DAG sees them, so keep credentials in `secrets`."""
+    secrets: Annotated[tuple[_Short, ...], Field(max_length=50), BeforeValidator(_split)] = ()
+    """Secrets that `allow.secrets` lists. Each of their keys becomes an environment variable."""
+    volumes: dict[_Short, Annotated[_Short, AfterValidator(_mount_path)]] = Field(default_factory=dict, max_length=50)
+    """PersistentVolumeClaims that `allow.volumes` lists, each with the path at which it is mounted."""
+    allow_late: Annotated[bool, Field(title="Run even if late")] = False
+    """Take it even if its duration is longer than the time to its deadline."""
+
+    @field_validator("volumes")
+    @classmethod
+    def _one_volume_at_a_path(cls, volumes: dict[str, str]) -> dict[str, str]:
+        if len(set(volumes.values())) < len(volumes):
+            raise InputError("two are mounted at the same path. Give each its own.")
+        return volumes
+
+    @property
+    def shown_name(self) -> str:
+        return self.name or self.image.rpartition("/")[2].partition("@")[0]
+
+    def slack(self, now: datetime) -> timedelta:
+        """The time to its deadline that is left over on its fastest GPU type, if it is submitted at `now`."""
+        earliest = max(moment(self.not_before, now, "not_before"), now) if self.not_before else now
+        return moment(self.deadline, now, "deadline") - earliest - self.duration / max(self.speeds.values(), default=1)
+
+    def check_deadline(self, now: datetime) -> None:
+        """Raises `InputError` if it could not be on time even on an empty fleet, unless `allow_late` is set."""
+        if not self.allow_late and (slack := self.slack(now)) < timedelta(0):
+            raise InputError(
+                f"deadline: the job takes {format_duration(self.duration)}, and would end at least "
+                f"{format_duration(-(slack // _SECOND) * _SECOND)} after {self.fixed(now).deadline}. "
+                "Give it a later deadline, or set allow_late to run it anyway."
+            )
 
 
 def is_relative(text: str) -> bool:

@@ -10,6 +10,7 @@ from slackwater.cli import (
     backtest,
     backtest_moves,
     batch_infer,
+    controls,
     curtailment,
     draft_site,
     drill,
@@ -21,7 +22,9 @@ from slackwater.cli import (
     render,
     review,
     rollout,
+    savings,
     signals,
+    standalone,
     step,
     store,
 )
@@ -49,6 +52,11 @@ app.command()(render.render)
 app.command()(doctor.doctor)
 app.command()(inspect.status)
 app.command()(inspect.explain)
+app.add_typer(controls.app, name="jobs")
+app.command()(controls.pause)
+app.command()(controls.resume)
+app.command()(savings.savings)
+app.command()(standalone.standalone)
 app.command()(review.review)
 app.command()(rollout.rollout)
 app.command()(step.step)

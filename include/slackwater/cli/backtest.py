@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from slackwater.cli.options import Home, scenario_folder
+from slackwater.cli.settings import load_settings
 from slackwater.errors import InputError
 
 if TYPE_CHECKING:
@@ -200,7 +201,6 @@ def _print_results(results: "BacktestResults", slacks: Sequence["SlackOutcome"],
 def _replay_requests(file: Path, out: Path, options: "ScalingOverrides", home: Path | None) -> None:
     from threadpoolctl import threadpool_limits
 
-    from slackwater.common.settings import Settings
     from slackwater.evaluation.backtest.output import check_writable
     from slackwater.evaluation.backtest.requests.output import FILES, write_replays
     from slackwater.evaluation.backtest.requests.replay import TITLES
@@ -210,7 +210,7 @@ def _replay_requests(file: Path, out: Path, options: "ScalingOverrides", home: P
     if any(file.resolve() == (out / name).resolve() for name in FILES):
         raise InputError(f"{file}: would be overwritten. Choose another --out.")
     with threadpool_limits(1):
-        replays = replay_file(file, options, Settings.load(home))
+        replays = replay_file(file, options, load_settings(home))
     write_replays(replays, out)
     for one in replays:
         print(f"{one.trace.name}: {one.rule.least} to {one.rule.most} replicas")

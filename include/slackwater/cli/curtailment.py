@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from slackwater.cli.options import Home
+from slackwater.cli.options import Home, Json, print_json
+from slackwater.cli.settings import load_settings
 from slackwater.common.times import format_instant, parse_duration, parse_instant
 from slackwater.errors import InputError
 
@@ -27,13 +28,15 @@ def report(
     since: Annotated[str | None, typer.Option("--from", metavar="TIME", help="Default: 7 days before --to.")] = None,
     until: Annotated[str | None, typer.Option("--to", metavar="TIME", help="Default: now.")] = None,
     csv: Annotated[bool, typer.Option("--csv", help="Print CSV, with a row for every minute.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Show each site's load against its power limit. Exits 3 if a limit was exceeded."""
     from slackwater.batch.ledger import Ledger, compliance
-    from slackwater.common.settings import Settings
     from slackwater.planner.compliance import as_csv, periods, verdict
 
-    with Ledger.open(Settings.load(home)).reading() as tx:
+    if csv and as_json:
+        raise InputError("Choose --csv or --json, not both.")
+    with Ledger.open(load_settings(home)).reading() as tx:
         end = parse_instant(until, "--to") if until else tx.now
         start = parse_instant(since, "--from") if since else end - parse_duration("7d")
         if end <= start:
@@ -41,6 +44,8 @@ def report(
         minutes = compliance.report(tx, start, end, site)
     if csv:
         print(as_csv(minutes), end="")
+    elif as_json:
+        print_json([minute._asdict() | {"shortfall_kw": minute.shortfall_kw} for minute in minutes])
     elif minutes:
         print(*_table(minutes), "", *map(verdict, periods(minutes)), sep="\n")
     else:

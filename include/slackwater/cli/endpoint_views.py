@@ -10,6 +10,7 @@ from slackwater.endpoints.migration import store as moves
 from slackwater.endpoints.migration.records import Migration
 from slackwater.endpoints.records import SitePresence
 from slackwater.endpoints.store import replicas
+from slackwater.reporting.views.endpoints import EndpointRow, endpoints
 
 _DECISIONS = 10
 _RESULTS = {True: "ok", False: "FAILED", None: "no result"}
@@ -44,6 +45,12 @@ def _last_migration(tx: LedgerTransaction, endpoint: Endpoint) -> Migration | No
 
 def _state(migration: Migration) -> str:
     return f"{migration.source} to {migration.target}: {migration.state.replace('_', ' ')}"
+
+
+def endpoint_report(tx: LedgerTransaction, name: str) -> EndpointRow:
+    """An endpoint as the page shows it, for `--json`."""
+    known = replicas.endpoint_named(tx, tx.config.fleet, name).name
+    return next(row for row in endpoints(tx).endpoints if row.name == known)
 
 
 def show_endpoint(tx: LedgerTransaction, name: str) -> None:

@@ -5,6 +5,7 @@ import json
 import os
 import secrets
 import shutil
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +13,31 @@ from slackwater.common.files import shipped_root
 from slackwater.config import Fleet, Policy
 from slackwater.errors import InputError
 
-_SHIPPED = ("dags/*.py", "include/config/**/*.yaml", "include/deploy/**/*", "docker-compose.yaml", ".dockerignore")
+_DEPLOY = "include/deploy/"
+_IMAGES = (f"{_DEPLOY}*Dockerfile", f"{_DEPLOY}install-core.sh", ".dockerignore")
+_MONITORING = f"{_DEPLOY}monitoring/*"
+
+
+def _dags(names: str) -> tuple[str, ...]:
+    return tuple(f"dags/slackwater_{name}.py" for name in names.split())
+
+
+_BASE = (*_dags("ingest forecast plan sweep"), "include/config/fleet.yaml", "include/config/policy.yaml")
+FEATURES = {
+    "submit": _dags("submit_job"),
+    "queue": _dags("submit_job queue_intake"),
+    "grid-events": _dags("grid_event"),
+    "drills": _dags("drill"),
+    "review": _dags("weekly_review"),
+    "endpoints": (*_dags("scale_endpoints watch_grid spot_eviction migrate_endpoint discover_endpoints"), *_IMAGES),
+    "telemetry": (*_dags("telemetry"), f"{_DEPLOY}agent*.yaml"),
+    "publish": _dags("publish"),
+    "monitoring": (_MONITORING,),
+    "compose": ("docker-compose.yaml", f"{_DEPLOY}compose/*", f"{_DEPLOY}create-store.sql", _MONITORING, *_IMAGES),
+    "helm": (f"{_DEPLOY}helm-values.yaml", *_IMAGES),
+    "examples": ("include/config/examples/*.yaml", "include/config/instances.yaml"),
+}
+"""The shipped files that each optional feature needs, beyond those of batch jobs."""
 _SECRETS = (
     "AIRFLOW_ADMIN_PASSWORD",
     "AIRFLOW_VIEWER_PASSWORD",
@@ -38,13 +63,26 @@ def schemas() -> dict[str, str]:
     }
 
 
-def project_files(fleet_text: str | None = None) -> dict[str, str]:
+def project_files(features: Collection[str] = FEATURES, fleet_text: str | None = None) -> dict[str, str]:
+    """The files of a project for batch jobs and these `features`, by path."""
     root = shipped_root()
-    paths = [path for pattern in _SHIPPED for path in root.glob(pattern) if path.is_file()]
+    patterns = [*_BASE, *(pattern for name in features for pattern in FEATURES[name])]
+    paths = [path for pattern in patterns for path in root.glob(pattern)]
     files = {path.relative_to(root).as_posix(): path.read_text("utf-8") for path in paths} | schemas()
     if fleet_text is not None:
         files["include/config/fleet.yaml"] = "# yaml-language-server: $schema=fleet.schema.json\n" + fleet_text
-    return files | {".env": _secrets(), ".gitignore": ".env\ndist/\nslackwater.db*\n"}
+    if "compose" in features or "helm" in features:
+        files[".env"] = _secrets()
+    return files | {".gitignore": ".env\nairflow/\ndist/\nslackwater.db*\n"}
+
+
+def add_features(folder: Path, features: Collection[str]) -> list[str]:
+    """Write the files of these features that a project lacks, and return their paths."""
+    base = project_files(())
+    wanted = {name: text for name, text in project_files(features).items() if name not in base}
+    missing = {name: text for name, text in wanted.items() if not os.path.lexists(folder / name)}
+    write_project(folder, missing)
+    return sorted(missing)
 
 
 def _secrets() -> str:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from slackwater.cli.options import Home
+from slackwater.cli.settings import load_settings
 from slackwater.errors import InputError
 
 if TYPE_CHECKING:
@@ -47,12 +48,11 @@ def render(
 def _bases(home: Path | None, names: list[str] | None, job_namespaces: list[str]) -> "dict[str, KustomizeBase]":
     from slackwater.clusters.manifests.base import site_base
     from slackwater.common.fields import NestedError
-    from slackwater.common.settings import Settings
     from slackwater.config import load_policy
     from slackwater.config.document import Document
     from slackwater.config.fleet_file import fleet_in
 
-    settings = Settings.load(home)
+    settings = load_settings(home)
     document = Document(settings.fleet_path)
     fleet = fleet_in(document)
     policy = load_policy(settings.policy_path, fleet)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from slackwater.cli.options import Home
+from slackwater.cli.settings import load_settings
 from slackwater.errors import SlackwaterError
 
 if TYPE_CHECKING:
@@ -33,7 +34,6 @@ def review(
 ) -> None:
     """Replay the past weeks over a range of weights, and propose better ones. Exits 3 with too little history."""
     from slackwater.batch.ledger import Ledger
-    from slackwater.common.settings import Settings
     from slackwater.config.review import review_options
     from slackwater.evaluation.backtest.output import check_writable, write_files
     from slackwater.evaluation.review import weekly
@@ -43,7 +43,7 @@ def review(
     given = {"weeks": weeks, "carbon_shares": carbon_shares, "latency_shares": latency_shares}
     options = review_options(given | {"min_gain": min_gain, "max_jobs": max_jobs, "time_limit": time_limit})
     check_writable(out, (REPORT, SUMMARY, DIFF))
-    settings = Settings.load(home)
+    settings = load_settings(home)
     try:
         found = weekly.review(Ledger.open(settings), settings, options, lambda line: print(line, file=sys.stderr))
     except TooLittleHistoryError as error:

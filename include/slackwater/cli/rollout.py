@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from slackwater.cli.options import Home
+from slackwater.cli.options import Home, Json
+from slackwater.cli.settings import load_settings
 from slackwater.common.times import format_instant, parse_instant
 from slackwater.errors import InputError
 
@@ -36,16 +37,15 @@ def rollout(
     ] = None,
     since: Annotated[str | None, typer.Option("--from", metavar="TIME", help="Default: 90 days before --to.")] = None,
     until: Annotated[str | None, typer.Option("--to", metavar="TIME", help="Default: now.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Compare the shifted jobs with the control, or show what shadow mode would have saved, and advise."""
     from slackwater.batch.ledger import Ledger
-    from slackwater.common.settings import Settings
     from slackwater.config.rollout import parse_rollout
     from slackwater.evaluation.review.rollout import ShadowReport, report
 
     wanted = None if stage is None else parse_rollout(stage, "--stage")
-    ledger = Ledger.open(Settings.load(home))
+    ledger = Ledger.open(load_settings(home))
     if ledger.config.problem:
         raise InputError(ledger.config.problem)
     with ledger.reading() as tx:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from slackwater.cli.options import Home
+from slackwater.cli.settings import load_settings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -91,7 +92,6 @@ def import_file(
     home: Home = None,
 ) -> None:
     """Store a signals file, or whatever `convert` reads. Importing a file twice changes nothing."""
-    from slackwater.common.settings import Settings
     from slackwater.common.times import format_instant
     from slackwater.signals.exports import ConvertOptions
     from slackwater.store import Database
@@ -102,7 +102,7 @@ def import_file(
     table = _read(file, hints)
     from slackwater.signals.store.series import SignalStore
 
-    changed = SignalStore(Database(Settings.load(home).store_url)).add(table)
+    changed = SignalStore(Database(load_settings(home).store_url)).add(table)
     for (name, signal), rows in table.groupby(["zone", "signal"]):
         span = f"{format_instant(rows['start'].min())} to {format_instant(rows['end'].max())}"
         typer.echo(f"{name} {signal}: {len(rows):,} rows, {span}")

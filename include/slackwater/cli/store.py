@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from slackwater.cli.options import Home
+from slackwater.cli.settings import load_settings
 
 if TYPE_CHECKING:
     from slackwater.store import Database
@@ -15,7 +16,7 @@ UPGRADE_NEEDED = 3
 """The exit code of `upgrade --check`. Errors have 1 and 2."""
 
 app = typer.Typer(
-    help="Upgrade, back up and restore the store: $SLACKWATER_STORE_URL, or the project's SQLite file.",
+    help="Upgrade, back up and restore the store that Airflow uses.",
     no_args_is_help=True,
     rich_markup_mode=None,
 )
@@ -83,10 +84,9 @@ def restore(
 
 
 def _open(home: Path | None) -> "Database":
-    from slackwater.common.settings import Settings
     from slackwater.store import Database
 
-    return Database(Settings.load(home).store_url)
+    return Database(load_settings(home).store_url)
 
 
 def _describe(contents: "BackupContents") -> str:

@@ -6,7 +6,7 @@ from datetime import datetime
 from rich.console import Console
 from rich.table import Table
 
-from slackwater.batch.jobs import JobRecord, JobState
+from slackwater.batch.jobs import JobLabels, JobRecord, JobState
 from slackwater.batch.ledger.statements import billed_months, statements
 from slackwater.batch.ledger.store import jobs
 from slackwater.batch.ledger.transaction import LedgerTransaction
@@ -19,6 +19,10 @@ from slackwater.config.tariffs import Currency
 from slackwater.feeds.store import feed_health
 from slackwater.planner.model import Option
 from slackwater.reporting.store.jobs import last_planned_at
+from slackwater.reporting.store.savings import SavingsTotal
+from slackwater.reporting.views.job_responses import JobResponse
+from slackwater.reporting.views.savings import SavingsReport
+from slackwater.reporting.views.status import open_jobs
 from slackwater.signals.kinds import SeriesKey
 from slackwater.signals.store import series
 from slackwater.signals.store.forecast_errors import errors_of
@@ -42,11 +46,12 @@ def minute(moment: datetime | None) -> str:
 
 
 def show_status(tx: LedgerTransaction, limit: int) -> None:
-    entries = jobs.entries(tx, JobState.WAITING, JobState.RUNNING)
-    entries.sort(key=lambda entry: (not entry.at_risk, entry.placement.start if entry.placement else tx.now))
+    entries = open_jobs(tx)
     running, at_risk = sum(e.state is JobState.RUNNING for e in entries), sum(e.at_risk for e in entries)
     total, planned_at = receipts.totals(tx), last_planned_at(tx)
     print(f"{running} running, {len(entries) - running} waiting, {at_risk} at risk. Times are UTC.")
+    if pause := tx.at_once():
+        print(f"{pause} `slackwater resume` ends that.")
     currency = tx.config.fleet.currency
     print(
         f"Saved {money(total.saving_usd, currency)} and {amount(total.saving_kg, 'kg CO2e')} over {total.jobs} ended "
@@ -60,9 +65,9 @@ def show_status(tx: LedgerTransaction, limit: int) -> None:
     print(f"Last planning round: {minute(planned_at)}. Policy: {tx.config.policy_hash}.")
     if tx.config.problem:
         print(f"The last good configuration is in use, because:\n{tx.config.problem}")
-    headers = ("job", "task", "state", "GPUs", "where", "start", "deadline")
+    headers = ("job", "name", "state", "GPUs", "where", "start", "deadline")
     print_table("Jobs", headers, [_job_row(entry) for entry in entries[:limit]], "none is waiting or running.")
-    headers = ("job", "task", "ended", "state", "saving", "", "notes")
+    headers = ("job", "name", "ended", "state", "saving", "", "notes")
     print_table("Receipts", headers, [_receipt_row(tx, one) for one in receipts.latest_receipts(tx, limit)], "none.")
     rows = [_series_row(tx, key) for key in series_of(tx.config.fleet, tx.config.policy)]
     print_table("Signals", ("series", "now", "known until", "error a day ahead", "notes"), rows, "no site has a zone.")
@@ -75,11 +80,15 @@ def show_status(tx: LedgerTransaction, limit: int) -> None:
     print_table("Feeds", ("feed", "type", "last success", "error"), rows, "none. Add one to fleet.yaml.")
 
 
+def _name(entry: JobRecord) -> str:
+    return entry.request.name or str(entry.request.owner)
+
+
 def _job_row(entry: JobRecord) -> Sequence[str]:
     job, at = entry.request.job, entry.placement
     where = (f"{at.site}/{at.pool}", minute(at.start)) if at else ("no room", "")
     state = f"{entry.state}{', AT RISK' * entry.at_risk}"
-    return (job.id[:8], str(entry.request.owner), state, str(job.gpus), *where, minute(job.deadline))
+    return (job.id[:8], _name(entry), state, str(job.gpus), *where, minute(job.deadline))
 
 
 def _receipt_row(tx: LedgerTransaction, receipt: Receipt) -> Sequence[str]:
@@ -89,7 +98,7 @@ def _receipt_row(tx: LedgerTransaction, receipt: Receipt) -> Sequence[str]:
     state = f"{receipt.state}{', LATE' * (receipt.on_time is False)}"
     savings = (money(receipt.saving_usd, tx.config.fleet.currency), amount(receipt.saving_kg, "kg"))
     notes = ", ".join(name for name, on in flags.items() if on)
-    return (receipt.job_id[:8], str(entry.request.owner), minute(receipt.closed_at), state, *savings, notes)
+    return (receipt.job_id[:8], _name(entry), minute(receipt.closed_at), state, *savings, notes)
 
 
 def _series_row(tx: LedgerTransaction, key: SeriesKey) -> Sequence[str]:
@@ -107,10 +116,62 @@ def _series_row(tx: LedgerTransaction, key: SeriesKey) -> Sequence[str]:
     return (str(key), value, minute(end), f"{error.mean_absolute_error:,.2f}" if error else "", notes)
 
 
+def show_jobs(found: Sequence[JobResponse]) -> None:
+    headers = (
+        "job",
+        "name",
+        "image or DAG",
+        "sender",
+        "team",
+        "state",
+        "priority",
+        "GPUs",
+        "where",
+        "start",
+        "deadline",
+    )
+    print_table("Jobs, with times in UTC", headers, [_listed_job(job) for job in found], "none.")
+
+
+def _listed_job(job: JobResponse) -> Sequence[str]:
+    where, start = "", None
+    if job.instance:
+        where, start = f"{job.instance.site}/{job.instance.pool}", job.instance.start
+    elif job.runs:
+        where, start = f"{job.runs[-1].site}/{job.runs[-1].pool}", job.runs[-1].started_at
+    names = (job.id, job.name, job.image or job.dag_id, job.sender or "", job.team or "")
+    state = (f"{job.state}{', AT RISK' * job.at_risk}", str(job.priority), str(job.gpus))
+    return (*names, *state, where, minute(start) if start else "", minute(job.deadline))
+
+
+def show_savings(report: SavingsReport, currency: Currency) -> None:
+    def row(label: str, one: SavingsTotal) -> Sequence[str]:
+        savings = money(one.saving_usd, currency), money(one.baseline_usd, currency), amount(one.saving_kg, "kg")
+        return (label, f"{one.jobs:,}", f"{one.late:,}", *savings)
+
+    total, none = report.total, "(never ran)" if report.by == "site" else f"(no {report.by})"
+    rows = [*(row(one.key or none, one) for one in report.items), row("Total", total)] if total.jobs else []
+    headers = (report.by, "jobs", "late", "saved", "of a baseline of", "CO2e avoided")
+    print_table("Savings", headers, rows, "no job ended in this period.")
+    notes = {
+        "Rest on GENERATED signals": total.generated,
+        "Estimated, and may still change": total.estimated,
+        "Left out of the money, because a price is missing": total.unknown,
+        "Left out, because their baseline knew no queue": total.unqueued,
+    }
+    for note, count in notes.items():
+        if count:
+            print(f"{note}: {count:,} of {total.jobs:,} receipts.")
+
+
 def show_job(tx: LedgerTransaction, name: str) -> None:
     entry = jobs.find(tx, name)
     job, owner, currency = entry.request.job, entry.request.owner, tx.config.fleet.currency
     print(f"Job {job.id} is {entry.state}{' and AT RISK' * entry.at_risk}. Task {owner}, run {owner.run_id}.")
+    labels = (entry.request.labels or JobLabels()).model_dump() | {"team": job.team}
+    labels |= {"priority": entry.remaining.priority}
+    if said := [f"{key}: {value}" for key, value in labels.items() if value]:
+        print(f"Its {'; '.join(said)}.")
     print(
         f"It asked for {job.gpus} GPUs for {format_duration(job.duration)}, by {format_instant(job.deadline)}. "
         f"Home is {job.home}; it may run at {', '.join(job.sites)}."

@@ -101,6 +101,10 @@ class Allow(Section):
     """Allowed service accounts. The first is the default."""
     sites: tuple[Name, ...] = ()
     """Allowed sites. The first is the default."""
+    secrets: tuple[Text, ...] = ()
+    """The Secrets, in the job's namespace, that it may read as environment variables."""
+    volumes: tuple[Text, ...] = ()
+    """The PersistentVolumeClaims that it may mount. One that ends in `:ro` is mounted read-only."""
     max_gpu_hours: Amount = 0
     """The most that one job may use."""
 

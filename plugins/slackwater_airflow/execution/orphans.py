@@ -68,6 +68,12 @@ def abandon(job_id: str, owner: Owner, timeout_seconds: float = 25) -> None:
         time.sleep(1)
 
 
+def stop_if_cancelled(entry: JobRecord) -> None:
+    """Stop the workload of a job that someone has cancelled. Its task, or else `close_if_orphaned`, ends the run."""
+    if entry.cancel_reason and (run := entry.open_run) and run.pod:
+        open_workload(ClusterAccess.to(run.pod).connect(), run.pod).stop()
+
+
 def close_if_orphaned(ledger: Ledger, entry: JobRecord, states: TaskInstanceStates, cleared: bool = False) -> bool:
     """Close the job or end its run if its task is gone, and return whether that was done."""
     state = "none" if cleared else states.of(entry.request.owner)

@@ -3,8 +3,9 @@
 import asyncio
 import os
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseHook, conf
 
@@ -29,8 +30,7 @@ def _option(name: str) -> str | None:
 
 def settings() -> Settings:
     home = _option("home") or os.environ.get(HOME_VARIABLE) or os.environ.get("AIRFLOW_HOME", "~/airflow")
-    conn_id = _option("store_conn_id")
-    found = Settings.load(home, _connection_url(conn_id) if conn_id else _option("store_url"))
+    found = Settings.load(home, store_url(BaseHook.get_connection))
     executors = [name.strip() for name in str(conf.get("core", "executor", fallback="LocalExecutor")).split(",")]
     if found.store_url.startswith("sqlite") and (remote := [e for e in executors if not e.endswith("LocalExecutor")]):
         raise InputError(
@@ -40,10 +40,13 @@ def settings() -> Settings:
     return found
 
 
-def _connection_url(conn_id: str) -> str:
+def store_url(get_connection: Callable[[str], Any]) -> str | None:
+    """The store that the `[slackwater]` options name, if they name one."""
+    if (conn_id := _option("store_conn_id")) is None:
+        return _option("store_url")
     from slackwater.store.database import postgres_url
 
-    found = BaseHook.get_connection(conn_id)
+    found = get_connection(conn_id)
     query = {key: str(value) for key, value in found.extra_dejson.items() if key.startswith("ssl")}
     return postgres_url(found.login, found.password, found.host, found.port, found.schema, query)
 

@@ -76,7 +76,8 @@ class TaskJob:
             job = describe(secrets.token_hex(8), utcnow())
             job = replace(job, retry_delay=parse_duration(self.operator.retry_delay)) if self.will_retry else job
             job = replace(job, team=job.team or self.policy.default_team)
-            request = JobRequest(job=job, owner=owner, max_runtime=self.operator.job_spec.max_runtime or None)
+            max_runtime, labels = self.operator.job_spec.max_runtime or None, self.operator.job_labels
+            request = JobRequest(job=job, owner=owner, max_runtime=max_runtime, labels=labels)
             check_request(request, self.fleet, self.policy)
         except InputError as error:
             raise AirflowFailException(str(error)) from None
@@ -146,6 +147,8 @@ class TaskJob:
         state, job_id = self.state, self.state.request.job.id
         self._send_reports()
         entry = self.ledger.submit(state.request, state.remaining, state.outline)
+        if entry.cancel_reason and entry.open_run is None:
+            raise AirflowFailException(entry.cancel_reason)
         state.booked, state.placement = True, entry.placement
         if entry.state is JobState.WAITING:
             self._check_risk(entry)
@@ -289,6 +292,11 @@ class TaskJob:
     def time_in_queue(self) -> timedelta | None:
         """As `Ledger.time_in_queue`. While the store is down, the workload keeps its place."""
         return self._if_store_up(lambda: self.ledger.time_in_queue(self.state.request.job.id))
+
+    def cancel_reason(self) -> str | None:
+        """Who has cancelled the job, if anyone has."""
+        entry = self._if_store_up(lambda: self.ledger.entry(self.state.request.job.id))
+        return entry.cancel_reason if entry else None
 
     def log_receipt(self) -> None:
         def show() -> None:

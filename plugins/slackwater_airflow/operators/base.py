@@ -15,6 +15,7 @@ from slackwater_airflow.execution import runtime
 from slackwater_airflow.links import WhyLink
 
 if TYPE_CHECKING:
+    from slackwater.batch.jobs import JobLabels
     from slackwater.config import Fleet
     from slackwater.planner.model import Job
 
@@ -103,6 +104,11 @@ class JobOperator(BaseOperator):
         given = {name: getattr(self, name, None) for name in _FIELDS}
         optional = [name for name, field in _FIELDS.items() if not field.is_required()]
         return TaskSpec.read(given | {name: given[name] or None for name in optional if name != "gpus"})
+
+    @property
+    def job_labels(self) -> "JobLabels | None":
+        """None where the task's id tells its job from others."""
+        return None
 
     def _placed(self, fleet: "Fleet") -> TaskSpec:
         """The spec with its home and sites filled in, as the fleet spells them."""

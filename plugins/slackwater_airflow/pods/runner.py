@@ -132,6 +132,9 @@ class WorkloadRunner:
                 job.warn_late()
             job.log_receipt()
             return True
+        if reason := job.cancel_reason():
+            job.report(run)
+            raise AirflowFailException(reason)
         failure, saved = state.failure, state.saved
         state.failure, state.saved, state.stopping, state.logged_until = "fail", None, None, None
         state.log_cursor, state.admitted_at = LogCursor(), None

@@ -40,6 +40,7 @@ from slackwater_airflow.execution.orphans import (
     TaskInstanceStates,
     close_if_orphaned,
     is_gone,
+    stop_if_cancelled,
     task_instance_state,
 )
 from slackwater_airflow.execution.runtime import ClusterAccess
@@ -79,6 +80,7 @@ def sweep(ledger: Ledger) -> SweepResult:
     for entry in entries:
         cleared = entry.request.job.submitted < latest[entry.request.owner]
         with _collecting_errors(done, f"job {entry.id}"):
+            stop_if_cancelled(entry)
             if close_if_orphaned(ledger, entry, states, cleared):
                 done.closed.append(entry.id)
     for site in ledger.config.fleet.sites:

@@ -7,6 +7,7 @@ from airflow.sdk import Param, Variable, get_current_context
 from airflow.sdk.exceptions import AirflowSkipException
 
 from slackwater.batch.spec import SUBMIT_DAG, Submission
+from slackwater.common.times import utcnow
 from slackwater_airflow.execution import credentials, runtime
 from slackwater_airflow.tasks.failures import no_retry_on_bad_input
 
@@ -18,7 +19,7 @@ STRANDED_AFTER = timedelta(minutes=1)
 """Whoever accepted a submission gets this long to start its run."""
 _RUNS_PER_QUERY = 40
 _FORM_DEFAULTS = {"image": "", "duration": "1h", "deadline": "24h"}
-_FORM_FIRST = ("image", "command", "gpus", "duration", "deadline", "sites", "team")
+_FORM_FIRST = ("name", "image", "command", "gpus", "duration", "deadline", "sites", "team")
 """The other fields are folded away."""
 
 
@@ -56,8 +57,8 @@ def _check_form(fields: dict[str, Any], user: str | None) -> dict[str, Any]:
     fleet = load_fleet(settings.fleet_path)
     policy = load_policy(settings.policy_path, fleet)
     arguments = pod_arguments(fields, fleet, policy)
-    team = team_for(arguments["team"], user, policy)
-    return arguments | {"team": team}
+    Submission.read(fields).check_deadline(utcnow())
+    return arguments | {"team": team_for(arguments["team"], user, policy), "submitter": user}
 
 
 def _take(submission_id: str, run_id: str) -> dict[str, Any]:
@@ -82,10 +83,12 @@ def start(stored: "StoredSubmission") -> bool:
 
 def sweep_submissions(ledger: "Ledger") -> list[str]:
     """Start each submission that a crash left with no run. Close, and return, those whose run ended with no job."""
+    from slackwater.batch.intake.cancelling import cancel_withdrawn
     from slackwater.batch.intake.store import submissions
     from slackwater.batch.intake.submitting import fail
 
-    with ledger.store.write() as tx:
+    with ledger.locked() as tx:
+        cancel_withdrawn(tx)
         submissions.tidy(tx, ledger.clock() - ledger.config.policy.retention.jobs)
         pending = submissions.pending(tx, ledger.clock() - STRANDED_AFTER)
     closed = []

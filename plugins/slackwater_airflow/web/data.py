@@ -1,13 +1,15 @@
-"""What the page's scripts read and send. These routes are internal, and change with the page."""
+"""What the page's scripts read beside the public API. These routes are internal, and change with the page."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Annotated, Literal
+from typing import Annotated
 
-from fastapi import APIRouter, Body, Depends, HTTPException, Query, Response
+from fastapi import APIRouter, Depends, HTTPException, Query, Response
 
+from slackwater.batch.intake.cancelling import why_not
 from slackwater.batch.jobs import Owner
 from slackwater.batch.ledger.statements import billed_months, statements
+from slackwater.batch.ledger.store import jobs
 from slackwater.batch.ledger.store.controls import Pause, paused
 from slackwater.billing.export import statement_csv
 from slackwater.config.tariffs import Currency
@@ -15,19 +17,21 @@ from slackwater.evaluation.review.store import latest_reviews
 from slackwater.reporting.scope import DagScope
 from slackwater.reporting.store.job_list import JobList, JobListFilter, list_jobs
 from slackwater.reporting.store.jobs import job_of_task
-from slackwater.reporting.store.savings import Grouping, SavingsFilter
 from slackwater.reporting.views.endpoints import EndpointsView, endpoints
 from slackwater.reporting.views.feeds import FeedsView, feeds
 from slackwater.reporting.views.job_detail import JobExplanation, explain_job
 from slackwater.reporting.views.notices import Notice, notices, rollout_notice
 from slackwater.reporting.views.overview import Overview, overview
-from slackwater.reporting.views.savings import SavingsView, savings, savings_csv
+from slackwater.reporting.views.savings import SavingsView, savings
 from slackwater.reporting.views.sites import SiteView, sites_now
 from slackwater.reporting.views.statements import StatementsView, month_statements
 from slackwater.reporting.views.timeline import SiteTimeline, timeline
 from slackwater_airflow.web import reviews
-from slackwater_airflow.web.guards import Operator, Reader, Writer
+from slackwater_airflow.web.api.conventions import JobFilterDep, csv_download, known_parameters
+from slackwater_airflow.web.api.receipts import SavingsFilterDep
+from slackwater_airflow.web.guards import Reader
 from slackwater_airflow.web.ledgers import OpenLedger
+from slackwater_airflow.web.store import all_dag_ids
 
 router = APIRouter(prefix="/data", include_in_schema=False)
 _NO_JOB = "There is no such job. It may be older than the policy's retention, or of a DAG that you may not read."
@@ -46,7 +50,12 @@ class PageStatus:
 @dataclass(frozen=True)
 class JobPage:
     why: JobExplanation
-    may_run_now: bool
+    has_dag: bool
+    """Whether Airflow still knows the job's DAG."""
+    can_cancel: bool
+    """Whether the job is one that can be cancelled now, by whoever `may_change` it."""
+    may_change: bool
+    may_set_priority: bool
 
 
 @router.get("/status")
@@ -77,26 +86,27 @@ def read_timeline(
         return timeline(tx, caller.scope, tx.config.fleet.site(site), timedelta(hours=hours))
 
 
-@router.get("/jobs")
+@router.get("/jobs", dependencies=[Depends(known_parameters)])
 def read_jobs(
-    caller: Reader,
     ledger: OpenLedger,
+    wanted: JobFilterDep,
     shown: JobListFilter = "open",
-    search: Annotated[str, Query(max_length=200)] = "",
     offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
     limit: Annotated[int, Query(ge=1, le=100)] = 25,
 ) -> JobList:
     with ledger.reading() as tx:
-        return list_jobs(tx, caller.scope, shown, search, offset, limit)
+        return list_jobs(tx, wanted, shown, offset, limit)
 
 
 @router.get("/job")
 def read_job(caller: Reader, ledger: OpenLedger, id: str) -> JobPage:
     with ledger.reading() as tx:
-        why = explain_job(tx, caller.scope, id)
-    if why is None:
+        why, entry = explain_job(tx, caller.scope, id), jobs.entry(tx, id)
+    if why is None or entry is None:
         raise HTTPException(404, _NO_JOB)
-    return JobPage(why, caller.may_change(why.job.owner.dag_id))
+    dag_id, can_cancel = why.job.owner.dag_id, entry.state.is_open and not (entry.cancel_reason or why_not(entry))
+    may_change = caller.may_change(dag_id)
+    return JobPage(why, dag_id in all_dag_ids(), can_cancel, may_change, may_change and caller.may_operate())
 
 
 @router.get("/task")
@@ -108,14 +118,8 @@ def read_task(caller: Reader, ledger: OpenLedger, task: Annotated[Owner, Query()
     return read_job(caller, ledger, job_id)
 
 
-def _selection(
-    caller: Reader, days: Annotated[int, Query(ge=1, le=3660)] = 30, site: str | None = None, dag: str | None = None
-) -> SavingsFilter:
-    return SavingsFilter(caller.scope, days, site, dag)
-
-
-@router.get("/savings")
-def read_savings(ledger: OpenLedger, selection: Annotated[SavingsFilter, Depends(_selection)]) -> SavingsView:
+@router.get("/savings", dependencies=[Depends(known_parameters)])
+def read_savings(ledger: OpenLedger, selection: SavingsFilterDep) -> SavingsView:
     with ledger.reading() as tx:
         return savings(tx, selection)
 
@@ -135,26 +139,13 @@ def export_statements(caller: Reader, ledger: OpenLedger, month: str | None = No
     with ledger.reading() as tx:
         months = [one for one in billed_months(tx) if month in (None, one)]
         text = statement_csv(statements(tx, months), tx.config.fleet.currency)
-    return _download(text, f"slackwater-statements-{tx.now.date()}.csv")
+    return csv_download(text, f"slackwater-statements-{month or f'to-{tx.now.date()}'}")
 
 
 @router.get("/has-review")
 def has_review(caller: Reader, ledger: OpenLedger) -> bool:
     with ledger.reading() as tx:
         return reviews.DAG_ID in caller.scope and bool(latest_reviews(tx, 1))
-
-
-@router.get("/savings.csv")
-def export_savings(
-    ledger: OpenLedger, selection: Annotated[SavingsFilter, Depends(_selection)], by: Grouping | Literal["job"] = "day"
-) -> Response:
-    with ledger.reading() as tx:
-        text, name = savings_csv(tx, selection, by), f"slackwater-savings-by-{by}-{tx.now.date()}.csv"
-    return _download(text, name)
-
-
-def _download(text: str, name: str) -> Response:
-    return Response(text, media_type="text/csv", headers={"Content-Disposition": f'attachment; filename="{name}"'})
 
 
 @router.get("/endpoints")
@@ -167,22 +158,3 @@ def read_endpoints(ledger: OpenLedger) -> EndpointsView:
 def read_feeds(ledger: OpenLedger) -> FeedsView:
     with ledger.reading() as tx:
         return feeds(tx)
-
-
-@router.post("/run-now", status_code=204)
-def run_now(caller: Writer, ledger: OpenLedger, id: Annotated[str, Body(embed=True, pattern=r"^[^\x00]+$")]) -> None:
-    entry = ledger.entry(id)
-    if entry is None or (dag_id := entry.request.owner.dag_id) not in caller.scope:
-        raise HTTPException(404, _NO_JOB)
-    caller.require(caller.may_change(dag_id), f"change the jobs of {dag_id}")
-    ledger.run_now(id, caller.name)
-
-
-@router.post("/pause", status_code=204)
-def pause(caller: Operator, ledger: OpenLedger, reason: Annotated[str, Body(embed=True)] = "") -> None:
-    ledger.pause_shifting(caller.name, reason)
-
-
-@router.post("/resume", status_code=204)
-def resume(caller: Operator, ledger: OpenLedger) -> None:
-    ledger.resume_shifting(caller.name)

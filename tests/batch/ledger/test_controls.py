@@ -90,8 +90,26 @@ def test_orders_that_cannot_be_followed_are_refused(project):
         project.ledger.run_now("a", by=" \n")
     with pytest.raises(InputError, match="at most 300"):
         project.ledger.pause_shifting("operator", "x" * 301)
-    with pytest.raises(InputError, match="No job has the id"):
+    with pytest.raises(InputError, match="not in the plan"):
         project.ledger.run_now("b", by="operator")
     project.ledger.close("a", "Cancelled.")
     with pytest.raises(InputError, match="its state is cancelled"):
         project.ledger.run_now("a", by="operator")
+
+
+def test_a_higher_priority_wins_the_only_room_that_is_on_time_and_outlasts_a_retry(project):
+    def late():
+        return [name for name in "ab" if project.ledger.entry(name).at_risk]
+
+    for name in "ab":
+        project.submit(name, slack=HOUR / 2)
+    assert late() == ["b"]
+    project.ledger.set_priority("b", 5, "operator")
+    assert late() == ["a"]
+    project.ledger.set_priority("b", -5, "operator")
+    assert late() == ["b"]
+    assert "operator changed its priority from 5 to -5." in [made.reason for made in project.decisions("b")]
+
+    entry = project.start("b")
+    project.ledger.report(entry.request, entry.open_run.ended(RunOutcome.FAILED, project.now), entry.request.job)
+    assert project.ledger.entry("b").remaining.priority == -5

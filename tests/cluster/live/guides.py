@@ -89,7 +89,7 @@ def joined(clusters):
 
 
 def walk(reader, clusters, gateway):
-    reader.run("slackwater init my-project", reader.home)
+    reader.run("slackwater init my-project --with endpoints", reader.home)
     reader.airflow.start()
     reader.airflow.wait_for_dags({MIGRATE, "slackwater_ingest", "slackwater_forecast", "slackwater_plan"})
 

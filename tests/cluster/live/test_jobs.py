@@ -3,11 +3,14 @@
 from collections import Counter
 
 import pytest
+from typer.testing import CliRunner
 
 from slackwater.batch.jobs import JobState
 from slackwater.batch.ledger.store import jobs
 from slackwater.batch.pipelines.advance import is_advance
+from slackwater.cli import app
 from slackwater.common.times import format_instant, from_epoch, to_epoch, utcnow
+from slackwater.reporting.views.status import job_report
 from slackwater.signals.kinds import GENERATED
 from slackwater.store.schema import pool_states
 from testkit.projects import HOUR, MINUTE, SECOND
@@ -21,7 +24,7 @@ OURS = ["spike", "cancel", "gate", "pipeline"]
 def _batch_project(live, clusters):
     texas = clusters["texas"]
     allow = {"images": [texas.shell_image], "namespaces": [texas.namespace], "service_accounts": ["default"]}
-    allow |= {"sites": list(clusters), "max_gpu_hours": 1}
+    allow |= {"sites": list(clusters), "max_gpu_hours": 1, "secrets": ["form"]}
     batch = {"weights": {"cost": 0.9, "latency": 0.1}, "margins": {"resume": "30s", "pod_startup": "30s"}}
     live.project.write_policy("10s", batch | {"freeze": "5s"}, allow=allow)
     for dag_id in ("slackwater_submit_job", *OURS):
@@ -123,7 +126,7 @@ def test_no_booking_is_left_after_a_failed_or_skipped_stage_or_a_failed_run(live
 
 
 def test_a_triggerer_restart_keeps_jobs_and_cancelling_ends_them(live, clusters):
-    airflow, names = live.airflow, ("waiting", "deferred", "followed")
+    airflow, names = live.airflow, ("waiting", "deferred", "followed", "by_command")
     airflow.unpause("slackwater_sweep")
     run = airflow.trigger("cancel")
     for name in names[1:]:
@@ -137,25 +140,38 @@ def test_a_triggerer_restart_keeps_jobs_and_cancelling_ends_them(live, clusters)
     airflow.start_component("triggerer")
     airflow.wait_for(lambda: ": running." in live.log("cancel", "deferred"), "the new triggerer to watch the pod")
     assert [(live.job(name).state, live.job(name).runs) for name in names] == [(e.state, e.runs) for e in before]
-    assert [pod.metadata.deletion_timestamp for _, pod in job_pods(clusters)] == [None, None]
+    assert [pod.metadata.deletion_timestamp for _, pod in job_pods(clusters)] == [None] * 3
 
-    for name in names:
+    command = ["jobs", "cancel", "by_command", "--home", str(live.project.settings.home)]
+    said = CliRunner().invoke(app, command, env={"SLACKWATER_STORE_URL": live.project.settings.store_url}).output
+    assert "is running" in said
+    airflow.trigger("slackwater_sweep")
+    for name in names[:-1]:
         airflow.api("PATCH", f"dags/cancel/dagRuns/{run}/taskInstances/{name}", {"new_state": "failed"})
     for name in names:
         assert live.job(name, lambda entry: not entry.state.is_open).state is JobState.CANCELLED
     airflow.wait_for(lambda: not job_pods(clusters), "the pods to be removed")
-    assert set(live.tasks("cancel", run).values()) == {"failed"}
+    assert (live.finish("cancel", run), set(live.tasks("cancel", run).values())) == ("failed", {"failed"})
 
 
-def test_the_form_runs_what_the_policy_allows_and_nothing_else(live, clusters):
-    form = {"image": clusters["texas"].shell_image, "duration": "10s", "deadline": "20m", "sites": ["virginia"]}
+def test_the_form_runs_what_the_policy_allows_to_its_end_and_nothing_else(live, clusters):
+    virginia = clusters["virginia"]
+    live.project.write_fleet(*fleet_sites(clusters))
+    virginia.kubectl("create", "secret", "generic", "form", "--from-literal=TOKEN=opened")
+    form = {"image": virginia.shell_image, "duration": "10s", "deadline": "20m", "sites": ["virginia"]}
+    given = {"name": "greeting", "team": "vision", "env": {"TEXT": "{{ 6 * 7 }} $(HOSTNAME)"}, "secrets": ["form"]}
+    given["command"] = """sh -c 'echo "<$TEXT $TOKEN>" "$0"' '{{ 6 * 7 }} $(TEXT)'"""
     refused = live.airflow.trigger("slackwater_submit_job", form | {"image": "other:1"})
-    allowed = live.airflow.trigger("slackwater_submit_job", form | {"command": "echo '<{{ 6 * 7 }} $(HOSTNAME)>'"})
+    allowed = live.airflow.trigger("slackwater_submit_job", form | given)
 
     assert live.finish("slackwater_submit_job", refused) == "failed"
     assert "'other:1' is not in allow.images" in live.log("slackwater_submit_job", "check")
     assert live.finish("slackwater_submit_job", allowed) == "success"
-    assert "[base] <{{ 6 * 7 }} $(HOSTNAME)>" in live.log("slackwater_submit_job", "run")
+    assert "[base] <{{ 6 * 7 }} $(HOSTNAME) opened> {{ 6 * 7 }} $(TEXT)" in live.log("slackwater_submit_job", "run")
+    with live.project.ledger.reading() as tx:
+        report = job_report(tx, live.job("greeting").id)
+    assert (report.job.state, report.job.image, report.job.sender) == ("succeeded", virginia.shell_image, "admin")
+    assert (report.receipt.team, report.receipt.site, report.receipt.on_time) == ("vision", "virginia", True)
 
 
 def test_a_clear_starts_a_new_job_and_the_sweep_closes_what_nobody_reports(live):

@@ -6,11 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from slackwater.batch.jobs import JobState
-from slackwater.common.times import utcnow
-from slackwater.signals.events import GridEvent
-from slackwater.signals.store.events import replace_events
 from testkit.browser import chromium, tab
-from testkit.projects import MINUTE
 from testkit.tools import wait_for
 
 
@@ -62,11 +58,6 @@ def trigger_by_form(page, dag_id, **fields):
 @pytest.fixture(scope="module")
 def job_of(page, demo):
     """The sample jobs, submitted by form. Gives the id of a task's job, once it has one."""
-    ledger, now = demo.ledger, utcnow()
-    # The demo's own spike may end before a slow machine gets here. This gives `pinned` as long a wait as it can bear.
-    spike = GridEvent(id="test", zone="US-TEX-ERCO", surcharge_usd_per_mwh=5000, start=now, end=now + 7 * MINUTE)
-    with ledger.store.write() as tx:
-        replace_events(tx, "manual", [spike], now)
     run_id, session = trigger_by_form(page, "slackwater_demo", gpus="2"), demo.session("admin")
 
     def look_up(task_id):
@@ -77,8 +68,8 @@ def job_of(page, demo):
     return lambda task_id: wait_for(lambda: look_up(task_id), f"the job of {task_id}", 300)
 
 
-def test_run_now_starts_a_job_that_was_waiting_for_the_price_spike_to_end(page, frame, demo, job_of):
-    job_id = job_of("pinned")
+def test_run_now_starts_a_long_job_that_was_waiting_for_a_cheaper_hour(page, frame, demo, job_of):
+    job_id = job_of("evaluate")
     planned = demo.ledger.entry(job_id).placement.start
     page.goto(f"/plugin/slackwater/slackwater/#/job?id={job_id}")
     expect(frame.locator(".reason")).to_contain_text("Wait until")
@@ -136,22 +127,24 @@ def test_a_pipeline_is_drawn_as_one_timeline(page, frame, job_of):
     expect(frame.locator(".reason")).to_contain_text("booked in advance, to follow transcribe")
 
 
-def test_the_submit_form_hands_its_fields_to_the_policy(page, demo):
-    run_id = trigger_by_form(page, "slackwater_submit_job", image="example/unlisted:1", gpus="2", duration="90m")
+def test_a_job_from_the_form_is_listed_by_its_name_and_runs_to_its_end(page, frame, demo):
+    trigger_by_form(page, "slackwater_submit_job", name="from-the-form", duration="1s", deadline="2m")
+    page.goto("/plugin/slackwater/slackwater/#/jobs?shown=all&search=from-the-form")
+    expect(frame.locator("td.name")).to_have_text("from-the-formexample/embed:1by admin")
+    page.goto("about:blank")
 
-    def log():
-        paths = demo.home.glob(f"airflow/logs/dag_id=slackwater_submit_job/run_id={run_id}/task_id=check/*.log")
-        return "".join(path.read_text() for path in paths)
+    def receipts():
+        return session.get(f"{demo.url}/slackwater/api/v1/receipts?search=from-the-form").json()["items"]
 
-    wait_for(lambda: "allow.images is empty" in log(), "the refusal", 300)
-    assert "asks for 3 GPU-hours" in log()
+    session = demo.session("viewer")
+    assert wait_for(receipts, "the form's job to end", 300)[0]["state"] == "succeeded"
 
 
 def test_anonymous_is_refused_and_a_viewer_only_looks(browser, demo, job_of):
     data, body = f"{demo.url}/slackwater/data", {"id": job_of("finetune")}
     assert demo.session(None).get(f"{data}/overview").status_code == 401
     assert demo.session(None).get(f"{demo.url}/slackwater").status_code == 401
-    assert demo.session("viewer").post(f"{data}/run-now", json=body).status_code == 403
+    assert demo.session("viewer").post(f"{demo.url}/slackwater/api/v1/jobs/{body['id']}/run-now").status_code == 403
 
     with tab(browser, demo.url) as page:
         frame = log_in(page, demo, "viewer")

@@ -6,9 +6,6 @@ import sys
 
 import pytest
 from airflow.api_fastapi.app import get_auth_manager
-from airflow.models.dag import DagModel
-from airflow.models.dagbundle import DagBundleModel
-from airflow.utils.session import create_session
 from fastapi.routing import APIRoute
 
 from slackwater_airflow.web.limits import MAX_BODY_BYTES
@@ -27,7 +24,7 @@ def answers(client, routes, **more):
 
 def test_every_route_answers_401_to_anonymous(client):
     assert all(isinstance(route, APIRoute) for route in APP.routes), "only these get the app's dependencies"
-    assert {("GET", "/"), ("POST", "/data/pause")} <= set(ROUTES)
+    assert {("GET", "/"), ("POST", "/api/v1/pause")} <= set(ROUTES)
     assert answers(client(None), ROUTES) == dict.fromkeys(ROUTES, 401)
     assert "Log in to Airflow" in client(None).get("/", headers={"Accept": "text/html"}).text
 
@@ -44,13 +41,21 @@ def test_a_viewer_reads_every_route_and_writes_none(client):
     assert {route: status for route, status in reads.items() if status in (401, 403) or status >= 500} == {}
 
 
+def test_every_route_of_the_api_refuses_a_parameter_that_it_does_not_know(client):
+    admin, routes = client("admin"), [route for route in ROUTES if route[1].startswith("/api/")]
+    refusals = {
+        route: "'colour' is not a parameter" in admin.request(*route, params={"colour": 1}).text for route in routes
+    }
+    assert refusals == dict.fromkeys(routes, True)
+
+
 def test_a_cookie_writes_only_from_the_page(client):
     browser, intent = client(None), {"X-Requested-With": "Slackwater"}
     browser.cookies["_token"] = token_of("admin")
 
     assert answers(browser, WRITES) == dict.fromkeys(WRITES, 403)
     assert answers(browser, WRITES, headers=intent | {"Sec-Fetch-Site": "same-site"}) == dict.fromkeys(WRITES, 403)
-    assert browser.post("/data/pause", headers=intent | {"Sec-Fetch-Site": "same-origin"}).status_code == 204
+    assert browser.post("/api/v1/pause", headers=intent | {"Sec-Fetch-Site": "same-origin"}).status_code == 200
 
 
 def test_a_user_runs_a_job_now_and_only_an_op_pauses(client, project):
@@ -58,16 +63,16 @@ def test_a_user_runs_a_job_now_and_only_an_op_pauses(client, project):
     for name in ("hurried", "other"):
         assert project.submit(name, gpus=4).placement.start > project.now
 
-    assert client("user").post("/data/run-now", json={"id": "hurried"}).status_code == 204
-    assert client("user").post("/data/pause").status_code == 403
+    assert client("user").post("/api/v1/jobs/hurried/run-now").status_code == 200
+    assert client("user").post("/api/v1/pause").status_code == 403
     assert project.placement("hurried").start == project.now < project.placement("other").start
     assert "user asked" in project.ledger.reason("hurried")
 
-    assert client("op").post("/data/pause", json={"reason": "a test"}).status_code == 204
+    assert client("op").post("/api/v1/pause", json={"reason": "a test"}).status_code == 200
     status = client("viewer").get("/data/status").json()
     assert (status["pause"]["by"], status["pause"]["reason"], status["may_pause"]) == ("op", "a test", False)
     assert project.placement("other").start == project.now
-    client("op").post("/data/resume")
+    client("op").post("/api/v1/resume")
     assert client("op").get("/data/status").json()["pause"] is None
 
 
@@ -82,37 +87,8 @@ def test_the_right_to_edit_one_dag_is_enough_for_its_jobs_and_for_nothing_else(c
     monkeypatch.setattr(get_auth_manager(), "is_authorized_dag", only_its_own)
     monkeypatch.setattr(get_auth_manager(), "get_authorized_dag_ids", lambda user, method="GET": {"dag"})
 
-    assert [user.post("/data/run-now", json={"id": name}).status_code for name in ("ours", "theirs")] == [204, 403]
+    assert [user.post(f"/api/v1/jobs/{name}/run-now").status_code for name in ("ours", "theirs")] == [200, 403]
     assert {user.post(f"/api/v1/{path}").status_code for path in ("jobs/theirs/cancel", "endpoints/x/wake")} == {403}
-
-
-@pytest.fixture
-def only_other_dags(client, monkeypatch):
-    """Airflow has the DAG `dag`, and its auth manager lets nobody read it."""
-    client("admin")
-    monkeypatch.setattr(get_auth_manager(), "get_authorized_dag_ids", lambda user: {"another"})
-    with create_session() as session:
-        session.merge(DagBundleModel(name="bundle"))
-        session.flush()
-        session.add(DagModel(dag_id="dag", bundle_name="bundle"))
-    yield
-    with create_session() as session:
-        session.execute(DagModel.__table__.delete())
-
-
-def test_the_jobs_of_a_dag_that_a_user_may_not_read_are_nowhere(client, project, only_other_dags):
-    project.submit("secret-ended")
-    project.start("secret-ended")
-    project.finish("secret-ended")
-    project.submit("secret-open")
-    user, task = client("user"), {"dag_id": "dag", "run_id": "run", "task_id": "secret-open"}
-    paths = ("overview", "jobs?shown=all", "jobs?shown=ended", "timeline?site=texas", "savings.csv?by=job")
-
-    assert [path for path in paths if "secret" in user.get(f"/data/{path}").raise_for_status().text] == []
-    assert user.get("/data/savings").json()["total"]["jobs"] == 0
-    assert "planned" in [block["kind"] for block in user.get("/data/timeline?site=texas").json()["blocks"]]
-    assert user.get("/data/job?id=secret-open").status_code == user.get("/data/task", params=task).status_code == 404
-    assert user.post("/data/run-now", json={"id": "secret-open"}).status_code == 404
 
 
 @pytest.mark.parametrize(
@@ -123,9 +99,13 @@ def test_the_jobs_of_a_dag_that_a_user_may_not_read_are_nowhere(client, project,
         ("/data/jobs?search=%00", None, 422, "NUL"),
         ("/data/job?id=none", None, 404, "no such job"),
         ("/static/absent.js", None, 404, "no such file"),
-        ("/data/run-now", {}, 422, "body.id: Field required."),
-        ("/data/pause", {"reason": "x" * 301}, 422, "300"),
-        ("/data/pause", {"reason": "x" * MAX_BODY_BYTES}, 413, "256 KiB"),
+        ("/api/v1/jobs/x/priority", {}, 422, "priority: is required."),
+        ("/api/v1/jobs?taem=vision", None, 422, "'taem' is not a parameter of this route. Did you mean 'team'?"),
+        ("/api/v1/jobs?team=a&team=b", None, 422, "team may be given only once"),
+        ("/api/v1/savings?by=tema", None, 422, "Did you mean 'team'?"),
+        ("/data/jobs?user=ada", None, 422, "not a parameter"),
+        ("/api/v1/pause", {"reason": "x" * 301}, 422, "300"),
+        ("/api/v1/pause", {"reason": "x" * MAX_BODY_BYTES}, 413, "256 KiB"),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(client, path, body, status, cause):

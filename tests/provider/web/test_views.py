@@ -71,10 +71,10 @@ def test_savings_add_up_by_day_site_and_dag_and_export_as_text(worked):
     assert {name: found["total"][name] for name in expected} == pytest.approx(expected)
     assert found["total"]["saving_kg"] is None
     assert saved(data(client, "savings", days=1)["by_site"]) == [("virginia", -0.2)]
-    assert saved(data(client, "savings", dag="nightly")["by_site"]) == [("texas", 0.64)]
+    assert saved(data(client, "savings", dag_id="nightly")["by_site"]) == [("texas", 0.64)]
 
     for by in ("dag", "job"):
-        text = client("viewer").get("/data/savings.csv", params={"by": by}).text
+        text = client("viewer").get("/api/v1/savings.csv", params={"by": by}).text
         last = list(csv.DictReader(io.StringIO(text)))[-1]
         assert (last["dag"], last["saving_usd"], last["saving_kg"]) == (f"'{HOSTILE}", "-0.2", "")
 

@@ -13,6 +13,7 @@ from slackwater.errors import InputError, suggest
 
 _IMAGE = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:@/-]*")
 _MAX_FINDINGS = 10
+_READ_ONLY = ":ro"
 
 
 class NotAllowedError(InputError):
@@ -52,14 +53,17 @@ def check_allowed(spec: JobSpec, fleet: Fleet, policy: Policy, problems: Sequenc
 
 
 def pod_arguments(fields: Mapping[str, Any], fleet: Fleet, policy: Policy) -> dict[str, Any]:
-    """ShiftedPodOperator's arguments for a submission. Raises `InputError` with everything that is not allowed."""
+    """The operator's arguments for a submission. Raises `InputError` with everything that is not allowed."""
     job, allow = Submission.read(fields).placed(fleet, policy), policy.allow
     namespace = job.namespace or next(iter(allow.namespaces), "")
     account = job.service_account or next(iter(allow.service_accounts), "")
+    claims = [one.removesuffix(_READ_ONLY) for one in allow.volumes]
     problems = [
         _refusal("image", job.image, "images", allow.images, _image_is_listed(job.image, allow.images)),
         _refusal("namespace", namespace, "namespaces", allow.namespaces),
         _refusal("service account", account, "service_accounts", allow.service_accounts),
+        *(_refusal("Secret", name, "secrets", allow.secrets) for name in job.secrets),
+        *(_refusal("volume", claim, "volumes", claims) for claim in job.volumes),
     ]
     check_allowed(job, fleet, policy, problems)
     # The GPU-hour limit binds what is used, not only what is claimed.
@@ -72,6 +76,13 @@ def pod_arguments(fields: Mapping[str, Any], fleet: Fleet, policy: Policy) -> di
         "home": fleet.site(job.home).name,
         "namespace": namespace,
         "service_account_name": account,
+        "name": job.shown_name,
+        "env": {name: _literal(value) for name, value in job.env.items()},
+        "secrets": list(job.secrets),
+        "volumes": [
+            {"claim": claim, "path": path, "read_only": claim + _READ_ONLY in allow.volumes}
+            for claim, path in job.volumes.items()
+        ],
     }
 
 

@@ -6,12 +6,13 @@ from slackwater.batch.intake.advice import JobAdvice
 from slackwater.batch.intake.allow_list import check_allowed, team_for
 from slackwater.batch.intake.keys import IdempotentWrite
 from slackwater.batch.intake.needs import as_request
-from slackwater.batch.intake.submitting import ConflictError, check_backlog, check_configuration
-from slackwater.batch.jobs import JobRecord, JobState, Run, RunOutcome, speed_at
+from slackwater.batch.intake.submitting import check_backlog, check_configuration
+from slackwater.batch.jobs import JobLabels, JobRecord, JobState, Run, RunOutcome, speed_at
 from slackwater.batch.ledger import Ledger, steps
 from slackwater.batch.ledger.store import jobs
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.batch.spec import BOOKING_TASK, JobSpec
+from slackwater.errors import ConflictError
 from slackwater.planner.model import Booking
 
 
@@ -24,7 +25,7 @@ def reserve(ledger: Ledger, spec: JobSpec, *, key: str, sender: str) -> tuple[Jo
         check_configuration(tx)
         check_allowed(spec, tx.config.fleet, tx.config.policy)
         spec = spec.model_copy(update={"team": team_for(spec.team, sender, tx.config.policy)})
-        request = as_request(tx, spec, BOOKING_TASK)
+        request = as_request(tx, spec, BOOKING_TASK).model_copy(update={"labels": JobLabels(submitter=sender)})
         check_backlog(tx)
         job = request.job
         jobs.save_job(tx, request, job, JobState.WAITING)

@@ -20,10 +20,6 @@ class BacklogFullError(SlackwaterError):
     """Nothing was stored. The same call may work once some jobs have started."""
 
 
-class ConflictError(SlackwaterError):
-    """What is asked cannot be done as things stand. Nothing was changed."""
-
-
 class NotOursError(SlackwaterError):
     """The submission is closed, or another DAG run has taken it."""
 
@@ -70,6 +66,7 @@ def accept(ledger: Ledger, body: Submission, *, key: str, source: Source, sender
         pod_arguments(body.model_dump(), fleet, policy)
         body = body.model_copy(update={"team": team_for(body.team, sender, policy, is_queue=source == "queue")})
         request = as_request(tx, body, RUN_TASK)
+        body.check_deadline(tx.now)
         if hitch:
             raise SlackwaterError(hitch)
         check_backlog(tx)
@@ -95,7 +92,11 @@ def take(ledger: Ledger, submission_id: str, run_id: str) -> dict[str, Any]:
     except InputError as error:
         fail(ledger, submission_id, str(error))
         raise
-    return arguments | {"submission": stored.id, "accepted_at": format_instant(stored.accepted_at)}
+    return arguments | {
+        "submission": stored.id,
+        "submitter": stored.sender,
+        "accepted_at": format_instant(stored.accepted_at),
+    }
 
 
 def fail(ledger: Ledger, submission_id: str, why: str) -> bool:

@@ -90,7 +90,7 @@ class Ledger:
             return learned(request, earlier, self.config.fleet, self.config.policy, tx.risk)
 
     def submit(self, request: JobRequest, remaining: Job | None = None, outline: Outline | None = None) -> JobRecord:
-        """Book a reservation. A job that is open or has succeeded is returned as it is; any other opens again.
+        """Book a reservation. A job that is open, done or cancelled by hand is returned as it is; others open again.
 
         The later stages in the `outline` of its pipeline are booked in advance.
         """
@@ -99,7 +99,7 @@ class Ledger:
             if entry is None:
                 check_request(request, self.config.fleet, self.config.policy)
                 steps.admit(tx, request, remaining or request.job, outline)
-            elif not (entry.state.is_open or entry.state is JobState.SUCCEEDED):
+            elif not (entry.state.is_open or entry.state is JobState.SUCCEEDED or entry.cancel_reason):
                 steps.enqueue(tx, request, steps.with_orders(remaining or request.job, entry), "admitted")
             is_new, entry = entry is None, steps.entry_of(tx, request.job.id)
         if is_new and (entry.at_risk or entry.remaining.priority > 0) and self._try_to_preempt():
@@ -186,6 +186,14 @@ class Ledger:
         """
         with self.locked() as tx:
             return controls.run_now(tx, job_id, by)
+
+    def set_priority(self, job_id: str, priority: int, by: str) -> JobRecord:
+        """Change an open job's priority, for its retries too, and plan on it at once."""
+        with self.locked() as tx:
+            entry = controls.set_priority(tx, job_id, priority, by)
+        if not self._try_to_preempt():
+            self._try_to_replan()
+        return self.entry(job_id) or entry
 
     def pause_shifting(self, by: str, reason: str = "") -> Pause:
         """Start every job as early as possible, until resumed. Returns the pause in force, which may be older."""

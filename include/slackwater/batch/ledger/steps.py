@@ -143,6 +143,8 @@ def record(tx: LedgerTransaction, request: JobRequest, run: Run, again: Job | No
     runs = {stored.number: stored for stored in entry.runs} if entry else {}
     if run.number in runs and runs[run.number].outcome is not None:
         return
+    if entry and entry.cancel_reason and run.outcome not in (None, RunOutcome.SUCCEEDED):
+        run, again = run.model_copy(update={"outcome": RunOutcome.CANCELLED, "detail": entry.cancel_reason}), None
     if run.number not in runs:
         if entry and (unused := entry.open_run):  # Claimed, but the answer never reached the task.
             jobs.save_run(tx, job_id, unused.ended(RunOutcome.NOT_STARTED, tx.now), tx.config.id)
@@ -175,12 +177,12 @@ def conclude(tx: LedgerTransaction, request: JobRequest, run: Run, again: Job | 
 
 
 def with_orders(job: Job, entry: JobRecord | None) -> Job:
-    """Add to the task's own copy of its job what only the ledger knows: an order to run now, and where its input is."""
+    """Add to the task's own copy of its job what only the ledger knows: operators' orders, and where its input is."""
     if entry is None:
         return job
     stored = entry.remaining
     data_at = job.data_at or (stored.data_at if job.stage else None)
-    return replace(job, at_once=stored.at_once or job.at_once, data_at=data_at)
+    return replace(job, at_once=stored.at_once or job.at_once, priority=stored.priority, data_at=data_at)
 
 
 def close(tx: LedgerTransaction, entry: JobRecord, state: JobState, at: datetime) -> None:

@@ -40,6 +40,8 @@ def join(tx: LedgerTransaction, request: JobRequest, job: Job, outline: Outline)
         store.delete_jobs(tx, [booked.id])
         was = booked.remaining
         job = replace(job, at_once=job.at_once or was.at_once, baseline=was.baseline)
+        if was.priority != booked.request.job.priority:  # An operator has changed it.
+            job = replace(job, priority=was.priority)
         if keeps_window := not (is_first or unbooked) and was.deadline == job.deadline:
             job = replace(job, stage=replace(stage_of(was), advance=False, opens=None, waits=stage.waits))
     jobs.save_job(tx, request, job, JobState.WAITING)
@@ -81,7 +83,7 @@ def _rebook(
     for one in wanted:
         was = kept.get(one.job.id, one.job)
         job = replace(one.job, baseline=was.baseline, at_once=was.at_once if one.job.id in kept else None)
-        planned.append((one, rollout.in_group(tx.config.policy, one.owner, job)))
+        planned.append((one, rollout.in_group(tx.config.policy, one.owner, replace(job, priority=was.priority))))
     jobs.save_jobs(tx, planned, JobState.WAITING)
     store.save_shards(tx, wanted, shards)
     store.hold_back_receipts(tx, sorted(ids - had), stage.since)

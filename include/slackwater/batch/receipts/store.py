@@ -39,7 +39,7 @@ def save_receipt(tx: Transaction, receipt: Receipt, settled: bool) -> None:
     site = receipt.actual.lines[-1].site if receipt.actual.lines else None
     row = {name: getattr(receipt, name) for name in names}
     row |= {"cost_usd": receipt.actual.cost_usd, "carbon_kg": receipt.actual.carbon_kg}
-    row["dag_id"] = tx.scalar(select(jobs.c.dag_id).where(jobs.c.id == receipt.job_id))
+    row["dag_id"], row["team"] = tx.execute(select(jobs.c.dag_id, jobs.c.team).filter_by(id=receipt.job_id)).one()
     upsert(tx, receipts, [row | {"site": site, "settled": settled, "receipt": receipt.model_dump_json()}])
 
 

@@ -3,17 +3,20 @@
 import json
 import os
 import secrets
+import signal
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import quote
 
 import psutil
 import requests
+from filelock import FileLock, Timeout
 
 from slackwater.common.settings import sqlite_url
 from slackwater.errors import InputError, SlackwaterError
@@ -27,6 +30,9 @@ COMPONENTS = {
     "scheduler": ("--skip-serve-logs",),  # The log servers would listen on every interface.
     "triggerer": ("--skip-serve-logs",),
 }
+REQUIRED_DAGS = tuple(f"slackwater_{name}" for name in ("ingest", "forecast", "plan", "sweep"))
+_DEFAULT_PORT = 8080
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _AIRFLOW = (sys.executable, "-m", "airflow")
 _Found = TypeVar("_Found")
 
@@ -44,6 +50,45 @@ def free_port(wanted: int = 0) -> int:
         except (OSError, OverflowError) as error:
             raise InputError(f"Port {wanted} cannot be used ({error}). Choose another with --port.") from None
         return int(probe.getsockname()[1])
+
+
+def choose_port(wanted: int | None) -> int:
+    """`wanted`, or else Airflow's usual port, or any other if that is taken."""
+    if wanted is None:
+        with suppress(InputError):
+            return free_port(_DEFAULT_PORT)
+    return free_port(wanted or 0)
+
+
+@contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Create the folder, and keep a second local Airflow out of it."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = FileLock(folder / ".slackwater.lock", timeout=0).acquire()
+    except Timeout:
+        raise InputError(f"Another Airflow is running in {folder}. Stop it, or choose another --home.") from None
+    except OSError as error:
+        raise InputError(f"{folder} cannot be used: {error.strerror}.") from None
+    with lock:
+        yield
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """The first signal to stop raises KeyboardInterrupt. Later ones are ignored, so that Airflow is stopped whole."""
+
+    def interrupt(*_: object) -> None:
+        for number in _STOP_SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    before = {number: signal.signal(number, interrupt) for number in _STOP_SIGNALS}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 class LocalAirflow:
@@ -84,6 +129,13 @@ class LocalAirflow:
             "no_proxy": ",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy", os.environ.get("NO_PROXY"))])),
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
         }
+
+    @property
+    def greeting(self) -> str:
+        return (
+            f"Airflow is at {self.url}   user: {USER}   password: {self.password}\n"
+            f"Slackwater's page: {self.url}/plugin/slackwater   (to only look, log in as {VIEWER})"
+        )
 
     def __enter__(self) -> "LocalAirflow":
         return self
@@ -195,10 +247,14 @@ class LocalAirflow:
         raise AirflowError(f"Airflow did not accept {method} {path}: {cause}")
 
     def wait_for_dags(self, dag_ids: set[str]) -> None:
+        """A file that is named after one of them must load. An error in any other is left to Airflow's pages."""
+
         def parsed() -> bool:
-            if errors := self.api("GET", "importErrors")["import_errors"]:
+            errors = self.api("GET", "importErrors")["import_errors"]
+            if errors := [one for one in errors if Path(one["filename"]).stem in dag_ids]:
                 raise AirflowError(f"{errors[0]['filename']} cannot be loaded: {errors[0]['stack_trace']}")
-            return dag_ids <= {dag["dag_id"] for dag in self.api("GET", "dags?limit=100")["dags"]}
+            listed = self.api("GET", f"dags?limit=100&dag_id_pattern={quote('|'.join(dag_ids))}")["dags"]
+            return dag_ids <= {dag["dag_id"] for dag in listed}
 
         self.wait_for(parsed, "the DAGs to be parsed")
 

@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
+from slackwater.cli.options import Port
 from slackwater.errors import InputError
-
-DEFAULT_PORT = 8080
 
 
 def demo(
@@ -15,7 +14,7 @@ def demo(
     home: Annotated[
         Path, typer.Option(metavar="DIR", help="Each run empties it, and refuses a folder that no demo made.")
     ] = Path("slackwater-demo"),
-    port: Annotated[int | None, typer.Option(metavar="N", help="Default: 8080, or any free port.")] = None,
+    port: Port = None,
     scenario: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Use this folder's fleet.yaml and signals.csv.")
     ] = None,
@@ -27,7 +26,7 @@ def demo(
     ] = False,
 ) -> None:
     """Run Airflow with sample jobs. It needs no key or cluster, and without --live no network."""
-    from slackwater.cli.demo.airflow import free_port
+    from slackwater.cli.demo.airflow import choose_port
     from slackwater.cli.demo.run import run_demo
     from slackwater.cli.demo.scenarios import DemoScenario, GeneratedScenario, LiveScenario, ReplayedScenario
     from slackwater.common.times import parse_instant
@@ -39,10 +38,4 @@ def demo(
     demo_scenario: DemoScenario = LiveScenario() if live else GeneratedScenario()
     if scenario and start:
         demo_scenario = ReplayedScenario.load(scenario, parse_instant(start, "--from"))
-    try:
-        chosen = free_port(DEFAULT_PORT if port is None else port)
-    except InputError:
-        if port is not None:
-            raise
-        chosen = free_port()
-    raise typer.Exit(run_demo(demo_scenario, home, chosen, once))
+    raise typer.Exit(run_demo(demo_scenario, home, choose_port(port), once))

@@ -2,7 +2,6 @@
 
 import shlex
 import shutil
-import signal
 import sys
 import time
 from collections.abc import Iterator
@@ -12,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import yaml
-from filelock import FileLock, Timeout
 
 from slackwater.batch.forecasting import refresh_forecasts
 from slackwater.batch.jobs import JobState
@@ -20,22 +18,23 @@ from slackwater.batch.ledger import Ledger
 from slackwater.batch.ledger.store import jobs
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.batch.receipts.wording import amount, describe_receipt
+from slackwater.batch.spec import SUBMIT_DAG
 from slackwater.billing.rates import price_series
-from slackwater.cli.demo.airflow import USER, VIEWER, AirflowError, LocalAirflow
+from slackwater.cli.demo.airflow import REQUIRED_DAGS, AirflowError, LocalAirflow, exclusive, interruptible
+from slackwater.cli.demo.history import add_history, is_history
 from slackwater.cli.demo.scenarios import DemoScenario
-from slackwater.cli.project import project_files, write_project
+from slackwater.cli.project import add_features, project_files, write_project
 from slackwater.common.files import shipped_root
 from slackwater.common.settings import Settings, sqlite_url
 from slackwater.common.times import format_instant, parse_duration, to_epoch, utcnow
-from slackwater.config import Site
+from slackwater.config import Fleet, Site
 from slackwater.errors import InputError, SlackwaterError
 from slackwater.feeds.ingest import ingest
 
 DAG_ID = "slackwater_demo"
 QUICK = {"pinned", "movable"}
-_DAGS = tuple(f"slackwater_{name}" for name in ("ingest", "forecast", "plan", "sweep", "submit_job", "grid_event"))
+_DAGS = (*REQUIRED_DAGS, SUBMIT_DAG, "slackwater_grid_event")
 _MARKER = ".slackwater-demo"
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _WARM_UP = timedelta(seconds=12)
 _QUICK_WITHIN = timedelta(minutes=15)
 
@@ -48,21 +47,18 @@ def run_demo(scenario: DemoScenario, home: Path, port: int, once: bool) -> int:
     """Returns the exit code: with `once`, 0 if every quick job was on time."""
     home = home.absolute()
     settings = Settings(home, sqlite_url(home / "slackwater.db"))
-    with _own_folder(home), _signals_interrupt(), LocalAirflow(home, port) as airflow:
+    with _own_folder(home), interruptible(), LocalAirflow(home, port) as airflow:
         try:
-            _write_project(settings)
+            write_demo_project(settings, scenario.fleet)
             say(f"Starting Airflow in {home} ...")
             airflow.start()
             airflow.wait_for_dags({DAG_ID, *_DAGS})
-            say(f"Airflow is at {airflow.url}   user: {USER}   password: {airflow.password}")
-            say(f"Slackwater's page: {airflow.url}/plugin/slackwater   (to only look, log in as {VIEWER})")
+            say(airflow.greeting)
             ledger, run_id = _submit(scenario, settings, airflow)
             return 0 if _watch(ledger, settings, airflow, run_id, once) else 1
         except KeyboardInterrupt:
             return 130 if once else 0
         finally:
-            for number in _STOP_SIGNALS:
-                signal.signal(number, signal.SIG_IGN)
             say("Stopping Airflow ...")
 
 
@@ -74,12 +70,9 @@ def _own_folder(home: Path) -> Iterator[None]:
         if any(home.iterdir()) and not (home / _MARKER).exists():
             raise InputError(f"{home} is not empty, and no demo made it. Choose another folder with --home.")
         (home / _MARKER).touch()
-        lock = FileLock(home / f"{_MARKER}.lock", timeout=0).acquire()
-    except Timeout:
-        raise InputError(f"Another demo is running in {home}. Stop it, or choose another folder with --home.") from None
     except OSError as error:
         raise InputError(f"{home} cannot be used: {error.strerror}.") from None
-    with lock:
+    with exclusive(home):
         for name in ("airflow", "dags", "include"):
             shutil.rmtree(home / name, ignore_errors=True)
         _remove_store(home)
@@ -91,31 +84,15 @@ def _remove_store(home: Path) -> None:
         path.unlink()
 
 
-@contextmanager
-def _signals_interrupt() -> Iterator[None]:
-    before = {number: signal.signal(number, signal.default_int_handler) for number in _STOP_SIGNALS}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
-def _write_project(settings: Settings) -> None:
-    files = {name: text for name, text in project_files().items() if name.startswith("include/config/")}
-    files |= {name: text for name, text in _shipped_dags().items() if Path(name).stem in _DAGS}
-    files[f"dags/{DAG_ID}.py"] = (shipped_root() / "dags" / "demo" / f"{DAG_ID}.py").read_text("utf-8")
-    files["include/config/policy.yaml"] = "version: 1\nslot: 1m\nbatch:\n  freeze: 20s\n"
-    write_project(settings.home, files)
-
-
-def _add_other_dags(settings: Settings) -> None:
-    """The demo has no use for these, so they stay paused, and are parsed only once its jobs are booked."""
-    write_project(settings.home, {name: text for name, text in _shipped_dags().items() if Path(name).stem not in _DAGS})
-
-
-def _shipped_dags() -> dict[str, str]:
-    return {name: text for name, text in project_files().items() if name.startswith("dags/")}
+def write_demo_project(settings: Settings, fleet: Fleet) -> None:
+    """It has only the DAGs that work without a cluster. Its form takes any image, and only pretends to run it."""
+    files = project_files(["grid-events"])
+    del files[".gitignore"]
+    files |= {f"dags/{path.name}": path.read_text("utf-8") for path in (shipped_root() / "dags" / "demo").glob("*.py")}
+    allow = {"images": ["*"], "namespaces": ["demo"], "service_accounts": ["default"], "max_gpu_hours": 1000}
+    policy = {"version": 1, "slot": "1m", "batch": {"freeze": "20s"}}
+    policy["allow"] = allow | {"sites": [site.name for site in fleet.sites]}
+    write_project(settings.home, files | {"include/config/policy.yaml": yaml.safe_dump(policy, sort_keys=False)})
 
 
 def _submit(scenario: DemoScenario, settings: Settings, airflow: LocalAirflow) -> tuple[Ledger, str]:
@@ -160,6 +137,8 @@ def _warm_up(scenario: DemoScenario, settings: Settings, submit_at: datetime) ->
         except SlackwaterError as error:
             say(f"  Going on without {feed['name']}. {error}")
     ledger = Ledger.open(settings)
+    if scenario.has_history:
+        add_history(ledger, submit_at)
     refresh_forecasts(ledger.store, ledger.config, submit_at)
     return ledger
 
@@ -183,10 +162,10 @@ def _watch(ledger: Ledger, settings: Settings, airflow: LocalAirflow, run_id: st
     while not (once and on_time.keys() >= QUICK):
         airflow.check()
         with ledger.reading() as tx:
-            entries = jobs.entries(tx, *JobState)
+            entries = [entry for entry in jobs.entries(tx, *JobState) if not is_history(entry)]
         for entry in entries:
             task, placement = (
-                entry.request.owner.task_id,
+                entry.request.name or entry.request.owner.task_id,
                 entry.placement and (entry.placement.site, entry.placement.start),
             )
             if entry.state.is_open and reported.get(entry.id, "new") != placement:
@@ -200,7 +179,7 @@ def _watch(ledger: Ledger, settings: Settings, airflow: LocalAirflow, run_id: st
                 if not once and task in QUICK and on_time.keys() >= QUICK:
                     _say_what_next(settings.home)
         if dags_to_add and {entry.request.owner.task_id for entry in entries} >= QUICK:
-            _add_other_dags(settings)
+            add_features(settings.home, ["drills", "review"])  # Only now, so that parsing them delays no job.
             dags_to_add = False
         if once:
             _check_progress(airflow, run_id, give_up)
@@ -210,7 +189,7 @@ def _watch(ledger: Ledger, settings: Settings, airflow: LocalAirflow, run_id: st
 
 def _say_what_next(home: Path) -> None:
     say("\nThe other jobs stay planned, and Airflow stays up. Press Ctrl-C to stop. Or, in another terminal:")
-    for command in ("status", "explain pinned", "drill grid-stress"):
+    for command in ("jobs list", "explain pinned", "jobs run-now finetune", "savings --by team", "drill grid-stress"):
         say(f"  {shlex.join([sys.argv[0], *command.split(), '--home', str(home)])}")
 
 

@@ -16,6 +16,8 @@ from slackwater.signals.outlook import HISTORY
 
 _SPIKE_ENDS_AFTER = timedelta(minutes=2)
 _SPIKE_USD_PER_MWH = 900
+_AFTERMATH, _AFTERMATH_USD_PER_MWH = timedelta(hours=4), 200
+"""Power stays dear for this long after the spike, so that the long jobs wait whatever the time of day."""
 
 
 class DemoScenario(Protocol):
@@ -26,6 +28,10 @@ class DemoScenario(Protocol):
     def second(self) -> int | None:
         """The second of the minute at which to submit, so that time-shifted signals change on slot boundaries."""
 
+    @property
+    def has_history(self) -> bool:
+        """Whether to make up past jobs. On real signals, their receipts would not say that they are generated."""
+
     def describe(self) -> str: ...
 
     def feeds(self, folder: Path, submit_at: datetime) -> list[dict[str, Any]]:
@@ -33,24 +39,25 @@ class DemoScenario(Protocol):
 
 
 class GeneratedScenario:
-    second = 0
+    second, has_history = 0, True
 
     def __init__(self) -> None:
         self.fleet = load_fleet(shipped_root() / "include/config/fleet.yaml")
 
     def describe(self) -> str:
-        return f"60 days of GENERATED signals, with a made-up price spike in {self.fleet.sites[0].name}"
+        return f"a month of GENERATED jobs and signals, with a made-up price spike in {self.fleet.sites[0].name}"
 
     def feeds(self, folder: Path, submit_at: datetime) -> list[dict[str, Any]]:
         end = submit_at + _SPIKE_ENDS_AFTER
         times = {"start": format_instant(end - timedelta(hours=1)), "end": format_instant(end)}
         spike = {"zone": self.fleet.sites[0].zone, "usd_per_mwh": _SPIKE_USD_PER_MWH, **times}
-        options = {"seed": 1, "history": "60d", "origin": times["end"], "spikes": [spike]}
+        after = {"usd_per_mwh": _AFTERMATH_USD_PER_MWH, "start": times["end"], "end": format_instant(end + _AFTERMATH)}
+        options = {"seed": 1, "history": "60d", "origin": times["end"], "spikes": [spike, spike | after]}
         return [{"name": "generated", "type": "generated", "options": options}]
 
 
 class LiveScenario:
-    second = None
+    second, has_history = None, False
 
     def __init__(self, fleet_path: Path | None = None) -> None:
         self.fleet = load_fleet(fleet_path or shipped_root() / "include/config/examples/fleet-live.yaml")
@@ -68,6 +75,7 @@ class ReplayedScenario:
     signals: pd.DataFrame
     folder: Path
     moment: datetime
+    has_history = False
 
     @classmethod
     def load(cls, folder: Path, moment: datetime) -> "ReplayedScenario":

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from slackwater.cli.doctor.findings import Finding
-from slackwater.cli.options import Home
+from slackwater.cli.options import Home, Json, print_json
+from slackwater.cli.settings import load_settings
 from slackwater.errors import InputError
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ def doctor(
     site: Annotated[
         str | None, typer.Option(metavar="NAME", help="Check the project too, with that cluster as this site's.")
     ] = None,
+    as_json: Json = False,
 ) -> None:
     """Check the project and its clusters, or else the manifests or the cluster given. Exits with 1 on a problem."""
     if kubeconfig is None and (context or site):
@@ -43,6 +45,9 @@ def doctor(
         results = _of_cluster(cluster)
     else:
         results = _of_project(home, cluster, site)
+    if as_json:
+        print_json(found := list(results))
+        raise typer.Exit(any(one.level == "problem" for one in found))
     problems = 0
     for result in results:
         problems += result.level == "problem"
@@ -83,11 +88,10 @@ def _of_cluster(cluster: "Cluster") -> Iterator[Finding]:
 def _of_project(home: Path | None, cluster: "Cluster | None", site: str | None) -> Iterator[Finding]:
     from slackwater.cli.doctor.checks import examine
     from slackwater.cli.doctor.context import CheckContext
-    from slackwater.common.settings import Settings
     from slackwater.common.times import utcnow
 
     yield from examine(
-        CheckContext(Settings.load(home), utcnow(), clusters={site: cluster} if site and cluster else {})
+        CheckContext(load_settings(home), utcnow(), clusters={site: cluster} if site and cluster else {})
     )
     if cluster and not site:
         yield from _of_cluster(cluster)

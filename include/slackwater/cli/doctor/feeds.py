@@ -137,6 +137,8 @@ def _coverage(
             yield Finding(
                 "problem", str(key), f"{cause} The two never mix: change `carbon` in the policy, or the feed."
             )
+        elif key.signal in _OTHER_KIND and weights.cost:  # A site on a tariff alone has no source of carbon.
+            yield Finding("note", str(key), "No feed gives it, so plans there go by price alone, and save no carbon.")
         else:
             yield Finding("problem", str(key), "No working feed gives it, so plans go without it. Add or mend one.")
 

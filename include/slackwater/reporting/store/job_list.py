@@ -4,13 +4,13 @@ from collections import defaultdict
 from datetime import datetime
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, FromClause, Row, func, or_, select, true
+from sqlalchemy import ColumnElement, FromClause, Row, func, select, true
 
 from slackwater.batch.jobs import JobRequest, JobState, Owner, Record, Run
 from slackwater.batch.ledger.store.jobs import PLACING, WeighedOptions, is_booking, latest_decisions
 from slackwater.batch.ledger.transaction import LedgerTransaction
-from slackwater.reporting.scope import DagScope
-from slackwater.reporting.store.expressions import IS_OPEN, in_scope
+from slackwater.reporting.store.expressions import IS_OPEN
+from slackwater.reporting.store.job_filter import JobFilter
 from slackwater.store.schema import jobs, receipts, reservations, runs
 
 JobListFilter = Literal["open", "running", "waiting", "at_risk", "ended", "late", "all"]
@@ -30,6 +30,11 @@ _CONDITIONS: dict[JobListFilter, ColumnElement[bool]] = {
 class JobRow(Record):
     id: str
     owner: Owner
+    name: str | None
+    """This, `image` and `submitter` are None for the job of a DAG's own task."""
+    image: str | None
+    submitter: str | None
+    team: str | None
     is_booking: bool
     """It holds GPUs for a caller of the API, and has no task."""
     state: JobState
@@ -61,10 +66,10 @@ class JobList(Record):
 
 
 def list_jobs(
-    tx: LedgerTransaction, scope: DagScope, shown: JobListFilter, search: str = "", offset: int = 0, limit: int = 25
+    tx: LedgerTransaction, wanted: JobFilter, shown: JobListFilter, offset: int = 0, limit: int = 25
 ) -> JobList:
     """One page of jobs. Open jobs are ordered by their start, and the other lists newest first."""
-    conditions = [_CONDITIONS[shown], in_scope(scope, _j.dag_id), *map(_matches, search.split())]
+    conditions = [_CONDITIONS[shown], *wanted.on_jobs()]
     source: FromClause
     order: list[ColumnElement[Any]]
     if shown in ("ended", "late"):
@@ -78,16 +83,11 @@ def list_jobs(
     return JobList(total=total, rows=job_rows(tx, list(tx.scalars(chosen)) if total > offset else []))
 
 
-def _matches(word: str) -> ColumnElement[bool]:
-    name = _j.dag_id + "." + _j.task_id
-    return or_(name.icontains(word, autoescape=True), _j.id.istartswith(word, autoescape=True))
-
-
 def job_rows(tx: LedgerTransaction, ids: list[str]) -> list[JobRow]:
     """A row for each job, in the order of `ids`."""
     columns = (
         *(_j.id, _j.request, _j.state, _j.at_risk, _b.pool, _b.starts_at, _r.on_time, _r.generated),
-        *(_r.saving_usd, _r.saving_kg, _r.estimated),
+        *(_r.saving_usd, _r.saving_kg, _r.estimated, _j.name, _j.image, _j.submitter),
         func.coalesce(_b.site, _r.site).label("site"),
         func.coalesce(_b.ends_at, _r.closed_at).label("ends_at"),
     )
@@ -108,6 +108,10 @@ def _row(row: Row[*tuple[Any, ...]], weighed: WeighedOptions | None, ran: list[R
     return JobRow(
         id=row.id,
         owner=request.owner,
+        name=row.name,
+        image=row.image,
+        submitter=row.submitter,
+        team=request.job.team,
         is_booking=is_booking(request.owner),
         state=row.state,
         at_risk=row.at_risk,

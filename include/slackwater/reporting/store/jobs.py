@@ -10,6 +10,7 @@ from slackwater.batch.intake.store.submissions import StoredSubmission, Submissi
 from slackwater.batch.jobs import JobRequest, JobState, Owner
 from slackwater.batch.pipelines.store import ADVANCE_IDS
 from slackwater.batch.receipts.store import IS_REPLAYED
+from slackwater.errors import InputError
 from slackwater.reporting.scope import DagScope
 from slackwater.reporting.store.expressions import IS_OPEN, in_scope
 from slackwater.store import Transaction
@@ -101,6 +102,35 @@ def job_of_task(tx: Transaction, task: Owner) -> str | None:
         if JobRequest.model_validate_json(text).owner.model_dump(include=instance) == task.model_dump(include=instance):
             return str(job_id)
     return None
+
+
+class JobNames(NamedTuple):
+    """What a job is called, and whose it is. The last three are None for the job of a DAG's own task."""
+
+    dag_id: str
+    task_id: str
+    team: str | None
+    name: str | None
+    image: str | None
+    submitter: str | None
+
+
+def names_of(tx: Transaction, ids: Sequence[str]) -> dict[str, JobNames]:
+    query = select(_j.id, *(_j[name] for name in JobNames._fields)).where(_j.id.in_(ids))
+    return {job_id: JobNames(*rest) for job_id, *rest in tx.execute(query)}
+
+
+def job_called(tx: Transaction, text: str) -> str:
+    """The id of the one job or submission whose id begins so, or of the one open job with this name or task."""
+    is_called = IS_OPEN & ((_j.name == text) | (_j.task_id == text) | (_j.dag_id + "." + _j.task_id == text))
+    own = select(_j.id).where(_j.id.startswith(text, autoescape=True) | is_called)
+    submitted = select(submissions.c.id).where(submissions.c.id.startswith(text, autoescape=True))
+    ids: list[str] = list(tx.scalars(own.union(submitted).order_by("id"))) if text else []
+    if not ids:
+        raise InputError(f"No job has the id {text!r}, and no open job that name. `slackwater jobs list` shows them.")
+    if text not in ids and len(ids) > 1:
+        raise InputError(f"{text!r} could be any of {len(ids):,} jobs, such as {', '.join(ids[:3])}. Give one's id.")
+    return text if text in ids else ids[0]
 
 
 def submissions_with(tx: Transaction, ids: Sequence[str]) -> list[StoredSubmission]:

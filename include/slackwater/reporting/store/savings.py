@@ -1,4 +1,4 @@
-"""Savings summed by day, site and DAG. The sums use a covering index, so no receipt's JSON is read."""
+"""Savings summed by day, month, site, DAG and team. The sums use a covering index, so no receipt's JSON is read."""
 
 from dataclasses import dataclass, fields
 from datetime import datetime, timedelta
@@ -15,20 +15,15 @@ from slackwater.reporting.store.expressions import epoch, in_scope
 from slackwater.store.schema import jobs, receipts
 from slackwater.store.schema.review import shadow_jobs
 
-Grouping = Literal["day", "site", "dag"]
+Grouping = Literal["day", "month", "site", "dag", "team"]
 _c = receipts.c
 _DAY = 86400
-_KEYS: dict[Grouping, ColumnElement[Any]] = {
-    "day": epoch(_c.closed_at) // literal_column(str(_DAY), BigInteger),
-    "site": _c.site,
-    "dag": _c.dag_id,
-}
 
 
 @dataclass(frozen=True)
 class SavingsTotal:
     key: str | None = None
-    """A UTC date, a DAG, or a site, which is None for jobs that never ran."""
+    """A UTC date or month, a DAG, a team or a site. None holds the jobs with no team, or that never ran."""
     jobs: int = 0
     on_time: int = 0
     late: int = 0
@@ -53,42 +48,62 @@ FIGURES = tuple(field.name for field in fields(SavingsTotal))[1:]
 
 @dataclass(frozen=True)
 class SavingsFilter:
-    """The receipts of the last `days` UTC days, today included."""
+    """The receipts of jobs that closed from `since` and before `until`. None sets no bound, and no filter."""
 
     scope: DagScope
-    days: int
+    since: datetime | None = None
+    until: datetime | None = None
     site: str | None = None
     dag_id: str | None = None
+    team: str | None = None
 
-    def since(self, tx: LedgerTransaction) -> datetime:
-        return tx.now.replace(hour=0, minute=0, second=0) - timedelta(days=self.days - 1)
+    def during(self, at: ColumnElement[datetime]) -> list[ColumnElement[bool]]:
+        return [*([at >= self.since] if self.since else []), *([at < self.until] if self.until else [])]
 
-    def conditions(self, tx: LedgerTransaction) -> list[ColumnElement[bool]]:
-        narrowed = [column == value for column, value in ((_c.site, self.site), (_c.dag_id, self.dag_id)) if value]
-        return [_c.closed_at >= self.since(tx), in_scope(self.scope, _c.dag_id), *narrowed]
+    def conditions(self) -> list[ColumnElement[bool]]:
+        asked = ((_c.site, self.site), (_c.dag_id, self.dag_id), (_c.team, self.team))
+        narrowed = [column == value for column, value in asked if value is not None]
+        return [*self.during(_c.closed_at), in_scope(self.scope, _c.dag_id), *narrowed]
+
+
+def last_days(now: datetime, days: int) -> datetime:
+    """The start of the last `days` UTC days, today included."""
+    return now.replace(hour=0, minute=0, second=0) - timedelta(days=days - 1)
 
 
 def total(tx: LedgerTransaction, selection: SavingsFilter) -> SavingsTotal:
-    return SavingsTotal(None, *tx.execute(select(*_figures()).where(*selection.conditions(tx))).one())
+    return SavingsTotal(None, *tx.execute(select(*_figures()).where(*selection.conditions())).one())
 
 
 def would_have_saved(tx: LedgerTransaction, selection: SavingsFilter) -> ShadowTotals | None:
-    """What shadow mode's jobs would have saved, if any ran. Never added to real savings, and not kept by site."""
+    """What shadow mode's jobs would have saved, if any ran. Never added to real savings, nor kept by site or team."""
     c = shadow_jobs.c
-    conditions = [c.submitted_at >= selection.since(tx), in_scope(selection.scope, c.dag_id)]
+    conditions = [*selection.during(c.submitted_at), in_scope(selection.scope, c.dag_id)]
     found = shadow_totals(tx, *conditions, *([c.dag_id == selection.dag_id] if selection.dag_id else []))
-    return found if found.jobs and not selection.site else None
+    return found if found.jobs and not (selection.site or selection.team) else None
 
 
 def sums(tx: LedgerTransaction, selection: SavingsFilter, by: Grouping) -> list[SavingsTotal]:
-    """A total for each group: days in date order, and sites or DAGs with the largest saving first."""
-    key = _KEYS[by].label("grouped")
-    rows = tx.execute(select(key, *_figures()).where(*selection.conditions(tx)).group_by("grouped"))
+    """A total for each group: days and months in order, and the others with the largest saving first."""
+    query = select(_key(tx, by).label("grouped"), *_figures()).where(*selection.conditions()).group_by("grouped")
+    rows = tx.execute(query)
     if by == "day":
         return [
             SavingsTotal(from_epoch(day * _DAY).date().isoformat(), *rest) for day, *rest in sorted(map(tuple, rows))
         ]
-    return sorted((SavingsTotal(*row) for row in rows), key=lambda one: (-(one.saving_usd or 0), one.key or ""))
+    totals = sorted((SavingsTotal(*row) for row in rows), key=lambda one: one.key or "")
+    return totals if by == "month" else sorted(totals, key=lambda one: -(one.saving_usd or 0))
+
+
+def _key(tx: LedgerTransaction, by: Grouping) -> ColumnElement[Any]:
+    closed_at = epoch(_c.closed_at)
+    if by == "day":
+        return closed_at // literal_column(str(_DAY), BigInteger)
+    if by == "month" and tx.is_sqlite:
+        return func.strftime("%Y-%m", closed_at, "unixepoch")
+    if by == "month":
+        return func.to_char(func.timezone("UTC", func.to_timestamp(closed_at)), "YYYY-MM")
+    return {"site": _c.site, "dag": _c.dag_id, "team": _c.team}[by]
 
 
 def savings_by_job(tx: LedgerTransaction, selection: SavingsFilter) -> tuple[list[str], list[tuple[Any, ...]]]:
@@ -96,8 +111,9 @@ def savings_by_job(tx: LedgerTransaction, selection: SavingsFilter) -> tuple[lis
     j = jobs.c
     names = (_c.job_id.label("job"), j.dag_id.label("dag"), j.task_id.label("task"), _c.site, j.state, _c.closed_at)
     figures = (_c.saving_usd, _c.saving_kg, _c.cost_usd, _c.carbon_kg, _c.baseline_kind)
-    query = select(*names, _c.on_time, _c.estimated, _c.generated, *figures).join_from(receipts, jobs)
-    rows = tx.execute(query.where(*selection.conditions(tx)).order_by(_c.closed_at, _c.job_id))
+    labels = (_c.team, j.name, j.submitter)
+    query = select(*names, _c.on_time, _c.estimated, _c.generated, *figures, *labels).join_from(receipts, jobs)
+    rows = tx.execute(query.where(*selection.conditions()).order_by(_c.closed_at, _c.job_id))
     return list(rows.keys()), list(map(tuple, rows))
 
 

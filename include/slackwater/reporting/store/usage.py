@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from pydantic_core import from_json
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from slackwater.batch.jobs import JobState
 from slackwater.common.times import to_epoch
@@ -17,6 +17,8 @@ from slackwater.store import Transaction
 from slackwater.store.schema import jobs, reservations, runs
 from slackwater.store.schema.controls import endpoint_loads
 from slackwater.store.schema.demand import endpoint_minutes
+
+_NAME = func.coalesce(jobs.c.name, jobs.c.task_id)
 
 
 class EndpointUsage(NamedTuple):
@@ -37,6 +39,7 @@ class JobUsage(NamedTuple):
     gpus: int
     pool: str
     task_id: str
+    """Or a submission's name."""
     dag_id: str
     job_id: str
     at_risk: bool = False
@@ -66,7 +69,7 @@ def ended_runs(tx: Transaction, site: str, since: datetime, limit: int) -> list[
     """
     j, r = jobs.c, runs.c
     here = r.run.contains(f'"site":{json.dumps(site, ensure_ascii=False)}', autoescape=True)
-    query = select(j.id, j.dag_id, j.task_id, j.request, r.run, epoch(r.ended_at)).join_from(runs, jobs)
+    query = select(j.id, j.dag_id, _NAME, j.request, r.run, epoch(r.ended_at)).join_from(runs, jobs)
     query = query.where(r.ended_at > since, here).order_by(r.ended_at.desc()).limit(limit)
     found = []
     for job_id, dag_id, task_id, request, text, end in tx.execute(query).all():
@@ -80,6 +83,6 @@ def ended_runs(tx: Transaction, site: str, since: datetime, limit: int) -> list[
 def planned_runs(tx: Transaction, site: str, before: datetime) -> list[JobUsage]:
     """The reservations of a site's waiting jobs that start before `before`."""
     j, c = jobs.c, reservations.c
-    query = select(epoch(c.starts_at), epoch(c.ends_at), c.gpus, c.pool, j.task_id, j.dag_id, j.id, j.at_risk)
+    query = select(epoch(c.starts_at), epoch(c.ends_at), c.gpus, c.pool, _NAME, j.dag_id, j.id, j.at_risk)
     query = query.join_from(reservations, jobs).where(j.state == JobState.WAITING, c.site == site, c.starts_at < before)
     return [JobUsage(*row) for row in tx.execute(query.order_by(c.job_id)).all()]

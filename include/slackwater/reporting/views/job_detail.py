@@ -90,7 +90,9 @@ def explain_job(tx: LedgerTransaction, scope: DagScope, job_id: str) -> JobExpla
     asked = {name: getattr(job, name) for name in JobRequestView.model_fields if hasattr(job, name)}
     return JobExplanation(
         job=job_rows(tx, [job_id])[0],
-        asked=JobRequestView(**asked, duration_seconds=job.duration.total_seconds()),
+        asked=JobRequestView(
+            **asked | {"priority": entry.remaining.priority}, duration_seconds=job.duration.total_seconds()
+        ),
         at_once=entry.remaining.at_once,
         placing=placing,
         generated=placing is not None and _on_generated_signals(tx, job.sites, placing.made_at),

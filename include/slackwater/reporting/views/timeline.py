@@ -172,7 +172,9 @@ def _running(tx: LedgerTransaction, site: Site) -> Iterator[_Hold]:
         if hold.site == site.name and job_id in entries:
             entry, span = entries[job_id], _span(hold.start, hold.end, hold.gpus)
             owner = entry.request.owner
-            yield _Hold("running", span, hold.pool, owner.task_id, owner.dag_id, job_id, entry.at_risk)
+            yield _Hold(
+                "running", span, hold.pool, entry.request.name or owner.task_id, owner.dag_id, job_id, entry.at_risk
+            )
 
 
 def _blocks(holds: list[_Hold], scope: DagScope, capacity: int) -> list[TimelineBlock]:

@@ -38,6 +38,10 @@ jobs = Table(
     Column("remaining", Text, nullable=False),
     # A copy from `remaining`, so that staggering the wake-ups of all waiting jobs needs only an index.
     Column("stagger_seconds", Integer, nullable=False, server_default="0"),
+    # Copies from `request`, by which jobs are filtered and searched.
+    *(Column(name, Text) for name in ("team", "name", "image", "submitter")),
+    # Set once someone has cancelled the job. It then never waits for another run.
+    Column("cancel_reason", Text),
     Index("jobs_by_task", "dag_id", "task_id", "submitted_at"),
     Index("jobs_turns", "state", "id", "stagger_seconds"),
 )
@@ -102,10 +106,12 @@ receipts = Table(
     Column("cost_usd", Double),
     Column("carbon_kg", Double),
     Column("baseline_kind", Text, nullable=False, server_default="unqueued"),
+    Column("team", Text),
     Index(
         "receipts_totals",
         "closed_at",
         "dag_id",
+        "team",
         "site",
         "on_time",
         "settled",

@@ -16,6 +16,8 @@ submissions = Table(
     Column("run_id", Text),
     Column("detail", Text, nullable=False),
     Column("body", Text, nullable=False),
+    # Copies from `body`, by which submissions are filtered and searched.
+    *(Column(name, Text) for name in ("team", "name", "image")),
 )
 
 # The first response to each write. `id` is a hash of the sender and their key, and `digest` of the request.

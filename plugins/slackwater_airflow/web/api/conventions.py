@@ -1,24 +1,31 @@
-"""What all the API's routes share: errors, idempotency keys and paging."""
+"""What all the API's routes share: errors, idempotency keys, filters, paging and downloads."""
 
+import re
 import secrets
 from collections.abc import Callable, Coroutine
-from typing import Annotated, Any, Generic, TypeVar
+from datetime import datetime
+from typing import Annotated, Any, Generic, TypeVar, get_origin
+from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, Header, HTTPException, Query, Request, Response
+from fastapi.dependencies.utils import get_flat_dependant
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 
 from slackwater.batch.intake.advice import ApiModel
 from slackwater.batch.intake.allow_list import NotAllowedError
-from slackwater.batch.intake.submitting import BacklogFullError, ConflictError
+from slackwater.batch.intake.submitting import BacklogFullError
 from slackwater.batch.spec import describe_errors
 from slackwater.common.times import parse_instant
+from slackwater.errors import ConflictError, suggest
+from slackwater.reporting.store.job_filter import ApiJobState, JobFilter
 from slackwater.reporting.store.paging import PageQuery
 from slackwater_airflow.web.guards import Reader
 from slackwater_airflow.web.limits import MAX_BODY_BYTES
 
 RETRY_AFTER_SECONDS = 60
 MAX_ROWS = 500
+_SEARCH = "Words, each of which begins the job's id or is in its DAG, task, name, image, sender or team."
 _Item = TypeVar("_Item")
 _MEANINGS = {
     401: "Not logged in.",
@@ -97,18 +104,59 @@ def mark_repeat(response: Response, is_new: bool) -> None:
         response.headers["Idempotent-Replayed"] = "true"
 
 
-def _search(
+async def known_parameters(request: Request) -> None:
+    """Refuse a parameter that the route lacks, or takes only once. Ignoring it would answer another question."""
+    known = get_flat_dependant(request.scope["route"].dependant).query_params
+    takes_many = {one.alias: get_origin(one.field_info.annotation) is list for one in known}
+    for name in request.query_params:
+        if name not in takes_many:
+            raise HTTPException(422, f"{name[:100]!r} is not a parameter of this route. {suggest(name, takes_many)}")
+        if len(request.query_params.getlist(name)) > 1 and not takes_many[name]:
+            raise HTTPException(422, f"{name} may be given only once.")
+
+
+def _job_filter(
     caller: Reader,
     dag_id: str | None = None,
     task_id: str | None = None,
+    team: str | None = None,
+    sender: Annotated[str | None, Query(description="The user or queue that submitted it.")] = None,
     site: Annotated[str | None, Query(description="Where it is reserved, runs, or last ran.")] = None,
+    search: Annotated[str, Query(max_length=200, description=_SEARCH)] = "",
+    state: Annotated[list[ApiJobState], Query()] = [],  # noqa: B006
+    at_risk: Annotated[bool, Query(description="Only open jobs that may miss their deadlines.")] = False,
+    late: Annotated[bool, Query(description="Only jobs that succeeded after their deadlines.")] = False,
+) -> JobFilter:
+    return JobFilter(caller.scope, dag_id, task_id, team, sender, site, search, tuple(state), at_risk, late)
+
+
+JobFilterDep = Annotated[JobFilter, Depends(_job_filter)]
+
+
+def _period(
     since: Annotated[str | None, Query(description="A time with its zone. It counts.")] = None,
     until: Annotated[str | None, Query(description="A time with its zone. It does not count.")] = None,
+) -> tuple[datetime | None, datetime | None]:
+    return parse_instant(since, "since") if since else None, parse_instant(until, "until") if until else None
+
+
+Period = Annotated[tuple[datetime | None, datetime | None], Depends(_period)]
+
+
+def _search(
+    wanted: JobFilterDep,
+    period: Period,
     cursor: Annotated[str | None, Query(max_length=1000)] = None,
     limit: Annotated[int, Query(ge=1, le=MAX_ROWS)] = 100,
 ) -> PageQuery:
-    times = {name: parse_instant(text, name) for name, text in {"since": since, "until": until}.items() if text}
-    return PageQuery(caller.scope, limit, cursor, times.get("since"), times.get("until"), dag_id, task_id, site)
+    return PageQuery(wanted, limit, cursor, *period)
 
 
 PageQueryDep = Annotated[PageQuery, Depends(_search)]
+
+
+def csv_download(text: str, name: str) -> Response:
+    """`name` has no extension, and may hold any text."""
+    file = quote(re.sub(r"[^\w.-]+", "_", name)) + ".csv"
+    given = f"filename*=UTF-8''{file}" if "%" in file else f'filename="{file}"'
+    return Response(text, media_type="text/csv", headers={"Content-Disposition": f"attachment; {given}"})

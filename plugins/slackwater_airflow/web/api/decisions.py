@@ -1,15 +1,12 @@
 """Ask where and when a job should run, and read what was decided for one."""
 
-from datetime import datetime
-
 from fastapi import Response
 
-from slackwater.batch.intake.advice import ApiModel, JobAdvice, advise
+from slackwater.batch.intake.advice import JobAdvice, advise
 from slackwater.batch.intake.allow_list import teams_of
 from slackwater.batch.intake.bookings import reserve
-from slackwater.batch.ledger.store.jobs import decisions_of
 from slackwater.batch.spec import JobSpec
-from slackwater.planner.model import Fallback, Option
+from slackwater.reporting.views.job_responses import DecisionResponse, decision_responses
 from slackwater_airflow.links import page_path
 from slackwater_airflow.web.api.conventions import IdempotencyKey, Page, mark_repeat, problems, routes
 from slackwater_airflow.web.api.jobs import require_submitter, visible_job
@@ -24,19 +21,6 @@ class Question(JobSpec):
 
     book: bool = False
     """Reserve the GPUs too. You then run the work yourself, at the time and place of the answer."""
-
-
-class DecisionResponse(ApiModel):
-    """Something that was decided for a job, or that happened to it."""
-
-    made_at: datetime
-    kind: str
-    reason: str
-    fallback: Fallback | None
-    policy_hash: str
-    chosen: Option | None
-    baseline: Option | None
-    runner_up: Option | None
 
 
 @router.post("/decisions", responses={201: {"model": JobAdvice, "description": "Booked."}, **problems(409, 413, 429)})
@@ -56,5 +40,4 @@ def decide(caller: Reader, ledger: OpenLedger, body: Question, key: IdempotencyK
 def list_decisions(caller: Reader, ledger: OpenLedger, job_id: str) -> Page[DecisionResponse]:
     """All that is stored for one job, the oldest first."""
     with ledger.reading() as tx:
-        made = decisions_of(tx, visible_job(tx, caller, job_id).id)
-    return Page(items=[DecisionResponse.model_validate(vars(one) | dict(one.options)) for one in made])
+        return Page(items=decision_responses(tx, visible_job(tx, caller, job_id).id))

@@ -8,11 +8,15 @@ from fastapi.openapi.utils import get_openapi
 
 from slackwater_airflow.links import PREFIX, airflow_path
 from slackwater_airflow.web import guards
-from slackwater_airflow.web.api import decisions, endpoints, jobs, receipts, series
-from slackwater_airflow.web.api.conventions import problems
+from slackwater_airflow.web.api import decisions, endpoints, jobs, receipts, series, shifting
+from slackwater_airflow.web.api.conventions import known_parameters, problems
 
-router = APIRouter(prefix="/api/v1", dependencies=[Depends(guards.reader)], responses=problems(401, 403, 422, 503))
-for part in (decisions, jobs, series, receipts, endpoints):
+router = APIRouter(
+    prefix="/api/v1",
+    dependencies=[Depends(guards.reader), Depends(known_parameters)],
+    responses=problems(401, 403, 422, 503),
+)
+for part in (decisions, jobs, shifting, series, receipts, endpoints):
     router.include_router(part.router)
 
 

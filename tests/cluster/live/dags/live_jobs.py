@@ -25,6 +25,7 @@ with DAG(dag_id="cancel", schedule=None):
     ShiftedPodOperator(task_id="waiting", not_before="15m", **endless)
     ShiftedPodOperator(task_id="deferred", deferrable=True, **endless)
     ShiftedPodOperator(task_id="followed", deferrable=False, **endless)
+    ShiftedPodOperator(task_id="by_command", deferrable=False, retries=3, **endless)
 
 with DAG(dag_id="pipeline", schedule=None, params={"shard": "none", "code": 0}, default_args=POD | PIPELINE):
     FAILS_ONCE = 'echo "input at $SLACKWATER_INPUT_SITE"; test $0 != {{ params.shard }} -o {{ ti.try_number }} -gt 1'

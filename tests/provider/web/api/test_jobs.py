@@ -2,11 +2,26 @@ import pytest
 
 from slackwater.batch.intake.store import submissions
 from slackwater.batch.intake.submitting import NotOursError, check_first_job, take
+from slackwater.batch.jobs import JobLabels
 from slackwater.common.times import format_instant
 from slackwater.errors import InputError
+from slackwater_airflow.tasks.submissions import sweep_submissions
 from testkit.projects import HOUR, MINUTE, T0
 
 JOB = {"image": "example/embed:1", "duration": "1h", "deadline": "12h"}
+
+
+@pytest.fixture
+def plan(project):
+    """Books submissions, as their DAG runs would."""
+
+    def book(*ids):
+        for job_id in ids:
+            checked = take(project.ledger, job_id, f"run-{job_id}")
+            request = project.request(job_id, gpus=1, team=checked["team"] or None)
+            project.ledger.submit(request.model_copy(update={"labels": JobLabels(**checked)}))
+
+    return book
 
 
 def test_a_repeat_gives_the_first_answer_until_its_key_expires(project, post, airflow):
@@ -38,8 +53,20 @@ def test_a_key_that_outlasts_its_submission_still_starts_nothing(project, post, 
     assert (post("jobs", JOB, "key").json()["id"], len(airflow.started)) == (first, 1)
 
 
-def test_a_submission_that_cannot_be_on_time_is_told_so_in_the_answer(post):
-    changes = [{"not_before": "11h"}, {"deadline": "40m", "speeds": {"H100": 2}}, {"not_before": "11h1m"}]
+def test_a_submission_that_cannot_be_on_time_is_refused_unless_its_sender_insists(post):
+    for change in ({"deadline": "59m"}, {"not_before": "11h1m"}, {"deadline": "119m", "speeds": {"H100": 0.5}}):
+        refused = post("jobs", JOB | change)
+        assert (refused.status_code, "at least 1m after" in refused.text, "allow_late" in refused.text) == (
+            422,
+            True,
+            True,
+        )
+
+    changes = [
+        {"not_before": "11h"},
+        {"deadline": "40m", "speeds": {"H100": 2}},
+        {"deadline": "1m", "allow_late": True},
+    ]
     answers = [post("jobs", JOB | change).json() for change in changes]
     assert [one["at_risk"] for one in answers] == [False, False, True]
     assert "be late" in answers[-1]["reason"]
@@ -58,7 +85,7 @@ def test_a_retry_ends_what_a_crash_left_half_done(project, post, get, airflow):
         post("jobs/task/cancel", key="cancel")
     replies = [post("jobs/task/cancel", key="cancel").json() for _ in range(2)]
     assert [(one["state"], one["reason"]) for one in replies] == [("cancelled", "Cancelled by user.")] * 2
-    assert (airflow.stopped, project.placement("task")) == (["task"], None)
+    assert (project.submit("task").state, project.placement("task")) == ("cancelled", None)
 
 
 def test_one_run_takes_a_submission_and_none_takes_one_that_is_cancelled_or_no_longer_allowed(project, post, get):
@@ -130,3 +157,53 @@ def test_pages_hold_each_job_once_while_more_arrive(project, post, get):
     assert ids(state="accepted") == ids(dag_id="slackwater_submit_job") == sorted(names[::3])
     assert ids(site="texas", since=format_instant(T0 + MINUTE), until=format_instant(T0 + 2 * MINUTE)) == ["1a", "1b"]
     assert ids(task_id="2b", state=["waiting", "running"]) == ["2b"]
+
+
+def test_submissions_are_shown_and_found_by_name_image_sender_and_team_before_and_after_they_are_planned(
+    post, get, plan
+):
+    first = post("jobs", JOB | {"name": "Nightly 100%", "team": "vision"}).json()["id"]
+    second = post("jobs", JOB | {"image": "example/whisper:3@sha256:0a"}, role="admin").json()["id"]
+
+    def ids(**filters):
+        return [one["id"] for one in get("jobs", **filters)["items"]]
+
+    for state in ("accepted", "waiting"):
+        shown = {one["id"]: (one["name"], one["image"], one["sender"]) for one in get("jobs", state=state)["items"]}
+        assert shown == {
+            first: ("Nightly 100%", "example/embed:1", "user"),
+            second: ("whisper:3", "example/whisper:3@sha256:0a", "admin"),
+        }
+        assert ids(team="vision") == ids(search="nightly EMBED") == ids(search="0%") == ids(sender="user") == [first]
+        assert ids(search="admin") == ids(search="example/whisper") == ids(search=second[:9]) == [second]
+        assert ids(team="vis") == ids(search="nightly whisper") == []
+        plan(first, second)
+
+
+def test_a_job_that_is_booked_just_after_its_submission_was_cancelled_is_cancelled_by_the_sweep(project, post, get):
+    job_id = post("jobs", JOB).json()["id"]
+    take(project.ledger, job_id, "run")
+    post(f"jobs/{job_id}/cancel")
+    project.submit(job_id)
+
+    sweep_submissions(project.ledger)
+    assert [get(f"jobs/{job_id}")[name] for name in ("state", "reason")] == ["cancelled", "Cancelled by user."]
+
+
+def test_run_now_priority_and_pause_answer_with_what_is_then_so(project, post, get):
+    project.submit("task", gpus=1)
+    assert get("jobs/task")["instance"]["start"] > format_instant(T0)
+    assert post("jobs/task/run-now").json()["instance"]["start"] == format_instant(T0)
+    assert post("jobs/task/priority", {"priority": 5}).status_code == 403
+    assert post("jobs/task/priority", {"priority": 5}, role="op").json()["priority"] == 5
+    assert {post("jobs/task/priority", {"priority": bad}, role="op").status_code for bad in (1.5, True, 10**10)} == {
+        422
+    }
+
+    assert post("pause", {"reason": "audit"}, role="op").json() == get("shifting")
+    assert get("shifting")["pause"] == {"by": "op", "since": format_instant(T0), "reason": "audit"}
+    assert post("resume", role="op").json() == get("shifting") == {"pause": None}
+
+    post("jobs/task/cancel")
+    names = ("task", post("jobs", JOB).json()["id"], "absent")
+    assert [post(f"jobs/{name}/run-now").status_code for name in names] == [409, 409, 404]

@@ -75,7 +75,8 @@ def test_the_openapi_document_has_every_route_its_login_and_examples_that_work(g
     schemas = document["components"]["schemas"]
 
     assert {path.split("/")[3] for path in document["paths"]} == {
-        *("jobs", "decisions", "signals", "forecasts", "receipts", "endpoints")
+        *("pause", "resume", "shifting", "savings", "savings.csv"),
+        *("jobs", "decisions", "signals", "forecasts", "receipts", "endpoints"),
     }
     assert all(one["security"] and "401" in one["responses"] for one in operations)
     assert schemas["JobResponse"]["examples"][0].keys() <= schemas["JobResponse"]["properties"].keys()

@@ -68,10 +68,13 @@ CREATE TABLE submissions (
 	run_id TEXT, 
 	detail TEXT NOT NULL, 
 	body TEXT NOT NULL, 
+	team TEXT, 
+	name TEXT, 
+	image TEXT, 
 	PRIMARY KEY (id)
 );
-CREATE INDEX ix_submissions_stage ON submissions (stage);
 CREATE INDEX ix_submissions_accepted_at ON submissions (accepted_at);
+CREATE INDEX ix_submissions_stage ON submissions (stage);
 CREATE TABLE idempotency_keys (
 	id TEXT NOT NULL, 
 	digest TEXT NOT NULL, 
@@ -127,8 +130,8 @@ CREATE TABLE endpoint_decisions (
 	decision TEXT NOT NULL, 
 	PRIMARY KEY (id)
 );
-CREATE INDEX endpoint_decisions_by_topic ON endpoint_decisions (endpoint, topic, id);
 CREATE INDEX ix_endpoint_decisions_confirmed_at ON endpoint_decisions (confirmed_at);
+CREATE INDEX endpoint_decisions_by_topic ON endpoint_decisions (endpoint, topic, id);
 CREATE TABLE migrations (
 	id TEXT NOT NULL, 
 	endpoint TEXT NOT NULL, 
@@ -142,9 +145,9 @@ CREATE TABLE migrations (
 	PRIMARY KEY (id)
 );
 CREATE INDEX ix_migrations_number ON migrations (number);
+CREATE INDEX ix_migrations_unfinished ON migrations (unfinished);
 CREATE INDEX migrations_by_endpoint ON migrations (endpoint, number);
 CREATE UNIQUE INDEX migrations_lock ON migrations (locks);
-CREATE INDEX ix_migrations_unfinished ON migrations (unfinished);
 CREATE TABLE move_orders (
 	run_id TEXT NOT NULL, 
 	endpoint TEXT NOT NULL, 
@@ -188,12 +191,17 @@ CREATE TABLE jobs (
 	request TEXT NOT NULL, 
 	remaining TEXT NOT NULL, 
 	stagger_seconds INTEGER DEFAULT '0' NOT NULL, 
+	team TEXT, 
+	name TEXT, 
+	image TEXT, 
+	submitter TEXT, 
+	cancel_reason TEXT, 
 	PRIMARY KEY (id)
 );
 CREATE INDEX jobs_by_task ON jobs (dag_id, task_id, submitted_at);
-CREATE INDEX ix_jobs_submitted_at ON jobs (submitted_at);
 CREATE INDEX jobs_turns ON jobs (state, id, stagger_seconds);
 CREATE INDEX ix_jobs_state ON jobs (state);
+CREATE INDEX ix_jobs_submitted_at ON jobs (submitted_at);
 CREATE TABLE pool_states (
 	site TEXT NOT NULL, 
 	pool TEXT NOT NULL, 
@@ -324,9 +332,9 @@ CREATE TABLE baseline_queue (
 	UNIQUE (job_id), 
 	FOREIGN KEY(job_id) REFERENCES jobs (id)
 );
-CREATE INDEX ix_baseline_queue_stale ON baseline_queue (stale);
-CREATE INDEX baseline_queue_in_order ON baseline_queue (final, ready_at, sequence);
 CREATE INDEX ix_baseline_queue_due_at ON baseline_queue (due_at);
+CREATE INDEX baseline_queue_in_order ON baseline_queue (final, ready_at, sequence);
+CREATE INDEX ix_baseline_queue_stale ON baseline_queue (stale);
 CREATE TABLE usages (
 	job_id TEXT NOT NULL, 
 	schedule TEXT NOT NULL, 
@@ -385,9 +393,9 @@ CREATE TABLE shadow_jobs (
 	PRIMARY KEY (job_id), 
 	FOREIGN KEY(job_id) REFERENCES jobs (id)
 );
-CREATE INDEX shadow_totals ON shadow_jobs (submitted_at, dag_id, settled, generated, would_save_usd, would_save_kg);
-CREATE INDEX ix_shadow_jobs_due_at ON shadow_jobs (due_at);
 CREATE INDEX ix_shadow_jobs_ends_at ON shadow_jobs (ends_at);
+CREATE INDEX ix_shadow_jobs_due_at ON shadow_jobs (due_at);
+CREATE INDEX shadow_totals ON shadow_jobs (submitted_at, dag_id, settled, generated, would_save_usd, would_save_kg);
 CREATE TABLE reservations (
 	job_id TEXT NOT NULL, 
 	site TEXT NOT NULL, 
@@ -446,12 +454,13 @@ CREATE TABLE receipts (
 	cost_usd DOUBLE PRECISION, 
 	carbon_kg DOUBLE PRECISION, 
 	baseline_kind TEXT DEFAULT 'unqueued' NOT NULL, 
+	team TEXT, 
 	PRIMARY KEY (job_id), 
 	FOREIGN KEY(job_id) REFERENCES jobs (id)
 );
-CREATE INDEX receipts_totals ON receipts (closed_at, dag_id, site, on_time, settled, generated, estimated, baseline_kind, saving_usd, saving_kg, cost_usd, carbon_kg, job_id);
-CREATE INDEX ix_receipts_settled ON receipts (settled);
 CREATE INDEX ix_receipts_closed_at ON receipts (closed_at);
+CREATE INDEX receipts_totals ON receipts (closed_at, dag_id, team, site, on_time, settled, generated, estimated, baseline_kind, saving_usd, saving_kg, cost_usd, carbon_kg, job_id);
+CREATE INDEX ix_receipts_settled ON receipts (settled);
 CREATE TABLE experience (
 	job_id TEXT NOT NULL, 
 	closed_at BIGINT NOT NULL, 

@@ -87,7 +87,7 @@ CREATE TABLE jobs (
 	stop_reason TEXT, 
 	request TEXT NOT NULL, 
 	remaining TEXT NOT NULL, 
-	stagger_seconds INTEGER DEFAULT '0' NOT NULL, 
+	stagger_seconds INTEGER DEFAULT '0' NOT NULL, team TEXT, name TEXT, image TEXT, submitter TEXT, cancel_reason TEXT, 
 	PRIMARY KEY (id)
 );
 CREATE INDEX ix_jobs_state ON jobs (state);
@@ -191,7 +191,7 @@ CREATE TABLE receipts (
 	dag_id TEXT, 
 	estimated BOOLEAN, 
 	cost_usd DOUBLE, 
-	carbon_kg DOUBLE, baseline_kind TEXT DEFAULT 'unqueued' NOT NULL, 
+	carbon_kg DOUBLE, baseline_kind TEXT DEFAULT 'unqueued' NOT NULL, team TEXT, 
 	PRIMARY KEY (job_id), 
 	FOREIGN KEY(job_id) REFERENCES jobs (id)
 );
@@ -353,7 +353,7 @@ CREATE TABLE submissions (
 	stage TEXT NOT NULL, 
 	run_id TEXT, 
 	detail TEXT NOT NULL, 
-	body TEXT NOT NULL, 
+	body TEXT NOT NULL, team TEXT, name TEXT, image TEXT, 
 	PRIMARY KEY (id)
 );
 CREATE INDEX ix_submissions_accepted_at ON submissions (accepted_at);
@@ -430,8 +430,8 @@ CREATE TABLE baseline_queue (
 	UNIQUE (job_id), 
 	FOREIGN KEY(job_id) REFERENCES jobs (id)
 );
-CREATE INDEX ix_baseline_queue_stale ON baseline_queue (stale);
 CREATE INDEX ix_baseline_queue_due_at ON baseline_queue (due_at);
+CREATE INDEX ix_baseline_queue_stale ON baseline_queue (stale);
 CREATE INDEX baseline_queue_in_order ON baseline_queue (final, ready_at, sequence);
 CREATE TABLE usages (
 	job_id TEXT NOT NULL, 
@@ -487,6 +487,6 @@ CREATE TABLE stages (
 );
 CREATE INDEX ix_stages_advance ON stages (advance);
 CREATE INDEX stages_by_pipeline ON stages (pipeline, name);
-CREATE INDEX receipts_totals ON receipts (closed_at, dag_id, site, on_time, settled, generated, estimated, baseline_kind, saving_usd, saving_kg, cost_usd, carbon_kg, job_id);
+CREATE INDEX receipts_totals ON receipts (closed_at, dag_id, team, site, on_time, settled, generated, estimated, baseline_kind, saving_usd, saving_kg, cost_usd, carbon_kg, job_id);
 -- rows.sql
 PRAGMA journal_mode = WAL;

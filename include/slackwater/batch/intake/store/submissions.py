@@ -62,7 +62,9 @@ class StoredSubmission:
 
 
 def save(tx: Transaction, stored: StoredSubmission) -> None:
-    upsert(tx, submissions, [vars(stored) | {"body": stored.body.model_dump_json()}])
+    body = stored.body
+    copies = {"team": body.team or None, "name": body.shown_name, "image": body.image}
+    upsert(tx, submissions, [vars(stored) | copies | {"body": body.model_dump_json()}])
 
 
 def matching(tx: Transaction, *conditions: ColumnElement[bool], most: int | None = None) -> list[StoredSubmission]:
@@ -72,7 +74,7 @@ def matching(tx: Transaction, *conditions: ColumnElement[bool], most: int | None
         StoredSubmission(
             name, source, sender, at, Submission.model_validate_json(body), SubmissionStage(stage), run_id, detail
         )
-        for name, source, sender, at, stage, run_id, detail, body in rows
+        for name, source, sender, at, stage, run_id, detail, body, *_ in rows
     ]
 
 
@@ -93,6 +95,11 @@ def untaken_ids(tx: Transaction, source: Source) -> list[str]:
 def pending(tx: Transaction, accepted_before: datetime) -> list[StoredSubmission]:
     """Those that are open and have no job yet."""
     return matching(tx, _PENDING, _c.accepted_at < accepted_before)
+
+
+def cancelled_with_open_job(tx: Transaction) -> list[StoredSubmission]:
+    is_open = exists().where(jobs.c.id == _c.id, jobs.c.state.in_([JobState.WAITING, JobState.RUNNING]))
+    return matching(tx, _c.stage == SubmissionStage.CANCELLED, is_open)
 
 
 def tidy(tx: Transaction, closed_before: datetime) -> None:

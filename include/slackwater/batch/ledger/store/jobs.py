@@ -108,7 +108,7 @@ def _entries(tx: Transaction, condition: ColumnElement[bool]) -> list[JobRecord]
     for job_id, text in tx.execute(query):
         found[job_id].append(Run.model_validate_json(text))
     c = jobs.c
-    rows = select(c.id, c.request, c.remaining, c.state, c.at_risk, c.stop_reason, *_PLACEMENT)
+    rows = select(c.id, c.request, c.remaining, c.state, c.at_risk, c.stop_reason, c.cancel_reason, *_PLACEMENT)
     rows = rows.select_from(_WITH_RESERVATION)
     return [
         JobRecord(
@@ -119,8 +119,9 @@ def _entries(tx: Transaction, condition: ColumnElement[bool]) -> list[JobRecord]
             _placement(*placement),
             tuple(found[job_id]),
             stop_reason,
+            cancel_reason,
         )
-        for job_id, request, remaining, state, at_risk, stop_reason, *placement in tx.execute(
+        for job_id, request, remaining, state, at_risk, stop_reason, cancel_reason, *placement in tx.execute(
             rows.where(condition).order_by(c.submitted_at, c.id)
         )
     ]
@@ -153,10 +154,10 @@ def booked_holds(tx: Transaction, now: datetime) -> dict[str, Hold]:
 
 
 def find(tx: Transaction, name: str) -> JobRecord:
-    """The job with this id or start of an id, or else the latest job of the task `TASK` or `DAG.TASK`."""
+    """The job with this id or start of an id, or else the latest with this name or task, `TASK` or `DAG.TASK`."""
     c = jobs.c
     ids = tx.scalars(select(c.id).where(c.id.startswith(name, autoescape=True)).limit(5)).all()
-    named = (c.task_id == name) | (c.dag_id + "." + c.task_id == name)
+    named = (c.name == name) | (c.task_id == name) | (c.dag_id + "." + c.task_id == name)
     latest = tx.scalars(select(c.id).where(named).order_by(c.submitted_at.desc(), c.id).limit(1)).all()
     matches = [name] if name in ids else latest or ids
     if len(matches) > 1:
@@ -286,7 +287,8 @@ def save_jobs(tx: Transaction, pairs: Sequence[tuple[JobRequest, Job]], state: J
     """Store each request with what remains of its job."""
     rows = [
         {"id": request.job.id, "dag_id": request.owner.dag_id, "task_id": request.owner.task_id}
-        | {"submitted_at": request.job.submitted, "request": request.model_dump_json()}
+        | {"submitted_at": request.job.submitted, "request": request.model_dump_json(), "team": request.job.team}
+        | (request.labels.model_dump() if request.labels else {})
         | {"state": state, "at_risk": at_risk, "stop_reason": None, **_as_remaining(remaining)}
         for request, remaining in pairs
     ]
@@ -305,6 +307,10 @@ def _as_remaining(job: Job) -> dict[str, Any]:
 
 def ask_to_stop(tx: Transaction, job_id: str, reason: str) -> None:
     tx.execute(update(jobs).where(jobs.c.id == job_id).values(stop_reason=reason))
+
+
+def mark_cancelled(tx: Transaction, job_id: str, reason: str) -> None:
+    tx.execute(update(jobs).where(jobs.c.id == job_id).values(cancel_reason=reason))
 
 
 def set_at_risk(tx: Transaction, flags: dict[str, bool]) -> None:

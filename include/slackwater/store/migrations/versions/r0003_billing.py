@@ -1,4 +1,4 @@
-"""Add the tables for billing, risk and pipelines, and each receipt's kind of baseline."""
+"""Add the tables for billing, risk and pipelines, each receipt's kind of baseline, and each job's team and name."""
 
 import json
 from datetime import datetime
@@ -70,11 +70,37 @@ def upgrade() -> None:
     op.create_index("stages_by_pipeline", "stages", ["pipeline", "name"])
     op.add_column("reservations", sa.Column("nodes", sa.Integer(), nullable=False, server_default="1"))
     op.add_column("receipts", sa.Column("baseline_kind", sa.Text(), nullable=False, server_default="unqueued"))
+    _add_labels()
     op.drop_index("receipts_totals", "receipts")
     flags = ["on_time", "settled", "generated", "estimated", "baseline_kind"]
     figures = ["saving_usd", "saving_kg", "cost_usd", "carbon_kg"]
-    op.create_index("receipts_totals", "receipts", ["closed_at", "dag_id", "site", *flags, *figures, "job_id"])
+    keys = ["closed_at", "dag_id", "team", "site"]
+    op.create_index("receipts_totals", "receipts", [*keys, *flags, *figures, "job_id"])
     _enqueue_recent_jobs(queue)
+
+
+def _add_labels() -> None:
+    """The columns by which jobs are told apart, filled from the JSON that is stored."""
+    added = {
+        "jobs": ("team", "name", "image", "submitter", "cancel_reason"),
+        "submissions": ("team", "name", "image"),
+        "receipts": ("team",),
+    }
+    for table, names in added.items():
+        for name in names:
+            op.add_column(table, sa.Column(name, sa.Text()))
+    database = op.get_bind()
+    is_sqlite = database.dialect.name == "sqlite"
+    team = "json_extract(request, '$.job.team')" if is_sqlite else "CAST(request AS json) -> 'job' ->> 'team'"
+    op.execute(f"UPDATE jobs SET team = {team}")
+    op.execute("UPDATE receipts SET team = (SELECT team FROM jobs WHERE jobs.id = receipts.job_id)")
+    rows = []
+    for name, sender, text in database.execute(sa.text("SELECT id, sender, body FROM submissions")):
+        body = json.loads(text)
+        labels = {"image": body["image"], "name": body["image"].rpartition("/")[2].partition("@")[0]}
+        rows.append({"id": name, "sender": sender, "team": body.get("team") or None, **labels})
+    for table, last in (("submissions", "team = :team"), ("jobs", "submitter = :sender")) if rows else ():
+        database.execute(sa.text(f"UPDATE {table} SET name = :name, image = :image, {last} WHERE id = :id"), rows)
 
 
 def _enqueue_recent_jobs(queue: sa.Table) -> None:

@@ -1,4 +1,4 @@
-// Requests to the routes in web/data.py.
+// Requests to the routes in web/data.py, and to the public API.
 
 const PATIENCE_MS = 60_000;
 
@@ -15,6 +15,7 @@ export function query(values) {
 }
 
 export const dataUrl = (name, values = {}) => `data/${name}${query(values)}`;
+export const apiUrl = (name, values = {}) => `api/v1/${name}${query(values)}`;
 
 async function request(url, options) {
   let reply;
@@ -32,7 +33,10 @@ async function request(url, options) {
 export const get = (name, values, signal) =>
   request(dataUrl(name, values), { signal: AbortSignal.any([signal, AbortSignal.timeout(PATIENCE_MS)]) });
 
-export function post(name, body = {}) {
+function send(url, body = {}) {
   const headers = { "Content-Type": "application/json", "X-Requested-With": "Slackwater" };
-  return request(dataUrl(name), { method: "POST", headers, body: JSON.stringify(body) });
+  return request(url, { method: "POST", headers, body: JSON.stringify(body) });
 }
+
+export const post = (name, body) => send(dataUrl(name), body);
+export const callApi = (name, body) => send(apiUrl(name), body);

@@ -3,12 +3,12 @@
 import { fill, h } from "./dom.js";
 import { refresh } from "./route.js";
 
-/** `act` gets the text of the optional `field`. */
-export function confirmThen({ title, text, action, field, act }) {
-  const input = field && h("input", { type: "text", maxlength: 200 });
+/** `act` gets the text of the optional `field`, whose input takes `attributes`. */
+export function confirmThen({ title, text, action, field, attributes, act, dismiss = "Cancel" }) {
+  const input = field && h("input", { type: "text", maxlength: 200, ...attributes });
   const failure = h("p.bad.prose", { role: "alert" });
   const submit = h("button.primary", { type: "submit" }, action);
-  const cancel = h("button", { type: "button", onclick: () => dialog.close() }, "Cancel");
+  const cancel = h("button", { type: "button", onclick: () => dialog.close() }, dismiss);
 
   async function onsubmit(event) {
     event.preventDefault();

@@ -94,7 +94,8 @@ export const localised = (text) =>
       currency.code === "USD" ? said : `${amount(converted(Number(usd.replaceAll(",", ""))))} ${currency.code}`,
     );
 
-export const taskName = (owner) => owner.task_id + (owner.map_index >= 0 ? `[${owner.map_index}]` : "");
+/** A submission's name, or else its task's. */
+export const jobName = ({ name, owner }) => name ?? owner.task_id + (owner.map_index >= 0 ? `[${owner.map_index}]` : "");
 
 const SIGNALS = {
   price_usd_per_mwh: { name: "Power price", unit: "$/MWh", colour: "price", decimals: 2 },

@@ -1,6 +1,6 @@
 // What stands above every view: the switch that pauses shifting, and what is wrong just now.
 
-import { get, post } from "./api.js";
+import { callApi, get } from "./api.js";
 import { confirmThen } from "./confirm.js";
 import { fill, h } from "./dom.js";
 import { count, local, setCurrency, setNow, time } from "./format.js";
@@ -20,14 +20,14 @@ const PAUSE = {
   text: "Every waiting and new job takes the earliest room at home, and none waits or moves for a saving. Capacity and power limits still hold.",
   field: "Reason (optional)",
   action: "Pause shifting",
-  act: (reason) => post("pause", { reason }),
+  act: (reason) => callApi("pause", { reason }),
 };
 
 const RESUME = {
   title: "Resume shifting?",
   text: "Jobs that still wait are planned again for cost and carbon, within their deadlines.",
   action: "Resume shifting",
-  act: () => post("resume"),
+  act: () => callApi("resume"),
 };
 
 const SHOWN_AT_ONCE = 2;

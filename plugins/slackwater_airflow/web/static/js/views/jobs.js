@@ -2,9 +2,10 @@
 
 import { get } from "../api.js";
 import { fill, h } from "../dom.js";
-import { kg, number, taskName, money } from "../format.js";
+import { jobName, kg, money, number } from "../format.js";
 import { choices, clipped, empty, jobBadges, moment, offsetIn, pager, searchBox, signed, table } from "../parts.js";
 import { chosen, linkTo, linkWith } from "../route.js";
+import { activeFilters, filtersOf } from "./filters.js";
 
 const PER_PAGE = 25;
 const SHOWN = [
@@ -16,7 +17,8 @@ const SHOWN = [
   ["late", "Late"],
   ["all", "All"],
 ];
-const FIRST_JOB = "Put a `CheapWindowSensor` or a `ShiftedPodOperator` in a DAG, or trigger `slackwater_submit_job`.";
+const FIRST_JOB = "Put a `CheapWindowSensor` or a `ShiftedPodOperator` in a DAG, or add the form with `slackwater init --with submit`.";
+const NO_MATCH = ["No job matches", "Search for a part of its name, remove a filter, or choose All."];
 const NONE = {
   open: ["Nothing is running or waiting", FIRST_JOB],
   running: ["Nothing is running", "Waiting jobs start by themselves. To start one early, open it and choose Run now."],
@@ -40,12 +42,17 @@ function place(job) {
 }
 
 function name(job) {
-  const link = h("a.clip", { href: linkTo("job", { id: job.id }), title: taskName(job.owner) }, taskName(job.owner));
-  return [link, clipped(job.owner.dag_id, "span.small.muted")];
+  const link = h("a.clip", { href: linkTo("job", { id: job.id }), title: jobName(job) }, jobName(job));
+  const lines = [job.image ?? job.owner.dag_id, job.submitter && `by ${job.submitter}`];
+  return [link, lines.filter(Boolean).map((line) => clipped(line, "span.small.muted"))];
 }
 
+const team = (job) =>
+  job.team && h("a.clip", { href: linkWith({ team: job.team, from: null }), title: "Only this team's jobs" }, job.team);
+
 const COLUMNS = [
-  ["Task and DAG", name, "name"],
+  ["Job", name, "name"],
+  ["Team", team, "place"],
   ["State", (job) => h("div.row", null, jobBadges(job))],
   ["GPUs", (job) => number(job.gpus), "number"],
   ["Where", place, "place"],
@@ -57,18 +64,20 @@ const COLUMNS = [
 ];
 
 export default function jobs() {
-  const search = searchBox("Search by task, DAG or job id", { from: null });
-  const [filter, list, note] = [h("div"), h("section.card"), h("p.small.muted")];
+  const search = searchBox("Search by name, image, user or id", { from: null });
+  const [filter, list, note] = [h("div.row"), h("section.card"), h("p.small.muted")];
 
   async function show(params, signal) {
     const shown = chosen(SHOWN, params.shown, "open");
     const offset = offsetIn(params.from, PER_PAGE);
+    const wanted = { ...filtersOf(params), search: params.search };
     search.show(params);
-    fill(filter, choices("Jobs to show", "shown", SHOWN, shown, { from: null }));
-    const { total, rows } = await get("jobs", { shown, search: params.search, offset, limit: PER_PAGE }, signal);
+    fill(filter, choices("Jobs to show", "shown", SHOWN, shown, { from: null }), activeFilters(params));
+    const { total, rows } = await get("jobs", { shown, ...wanted, offset, limit: PER_PAGE }, signal);
     if (offset && !rows.length) return location.replace(linkWith({ from: offsetIn(offset, PER_PAGE, total) || null }));
-    const none = params.search ? ["No job matches", "Search for a part of its name, or choose All."] : NONE[shown];
-    fill(list, rows.length ? [table(COLUMNS, rows), pager("from", offset, PER_PAGE, total)] : empty(...none));
+    const none = Object.values(wanted).some(Boolean) ? NO_MATCH : NONE[shown];
+    const columns = COLUMNS.filter(([, cell]) => cell !== team || rows.some((job) => job.team));
+    fill(list, rows.length ? [table(columns, rows), pager("from", offset, PER_PAGE, total)] : empty(...none));
     const basis = "Savings are against running at once, at home. ~ marks one that is expected or estimated.";
     fill(note, rows.length > 0 && basis, rows.some((job) => job.generated) && " Some rest on generated signals.");
   }

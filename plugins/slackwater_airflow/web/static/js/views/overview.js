@@ -4,7 +4,7 @@ import { airflowLink } from "../airflow.js";
 import { get } from "../api.js";
 import { SPANS, Timeline, USUAL_SPAN } from "../charts/timeline.js";
 import { fill, h } from "../dom.js";
-import { count, epoch, now, number, relative, taskName } from "../format.js";
+import { count, epoch, now, number, relative, jobName } from "../format.js";
 import { badge, card, choices, clipped, empty, meter, tile } from "../parts.js";
 import { chosen, linkTo, linkWith } from "../route.js";
 import { savedTiles, shadowTile } from "./saved.js";
@@ -101,11 +101,11 @@ function list(title, shown, total, jobs, timing) {
       h(
         "div.row",
         null,
-        clipped(taskName(job.owner), "strong"),
+        clipped(jobName(job), "strong"),
         job.at_risk && badge("At risk", "bad"),
         h("span.small.nowrap", null, timing(job)),
       ),
-      h("div.row.spread.small.muted", null, clipped(job.owner.dag_id), clipped(where(job), "span.where")),
+      h("div.row.spread.small.muted", null, clipped(job.submitter ?? job.owner.dag_id), clipped(where(job), "span.where")),
     );
   const all = total
     ? h("a.small", { href: linkTo("jobs", { shown }) }, `All ${number(total)}`)

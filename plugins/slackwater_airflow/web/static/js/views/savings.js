@@ -1,12 +1,13 @@
-// What the receipts add up to, by day, site and DAG.
+// What the receipts add up to, by day, month, team, site and DAG.
 
-import { dataUrl, get } from "../api.js";
+import { apiUrl, get } from "../api.js";
 import { drawDays } from "../charts/days.js";
 import { Chart } from "../charts/plot.js";
 import { fill, h } from "../dom.js";
 import { converted, count, kg, money, number, prefix } from "../format.js";
 import { card, choices, empty, heading, meter, paged, signed, table, tile } from "../parts.js";
 import { chosen, linkWith } from "../route.js";
+import { activeFilters, filtersOf } from "./filters.js";
 import { savedTiles, shadowTile } from "./saved.js";
 import { statementCard } from "./statement.js";
 
@@ -17,11 +18,19 @@ const PERIODS = [
   ["365", "1 year"],
 ];
 const EXPORTS = [
-  ["day", "By day"],
-  ["site", "By site"],
-  ["dag", "By DAG"],
-  ["job", "Every job"],
+  ["day", "Days"],
+  ["month", "Months"],
+  ["team", "Teams"],
+  ["site", "Sites"],
+  ["dag", "DAGs"],
+  ["job", "Jobs"],
 ];
+const GROUPS = {
+  team: { title: "By team", column: "Team", none: "No team" },
+  dag: { title: "By DAG", column: "DAG" },
+  site: { title: "By the site where a job ended", column: "Site", none: "Never ran" },
+  month: { title: "By UTC month, within the period", column: "Month" },
+};
 const COST = {
   field: "saving_usd",
   name: "Saved",
@@ -48,7 +57,7 @@ export default function savings() {
   const days = h("div.halves", { hidden: true }, charts.map(chartCard));
 
   async function show(params, signal) {
-    const selection = { days: chosen(PERIODS, params.days, "30"), site: params.site, dag: params.dag };
+    const selection = { days: chosen(PERIODS, params.days, "30"), ...filtersOf(params) };
     const [data, hasReview, statements] = await Promise.all([
       get("savings", selection, signal),
       get("has-review", {}, signal),
@@ -57,7 +66,7 @@ export default function savings() {
     fill(statement, statementCard(statements));
     const { total } = data;
     days.hidden = !total.jobs;
-    fill(bar, controls(selection, hasReview));
+    fill(bar, controls(selection, params, hasReview));
     fill(tiles, total.jobs > 0 && [savedTiles(total, ""), lossTile(total)], shadowTile(data.shadow));
     fill(notes, total.jobs > 0 && caveats(total));
     if (!total.jobs) {
@@ -65,7 +74,7 @@ export default function savings() {
         "A saving is counted when a job ends. Choose a longer period, or see the Jobs tab for what is expected.";
       return fill(groups, h("section.card", null, empty("No job ended in this period", advice)));
     }
-    const tables = [group("Site", "site", data.by_site, params), group("DAG", "dag", data.by_dag, params)];
+    const tables = Object.keys(GROUPS).map((name) => group(name, data[`by_${name}`], params));
     fill(groups, h("div.halves", null, tables));
     await Promise.all(charts.map(({ chart, figure }) => drawDays(chart, data, figure)));
   }
@@ -73,23 +82,15 @@ export default function savings() {
   return { node: h("div.stack", null, bar, tiles, days, statement, groups, notes), show };
 }
 
-function controls(selection, hasReview) {
-  const filter = (name, label) =>
-    selection[name] &&
-    h(
-      "a.button.clip.filter",
-      { href: linkWith({ [name]: null }), title: "Remove this filter" },
-      `× ${label}: ${selection[name]}`,
-    );
-  const download = ([by, label]) =>
-    h("a", { href: dataUrl("savings.csv", { ...selection, by }), download: "download" }, label);
+function controls(selection, params, hasReview) {
+  const download = ([by, label]) => h("a", { href: apiUrl("savings.csv", { ...selection, by }), download: true }, label);
   return [
     h(
       "div.row",
       null,
       choices("Period", "days", PERIODS, selection.days),
-      filter("site", "Site"),
-      filter("dag", "DAG"), hasReview && h("a", { href: "reviews/latest" }, "Latest weekly review"),
+      activeFilters(params),
+      hasReview && h("a", { href: "reviews/latest" }, "Latest weekly review"),
     ),
     h(
       "div.row.small.muted",
@@ -105,21 +106,22 @@ function lossTile(total) {
   return tile({ label: "Jobs that cost more", figure: `${number(total.negative)} of ${number(total.jobs)}`, note });
 }
 
-function group(title, name, sums, params) {
+function group(name, sums, params) {
+  const { title, column, none } = GROUPS[name];
   const largest = Math.max(...sums.map((sum) => Math.abs(sum.saving_usd)));
-  const link = ({ key }) =>
-    key === null
-      ? h("span.muted", null, "Never ran")
-      : h("a.clip", { href: linkWith({ [name]: key }), title: key }, key);
+  const link = ({ key }) => {
+    if (key === null) return h("span.muted", null, none);
+    return name === "month" ? key : h("a.clip", { href: linkWith({ [name]: key }), title: key }, key);
+  };
   const columns = [
-    [title, link, "name"],
+    [column, link, "name"],
     ["Jobs", (sum) => number(sum.jobs), "number"],
     ["", (sum) => meter([Math.abs(sum.saving_usd) / largest, sum.saving_usd < 0 ? "high" : "price"]), "share"],
     ["Saved", (sum) => signed(sum.saving_usd, money), "number"],
     ["CO₂e avoided", (sum) => signed(sum.saving_kg, kg), "number"],
   ];
   const [rows, pager] = paged(sums, params, `${name}_from`, PER_PAGE);
-  return card(name === "site" ? "By the site where a job ended" : "By DAG", null, table(columns, rows), pager);
+  return card(title, null, table(columns, rows), pager);
 }
 
 function caveats({ generated, estimated, unknown, unqueued, unqueued_saving_usd }) {

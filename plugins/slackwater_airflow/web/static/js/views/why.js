@@ -1,26 +1,26 @@
 // One job: why here, why then, what else was weighed, and what has happened to it.
 
 import { airflowLink } from "../airflow.js";
-import { get, post } from "../api.js";
-import { confirmThen } from "../confirm.js";
+import { get } from "../api.js";
 import { fill, h } from "../dom.js";
 import {
   count,
   duration,
   during,
   epoch,
+  jobName,
   kg,
   localised,
   now,
   number,
   relative,
-  taskName,
   time,
   money,
   words,
 } from "../format.js";
 import { badge, card, clipped, empty, facts, generated, jobBadges, moment, notice, table } from "../parts.js";
 import { linkTo, route } from "../route.js";
+import { jobControls } from "./job-controls.js";
 import { pipelineCard } from "./pipeline.js";
 import { receiptCard } from "./receipt.js";
 
@@ -42,7 +42,7 @@ export default function why() {
   async function show(params, signal) {
     try {
       const page = await get(route().view, params, signal);
-      fill(node, title(page), body(page.why));
+      fill(node, title(page), body(page.why, page.has_dag));
     } catch (error) {
       if (error.status !== 404 && error.status !== 422) throw error;
       const all = h("a", { href: linkTo("jobs", { shown: "all", search: params.task_id }) }, "See all jobs");
@@ -53,38 +53,20 @@ export default function why() {
   return { node, show };
 }
 
-function title({ why: { job, asked }, may_run_now }) {
+function title(page) {
+  const { job } = page.why;
   const { dag_id, run_id, task_id, map_index } = job.owner;
   const task = ["dags", dag_id, "runs", run_id, "tasks", task_id, ...(map_index >= 0 ? ["mapped", map_index] : [])];
   return h(
     "div.row.spread",
     null,
-    h("div.job-title.row", null, clipped(taskName(job.owner), "h2"), jobBadges(job)),
-    job.is_booking ? badge("Booked through the API") : airflowLink("a.button", task, "Open the task"),
-    job.state === "waiting" && !job.is_booking && runNow(job, asked, may_run_now),
+    h("div.job-title.row", null, clipped(jobName(job), "h2"), jobBadges(job)),
+    job.is_booking ? badge("Booked through the API") : page.has_dag && airflowLink("a.button", task, "Open the task"),
+    jobControls(page),
   );
 }
 
-function runNow(job, { not_before }, allowed) {
-  const held =
-    not_before &&
-    epoch(not_before) > now() &&
-    ` Its task allows no start before ${time(not_before)}, and that still holds.`;
-  const change = {
-    title: `Run ${taskName(job.owner)} now?`,
-    text: ["It takes the earliest room that makes no other job late, and gives up the saving that it waits for.", held],
-    action: "Run now",
-    act: () => post("run-now", { id: job.id }),
-  };
-  const refusal = !allowed && "This takes the right to edit the DAG's task instances, which the User role has.";
-  return h(
-    "button.primary",
-    { disabled: !allowed, title: refusal, "data-job": job.id, onclick: () => confirmThen(change) },
-    "Run now",
-  );
-}
-
-function body(why) {
+function body(why, hasDag) {
   const main = [
     why.job.queued && notice("warn", "It has not started.", why.job.queued),
     reasonCard(why),
@@ -93,7 +75,7 @@ function body(why) {
     why.receipt && receiptCard(why),
     historyCard(why),
   ];
-  const side = [askedCard(why), why.runs.length > 0 && runsCard(why.runs)];
+  const side = [askedCard(why, hasDag), why.runs.length > 0 && runsCard(why.runs)];
   return h("div.with-side", null, h("div.stack", null, main), h("div.stack", null, side));
 }
 
@@ -189,9 +171,11 @@ function shadowCard({ reason, settlement }) {
   return card("What would have been done outside shadow mode", settlement?.generated && generated(), said);
 }
 
-function askedCard({ job, asked, at_once }) {
+function askedCard({ job, asked, at_once }, hasDag) {
   const listed = facts([
-    ["DAG", airflowLink("a", ["dags", job.owner.dag_id], job.owner.dag_id)],
+    job.image && ["Image", job.image],
+    job.submitter && ["Submitted by", job.submitter],
+    ["DAG", hasDag ? airflowLink("a", ["dags", job.owner.dag_id], job.owner.dag_id) : job.owner.dag_id],
     ["Run", job.owner.run_id],
     ["Job", h("code", null, job.id)],
     ["Needs", `${count(job.gpus, "GPU")} for ${duration(asked.duration_seconds)}`],

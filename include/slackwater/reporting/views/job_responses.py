@@ -1,7 +1,7 @@
-"""A job as the API shows it, from the ledger or, before it is there, from its submission."""
+"""A job as the API and the command show it: from the ledger or, before it is there, from its submission."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal
 
 from pydantic import ConfigDict
@@ -13,8 +13,9 @@ from slackwater.batch.ledger.store import jobs
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.batch.spec import RUN_TASK, SUBMIT_DAG
 from slackwater.common.times import parse_instant
-from slackwater.reporting.store.jobs import submissions_with
-from slackwater.reporting.store.paging import ApiJobState
+from slackwater.planner.model import Fallback, Option
+from slackwater.reporting.store.job_filter import ApiJobState
+from slackwater.reporting.store.jobs import JobNames, names_of, submissions_with
 
 _STATES: dict[SubmissionStage, ApiJobState] = {SubmissionStage.CANCELLED: "cancelled", SubmissionStage.FAILED: "failed"}
 _STORED = "It is stored, and gets its reservation when its DAG run begins."
@@ -48,6 +49,8 @@ class JobResponse(ApiModel):
             "examples": [
                 {
                     "id": "5d1c0e7a9b3f4a26",
+                    "name": "embed:1.4",
+                    "image": "example/embed:1.4",
                     "origin": "api",
                     "sender": "admin",
                     "task": {
@@ -65,6 +68,7 @@ class JobResponse(ApiModel):
                     "home": "texas",
                     "sites": ["texas"],
                     "team": None,
+                    "priority": 0,
                     "instance": None,
                     "reason": _STORED,
                     "expected_saving": None,
@@ -75,9 +79,13 @@ class JobResponse(ApiModel):
     )
 
     id: str
+    name: str
+    """A submission's name, or else its task's id."""
+    image: str | None = None
+    """A submission's image."""
     origin: Literal["dag", "api", "queue", "booking"]
     sender: str | None = None
-    """The user or queue that submitted it."""
+    """The user or queue that submitted or booked it."""
     task: Task | None
     """Null for a booking."""
     state: ApiJobState
@@ -91,6 +99,7 @@ class JobResponse(ApiModel):
     home: str
     sites: list[str]
     team: str | None
+    priority: int = 0
     instance: Instance | None = None
     """Its reservation, while it is open. That of a waiting job may still move, unless it is a booking."""
     reason: str
@@ -105,33 +114,51 @@ class JobResponse(ApiModel):
         return self.task.dag_id if self.task else SUBMIT_DAG
 
 
+class DecisionResponse(ApiModel):
+    """Something that was decided for a job, or that happened to it."""
+
+    made_at: datetime
+    kind: str
+    reason: str
+    fallback: Fallback | None
+    policy_hash: str
+    chosen: Option | None
+    baseline: Option | None
+    runner_up: Option | None
+
+
+def decision_responses(tx: LedgerTransaction, job_id: str) -> list[DecisionResponse]:
+    """All that is stored for a job, the oldest first."""
+    return [DecisionResponse.model_validate(vars(one) | dict(one.options)) for one in jobs.decisions_of(tx, job_id)]
+
+
 def read_jobs(tx: LedgerTransaction, ids: Sequence[str]) -> list[JobResponse]:
     """The jobs and submissions with these ids, in the order of `ids`. Unknown ids are left out."""
     stored = {one.id: one for one in submissions_with(tx, ids)}
     found = {name: of_submission(one) for name, one in stored.items()}
-    entries = jobs.entries_with(tx, ids)
+    entries, names = jobs.entries_with(tx, ids), names_of(tx, ids)
     placing = jobs.latest_decisions(tx, ids, (*jobs.PLACING, "cancelling"))
     ending = jobs.latest_decisions(tx, ids, ("closed", "ended"))
     for entry in entries:
         made = (placing if entry.state.is_open else ending).get(entry.id)
-        found[entry.id] = _of_entry(tx, entry, stored.get(entry.id), made)
+        found[entry.id] = _of_entry(tx, entry, names[entry.id], stored.get(entry.id), made)
     return [found[name] for name in ids if name in found]
 
 
 def of_submission(stored: StoredSubmission) -> JobResponse:
     body = stored.body
-    deadline = parse_instant(body.deadline)
-    earliest = max(parse_instant(body.not_before), stored.accepted_at) if body.not_before else stored.accepted_at
-    too_late = stored.stage.is_open and earliest + body.duration / max(body.speeds.values(), default=1) > deadline
+    too_late = stored.stage.is_open and body.slack(stored.accepted_at) < timedelta(0)
     return JobResponse(
         id=stored.id,
+        name=body.shown_name,
+        image=body.image,
         origin=stored.source,
         sender=stored.sender,
         task=Task(dag_id=SUBMIT_DAG, run_id=stored.run_id or stored.own_run_id, task_id=RUN_TASK),
         state=_STATES.get(stored.stage, "accepted"),
         at_risk=too_late,
         submitted_at=stored.accepted_at,
-        deadline=deadline,
+        deadline=parse_instant(body.deadline),
         duration_seconds=int(body.duration.total_seconds()),
         gpus=body.gpus,
         home=body.home,
@@ -142,14 +169,20 @@ def of_submission(stored: StoredSubmission) -> JobResponse:
 
 
 def _of_entry(
-    tx: LedgerTransaction, entry: JobRecord, stored: StoredSubmission | None, made: jobs.StoredDecision | None
+    tx: LedgerTransaction,
+    entry: JobRecord,
+    names: JobNames,
+    stored: StoredSubmission | None,
+    made: jobs.StoredDecision | None,
 ) -> JobResponse:
     job, owner = entry.request.job, entry.request.owner
     booked, weighed = jobs.is_booking(owner), made.options if made and entry.state.is_open else None
     return JobResponse(
         id=entry.id,
+        name=names.name or owner.task_id,
+        image=names.image,
         origin=stored.source if stored else "booking" if booked else "dag",
-        sender=stored.sender if stored else None,
+        sender=names.submitter,
         task=None if booked else Task(**owner.model_dump(include=set(Task.model_fields))),
         state=entry.state.value,
         at_risk=entry.at_risk,
@@ -160,6 +193,7 @@ def _of_entry(
         home=job.home,
         sites=list(job.sites),
         team=job.team,
+        priority=entry.remaining.priority,
         instance=entry.placement and Instance.at(entry.placement, job, tx.config.fleet, booked),
         reason=made.reason if made else "",
         expected_saving=weighed and Saving.between(weighed.baseline, weighed.chosen),
