@@ -9,9 +9,11 @@ from airflow import sdk
 from airflow.providers.cncf.kubernetes.callbacks import KubernetesPodOperatorCallback
 from airflow.providers.cncf.kubernetes.secret import Secret
 from airflow.sdk.exceptions import AirflowException, AirflowSkipException, AirflowTaskTimeout
-from kubernetes.client import CoreV1Api, V1ResourceRequirements
+from kubernetes.client import V1ResourceRequirements
 
 from slackwater.batch.jobs import JobState, RunOutcome
+from slackwater.batch.workloads.workload import Workload
+from slackwater.kube.api import ClusterError
 from slackwater.planner.model import Fallback
 from slackwater_airflow.tasks.reconcile import sweep
 from testkit.projects import SECOND, store_down
@@ -97,7 +99,7 @@ STEPS = {
 
 @pytest.mark.parametrize("step", [*STEPS, "reply to the creation lost"])
 def test_a_crash_at_any_step_runs_the_pod_exactly_once(project, clusters, pod_task, monkeypatch, step):
-    created, create = [], CoreV1Api.create_namespaced_pod
+    created, create = [], Workload.create
 
     def counted(*arguments, **options):
         created.append(create(*arguments, **options))
@@ -105,7 +107,7 @@ def test_a_crash_at_any_step_runs_the_pod_exactly_once(project, clusters, pod_ta
             raise Crash
         return created[-1]
 
-    monkeypatch.setattr(CoreV1Api, "create_namespaced_pod", counted)
+    monkeypatch.setattr(Workload, "create", counted)
     monkeypatch.setattr("slackwater_airflow.pods.handle.CREATE_TIMEOUT", 2 * SECOND)
     cheap(project, "VIRGINIA")
     task = pod_task(f"sleep 1; {WRITE_XCOM}", sites=BOTH, retries=1, do_xcom_push=True)
@@ -121,13 +123,13 @@ def test_a_crash_at_any_step_runs_the_pod_exactly_once(project, clusters, pod_ta
 
 
 def test_a_creation_that_goes_through_after_its_request_timed_out_makes_no_second_pod(project, pod_task, monkeypatch):
-    create = CoreV1Api.create_namespaced_pod
+    create = Workload.create
 
     def slow(*arguments, **options):
         threading.Timer(2, create, arguments, options).start()
-        raise TimeoutError
+        raise ClusterError("The cluster did not answer.")
 
-    monkeypatch.setattr(CoreV1Api, "create_namespaced_pod", slow)
+    monkeypatch.setattr(Workload, "create", slow)
     pod_task(sites=BOTH).run()
     assert outcomes(project) == [("texas", RunOutcome.SUCCEEDED)]
 
