@@ -14,6 +14,7 @@ from airflow.sdk.exceptions import AirflowException
 from slackwater.batch.jobs import JobState, RunOutcome
 from slackwater.common.times import utcnow
 from slackwater_airflow.tasks.reconcile import sweep
+from slackwater_airflow.triggers.log_buffer import LogBuffer, unpacked
 from slackwater_airflow.triggers.pod import PodTrigger
 from testkit.projects import HOUR
 from testkit.tasks import Crash
@@ -139,3 +140,10 @@ def test_a_silent_cluster_holds_up_no_trigger_of_another(cluster, pod_task):
                 one.cancel()
 
     assert asyncio.run(both()).payload["progress"]["stage"] == "running"
+
+
+def test_a_trigger_hands_over_only_the_end_of_a_long_log_and_says_so():
+    buffer = LogBuffer()
+    buffer.extend(f"{number:09}" for number in range(30_000))
+    note, *lines = unpacked(buffer.packed())
+    assert (note, lines[0], len(lines)) == ("10,000 lines were lost with the pod.", "000010000", 20_000)

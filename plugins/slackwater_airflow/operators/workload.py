@@ -15,7 +15,15 @@ if TYPE_CHECKING:
 
 _SHARED = {
     *("kubernetes_conn_id", "cluster_context", "config_file", "in_cluster", "namespace", "base_container_name"),
-    *("get_logs", "poll_interval", "deferrable", "skip_on_exit_code", "on_finish_action", "on_kill_action"),
+    *(
+        "get_logs",
+        "logging_interval",
+        "poll_interval",
+        "deferrable",
+        "skip_on_exit_code",
+        "on_finish_action",
+        "on_kill_action",
+    ),
     *("startup_timeout_seconds", "schedule_timeout_seconds", "kwargs"),
 }
 _IN_THE_MANIFEST = {"gpus", "nodes", *inspect.signature(KubernetesPodOperator.__init__).parameters} - _SHARED

@@ -20,6 +20,8 @@ from slackwater_airflow.triggers.pod import PodTrigger, WatchedWorkload
 
 CREATE_TIMEOUT = timedelta(seconds=90)
 """An API server gives up on a request after a minute. Until then, an unanswered one may still make its workload."""
+LOG_SECONDS = 300
+"""The default `logging_interval` of a workload that is not a single pod."""
 
 
 class WorkloadHandle:
@@ -116,7 +118,7 @@ class WorkloadHandle:
             wake_at=min(filter(None, (*wake_times, deadline)), default=None),
             admitted_at=state.admitted_at,
             log=None if ref.is_pod else state.log_cursor,
-            show_log=self.task.get_logs,
+            log_seconds=(self.task.logging_interval or LOG_SECONDS) if self.task.get_logs else None,
             **options,
         )
 

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from airflow.sdk.exceptions import AirflowException, AirflowTaskTimeout
 
 from slackwater.batch.jobs import Run, RunOutcome, WorkloadRef
-from slackwater.batch.workloads.status import GONE, LogCursor, WorkloadProgress, WorkloadStage
+from slackwater.batch.workloads.status import GONE, WorkloadProgress, WorkloadStage
 from slackwater.batch.workloads.workload import Observation
 from slackwater.common.redaction import masked
 from slackwater.common.times import format_duration, parse_instant, utcnow
@@ -41,8 +41,6 @@ class WorkloadMonitor:
             return
         if event.get("saved") is not None:
             state.saved = event["saved"]
-        if event.get("log"):
-            state.log_cursor = LogCursor.model_validate(event["log"])
         seen, now = self.handle.read(run), utcnow()
         last = PROGRESS.validate_python(event["progress"]) if event.get("progress") else GONE
         if seen is None:
@@ -161,7 +159,7 @@ class WorkloadMonitor:
         except WorkerStopped:
             self._stopped(ref)
         log_at = now + timedelta(seconds=task.logging_interval) if task.logging_interval and ref.is_pod else None
-        if log_at:
+        if log_at or not (ref.is_pod or seen.lead is None):
             self.handle.output.copy_log(ref, seen)
         retry_at = self._pause_if_asked(ref, seen, now) if task.interruptible else None
         wake_times = (timeout_at or None, limit and run.started_at + limit, log_at, retry_at)

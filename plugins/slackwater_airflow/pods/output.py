@@ -11,12 +11,13 @@ from slackwater.batch.contract import last_progress
 from slackwater.batch.jobs import RunOutcome, WorkloadRef
 from slackwater.batch.workloads.logs import log_tail, new_lines
 from slackwater.batch.workloads.pod_group import main_container
-from slackwater.batch.workloads.status import progress
+from slackwater.batch.workloads.status import LogCursor, progress
 from slackwater.batch.workloads.workload import Observation
 from slackwater.kube.api import cluster_errors
 from slackwater_airflow.execution import kpo
 from slackwater_airflow.execution.task_job import TaskJob
 from slackwater_airflow.pods.task import PodTask
+from slackwater_airflow.triggers.log_buffer import unpacked
 
 _FAILED_PODS, _FAILED_LINES = 8, 50
 
@@ -46,6 +47,14 @@ class WorkloadOutput:
             task.log.warning("Following the pod's log failed: %s", error)
         finally:
             task._following_log = False
+
+    def take_over(self, event: dict[str, Any]) -> None:
+        """Write the lines that the trigger has read, and go on from there."""
+        state = self._job.state
+        if event.get("log"):
+            state.log_cursor = LogCursor.model_validate(event["log"])
+        if event.get("lines"):
+            self._write_lines(unpacked(event["lines"]))
 
     def collect(self, ref: WorkloadRef, seen: Observation) -> None:
         """Take the rest of an ended workload's log, its last progress line, and the last lines of its failed pods."""

@@ -47,6 +47,8 @@ class WorkloadRunner:
         elif event is None:
             job.state.false_starts = job.state.preemptions = 0
             self.handle.push_xcoms()
+        else:
+            self.handle.output.take_over(event)
         while True:
             run = job.state.run
             if job.was_cleared:

@@ -25,9 +25,12 @@ from slackwater.batch.workloads.workload import Observation
 from slackwater.common.times import utcnow
 from slackwater_airflow.execution.runtime import ClusterAccess, wait_for_worker_exit
 from slackwater_airflow.triggers import poll
+from slackwater_airflow.triggers.log_buffer import LogBuffer
 
 PROGRESS = TypeAdapter(WorkloadProgress)
 _PROGRESS_SECONDS = 30
+_FULL_LOG_SECONDS = 60
+"""However much a pod logs, its task is not woken for that more often."""
 _THREADS_PER_CLUSTER = 8
 
 
@@ -61,7 +64,8 @@ class WatchedWorkload(Record):
     """Why it waits in Kueue's queue. Wake when there is another reason."""
     log: LogCursor | None = None
     """For a workload whose controller may delete its pods: from where to go on reading its log."""
-    show_log: bool = True
+    log_seconds: float | None = None
+    """How long new lines of that log may wait before the task is woken to write them. None if it has no use for them."""
 
     def is_overdue(self, seen: WorkloadProgress, now: datetime) -> bool:
         if (patience := self.patience.get(seen.stage)) is None:
@@ -83,7 +87,8 @@ class PodTrigger(BaseTrigger):
         self._core: CoreV1Api | None = None
         self._saved: float | None = None
         self._ever_there = False
-        self._tail, self._tail_read_at = "", -math.inf
+        self._lines, self._tail_read_at, self._has_lead = LogBuffer(), -math.inf, False
+        self._tail = ""
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         return f"{__name__}.{type(self).__name__}", {"watch": self.watch.model_dump(mode="json")}
@@ -114,18 +119,24 @@ class PodTrigger(BaseTrigger):
                 break
             await asyncio.sleep(watch.poll_seconds)
         await worker_gone
-        if seen and seen.outcome in (RunOutcome.PREEMPTED, RunOutcome.VANISHED) and self._tail:
-            self.log.info("The end of the pod's log:\n%s", self._tail)
         absent = was_unreachable and reached and not self._ever_there
         found = seen and PROGRESS.dump_python(seen, mode="json")
-        log = watch.log and watch.log.model_dump(mode="json")
-        yield TriggerEvent({"progress": found, "saved": self._saved, "absent_after_cut": absent, "log": log})
+        yield TriggerEvent({"progress": found, "saved": self._saved, "absent_after_cut": absent} | self._log_news(seen))
+
+    def _log_news(self, seen: WorkloadProgress | None) -> dict[str, Any]:
+        """The lines that were read, unless the task can read more of them from the pod itself."""
+        if self._has_lead and (self._lines.dropped or not self.watch.log):
+            return {}
+        if seen and seen.outcome in (RunOutcome.PREEMPTED, RunOutcome.VANISHED):
+            self._lines.extend(self._tail.splitlines())
+        return {"lines": self._lines.packed(), "log": self.watch.log and self.watch.log.model_dump(mode="json")}
 
     def _read_progress(self, before: WorkloadProgress | None) -> WorkloadProgress:
         """The workload now. A pod that is gone takes the cause of its end with it, so that is remembered."""
         self._core = self._core or ClusterAccess.to(self.watch.pod).connect()
         found = open_workload(self._core, self.watch.pod).observe()
         seen, self._ever_there = found.progress if found else GONE, self._ever_there or found is not None
+        self._has_lead = bool(found and found.lead is not None and not is_leaving(found.lead))
         if found and found.lead is not None:
             self._read_log(self._core, found)
         is_whole = seen.stage is WorkloadStage.RUNNING and not (found and any(map(is_leaving, found.pods)))
@@ -136,17 +147,17 @@ class PodTrigger(BaseTrigger):
 
     def _read_log(self, core: CoreV1Api, found: Observation) -> None:
         watch, seen, container = self.watch, found.progress, self.watch.pod.container
-        leaving, lines = is_leaving(found.lead), []
-        if watch.log and (watch.show_log or watch.read_progress):
-            lines = list(new_lines(core, found.lead, container, watch.log, follow=leaving))
-            for line in lines if watch.show_log else ():
-                self.log.info("%s", line)
+        leaving, text = is_leaving(found.lead), ""
+        if watch.log and (watch.log_seconds or watch.read_progress):
+            for line in new_lines(core, found.lead, container, watch.log, follow=leaving):
+                self._lines.extend([line] if watch.log_seconds else [])
+                text = line if last_progress(line) is not None else text
         elif watch.read_progress and seen.started_at:
             is_due = time.monotonic() - self._tail_read_at >= _PROGRESS_SECONDS
             if is_due or leaving or seen.outcome or seen.disruption:
-                self._tail, self._tail_read_at = log_tail(core, found.lead, container) or self._tail, time.monotonic()
-                lines = [self._tail]
-        if (saved := last_progress("\n".join(lines))) is not None:
+                text, self._tail_read_at = log_tail(core, found.lead, container), time.monotonic()
+                self._tail = text or self._tail
+        if (saved := last_progress(text)) is not None:
             self._saved = saved
 
     async def _needs_task(self, seen: WorkloadProgress | None, began: float) -> bool:
@@ -154,6 +165,9 @@ class PodTrigger(BaseTrigger):
         if watch.wake_at and now >= watch.wake_at:
             return True
         if seen and (watch.until_reachable or watch.is_overdue(seen, now) or watch.has_new_reason(seen)):
+            return True
+        patience = min(watch.log_seconds or math.inf, _FULL_LOG_SECONDS if self._lines.is_half_full else math.inf)
+        if self._lines.lines and time.monotonic() - began >= patience:
             return True
         found = await poll.open_jobs(began) if seen and watch.until_stop else None
         status = found.statuses.get(self.watch.job_id) if isinstance(found, poll.OpenJobs) else None

@@ -5,7 +5,11 @@ import os
 import pytest
 
 from slackwater.batch.jobs import RunOutcome
-from testkit.projects import site
+from slackwater.common.times import utcnow
+from slackwater.signals.events import GridEvent
+from slackwater.signals.store.events import replace_events
+from testkit.projects import MINUTE, site
+from testkit.tools import wait_for
 from tests.cluster.kueue.queues import QUEUE, kueue_queue
 from tests.cluster.pod_jobs import fleet_sites, job_pods
 from tests.cluster.ranks import MEET, holding_gpus, wait_until_nothing_is_left
@@ -17,40 +21,43 @@ class Ranks:
     """The task `ranks`, whose runs wait to be interrupted until the last."""
 
     def __init__(self, live, clusters, runs, **pool):
-        self.live, self.clusters, self.pool = live, clusters, pool | {"gpus_per_node": 8}
-        self.limit_power(None)
+        self.live, self.clusters = live, clusters
+        live.project.write_fleet(site("texas", 16, pool | {"gpus_per_node": 8}, kubernetes_conn_id="k8s_texas"))
         live.project.prices("TEXAS", [30, 30, 30])
         live.airflow.unpause("ranks")
         script = MEET + f"[ $SLACKWATER_RUN -ge {runs} ] || {{ sleep 900 & wait $!; }}"
         self.run_id = live.airflow.trigger("ranks", {"script": script})
 
-    def limit_power(self, kw):
-        self.live.project.write_fleet(site("texas", 16, self.pool, kubernetes_conn_id="k8s_texas", max_kw=kw))
-        self.live.project.ledger.replan()
+    def limit_power(self, *limits):
+        now, project = utcnow(), self.live.project
+        events = [GridEvent(id="limit", site="texas", start=now, end=now + 5 * MINUTE, limit_kw=kw) for kw in limits]
+        with project.store.write() as tx:
+            replace_events(tx, "test", events, now)
+        project.ledger.replan()
 
     def wait_for(self, condition):
         return self.live.job("ranks", lambda entry: entry.request.owner.run_id == self.run_id and condition(entry))
 
     def meet(self, number):
-        self.wait_for(lambda entry: len(entry.runs) == number and entry.runs[-1].started_at)
-        self.live.airflow.wait_for(lambda: self._meetings() == number, "the ranks to meet")
+        entry = self.wait_for(lambda entry: len(entry.runs) == number and entry.runs[-1].started_at)
+        texas, name = self.clusters["texas"], entry.runs[-1].pod.name
+        wait_for(lambda: "rank 0 was found" in texas.kubectl("logs", f"job/{name}", "--all-pods"), "the ranks to meet")
         assert len({pod.spec.node_name for _, pod in job_pods(self.clusters)}) == 2
-
-    def _meetings(self):
-        logs = self.live.airflow.home.glob(f"logs/dag_id=ranks/run_id={self.run_id}/**/*.log")
-        return sum(path.read_text().count('"event":"rank 0 was found"') for path in logs)
 
     def pause_and_resume(self):
         """The pool's 16 GPUs draw 16 kW."""
         self.limit_power(15)
         self.wait_for(lambda entry: entry.runs[-1].outcome)
         assert holding_gpus(self.clusters) == []
-        self.limit_power(None)
+        self.limit_power()
 
     def outcomes(self):
         assert self.live.finish("ranks", self.run_id) == "success"
         wait_until_nothing_is_left(self.clusters)
-        return [run.outcome for run in self.wait_for(lambda _: True).runs]
+        runs, logs = self.wait_for(lambda _: True).runs, self.live.airflow.home / "logs/dag_id=ranks"
+        log = (logs / f"run_id={self.run_id}/task_id=ranks/attempt=1.log").read_text()
+        assert log.count("rank 0 was found") == sum(bool(run.started_at) for run in runs)
+        return [run.outcome for run in runs]
 
 
 @pytest.fixture(autouse=True)
