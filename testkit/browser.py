@@ -11,6 +11,28 @@ from testkit.tools import FixtureError
 PATIENCE_MS = 120_000
 expect.set_options(timeout=PATIENCE_MS)
 
+LAYOUT_FAULTS = """() => {
+  const faults = document.documentElement.scrollWidth > innerWidth ? ["The page scrolls sideways."] : [];
+  const [boxes, texts] = [[], document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT)];
+  while (texts.nextNode()) {
+    const [{ data, parentElement: parent }, range] = [texts.currentNode, new Range()];
+    if (!data.trim() || parent.closest("svg") || !parent.checkVisibility()) continue;
+    range.selectNode(texts.currentNode);
+    const lines = [...range.getClientRects()];
+    const edge = parent.closest(".clip, .scrolls")?.getBoundingClientRect().right ?? Infinity;
+    if (lines.length > 2 && data.length / lines.length < 10) faults.push(`Squeezed: ${data}`);
+    for (const line of lines) boxes.push({ ...line.toJSON(), data, right: Math.min(line.right, edge) });
+  }
+  const shared = (a, b, low, high) => Math.min(a[high], b[high]) - Math.max(a[low], b[low]);
+  const overlap = (a, b) => shared(a, b, "left", "right") > 1 && shared(a, b, "top", "bottom") > 4;
+  for (const [index, a] of boxes.entries()) {
+    const under = boxes.slice(0, index).filter((b) => a.data !== b.data && overlap(a, b));
+    faults.push(...under.map((b) => `${a.data} over ${b.data}`));
+  }
+  return faults;
+}"""
+"""A script that lists text which is squeezed into a few letters a line, or printed over other text."""
+
 
 @contextmanager
 def chromium():

@@ -12,15 +12,27 @@ from slackwater.batch.jobs import JobLabels
 from slackwater.endpoints.canary.verdict import Judgement
 from slackwater.endpoints.migration.records import JournalLine, Migration
 from slackwater.endpoints.migration.store import save_migration
+from slackwater.feeds.manual import ManualEvents
 from slackwater.signals.events import GridEvent
 from slackwater.signals.store.events import replace_events
-from testkit.browser import chromium, tab
+from slackwater_airflow.web import data
+from testkit.browser import LAYOUT_FAULTS, chromium, tab
 from testkit.crowd import add_waiting
-from testkit.projects import HOUR, T0, Project, add_two_teams, site, store_down
+from testkit.pipelines import Run, Task
+from testkit.projects import HOUR, MINUTE, T0, Project, add_two_teams, site, store_down
 from testkit.rights import rights_on_one_dag
 from testkit.web import api_server, serve, token_of
 
 HOSTILE = '<a href="/x">a</a><b>b</b><img src=x>&amp;%{x}'
+AIRFLOW = """<body><script>
+onpopstate = () => {
+  const [, inner] = location.href.split("/plugin/slackwater");
+  if (!inner) document.body.replaceChildren();
+  else if (!frames.length) document.body.innerHTML = `<iframe src="${inner}" width="1200" height="700"></iframe>`;
+};
+onpopstate();
+</script>"""
+"""Like Airflow's router, it has the page's frame only at the plugin's addresses."""
 
 
 @pytest.fixture(scope="module")
@@ -104,8 +116,111 @@ def test_hostile_names_stay_text_in_lists_charts_and_canary_figures(page, projec
         stays_text(selector)
     expect(page.get_by_role("row", name="shift-10")).to_contain_text("Fail0 s1501,240 ms–2%")  # noqa: RUF001
     show(page, "Sites")
-    page.get_by_text("Grid events (1)").click()
-    stays_text("td")
+    stays_text(".events li")
+
+
+def test_an_event_is_ended_by_its_name_and_no_reason_or_notice_outlives_it(page, project):
+    project.prices("TEXAS", [20, 90, 10] + [90] * 20)
+    project.submit("firm", gpus=1, slack=0 * HOUR)
+    project.start("firm")
+    project.submit("job", gpus=4)
+    events = ManualEvents(project.store, project.ledger.config.fleet)
+    events.enter(T0, id="heat wave", site="texas", limit_kw=0, start=T0, end=T0 + HOUR, reason="The utility called.")
+    project.ledger.replan()
+    page.goto("/slackwater/#/job?id=job")
+    expect(page.locator(".reason")).to_contain_text("keeps clear of the power limit of 0 kW")
+
+    show(page, "Overview")
+    expect(page.locator(".notice").first).to_contain_text("texas is over its power limit.")
+    page.get_by_role("link", name="See the events").click()
+    expect(page.locator(".top [aria-current]")).to_have_text("Sites")
+    expect(page.locator(".events li")).to_contain_text(re.compile("heat wave.*In force.*The utility called."))
+    project.now += MINUTE
+    page.get_by_role("button", name="End now").click()
+    page.get_by_role("dialog").get_by_role("button", name="End now").click()
+    expect(page.locator(".events li")).to_contain_text("Over")
+    expect(page.get_by_role("status")).not_to_contain_text("power limit")
+    page.goto("/slackwater/#/job?id=job")
+    expect(page.locator(".reason")).to_contain_text("Wait until 7 Jan 02:00")
+    expect(page.locator(".reason")).not_to_contain_text("limit")
+
+
+def test_a_reason_prices_the_cheaper_hour_and_names_who_has_it(page, project):
+    project.write_policy(batch={"late_penalty": 3.5})
+    project.prices("TEXAS", [90, 90, 10, 50] + [90] * 20)
+    for name in ("first", "second"):
+        project.submit(name)
+    page.goto("/slackwater/#/job?id=second")
+    expect(page.locator(".reason")).to_contain_text("at 7 Jan 02:00 would save 0.32 USD, and start 1h sooner, but")
+    expect(page.get_by_role("row", name="Passed over")).to_contain_text("1 h sooner$0.08−$0.32")  # noqa: RUF001
+    expect(page.locator("main")).not_to_contain_text(re.compile("score", re.IGNORECASE))
+    expect(page.locator(".window i.margin")).to_be_visible()
+    page.locator(".rivals").get_by_role("link", name="first").click()
+    expect(page.locator(".reason")).to_contain_text("the best free room")
+    show(page, "Overview")
+    expect(page.locator(".legend")).to_contain_text("Risk margin")
+
+
+def test_the_late_tile_opens_just_the_jobs_that_it_counts(page, project):
+    for name, home, days in (("old", "texas", 40), ("here", "texas", 0), ("there", "virginia", 0)):
+        project.submit(name, home=home, sites=(home,), slack=0 * HOUR)
+        project.start(name)
+        project.finish(name, 2 * HOUR)
+        project.now += days * 24 * HOUR
+    for view, late in {"": ["there", "here"], "savings?site=texas": ["here"]}.items():
+        page.goto(f"/slackwater/#/{view}")
+        page.locator("a.tile", has_text=f"{len(late)} late").click()
+        expect(page.locator("td.name a")).to_have_text(late)
+    page.get_by_role("link", name="Last days: 30").click()
+    expect(page.locator("td.name a")).to_have_text(["here", "old"])
+
+
+def test_a_job_in_kueues_queue_is_not_shown_as_running(page, project):
+    project.submit("job", slack=0 * HOUR)
+    entry = project.ledger.claim("job")
+    project.ledger.report(entry.request, entry.open_run.model_copy(update={"queued": "Kueue has no quota for it."}))
+    page.goto("/slackwater/#/job?id=job")
+    expect(page.locator(".job-title")).to_contain_text("In Kueue's queue")
+    expect(page.locator("main .notice")).to_have_text("It has not started. Kueue has no quota for it.")
+    expect(page.locator("main")).not_to_contain_text("Running")
+    show(page, "Overview")
+    expect(page.locator(".brief").first).to_contain_text("in Kueue's queue")
+
+
+def test_on_a_phone_no_view_squeezes_overlaps_or_cuts_off_its_text(page, project):
+    project.write_fleet(site("texas"), endpoints=[{"name": "chat", "home": "texas", "slo": {"p95_ms": 800}}])
+    project.prices("TEXAS", [90, 90, 10, 50] + [90] * 20)
+    Run(project, [Task("prepare"), Task("embed", ("prepare",))], 12 * HOUR).submit("prepare")
+    move = {"endpoint": "chat", "source": "texas", "target": "virginia", "move_class": "risky", "steps": (10, 100)}
+    with project.store.write() as tx:
+        save_migration(tx, Migration(id="m", reason="Stress.", started_at=T0, drill="drill", **move))
+        event = GridEvent(id="heat", site="texas", stress="high", limit_kw=6, start=T0, end=T0 + HOUR)
+        replace_events(tx, "manual", [event], T0)
+    page.set_viewport_size({"width": 390, "height": 800})
+    stage = project.find("dag.prepare").id
+    views = {"": ".legend", "sites": ".legend", "jobs": "td", "endpoints": ".columns", "feeds": "td"}
+    for view, last in (views | {f"job?id={stage}": ".history"}).items():
+        page.goto(f"/slackwater/#/{view}")
+        expect(page.locator(f"main[aria-busy=false] {last}").first).to_be_visible()
+        assert page.evaluate(LAYOUT_FAULTS) == [], view
+
+
+def test_back_retraces_each_step_inside_a_frame_that_comes_and_goes(page, project, monkeypatch):
+    monkeypatch.setattr(data, "all_dag_ids", lambda: ["dag"])
+    project.submit("job")
+    page.route("**/plugin/**", lambda route: route.fulfill(content_type="text/html", body=AIRFLOW))
+    page.goto("/plugin/slackwater/slackwater/#/feeds")
+    frame = page.frame_locator("iframe")
+    show(frame, "Jobs")
+    frame.get_by_role("link", name="All", exact=True).click()
+    frame.get_by_role("link", name="job", exact=True).click()
+    frame.get_by_role("link", name="Open the task").click()
+    expect(page.locator("iframe")).to_have_count(0)
+    for shown, text in ((".job-title", "job"), (".choices [aria-current]", "All"), (".choices [aria-current]", "Open")):
+        page.evaluate("history.back()")
+        expect(frame.locator(shown)).to_contain_text(text)
+    page.evaluate("history.back()")
+    expect(frame.locator(".top [aria-current]")).to_have_text("Feeds")
 
 
 def test_the_keyboard_alone_pages_searches_and_pauses(page, project):

@@ -248,9 +248,21 @@ def test_a_manual_event_can_be_repeated_changed_and_ended(project):
     project.advance(HOUR)
     enter(project, hours=4, site="home", limit_kw=20)
     project.advance(HOUR)
-    for _ in range(2):
-        ManualEvents(project.store, project.ledger.config.fleet).end(project.now, "call")
+    events = ManualEvents(project.store, project.ledger.config.fleet)
+    assert events.end(project.now, "call") == (True, "Ended call.")
+    assert "call was already over, since" in events.end(project.now, "call").message
+    enter(project, "later", start=NOW + 9 * HOUR, zone=ZONE, stress="high")
+    assert events.end(project.now, "later") == (True, "Withdrew later, which had not begun.")
     assert [project.condition(NOW + n * HOUR)[:2] for n in range(3)] == [("medium", kw) for kw in (50, 20, None)]
+
+
+@pytest.mark.parametrize("start", [NOW, NOW + 2 * HOUR])
+def test_an_event_that_is_entered_again_takes_the_new_reason(project, start):
+    project.write()
+    for reason in ("A call", "A mail"):
+        enter(project, start=start, hours=4, site="home", limit_kw=50, reason=reason)
+        project.advance(HOUR / 2)
+    assert [event.reason for event in project.condition(NOW + 3 * HOUR).events] == ["A mail"]
 
 
 @pytest.mark.parametrize(

@@ -78,14 +78,21 @@ def test_the_hook_is_called_until_it_answers_and_the_asset_is_updated_once(proje
     assert json.loads(second.body)["kw"] == 2
 
 
-def test_the_drill_dag_rehearses_in_observe_mode_and_follows_its_event_in_act_mode(project, context):
+def test_the_drill_dag_rehearses_in_observe_mode_and_follows_its_event_in_act_mode(project, context, monkeypatch):
     from dags.slackwater_drill import FORM
 
     context["params"] = {name: param.value for name, param in FORM.items()}
     project.set_up(endpoint(), mode="observe")
     assert drills.begin_drill() is None
-    assert "chat would move to virginia" in context["pushed"]["report"]
     with pytest.raises(AirflowSkipException):
+        drills.announce_drill()
+    published = {}
+    with monkeypatch.context() as patch:
+        patch.setattr(context["ti"], "xcom_push", published.__setitem__)
+        drills.report_drill()
+    assert "chat would move to virginia" in published["report"]
+    context["pushed"]["passed"] = False
+    with pytest.raises(AirflowFailException):
         drills.report_drill()
 
     project.set_up(endpoint())

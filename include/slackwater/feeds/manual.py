@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
@@ -18,6 +18,11 @@ MANUAL = "manual"
 """The `source` of these events."""
 LONGEST = timedelta(days=31)
 FURTHEST = timedelta(days=366)
+
+
+class Ending(NamedTuple):
+    changed: bool
+    message: str
 
 
 @dataclass(frozen=True)
@@ -49,10 +54,13 @@ class ManualEvents:
             replace_events(tx, self.source, [event], now, only=event.id)
         return event
 
-    def end(self, now: datetime, name: str) -> None:
+    def end(self, now: datetime, name: str) -> Ending:
         """End an event now, or drop it if it has not begun. One that is over stays as it is."""
         with self.store.write() as tx:
-            events = events_between(tx, now - LONGEST, now + FURTHEST)
-            if name not in (names := {event.id for event in events if event.source == self.source}):
-                raise InputError(f"No event is called {name!r}. {suggest(name, names)}")
+            events = [one for one in events_between(tx, now - LONGEST, now + FURTHEST) if one.source == self.source]
+            if not (own := [event for event in events if event.id == name]):
+                raise InputError(f"No event is called {name!r}. {suggest(name, {event.id for event in events})}")
             replace_events(tx, self.source, [], now, only=name)
+        if own[-1].end <= now:
+            return Ending(False, f"{name} was already over, since {format_instant(own[-1].end)}. Nothing was changed.")
+        return Ending(True, f"Ended {name}." if own[-1].start <= now else f"Withdrew {name}, which had not begun.")

@@ -3,14 +3,14 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from datetime import datetime
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 from itertools import groupby
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from slackwater.common.times import format_instant, from_epoch, to_epoch
+from slackwater.common.times import format_duration, format_instant, from_epoch, to_epoch
 from slackwater.planner.model import Hold, PlanningSnapshot, PowerLimit
 from slackwater.planner.power import hold_watts, strictest
 from slackwater.signals.curve import Curve, Floats, Ints
@@ -57,7 +57,8 @@ class CompliancePeriod:
     end: datetime
     limit_kw: float
     peak_kw: float
-    minutes_over: int
+    minutes_over: float
+    """The length of the minutes, and parts of minutes, whose mean load was over the limit."""
     worst_shortfall_kw: float
     shortfall_kwh: float
     basis: Basis
@@ -69,7 +70,11 @@ def minutes_under(limits: Iterable[PowerLimit]) -> float:
 
 def compliance(snapshot: PlanningSnapshot, loads: SiteLoads) -> list[ComplianceMinute]:
     """The minutes under each of the snapshot's power limits, ended or not, sorted by site and time."""
-    return [minute for limit in strictest(snapshot.power_limits) for minute in _minutes(snapshot, loads, limit)]
+    joined: list[PowerLimit] = []
+    for piece in strictest(snapshot.power_limits):  # An event that lowers no limit must not cut a minute in two.
+        follows = joined and (joined[-1].site, joined[-1].end, joined[-1].kw) == (piece.site, piece.start, piece.kw)
+        joined.append(replace(joined.pop(), end=piece.end) if follows else piece)
+    return [minute for limit in joined for minute in _minutes(snapshot, loads, limit)]
 
 
 def _minutes(snapshot: PlanningSnapshot, loads: SiteLoads, limit: PowerLimit) -> Iterator[ComplianceMinute]:
@@ -125,7 +130,7 @@ def _period(minutes: list[ComplianceMinute]) -> CompliancePeriod:
         minutes[-1].end,
         first.limit_kw,
         peak_kw=max(one.load_kw for one in minutes),
-        minutes_over=sum(one.shortfall_kw > 0 for one in minutes),
+        minutes_over=round(sum((one.end - one.start).total_seconds() for one in minutes if one.shortfall_kw) / 60, 3),
         worst_shortfall_kw=max(one.shortfall_kw for one in minutes),
         shortfall_kwh=round(sum(one.shortfall_kw * (one.end - one.start).total_seconds() for one in minutes) / 3600, 3),
         basis=first.basis if len(bases) == 1 else "mixed",
@@ -138,8 +143,9 @@ def verdict(period: CompliancePeriod) -> str:
     head = f"{period.site}, {period.limit_kw:,.3f} kW {window}"
     if not period.minutes_over:
         return f"{head}: kept, with a peak of {period.peak_kw:,.3f} kW ({period.basis})."
+    over = format_duration(timedelta(minutes=period.minutes_over))
     return (
-        f"{head}: EXCEEDED for {period.minutes_over:,} min, by up to {period.worst_shortfall_kw:,.3f} kW and "
+        f"{head}: EXCEEDED for {over}, by up to {period.worst_shortfall_kw:,.3f} kW and "
         f"{period.shortfall_kwh:,.3f} kWh in all ({period.basis})."
     )
 

@@ -12,7 +12,6 @@ from slackwater_airflow.tasks.failures import no_retry_on_bad_input
 
 if TYPE_CHECKING:
     from slackwater.endpoints.drills.live import LiveDrill
-    from slackwater.endpoints.drills.plan import DrillReport
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +31,9 @@ def begin_drill() -> str | None:
         if underway := live.begin(ledger, request, parse_duration(form["follow"], "follow")):
             log.info("%s", underway.drill)
             return underway.model_dump_json()
-        _publish(rehearse(ledger, request))
+        found = rehearse(ledger, request)
+    _publish(str(found))
+    get_current_context()["ti"].xcom_push("passed", found.passed)
     return None
 
 
@@ -49,12 +50,20 @@ def is_drill_over() -> bool:
 
 
 def report_drill() -> None:
-    """End the event, and say what happened. Fails if the drill did."""
+    """End the event, and say what happened, or what would have in a rehearsal. Fails if the drill did."""
     from slackwater.endpoints.drills import live
 
-    underway, ledger = _underway(), runtime.open_ledger()
-    live.end(ledger, underway)
-    _publish(live.report_on(ledger, underway))
+    ti = get_current_context()["ti"]
+    if ti.xcom_pull(task_ids="begin"):
+        underway, ledger = _underway(), runtime.open_ledger()
+        live.end(ledger, underway)
+        found = live.report_on(ledger, underway)
+        report, passed = str(found), found.passed
+    else:
+        report, passed = (ti.xcom_pull(task_ids="begin", key=key) for key in ("report", "passed"))
+    _publish(report)
+    if not passed:
+        raise AirflowFailException("The drill failed. The log and the XCom `report` say why.")
 
 
 def _underway() -> "LiveDrill":
@@ -62,11 +71,9 @@ def _underway() -> "LiveDrill":
 
     if text := get_current_context()["ti"].xcom_pull(task_ids="begin"):
         return LiveDrill.model_validate_json(text)
-    raise AirflowSkipException("No event was stored. The log of `begin` has the report.")
+    raise AirflowSkipException("The drill is only rehearsed, so there is no event to follow.")
 
 
-def _publish(found: "DrillReport") -> None:
-    log.info("%s", found)
-    get_current_context()["ti"].xcom_push("report", str(found))
-    if not found.passed:
-        raise AirflowFailException("The drill failed. The log and the XCom `report` say why.")
+def _publish(report: str) -> None:
+    log.info("%s", report)
+    get_current_context()["ti"].xcom_push("report", report)

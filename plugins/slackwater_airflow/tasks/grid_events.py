@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def record_grid_event() -> str:
-    """Enter, change or end the event that the form describes."""
+    """Enter, change or end the event that the form describes, and plan on it at once."""
     from slackwater.feeds.manual import ManualEvents
     from slackwater_airflow.execution import outage
 
@@ -25,14 +25,14 @@ def record_grid_event() -> str:
         events = ManualEvents(ledger.store, ledger.config.fleet)
         done = _apply(events, context["params"], context["run_id"], parse_instant(context["dag_run"].run_after))
     outage.publish(ledger)
+    ledger.try_to_replan()
     return done
 
 
 def _apply(events: "ManualEvents", form: Mapping[str, Any], run_id: str, asked_at: datetime) -> str:
     """Apply the form. Times count from when the run was triggered, so that the task is idempotent."""
     if form["end_now"]:
-        events.end(utcnow(), form["name"] or "")
-        return f"Ended {form['name']}."
+        return events.end(utcnow(), form["name"] or "").message
     start = parse_instant(form["start"], "start") if form["start"] else asked_at
     terms = {name: form[name] for name in ("zone", "site", "stress", "limit_kw", "surcharge_usd_per_mwh", "reason")}
     given = {name: value for name, value in terms.items() if value not in (None, "")}

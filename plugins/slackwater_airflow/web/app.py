@@ -2,7 +2,7 @@
 
 from fastapi import Depends, FastAPI
 
-from slackwater_airflow.web import data, files, guards, metrics, reviews
+from slackwater_airflow.web import data, events, files, guards, metrics, reviews
 from slackwater_airflow.web.api.router import router as api_router
 from slackwater_airflow.web.errors import add_error_handlers
 from slackwater_airflow.web.limits import LimitsMiddleware
@@ -10,6 +10,7 @@ from slackwater_airflow.web.limits import LimitsMiddleware
 ROUTERS = [
     files.router,
     data.router,
+    events.router,
     api_router,
     reviews.router,
 ]

@@ -17,6 +17,7 @@ from slackwater.evaluation.review.store import latest_reviews
 from slackwater.reporting.scope import DagScope
 from slackwater.reporting.store.job_list import JobList, JobListFilter, list_jobs
 from slackwater.reporting.store.jobs import job_of_task
+from slackwater.reporting.store.savings import last_days
 from slackwater.reporting.views.endpoints import EndpointsView, endpoints
 from slackwater.reporting.views.feeds import FeedsView, feeds
 from slackwater.reporting.views.job_detail import JobExplanation, explain_job
@@ -93,9 +94,10 @@ def read_jobs(
     shown: JobListFilter = "open",
     offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
     limit: Annotated[int, Query(ge=1, le=100)] = 25,
+    days: Annotated[int | None, Query(ge=1, le=3660)] = None,
 ) -> JobList:
     with ledger.reading() as tx:
-        return list_jobs(tx, wanted, shown, offset, limit)
+        return list_jobs(tx, wanted, shown, offset, limit, last_days(tx.now, days) if days else None)
 
 
 @router.get("/job")

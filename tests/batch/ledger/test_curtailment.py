@@ -15,8 +15,9 @@ from slackwater.common.times import to_epoch
 from slackwater.endpoints.store import replicas as endpoints
 from slackwater.errors import InputError
 from slackwater.feeds.manual import ManualEvents
+from slackwater.planner.compliance import periods, verdict
 from slackwater.store.schema import pool_power, power_sources
-from testkit.projects import HOUR, MINUTE, T0, site
+from testkit.projects import HOUR, MINUTE, SECOND, T0, site
 
 
 def announce(project, kw, start, end):
@@ -179,6 +180,18 @@ def test_the_report_has_each_minute_with_its_shortfall_and_says_what_was_measure
     ]
 
 
+@pytest.mark.parametrize(("second_kw", "times"), [(2, ["5m2s"]), (3, ["5m2s"]), (1, ["1m10s", "2m5s", "1m47s"])])
+def test_overlapping_events_are_exceeded_for_as_long_as_they_held(project, second_kw, times):
+    run(project, "firm", 4, interruptible=False)
+    start = T0 + 30 * SECOND
+    events = announce(project, 2, start, start + 302 * SECOND)
+    events.enter(T0, id="more", site="texas", limit_kw=second_kw, start=start + 70 * SECOND, end=start + 195 * SECOND)
+    project.now += HOUR
+    with project.ledger.reading() as tx:
+        found = periods(compliance.report(tx, T0, tx.now))
+    assert [verdict(one).split("EXCEEDED for ")[1].split(",")[0] for one in found] == times
+
+
 def test_the_report_command_prints_a_table_or_csv_and_tells_of_a_shortfall(exceeded, monkeypatch):
     monkeypatch.setattr(Ledger, "open", lambda settings: exceeded.ledger)
 
@@ -187,7 +200,7 @@ def test_the_report_command_prints_a_table_or_csv_and_tells_of_a_shortfall(excee
         return CliRunner().invoke(app, command, catch_exceptions=False)
 
     table = report()
-    assert (table.exit_code, "EXCEEDED for 1 min, by up to 2.000 kW" in table.output) == (3, True)
+    assert (table.exit_code, "EXCEEDED for 1m, by up to 2.000 kW" in table.output) == (3, True)
     rows = list(csv.DictReader(io.StringIO(report("--csv").output)))
     assert [row["modelled_batch_kw"] for row in rows] == ["4.0", "2.0", "0.0", "0.0", "0.0"]
     assert report("--from", "2030-01-07T01:01:00Z").exit_code == 0

@@ -107,8 +107,16 @@ def test_the_page_is_in_the_navigation_and_follows_airflows_theme(page, frame, d
 def test_the_why_view_shows_the_runner_up_and_leads_to_its_task_and_back(page, frame, job_of):
     page.goto("/plugin/slackwater/slackwater/#/jobs")
     frame.locator(f"a[href$='{job_of('finetune')}']").click()
-    expect(frame.locator("tbody tr")).to_contain_text(["Chosen", "Runner-up", "At once, at home"])
+    expect(frame.locator("tbody tr")).to_contain_text(
+        ["Chosen", re.compile("Runner-up|Passed over"), "At once, at home"]
+    )
 
+    frame.get_by_role("link", name="Open the task").click()
+    expect(page.get_by_role("link", name="Details")).to_be_visible()
+    for shown in (".job-title", ".choices"):
+        page.evaluate("history.back()")
+        expect(frame.locator(shown)).to_be_visible()
+    page.evaluate("history.forward()")
     frame.get_by_role("link", name="Open the task").click()
     page.get_by_role("link", name="Details").click()
     page.get_by_role("link", name="Why here, why then").click()

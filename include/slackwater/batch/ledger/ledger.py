@@ -140,10 +140,11 @@ class Ledger:
             entry = steps.entry_of(tx, request.job.id)
             replan_may_help = run.outcome is not None and jobs.any_waiting_at_risk(tx)
         if replan_may_help:
-            self._try_to_replan()
+            self.try_to_replan()
         return entry
 
-    def _try_to_replan(self) -> None:
+    def try_to_replan(self) -> None:
+        """Run a planning round after a change. A failure is only logged."""
         try:
             self.replan()
         except Exception:  # The change itself is stored, and the next round plans on it.
@@ -192,14 +193,14 @@ class Ledger:
         with self.locked() as tx:
             entry = controls.set_priority(tx, job_id, priority, by)
         if not self._try_to_preempt():
-            self._try_to_replan()
+            self.try_to_replan()
         return self.entry(job_id) or entry
 
     def pause_shifting(self, by: str, reason: str = "") -> Pause:
         """Start every job as early as possible, until resumed. Returns the pause in force, which may be older."""
         with self.locked() as tx:
             pause = controls.pause(tx, by, reason)
-        self._try_to_replan()
+        self.try_to_replan()
         return pause
 
     def resume_shifting(self, by: str) -> bool:
@@ -207,7 +208,7 @@ class Ledger:
         with self.locked() as tx:
             was_paused = controls.resume(tx, by)
         if was_paused:
-            self._try_to_replan()
+            self.try_to_replan()
         return was_paused
 
     def observe(self, site: str, states: Mapping[str, PoolState]) -> None:

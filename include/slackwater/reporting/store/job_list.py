@@ -66,14 +66,23 @@ class JobList(Record):
 
 
 def list_jobs(
-    tx: LedgerTransaction, wanted: JobFilter, shown: JobListFilter, offset: int = 0, limit: int = 25
+    tx: LedgerTransaction,
+    wanted: JobFilter,
+    shown: JobListFilter,
+    offset: int = 0,
+    limit: int = 25,
+    since: datetime | None = None,
 ) -> JobList:
-    """One page of jobs. Open jobs are ordered by their start, and the other lists newest first."""
+    """One page of jobs. Open jobs are ordered by their start, and the other lists newest first.
+
+    `since` narrows the lists of ended and late jobs to those that ended from then on.
+    """
     conditions = [_CONDITIONS[shown], *wanted.on_jobs()]
     source: FromClause
     order: list[ColumnElement[Any]]
     if shown in ("ended", "late"):
         source, order = receipts.join(jobs), [_r.closed_at.desc()]
+        conditions += [_r.closed_at >= since] if since else []
     elif shown == "all":
         source, order = jobs, [_j.submitted_at.desc()]
     else:

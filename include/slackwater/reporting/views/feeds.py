@@ -14,7 +14,7 @@ from slackwater.feeds.registry import POWER_TYPES, feed_type
 from slackwater.feeds.store import FeedHealth, feed_health
 from slackwater.signals.kinds import SIGNALS, SeriesKey
 from slackwater.signals.store.forecast_errors import errors_of
-from slackwater.signals.store.freshness import SeriesFreshness, series_ends
+from slackwater.signals.store.freshness import SeriesFreshness, is_stale, series_ends
 from slackwater.signals.store.series import is_generated, last_end
 
 FeedState = Literal["ok", "failing", "stale", "overdue", "unfetched", "standby"]
@@ -91,7 +91,7 @@ def _state(tx: LedgerTransaction, entry: FeedEntry, seen: FeedHealth | None, rea
     if seen.error:
         return "failing"
     stale_after = entry.stale_after or tx.config.policy.stale_after
-    return "stale" if reaches and reaches <= tx.now - stale_after else "ok"
+    return "stale" if reaches and is_stale(reaches, stale_after, tx.now) else "ok"
 
 
 def _every(entry: FeedEntry) -> timedelta:
@@ -120,7 +120,7 @@ def series_states(tx: LedgerTransaction) -> dict[SeriesKey, tuple[SeriesState, d
     freshness = SeriesFreshness(tx, fleet, policy)
     ends = {key: last_end(tx, key, tx.now) for key in series_of(fleet, policy)}
     return {
-        key: ("missing" if end is None else "stale" if end <= tx.now - freshness.stale_after(key) else "ok", end)
+        key: ("missing" if end is None else "stale" if is_stale(end, freshness.stale_after(key), tx.now) else "ok", end)
         for key, end in ends.items()
     }
 

@@ -15,7 +15,7 @@ from slackwater.signals.events import surcharged
 from slackwater.signals.kinds import PRICE, SeriesKey
 from slackwater.signals.store.events import surcharges_since
 from slackwater.signals.store.forecasts import forecast_curve
-from slackwater.signals.store.freshness import SeriesFreshness
+from slackwater.signals.store.freshness import SeriesFreshness, is_stale
 from slackwater.signals.store.series import is_generated, known_curve
 
 Step = tuple[int, int, float]
@@ -58,7 +58,7 @@ def _series(
         known=_steps(curves[0], start, end),
         forecast=mean,
         band=[(*lower, upper[2]) for lower, upper in zip(low, high, strict=True)],
-        trusted=known.end is not None and known.end >= now - stale_after,
+        trusted=not is_stale(known.end, stale_after, now),
         generated=is_generated(tx, key, start, now, end),
     )
 

@@ -21,8 +21,10 @@ from slackwater.planner.model import PoolLimit, PowerLimit
 from slackwater.planner.power import strictest
 from slackwater.reporting.scope import DagScope
 from slackwater.reporting.store.usage import JobUsage, ended_runs, endpoint_usage, planned_runs
+from slackwater.reporting.views.expected import Allowances
 from slackwater.reporting.views.series import SeriesView, site_series
 from slackwater.reporting.views.stacking import GpuSpan, Strip, mean_load, stack
+from slackwater.signals.curve import Curve
 from slackwater.signals.events import GridEvent
 from slackwater.signals.store.events import events_between
 
@@ -45,6 +47,8 @@ class TimelineBlock(Record):
     name: str | None
     label: str | None
     at_risk: bool
+    margin: int
+    """A planned job's risk margin, in seconds."""
 
 
 class TimelineLoad(Record):
@@ -73,11 +77,13 @@ class SiteTimeline(Record):
     power_limits: list[PowerStep]
     blocks: list[TimelineBlock]
     load: TimelineLoad | None
+    expected: list[tuple[int, int, float, float]]
+    """Start, end, the mean GPUs that are held, and those left for expected jobs."""
     ended_from: int | None
     """Set where there were too many runs to draw those that ended before this."""
 
 
-class _Hold(NamedTuple):
+class SiteHold(NamedTuple):
     kind: Kind
     span: GpuSpan
     pool: str
@@ -93,11 +99,14 @@ def timeline(tx: LedgerTransaction, scope: DagScope, site: Site, ahead: timedelt
     events = [event for event in events_between(tx, start, end) if event.applies_to(site)]
     capacity = _capacity(site, tx.capacity().limits, start, end)
     ended = _of_jobs("ended", ended_runs(tx, site.name, start, MAX_ENDED))
-    planned = _of_jobs("planned", planned_runs(tx, site.name, end))
-    holds = [*_endpoints(tx, site, start, end), *ended, *_running(tx, site), *planned]
+    holds = [*ended, *open_holds(tx, site, start, end)]
+    holds.sort(key=lambda hold: hold.kind != "endpoint")
     first = to_epoch(start)
     holds = [hold for hold in holds if hold.span.gpus and hold.span.end > first]
-    crowded = len(holds) > MAX_BLOCKS
+    crowded, allowances = len(holds) > MAX_BLOCKS, Allowances(tx)
+    margins = (
+        {} if crowded else allowances.margins([one.job_id for one in holds if one.job_id and one.kind == "planned"])
+    )
     return SiteTimeline(
         site=site.name,
         start=first,
@@ -107,10 +116,17 @@ def timeline(tx: LedgerTransaction, scope: DagScope, site: Site, ahead: timedelt
         events=events,
         capacity=capacity,
         power_limits=_power_limits(site, events),
-        blocks=[] if crowded else _blocks(holds, scope, max(step.gpus for step in capacity)),
+        blocks=[] if crowded else _blocks(holds, scope, max(step.gpus for step in capacity), margins),
         load=_load(holds, start, end) if crowded else None,
+        expected=_expected(allowances.expected_gpus(site.name, [pool.name for pool in site.pools]), holds, tx.now, end),
         ended_from=ended[-1].span.end if len(ended) == MAX_ENDED else None,
     )
+
+
+def open_holds(tx: LedgerTransaction, site: Site, start: datetime, end: datetime) -> list[SiteHold]:
+    """The site's endpoints from `start`, its running jobs, and the reservations that begin before `end`."""
+    planned = _of_jobs("planned", planned_runs(tx, site.name, end))
+    return [*_endpoints(tx, site, start, end), *_running(tx, site), *planned]
 
 
 def gpus_offered(site: Site, limits: Sequence[PoolLimit], at: datetime) -> int:
@@ -143,28 +159,30 @@ def _span(start: datetime, end: datetime, gpus: int) -> GpuSpan:
     return GpuSpan(to_epoch(start), to_epoch(end), gpus)
 
 
-def _endpoints(tx: LedgerTransaction, site: Site, start: datetime, end: datetime) -> Iterator[_Hold]:
+def _endpoints(tx: LedgerTransaction, site: Site, start: datetime, end: datetime) -> Iterator[SiteHold]:
     """Endpoints' past GPU use, and their current reservations extended to the end of the window."""
     since = {}
     for row in endpoint_usage(tx, start, site=site.name):
         if row.end is None:
             since[row.endpoint] = row.start
         else:
-            yield _Hold("endpoint", _span(row.start, row.end, row.gpus), row.pool, row.endpoint)
+            yield SiteHold("endpoint", _span(row.start, row.end, row.gpus), row.pool, row.endpoint)
     for one in presences(tx):
         if one.site == site.name:
             span = _span(since.get(one.endpoint, tx.now), end, one.gpus * one.booked)
-            yield _Hold("endpoint", span, one.pool or "", one.endpoint)
+            yield SiteHold("endpoint", span, one.pool or "", one.endpoint)
 
 
-def _of_jobs(kind: Kind, usage: list[JobUsage]) -> list[_Hold]:
+def _of_jobs(kind: Kind, usage: list[JobUsage]) -> list[SiteHold]:
     return [
-        _Hold(kind, GpuSpan(one.start, one.end, one.gpus), one.pool, one.task_id, one.dag_id, one.job_id, one.at_risk)
+        SiteHold(
+            kind, GpuSpan(one.start, one.end, one.gpus), one.pool, one.task_id, one.dag_id, one.job_id, one.at_risk
+        )
         for one in usage
     ]
 
 
-def _running(tx: LedgerTransaction, site: Site) -> Iterator[_Hold]:
+def _running(tx: LedgerTransaction, site: Site) -> Iterator[SiteHold]:
     entries = {entry.id: entry for entry in stored_jobs.entries(tx, JobState.RUNNING)}
     of_tasks = [entry for entry in entries.values() if not stored_jobs.is_booking(entry.request.owner)]
     holds = running_holds(of_tasks, tx.config.fleet, tx.now) | stored_jobs.booked_holds(tx, tx.now)
@@ -172,23 +190,31 @@ def _running(tx: LedgerTransaction, site: Site) -> Iterator[_Hold]:
         if hold.site == site.name and job_id in entries:
             entry, span = entries[job_id], _span(hold.start, hold.end, hold.gpus)
             owner = entry.request.owner
-            yield _Hold(
-                "running", span, hold.pool, entry.request.name or owner.task_id, owner.dag_id, job_id, entry.at_risk
-            )
+            name = entry.request.name or owner.task_id
+            yield SiteHold("running", span, hold.pool, name, owner.dag_id, job_id, entry.at_risk)
 
 
-def _blocks(holds: list[_Hold], scope: DagScope, capacity: int) -> list[TimelineBlock]:
+def _blocks(holds: list[SiteHold], scope: DagScope, capacity: int, margins: dict[str, int]) -> list[TimelineBlock]:
     blocks = []
     for hold, strips in zip(holds, stack([hold.span for hold in holds], capacity), strict=True):
         name = hold.task_id if hold.dag_id is None else f"{hold.dag_id}.{hold.task_id}"
         hidden = hold.dag_id is not None and hold.dag_id not in scope
         who = {"job_id": hold.job_id, "name": name, "label": hold.task_id}
         where = hold.span._asdict() | {"kind": hold.kind, "pool": hold.pool, "strips": strips, "at_risk": hold.at_risk}
-        blocks.append(TimelineBlock(**where, **(dict.fromkeys(who) if hidden else who)))
+        margin = margins.get(hold.job_id or "", 0) if hold.kind == "planned" else 0
+        blocks.append(TimelineBlock(**where, margin=margin, **(dict.fromkeys(who) if hidden else who)))
     return blocks
 
 
-def _load(holds: list[_Hold], start: datetime, end: datetime) -> TimelineLoad:
+def _load(holds: list[SiteHold], start: datetime, end: datetime) -> TimelineLoad:
     edges = np.linspace(to_epoch(start), to_epoch(end), _LOAD_STEPS + 1).astype(int).tolist()
     gpus = {kind: mean_load([hold.span for hold in holds if hold.kind == kind], edges) for kind in get_args(Kind)}
     return TimelineLoad(edges=edges, gpus=gpus)
+
+
+def _expected(gpus: Curve, holds: list[SiteHold], now: datetime, end: datetime) -> list[tuple[int, int, float, float]]:
+    edges = np.unique(gpus.edges.clip(to_epoch(now), to_epoch(end))).tolist()
+    if len(edges) < 2:
+        return []
+    held, coming = mean_load([hold.span for hold in holds], edges), gpus.means(edges).round(1).tolist()
+    return list(zip(edges[:-1], edges[1:], held, coming, strict=True)) if any(coming) else []

@@ -1,4 +1,4 @@
-"""Stored grid events. History is never rewritten: a change ends one row and starts another."""
+"""Stored grid events. A change in the terms ends one row and starts another, so that history is never rewritten."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -44,13 +44,14 @@ def replace_events(
     for stored in _events(tx, scope, _c.ends_at > now):
         row = and_(scope, _c.id == stored.id, _c.starts_at == stored.start)
         if stored.id in wanted and _continues(stored, wanted[stored.id], now):
-            end = max(wanted.pop(stored.id).end, now)
+            again = wanted.pop(stored.id)
+            end, reason = max(again.end, now), again.reason
         else:
-            end, changes = now, changes + 1
+            end, reason, changes = now, stored.reason, changes + 1
         if end <= stored.start:
             tx.execute(delete(grid_events).where(row))
-        elif end != stored.end:
-            tx.execute(update(grid_events).where(row).values(ends_at=end))
+        elif (end, reason) != (stored.end, stored.reason):
+            tx.execute(update(grid_events).where(row).values(ends_at=end, reason=reason))
     if not wanted:
         return changes
     recent = _c.ends_at > min(event.start for event in wanted.values())

@@ -50,6 +50,11 @@ def last_reported(
     return None if row is None else (from_epoch(row.starts_at), from_epoch(row.ends_at), row.value)
 
 
+def is_stale(end: datetime | None, stale_after: timedelta, now: datetime) -> bool:
+    """Whether values that end then are left out of plans. They are from the very moment that `stale_after` is up."""
+    return end is None or end <= now - stale_after
+
+
 class SeriesFreshness:
     """Tells when each series goes stale. It costs one small query, and none for a fleet without feeds."""
 
@@ -72,6 +77,6 @@ class SeriesFreshness:
             f"{format_instant(supply.ends_at)}, and its limit is {format_duration(supply.stale_after)}."
             for key in keys
             if (supply := self._latest.get(key))
-            and supply.ends_at <= now - supply.stale_after
+            and is_stale(supply.ends_at, supply.stale_after, now)
             and known_curve(self._tx, key, now - supply.stale_after, now).end is None
         ]

@@ -15,7 +15,7 @@ from slackwater.errors import InputError, suggest
 from slackwater.reporting.store.forecasts import latest_forecasts
 from slackwater.signals.kinds import SIGNALS, SUPPORTING, SeriesKey
 from slackwater.signals.store.forecasts import OWN
-from slackwater.signals.store.freshness import SeriesFreshness
+from slackwater.signals.store.freshness import SeriesFreshness, is_stale
 from slackwater.signals.store.series import is_generated, known_curve, last_end
 from slackwater_airflow.web.api.conventions import Page, routes
 from slackwater_airflow.web.ledgers import OpenLedger
@@ -135,7 +135,7 @@ def _signal(tx: LedgerTransaction, key: SeriesKey, since: datetime, until: datet
     yield Signal(
         **key._asdict(),
         known_until=end,
-        stale=end is None or end < now - trusted.stale_after(key),
+        stale=is_stale(end, trusted.stale_after(key), now),
         generated=is_generated(tx, key, since, now, until),
         values=[SignalValue(start=from_epoch(low), end=from_epoch(high), value=value) for low, high, value in steps],
     )

@@ -43,19 +43,41 @@ export function followSettings(changed) {
   }
 }
 
-/** Airflow follows its frame's address only when a page loads, so a reload would otherwise lose the view. */
+const BASE = `${ROOT}/plugin/slackwater`;
+const isInAirflow = () => Boolean(host?.location.pathname.startsWith(BASE));
+const isPlainClick = (event) => !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey);
+
+/** Opens an address of the page. In Airflow the step goes into Airflow's history, and not into the frame's:
+ * a frame's steps outlive it, as presses of Back that do nothing. */
+export function navigate(address) {
+  if (!isInAirflow()) return location.assign(address);
+  if (new URL(address, location.href).href === location.href) return;
+  host.history.pushState(host.history.state, "", host.location.href);
+  location.replace(address);
+}
+
+/** Keeps Airflow's address bar and the frame in step. Airflow itself follows the frame only when a page loads. */
 export function shareAddress() {
-  const base = `${ROOT}/plugin/slackwater`;
-  if (host?.location.pathname.startsWith(base)) {
-    host.history.replaceState(host.history.state, "", `${base}${location.pathname}${location.hash}`);
-  }
+  if (!isInAirflow()) return;
+  addEventListener("hashchange", () => {
+    if (isInAirflow()) host.history.replaceState(host.history.state, "", BASE + location.pathname + location.hash);
+  });
+  addEventListener("click", (event) => {
+    const link = event.target.closest("a[href]:not([download])");
+    if (!link || event.defaultPrevented || !isPlainClick(event)) return;
+    event.preventDefault();
+    navigate(link.href);
+  });
+  const follow = () => host.location.pathname === BASE + location.pathname && location.replace(host.location.hash || "#/");
+  host.addEventListener("popstate", follow);
+  addEventListener("pagehide", () => host.removeEventListener("popstate", follow));
 }
 
 /** A link to one of Airflow's own pages. From the frame, it goes through Airflow's router. */
 export function airflowLink(selector, segments, ...children) {
   const href = `${ROOT}/${segments.map(encodeURIComponent).join("/")}`;
   const onclick = (event) => {
-    if (!host || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    if (!host || !isPlainClick(event)) return;
     event.preventDefault();
     host.history.pushState(null, "", href);
     host.dispatchEvent(new host.PopStateEvent("popstate"));

@@ -62,10 +62,8 @@ function showFailure(error) {
 }
 
 addEventListener("refresh", load);
-addEventListener("hashchange", () => {
-  shareAddress();
-  load();
-});
+addEventListener("hashchange", load);
+shareAddress();
 document.addEventListener("visibilitychange", () => document.hidden || load());
 followSettings(load);
 load();

@@ -1,5 +1,6 @@
 // The parts that the views are made of. A tone is a class of theme.css: good, warn, bad, info, accent or muted.
 
+import { navigate } from "./airflow.js";
 import { h } from "./dom.js";
 import { localised, number, relative, time, words } from "./format.js";
 import { linkWith } from "./route.js";
@@ -74,7 +75,7 @@ export function offsetIn(text, size, total = Infinity) {
 export function pager(name, offset, size, total) {
   if (total <= size) return null;
   const step = (text, to) => {
-    const onclick = () => (location.hash = linkWith({ [name]: to || null }));
+    const onclick = () => navigate(linkWith({ [name]: to || null }));
     return h("button", { onclick, disabled: to < 0 || to >= total, "data-key": name + text }, text);
   };
   const shown = `${number(offset + 1)} to ${number(Math.min(offset + size, total))} of ${number(total)}`;

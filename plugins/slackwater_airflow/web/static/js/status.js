@@ -12,6 +12,7 @@ const DETAILS = {
   at_risk: ["See the jobs", linkTo("jobs", { shown: "at_risk" })],
   waiting: ["See the jobs", linkTo("jobs", { shown: "waiting" })],
   endpoints: ["See the endpoints", linkTo("endpoints")],
+  sites: ["See the events", linkTo("sites")],
   feeds: ["See the feeds", linkTo("feeds")],
 };
 
@@ -42,7 +43,7 @@ export async function showStatus(view, signal) {
   const listed = status.notices.filter((one) => !view || one.view === view).map((one) => problem(one, !view));
   fill(document.getElementById("controls"), view && problemCount(status.notices), updated, pauseSwitch(status));
   const rollout = status.rollout && ["", "savings"].includes(view) && problem(status.rollout, false);
-  fill(document.getElementById("notices"), status.pause && pauseNotice(status.pause), rollout, folded(listed));
+  fill(document.getElementById("notices"), folded(listed), status.pause && pauseNotice(status.pause), rollout);
 }
 
 function problemCount(notices) {

@@ -1,6 +1,6 @@
 // The panels of a site's timeline. Each is {title, weight, traces, axis, note}, with times in epoch seconds.
 
-import { count, during, epoch, number, signalKind, words } from "../format.js";
+import { count, duration, during, epoch, number, signalKind, words } from "../format.js";
 import { colour, plain } from "./plot.js";
 
 export const KINDS = { endpoint: "Endpoints", ended: "Ended", running: "Running", planned: "Planned" };
@@ -127,6 +127,11 @@ export function gpuPanel(data, size) {
   const most = Math.max(1, ...data.capacity.map(([, , gpus]) => gpus));
   const load = data.load ? loadTraces(data.load) : blockTraces(data, most, size);
   const top = Math.max(most, load.top);
+  const expected = data.expected.map(([start, end, held, gpus]) => {
+    const hover = `About ${number(gpus, 1)} GPUs are left for jobs that are expected<br>${during(start, end)}`;
+    return { start, end, low: held, height: Math.max(Math.min(gpus, top - held), 0), hover };
+  });
+  const withExpected = expected.map(({ start, end, low, height }) => [start, end, low, low + height]);
   const forbidden = limits.map(({ start, end, kw, gpus }) => {
     const hover = `Power limit of ${number(kw, 1)} kW, about ${count(Math.floor(gpus), "GPU")}<br>${during(start, end)}`;
     const low = Math.min(gpus, top);
@@ -141,9 +146,11 @@ export function gpuPanel(data, size) {
       tickformat: ",d",
       ticklabelstandoff: 4,
     },
-    note: !load.top && "No job holds GPUs here in this window.",
+    note: !load.top && !expected.length && "No job holds GPUs here in this window.",
     traces: [
       boxes(forbidden),
+      stepArea(withExpected, `${colour("expected")}40`),
+      boxes(expected.filter(({ height }) => height > 0)),
       ...load.traces,
       stepLine(data.capacity, { color: colour("muted"), width: 1.3 }),
       stepLine(
@@ -167,7 +174,8 @@ function blockTraces(data, capacity, size) {
     const state = `${block.kind === "endpoint" ? "Endpoint" : KINDS[block.kind]}${block.at_risk ? ", at risk" : ""}`;
     const when =
       block.kind === "endpoint" && block.end >= data.end ? "Until further notice" : during(block.start, block.end);
-    const hover = `${name}<br>${state}: ${count(block.gpus, "GPU")} in ${short(block.pool)}<br>${when}`;
+    const margin = block.margin ? `<br>Risk margin: ${duration(block.margin)}, for an overrun or a retry` : "";
+    const hover = `${name}<br>${state}: ${count(block.gpus, "GPU")} in ${short(block.pool)}<br>${when}${margin}`;
     const look = { fill: colour(block.kind), outline: colour(block.at_risk ? "bad" : "card") };
     const ink = colour(block.kind === "running" ? "on-accent" : "text");
     return block.strips.map(([low, height]) => {
@@ -183,7 +191,13 @@ function blockTraces(data, capacity, size) {
     textangle: 0,
     constraintext: "none",
   };
-  return { traces: [boxes(strips, labels)], top };
+  const margins = data.blocks
+    .filter((block) => block.margin)
+    .map(({ end, margin, strips: [[low]] }) => {
+      const height = Math.min(3 / pixelsPerGpu, 1);
+      return { start: end, end: end + margin, low, height, fill: colour("medium") };
+    });
+  return { traces: [boxes(strips, labels), boxes(margins, { hoverinfo: "skip" })], top };
 }
 
 function labelOf(text, letters) {

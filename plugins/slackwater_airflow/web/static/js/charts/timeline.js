@@ -1,5 +1,6 @@
 // A site's signals and stress above its GPUs, on one axis of time.
 
+import { navigate } from "../airflow.js";
 import { get } from "../api.js";
 import { fill, h } from "../dom.js";
 import { local, time } from "../format.js";
@@ -21,7 +22,7 @@ const TICK_MINUTES = [15, 30, 60, 120, 180, 360, 720, 1440];
 
 export class Timeline {
   constructor() {
-    this.chart = new Chart((id) => (location.hash = linkTo("job", { id })));
+    this.chart = new Chart((id) => navigate(linkTo("job", { id })));
     this.key = h("div.row");
   }
 
@@ -44,6 +45,8 @@ function keyOf(data) {
   return [
     legend([
       ...Object.entries(KINDS).map(([kind, label]) => drawn(kind) && [label, kind]),
+      data.expected.length > 0 && ["Expected load", "expected", "band"],
+      data.blocks.some((block) => block.margin) && ["Risk margin", "medium", "line"],
       ["Capacity", "muted", "line"],
       data.power_limits.length && ["Power limit", "high", "line"],
       data.series.some((series) => series.band.length) && ["80% band", "price", "band"],

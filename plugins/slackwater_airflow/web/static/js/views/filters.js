@@ -8,9 +8,9 @@ const LABELS = { team: "Team", site: "Site", dag: "DAG" };
 /** The address's filters, as the server names them. */
 export const filtersOf = ({ team, site, dag }) => ({ team, site, dag_id: dag });
 
-/** A button for each filter in force, which removes it. */
-export const activeFilters = (params) =>
-  Object.entries(LABELS)
+/** A button for each filter in force, which removes it. `more` has the labels of the view's own filters. */
+export const activeFilters = (params, more = {}) =>
+  Object.entries({ ...LABELS, ...more })
     .filter(([name]) => params[name])
     .map(([name, label]) =>
       h(

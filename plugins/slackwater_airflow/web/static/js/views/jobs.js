@@ -70,9 +70,11 @@ export default function jobs() {
   async function show(params, signal) {
     const shown = chosen(SHOWN, params.shown, "open");
     const offset = offsetIn(params.from, PER_PAGE);
-    const wanted = { ...filtersOf(params), search: params.search };
+    const days = ["ended", "late"].includes(shown) ? params.days : null;
+    const wanted = { ...filtersOf(params), search: params.search, days };
+    const filters = activeFilters({ ...params, days }, { days: "Last days" });
     search.show(params);
-    fill(filter, choices("Jobs to show", "shown", SHOWN, shown, { from: null }), activeFilters(params));
+    fill(filter, choices("Jobs to show", "shown", SHOWN, shown, { from: null }), filters);
     const { total, rows } = await get("jobs", { shown, ...wanted, offset, limit: PER_PAGE }, signal);
     if (offset && !rows.length) return location.replace(linkWith({ from: offsetIn(offset, PER_PAGE, total) || null }));
     const none = Object.values(wanted).some(Boolean) ? NO_MATCH : NONE[shown];

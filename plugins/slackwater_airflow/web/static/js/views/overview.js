@@ -4,9 +4,10 @@ import { airflowLink } from "../airflow.js";
 import { get } from "../api.js";
 import { SPANS, Timeline, USUAL_SPAN } from "../charts/timeline.js";
 import { fill, h } from "../dom.js";
-import { count, epoch, now, number, relative, jobName } from "../format.js";
+import { count, epoch, jobName, now, number, relative } from "../format.js";
 import { badge, card, choices, clipped, empty, meter, tile } from "../parts.js";
 import { chosen, linkTo, linkWith } from "../route.js";
+import { eventsCard } from "./events.js";
 import { savedTiles, shadowTile } from "./saved.js";
 import { siteBadges, siteFigures, siteUse } from "./site-facts.js";
 
@@ -20,14 +21,15 @@ export default function overview() {
   let usualSite;
 
   async function show(params, signal) {
-    const data = await get("overview", {}, signal);
+    const [data, events] = await Promise.all([get("overview", {}, signal), get("events", {}, signal)]);
     usualSite ??= (data.running.rows[0] ?? data.waiting.rows[0])?.site;
     const named = (name) => data.sites.find((site) => site.name === name);
     const site = named(params.site) ?? named(usualSite) ?? data.sites[0];
     const hours = chosen(SPANS, params.hours, USUAL_SPAN);
     usualSite ??= site.name;
     chart.hidden = false;
-    fill(tiles, openTiles(data), savedTiles(data.saved, `, ${data.days} days`, linkTo("savings")), shadowTile(data.shadow));
+    const saved = savedTiles(data.saved, { days: data.days }, `, ${data.days} days`, linkTo("savings"));
+    fill(tiles, openTiles(data), saved, shadowTile(data.shadow));
     fill(
       picker,
       h(
@@ -37,7 +39,8 @@ export default function overview() {
       ),
     );
     fill(spans, choices("Time ahead", "hours", SPANS, hours));
-    fill(side, lists(data));
+    const open = events.rows.filter((row) => row.state !== "over");
+    fill(side, eventsCard({ ...events, rows: open }, params), lists(data));
     await timeline.show(site.name, hours, Math.min(Math.max(innerHeight - 290, 350), 640), signal);
   }
 
@@ -83,7 +86,10 @@ function lists({ running, waiting }) {
     return h("section.card", null, empty("Nothing is running or waiting", advice, form, "."));
   }
   const shown = running.rows.slice(0, Math.max(ROWS / 2, ROWS - waiting.rows.length));
-  const ends = (job) => (epoch(job.end) < now() ? "overrunning" : `ends ${relative(job.end)}`);
+  const ends = (job) => {
+    if (job.queued) return "in Kueue's queue";
+    return epoch(job.end) < now() ? "overrunning" : `ends ${relative(job.end)}`;
+  };
   return [
     list("Running", "running", running.total, shown, ends),
     list("Up next", "waiting", waiting.total, waiting.rows.slice(0, ROWS - shown.length), (job) =>

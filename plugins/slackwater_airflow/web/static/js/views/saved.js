@@ -2,6 +2,7 @@
 
 import { count, kg, number, percent, money } from "../format.js";
 import { estimated, generated, tile } from "../parts.js";
+import { linkTo } from "../route.js";
 
 function against(saving, baseline, sum) {
   if (!sum.jobs) return "No job has ended yet";
@@ -23,7 +24,8 @@ export function shadowTile(shadow) {
   });
 }
 
-export function savedTiles(sum, period, href = null) {
+/** `selection` is the days and filters that `sum` covers, as the address names them. */
+export function savedTiles(sum, selection, period = "", href = null) {
   const flags = () => [sum.generated ? generated() : sum.estimated > 0 && estimated()];
   const saving = (label, value, baseline, format) =>
     tile({
@@ -45,7 +47,7 @@ export function savedTiles(sum, period, href = null) {
       note: finished
         ? `${count(finished, "job")} finished, ${sum.late ? number(sum.late) : "none"} late`
         : "No job has finished yet",
-      href: sum.late ? "#/jobs?shown=late" : "#/jobs?shown=ended",
+      href: linkTo("jobs", { shown: sum.late ? "late" : "ended", ...selection }),
     }),
   ];
 }

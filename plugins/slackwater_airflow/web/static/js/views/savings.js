@@ -67,7 +67,8 @@ export default function savings() {
     const { total } = data;
     days.hidden = !total.jobs;
     fill(bar, controls(selection, params, hasReview));
-    fill(tiles, total.jobs > 0 && [savedTiles(total, ""), lossTile(total)], shadowTile(data.shadow));
+    const covered = { days: selection.days, team: params.team, site: params.site, dag: params.dag };
+    fill(tiles, total.jobs > 0 && [savedTiles(total, covered), lossTile(total)], shadowTile(data.shadow));
     fill(notes, total.jobs > 0 && caveats(total));
     if (!total.jobs) {
       const advice =

@@ -3,38 +3,13 @@
 import { airflowLink } from "../airflow.js";
 import { get } from "../api.js";
 import { fill, h } from "../dom.js";
-import {
-  count,
-  duration,
-  during,
-  epoch,
-  jobName,
-  kg,
-  localised,
-  now,
-  number,
-  relative,
-  time,
-  money,
-  words,
-} from "../format.js";
-import { badge, card, clipped, empty, facts, generated, jobBadges, moment, notice, table } from "../parts.js";
+import { count, duration, epoch, jobName, kg, localised, money, number, time, words } from "../format.js";
+import { badge, card, clipped, empty, facts, generated, jobBadges, moment, notice } from "../parts.js";
 import { linkTo, route } from "../route.js";
 import { jobControls } from "./job-controls.js";
 import { pipelineCard } from "./pipeline.js";
+import { fallbackBadge, reasonCard } from "./reason.js";
 import { receiptCard } from "./receipt.js";
-
-const FALLBACKS = {
-  no_signal: "No price or carbon signal was usable.",
-  no_price: "The price was unknown.",
-  no_carbon: "Carbon was unknown.",
-  last_reservation: "Signals were stale or the planner was down, so it kept its reservation.",
-  planner_error: "Planning on the signals failed.",
-  store_down: "The store could not be reached.",
-  last_good_config: "The configuration was broken, so the last good one was used.",
-};
-
-const fallbackBadge = (name) => name && badge(`Fallback: ${name}`, "warn", FALLBACKS[name]);
 
 export default function why() {
   const node = h("div.stack");
@@ -77,90 +52,6 @@ function body(why, hasDag) {
   ];
   const side = [askedCard(why, hasDag), why.runs.length > 0 && runsCard(why.runs)];
   return h("div.with-side", null, h("div.stack", null, main), h("div.stack", null, side));
-}
-
-function reasonCard(why) {
-  const { placing } = why;
-  if (!placing) {
-    const cause = "It started while the store was down, or its decisions are older than the policy's retention.";
-    return card("Why here, why then", null, empty("No decision is stored", cause));
-  }
-  const decided = h("span.small.muted", null, `Decided ${relative(placing.made_at)}`);
-  const reason = h("p.reason.prose", null, localised(placing.reason));
-  const aside = [fallbackBadge(placing.fallback), why.generated && generated(), decided];
-  return card("Why here, why then", aside, h("div.padded", null, reason, windowBar(why)), options(placing.options));
-}
-
-/** Its runs and its reservation, between its submission and its deadline. */
-function windowBar({ job, asked, runs }) {
-  const spans = runs
-    .filter((run) => run.ended_at && run.started_at)
-    .map((run) => [run.started_at, run.ended_at, "ended"]);
-  if (job.start) spans.push([job.start, job.end, job.state === "running" ? "running" : "planned"]);
-  const first = epoch(asked.submitted);
-  const last = Math.max(epoch(job.deadline), first + 1, ...spans.map(([, end]) => epoch(end)));
-  const at = (instant) => (100 * Math.max(epoch(instant) - first, 0)) / (last - first);
-  const mark = ([start, end, hue], selector = "i") => {
-    const style = {
-      left: `${at(start).toFixed(1)}%`,
-      width: `${(at(end) - at(start)).toFixed(1)}%`,
-      background: `var(--${hue})`,
-    };
-    return h(selector, { style });
-  };
-  const lines = [
-    job.start && now() < last && [now(), now(), "text"],
-    last > epoch(job.deadline) && [job.deadline, job.deadline, "bad"],
-  ];
-  const slack = job.end && epoch(job.deadline) - epoch(job.end);
-  const ends = job.start ? `Reserved ${during(epoch(job.start), epoch(job.end))}` : `Ended ${time(job.end)}`;
-  const middle = spans.length > 0 && job.end && `${ends}, ${duration(slack)} ${slack < 0 ? "late" : "to spare"}`;
-  const labels = [`Submitted ${time(first)}`, middle, `Deadline ${time(job.deadline)}`].filter(Boolean);
-  return [
-    h(
-      "div.window",
-      { "aria-hidden": "true" },
-      spans.map((span) => mark(span)),
-      lines.filter(Boolean).map((line) => mark(line, "i.now")),
-    ),
-    h(
-      "div.row.spread.small.muted",
-      null,
-      labels.map((label) => h("span", null, label)),
-    ),
-  ];
-}
-
-function options({ chosen, runner_up, baseline }) {
-  if (!chosen) return null;
-  const rows = [
-    ["Chosen", chosen],
-    ["Runner-up", runner_up],
-    ["At once, at home", baseline],
-  ].filter(([, option]) => option);
-  const figure =
-    (field, format) =>
-    ([, option]) => {
-      const more =
-        option !== chosen && option[field] !== null && chosen[field] !== null ? option[field] - chosen[field] : 0;
-      return [
-        format(option[field]),
-        Math.abs(more) > 1e-9 && h("div.small.muted", null, `${more > 0 ? "+" : ""}${format(more)}`),
-      ];
-    };
-  const columns = [
-    ["Option", ([label]) => label, "nowrap"],
-    ["Where", ([, option]) => clipped(`${option.site}/${option.pool}`), "place"],
-    ["Start", ([, option]) => moment(option.start)],
-    ["Cost", figure("cost_usd", money), "number"],
-    ["CO₂e", figure("carbon_kg", kg), "number"],
-    ["Score", figure("score", (score) => number(score, 3)), "number"],
-  ];
-  const note = [
-    !runner_up && "There was no runner-up to weigh. ",
-    "The lowest score wins: it weighs cost, carbon and delay as the policy says. The figures are those expected then.",
-  ];
-  return [table(columns, rows, ([, option]) => option === chosen), h("p.pager.small.muted", null, note)];
 }
 
 function shadowCard({ reason, settlement }) {
