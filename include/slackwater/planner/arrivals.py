@@ -1,5 +1,6 @@
 """Forecast job arrivals from the jobs that were submitted recently."""
 
+import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -31,6 +32,8 @@ class Arrivals(NamedTuple):
     gpus: Floats
     sites: Floats
     """The number of sites that each job may use."""
+    home: Floats
+    """A number that stands for each job's home."""
 
     @classmethod
     def of(cls, jobs: Sequence[Job]) -> "Arrivals":
@@ -41,10 +44,17 @@ class Arrivals(NamedTuple):
                 job.duration.total_seconds(),
                 job.gpus,
                 len(job.sites),
+                zlib.crc32(job.home.encode()),
             )
             for job in jobs
         ]
-        return cls(jobs, *np.array(rows, np.float64).reshape(-1, 5).T)
+        return cls(jobs, *np.array(rows, np.float64).reshape(-1, 6).T)
+
+    def then(self, jobs: Sequence[Job], since: int) -> "Arrivals":
+        """These jobs added at the end, and those from before the instant `since` taken off the start."""
+        first = int(np.append(self.submitted >= since, True).argmax())
+        columns = zip(self[1:], Arrivals.of(jobs)[1:], strict=True)
+        return Arrivals([*self.jobs[first:], *jobs], *(np.append(old[first:], new) for old, new in columns))
 
 
 def repeats(past: Arrivals, now: int) -> tuple[Ints, Floats, Floats]:

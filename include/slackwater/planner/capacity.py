@@ -1,6 +1,6 @@
 """What is free in each slot: every pool's GPUs, nodes and host memory, the quotas, and each site's power."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 
 import numpy as np
@@ -70,6 +70,7 @@ class CapacityTimeline:
         self._places = self._add_place_rows()
         self._known_needs: dict[object, tuple[Ints, Ints, list[tuple[int, int]]]] = {}
         self._plain = not (self._shapes or self._limits or self._memory or shared)
+        self._only_gpus = len(self._totals) == len(pools.all)
         self.free: Ints = np.zeros((len(self._totals), 0), np.int64)
         self.ending: Ints = np.zeros((len(pools.all), 0), np.int64)
         """By pool and slot, the GPUs that are given back as the slot begins."""
@@ -133,13 +134,15 @@ class CapacityTimeline:
 
     def span(self, start: int, held: int) -> tuple[int, int]:
         """The first and end slot of a waiting job. One whose start has passed needs its whole time from now."""
-        start = max(start, self.now)
-        return (start - self.origin) // self.slot, -((self.origin - start - held) // self.slot)
+        since = (start if start > self.now else self.now) - self.origin
+        return since // self.slot, -((-since - held) // self.slot)
 
     def uses(
         self, pool: int | None, gpus: int, team: str | None, memory_gb: float = 0, watts: JobWatts = (), nodes: int = 1
     ) -> list[tuple[int, int]]:
         """The rows that a job consumes, each with the amount."""
+        if self._only_gpus and pool is not None:
+            return [(pool, gpus)]
         if nodes > 1:
             return [(row, nodes * amount) for row, amount in self.uses(pool, gpus // nodes, team, memory_gb, watts)]
         rows = [] if pool is None else [(pool, gpus)]
@@ -221,7 +224,8 @@ class CapacityTimeline:
 
     def add(self, holds: Iterable[Hold | BulkHolds], waiting: bool = False) -> None:
         """Subtract many holds at once, even if that exceeds capacity."""
-        changes, blocks = [], []
+        changes: list[int] = []
+        blocks = []
         for hold in holds:
             if isinstance(hold, BulkHolds):
                 blocks += self._changes(hold)
@@ -231,20 +235,22 @@ class CapacityTimeline:
             if low < high:
                 pool = self.pools.number.get((hold.site, hold.pool))
                 for row, amount in self.uses(pool, hold.gpus, hold.team, hold.memory_gb, hold.watts, hold.nodes):
-                    changes.append((row, low, high, amount * hold.count))
+                    changes += (row, low, high, amount * hold.count)
         if changes:
-            blocks.append(np.array(changes).T)
+            blocks.append(np.array(changes).reshape(-1, 4).T)
         if blocks:
-            rows, lows, highs, amounts = np.hstack(blocks)
-            lows, highs = np.minimum([lows, highs], 2 * self.end_slot(self.horizon))
-            size = int(highs.max())
-            self.reach(size)
-            steps = np.zeros((len(self.free), size + 1), np.int64)
-            np.add.at(steps, (rows, lows), amounts)
-            np.add.at(steps, (rows, highs), -amounts)
-            self.free[:, :size] -= steps.cumsum(axis=1)[:, :size]
-            of_pools = rows < len(self.ending)
-            np.add.at(self.ending, (rows[of_pools], highs[of_pools]), amounts[of_pools])
+            rows, lows, highs, amounts = np.concatenate(blocks, axis=1)
+            furthest = 2 * self.end_slot(self.horizon)
+            self._subtract(rows, np.minimum(lows, furthest), np.minimum(highs, furthest), amounts)
+
+    def _subtract(self, rows: Ints, lows: Ints, highs: Ints, amounts: Ints) -> None:
+        size = int(highs.max())
+        self.reach(size)
+        steps = np.zeros((len(self.free), size + 1), np.int64)
+        np.add.at(steps, (rows, highs), -amounts)
+        self.ending[:, : size + 1] -= steps[: len(self.ending)]
+        np.add.at(steps, (rows, lows), amounts)
+        self.free[:, :size] -= steps.cumsum(axis=1)[:, :size]
 
     def _changes(self, holds: BulkHolds) -> list[Ints]:
         """For each row that the holds consume: arrays of row, first slot, end slot and amount, as in `span`."""
@@ -262,11 +268,31 @@ class CapacityTimeline:
     def take(self, planned: PlannedJob, candidate: Candidate, sign: int = 1) -> None:
         low, high = self.span(candidate.start, planned.holds[candidate.pool])
         self.reach(high)
-        job = planned.job
-        self.ending[candidate.pool, high] += sign * job.gpus
-        for row, amount in self.uses(candidate.pool, job.gpus, job.team, job.memory_gb, job.watts, job.nodes):
+        self.ending[candidate.pool, high] += sign * planned.job.gpus
+        for row, amount in self.draws(planned.job, candidate.pool):
             free = self.free[row, low:high]
             free -= sign * amount
+
+    def take_all(self, placed: Iterable[tuple[PlannedJob, Candidate]], sign: int = 1) -> None:
+        """`take` for many jobs at once."""
+        changes: list[int] = []
+        for planned, (pool, start) in placed:
+            low, high = self.span(start, planned.holds[pool])
+            for row, amount in self.draws(planned.job, pool):
+                changes += (row, low, high, sign * amount)
+        if changes:
+            self._subtract(*np.array(changes).reshape(-1, 4).T)
+
+    def take_if_all_fit(self, placed: Sequence[tuple[PlannedJob, Candidate]]) -> bool:
+        """Take these jobs if nothing at all is then over its capacity, and return whether they were taken."""
+        self.take_all(placed)
+        if self.free.min(initial=0) >= 0 and not (self._limits and any(self._too_wide(*pair) for pair in placed)):
+            return True
+        self.take_all(placed, -1)
+        return False
+
+    def _too_wide(self, planned: PlannedJob, candidate: Candidate) -> bool:
+        return self.slot_of(candidate.start) < self._opens(candidate.pool, planned.job.gpus_per_pod)
 
     def has_capacity(
         self,
@@ -358,7 +384,8 @@ class CapacityTimeline:
                 low, high = self.slot_of(to_epoch(window.start)), self.end_slot(to_epoch(window.end))
                 more[index, max(low - have, 0) : max(high - have, 0)] = _CLOSED
         self.free = np.hstack([self.free, more])
-        self.ending = np.pad(self.ending, ((0, 0), (0, self.free.shape[1] + 1 - self.ending.shape[1])))
+        added = np.zeros((len(self.ending), self.free.shape[1] + 1 - self.ending.shape[1]), np.int64)
+        self.ending = np.hstack([self.ending, added])
 
     def _limit_places(self, more: Ints, have: int) -> None:
         """In each slot, the limit that ends next counts."""

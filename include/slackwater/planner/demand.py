@@ -1,13 +1,14 @@
 """The demand that shadow prices are computed for: the waiting jobs, and the forecast arrivals."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from slackwater.planner.arrivals import AHEAD, DAY, Arrivals, repeats
 from slackwater.planner.model import Job
-from slackwater.planner.planned_job import REAL_RISK, held_seconds
+from slackwater.planner.planned_job import REAL_RISK, PoolIndex, held_seconds
 from slackwater.planner.schedule import Schedule
 from slackwater.signals.curve import Floats, Ints
 
@@ -60,34 +61,25 @@ def _sample(schedule: Schedule, table: Arrivals, index: Ints, shift: Floats, cou
 
     The GPU-hours stay the same in all, and nearly so for each kind of job and time of arrival.
     """
-    jobs, (submitted, deadline, duration, gpus, sites) = table.jobs, (column[index] for column in table[1:])
+    jobs, (submitted, deadline, duration, gpus, sites, homes) = table.jobs, (column[index] for column in table[1:])
     size = gpus * np.maximum(duration, 1)
     chosen = np.flatnonzero(size)
     if len(chosen) > most:
-        homes = np.unique([job.home for job in jobs], return_inverse=True)[1][index]
         urgency = np.rint(np.log2(np.maximum(deadline - submitted - duration, 60)))
         order = np.lexsort((submitted + shift, urgency, np.where(sites > 1, -1, homes)))
         total = (size * count)[order].cumsum()
         picks, times = np.unique(np.searchsorted(total, (np.arange(most) + 0.5) * total[-1] / most), return_counts=True)
         chosen = order[picks]
         count[chosen] = times * total[-1] / most / size[chosen]
-    return _demand(schedule, [jobs[each] for each in index[chosen]], shift[chosen], count[chosen])
+    return _demand(schedule, [jobs[each] for each in index[chosen].tolist()], shift[chosen], count[chosen])
 
 
 def _demand(schedule: Schedule, jobs: Sequence[Job], shift: Floats, count: Floats) -> JobDemand:
     pools = schedule.pools
-    rows = [
-        (
-            ((job.stage and job.stage.ready) or job.earliest).timestamp(),
-            job.latest_end.timestamp(),
-            held_seconds(pools.snapshot, job, away=False, grows=False),
-            job.gpus,
-            pools.move_usd(job),
-        )
-        for job in jobs
-    ]
-    earliest, deadline, held, gpus, move_usd = np.array(rows, np.float64).reshape(-1, 5).T
-    away = np.array([pools.allowed(job).away for job in jobs]).reshape(len(jobs), len(pools.all))
+    setup = (pools.snapshot.fleet, pools.snapshot.policy)
+    rows = [pools.snapshot.memo.get(("demand", job.id), (job, *setup), partial(_row, pools, job)) for job in jobs]
+    table = np.array(rows).reshape(len(jobs), 5 + len(pools.all))
+    (earliest, deadline, held, gpus, move_usd), away = table[:, :5].T, table[:, 5:]
     extra = np.where(np.isnan(away), np.inf, away * (move_usd / gpus * schedule.scorer.usd_score(1))[:, None])
     for index, job in enumerate(jobs):
         if job.speeds or job.watts:
@@ -97,6 +89,15 @@ def _demand(schedule: Schedule, jobs: Sequence[Job], shift: Floats, count: Float
     margin = held * risk.overrun * np.log(max(risk.overrun_chance * penalty / REAL_RISK, 1))
     first = np.maximum(earliest + shift, pools.now)
     return JobDemand(first, np.maximum(deadline + shift - held - margin, first), held, gpus * count, extra, wait_cost)
+
+
+def _row(pools: PoolIndex, job: Job) -> Floats:
+    """A job's earliest start, latest end, hold at home, GPUs and cost of a move; then `AllowedPools.away`."""
+    ready = (job.stage and job.stage.ready) or job.earliest
+    held = held_seconds(pools.snapshot, job, away=False, grows=False)
+    return np.array(
+        [ready.timestamp(), job.latest_end.timestamp(), held, job.gpus, pools.move_usd(job), *pools.allowed(job).away]
+    )
 
 
 def _on_own_hardware(schedule: Schedule, job: Job, extra: Floats) -> int | None:

@@ -27,8 +27,8 @@ def improve(schedule: Schedule, movable: Sequence[PlannedJob], coming: JobDemand
     pools, slots = schedule.shadow.shape
     schedule.timeline.reach(slots)
     held = -schedule.timeline.free[:pools, :slots]
+    schedule.unassign(booked)
     for planned, candidate in booked.items():
-        schedule.put(planned, None)
         schedule.timeline.tally(planned, candidate, 1)  # Until it chooses, others may count on sharing its node.
     held += schedule.timeline.free[:pools, :slots]
     prices = find_prices(schedule, [planned.job for planned in booked], coming)
@@ -83,7 +83,7 @@ class _Rounding:
     def __init__(self, schedule: Schedule, booked: dict[PlannedJob, Candidate]) -> None:
         self._schedule, self._timeline, self._booked = schedule, schedule.timeline, booked
         self._order = sorted(booked, key=lambda one: (not one.lacks_slack, -one.job.gpus * one.run))
-        self._where = np.zeros((3, len(booked)), np.int64)
+        self._where = np.zeros((len(booked), 3), np.int64)
         """The pool, first slot and end slot of each assigned job; zeros for the others."""
         self._regret: dict[int, tuple[float, Candidate]] = {}
         """For jobs whose much better candidate was taken: the score lost, and that candidate."""
@@ -180,7 +180,7 @@ class _Rounding:
         """Unassign the jobs in the way, smallest first, until the candidate fits. Returns where they were."""
         timeline, candidates = self._timeline, self._schedule.assigned
         low, high = timeline.span(candidate.start, planned.holds[candidate.pool])
-        pool, begin, end = self._where
+        pool, begin, end = self._where.T
         related = (timeline.groups[pool] == timeline.groups[candidate.pool]) | bool(planned.job.team)
         near = np.flatnonzero((begin < high) & (low < end) & related)
         uses = dict(timeline.draws(planned.job, candidate.pool))
@@ -204,7 +204,7 @@ class _Rounding:
         self._schedule.put(planned, candidate)
         if candidate:
             self._adjust_price(planned, candidate, 1)
-        self._where[:, index] = (
+        self._where[index] = (
             (candidate.pool, *self._timeline.span(candidate.start, planned.holds[candidate.pool])) if candidate else 0
         )
 

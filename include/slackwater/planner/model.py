@@ -9,6 +9,7 @@ from typing import Protocol, runtime_checkable
 from slackwater.billing.meter import Usage
 from slackwater.billing.rates import kw_per_gpu
 from slackwater.config import Fleet, Policy, Pool, Site
+from slackwater.planner.memo import Memo
 from slackwater.signals.curve import Curve, Ints
 from slackwater.signals.kinds import SeriesKey
 
@@ -338,6 +339,8 @@ class PlanningSnapshot:
     """By site and month, the peak that each of its demand charges has reached."""
     started: Mapping[tuple[str, str], StartedStage] = field(default_factory=dict)
     """By pipeline and name, the stages that have begun, in the pipelines that have waiting jobs."""
+    memo: Memo = field(default_factory=Memo, compare=False, repr=False)
+    """A caller that plans the same jobs again and again saves time by passing the same one."""
 
 
 class Fallback(StrEnum):

@@ -32,8 +32,7 @@ def shave_peaks(schedule: Schedule, movable: Sequence[PlannedJob], coming: JobDe
     if not peaks.all:
         return
     booked = {planned: schedule.assigned[planned] for planned in movable}
-    for planned in booked:
-        schedule.put(planned, None)
+    schedule.unassign(booked)
     peaks.targets = _best_peaks(schedule, [planned.job for planned in booked], coming)
     lowest = np.array([peaks.level_kw(peak) for peak in peaks.all])
     for planned, candidate in booked.items():

@@ -130,50 +130,82 @@ class AllowedPools(NamedTuple):
     """The total GPUs of the allowed pools."""
 
 
+class JobShape(NamedTuple):
+    """What follows from a job, the fleet and the policy alone, and so is the same in every round."""
+
+    allowed: AllowedPools
+    holds: dict[int, int]
+    runs: dict[int, int] | None
+    run: int
+    """In the fastest of its pools, where `stated_run` is at a speed of 1."""
+    stated_run: int
+    earliest: int
+    deadline: int
+    grace: int
+    move_usd: float
+    may_use_spot: bool
+
+
 class PoolIndex:
     """The fleet's pools, numbered in the order of the file."""
 
     def __init__(self, snapshot: PlanningSnapshot) -> None:
         self.snapshot = snapshot
         self.now = to_epoch(snapshot.now)
-        self.all: list[tuple[Site, Pool]] = [(site, pool) for site in snapshot.fleet.sites for pool in site.pools]
-        self.number = {(site.name, pool.name): index for index, (site, pool) in enumerate(self.all)}
-        self._spot_sites = {site.name for site, pool in self.all if pool.purchase == "spot"}
-        self._allowed: dict[object, AllowedPools] = {}
+        self._setup = (snapshot.fleet, snapshot.policy)
+        self.all, self.number, self.site_numbers = snapshot.memo.get("pools", self._setup, self._number)
+        self._allowed = snapshot.memo.get("allowed", self._setup, dict[object, AllowedPools])
+
+    def _number(self) -> tuple[list[tuple[Site, Pool]], dict[tuple[str, str], int], Ints]:
+        """Every pool with its site, each one's number by name, and each one's site as a number."""
+        sites = self.snapshot.fleet.sites
+        places = [(site, pool) for site in sites for pool in site.pools]
+        numbers = {(site.name, pool.name): index for index, (site, pool) in enumerate(places)}
+        return places, numbers, np.repeat(np.arange(len(sites)), [len(site.pools) for site in sites])
 
     def move_usd(self, job: Job) -> float:
         return move_usd(self.snapshot.fleet, self.snapshot.policy, job.data_gb)
 
-    def prepare(self, job: Job) -> PlannedJob:
-        pools, kinds, _, away, gpus_in_all = self.allowed(job)
-        held = {kind: held_seconds(self.snapshot, job, *kind) for kind in {kind for _, kind in kinds}}
-        (earliest, deadline), run = map(to_epoch, job.window), max(seconds(job.startup + job.duration), 1)
-        grace = seconds(job.stage.spare) if job.stage else 0
-        exposure = DelayRisk.of(job, self.snapshot.risk, run, min(job.gpus / max(gpus_in_all, 1), 1))
-        penalty = self.snapshot.policy.batch.late_penalty
-        may_use_spot = (job.interruptible or job.allow_spot) and not self._spot_sites.isdisjoint(job.sites)
-        margin = exposure.margin((SPOT_RISK if may_use_spot else REAL_RISK) / penalty) if penalty else 0
-        planned = PlannedJob(
-            job=job,
-            first=max(self.now, earliest),
-            earliest=earliest,
-            deadline=deadline,
-            run=run,
-            pools=pools,
-            away=away,
-            holds={pool: held[kind] for pool, kind in kinds},
-            move_usd=self.move_usd(job),
-            exposure=exposure,
-            margin=max(margin - grace, 0),
-            grace=grace,
-            at_once=job.at_once or self.snapshot.at_once,
+    def shape(self, job: Job) -> JobShape:
+        return self.snapshot.memo.get(("shape", job.id), (job, *self._setup), lambda: self._shape(job))
+
+    def _shape(self, job: Job) -> JobShape:
+        allowed, run = self.allowed(job), max(seconds(job.startup + job.duration), 1)
+        if job.speeds and allowed.kinds:
+            gpus = {pool: self.all[pool][1].gpu for pool, _ in allowed.kinds}
+            holds = {pool: held_seconds(self.snapshot, job, *kind, gpus[pool]) for pool, kind in allowed.kinds}
+            runs = {pool: max(seconds(run_time(job, gpu)), 1) for pool, gpu in gpus.items()}
+        else:
+            held = {kind: held_seconds(self.snapshot, job, *kind) for kind in {kind for _, kind in allowed.kinds}}
+            holds, runs = {pool: held[kind] for pool, kind in allowed.kinds}, None
+        earliest, deadline = map(to_epoch, job.window)
+        may_use_spot = (job.interruptible or job.allow_spot) and any(
+            pool.purchase == "spot" and site.name in job.sites for site, pool in self.all
         )
-        if job.speeds and kinds:
-            gpus = {pool: self.all[pool][1].gpu for pool, _ in kinds}
-            planned.holds = {pool: held_seconds(self.snapshot, job, *kind, gpus[pool]) for pool, kind in kinds}
-            planned.runs = {pool: max(seconds(run_time(job, gpu)), 1) for pool, gpu in gpus.items()}
-            planned.run = min(planned.runs.values())
-        return planned
+        grace, quickest = seconds(job.stage.spare) if job.stage else 0, min(runs.values()) if runs else run
+        return JobShape(allowed, holds, runs, quickest, run, earliest, deadline, grace, self.move_usd(job), may_use_spot)
+
+    def prepare(self, job: Job) -> PlannedJob:
+        shape, snapshot = self.shape(job), self.snapshot
+        exposure = DelayRisk.of(job, snapshot.risk, shape.stated_run, min(job.gpus / max(shape.allowed.gpus, 1), 1))
+        penalty = snapshot.policy.batch.late_penalty
+        margin = exposure.margin((SPOT_RISK if shape.may_use_spot else REAL_RISK) / penalty) if penalty else 0
+        return PlannedJob(
+            job=job,
+            first=max(self.now, shape.earliest),
+            earliest=shape.earliest,
+            deadline=shape.deadline,
+            run=shape.run,
+            pools=shape.allowed.pools,
+            away=shape.allowed.away_column,
+            holds=shape.holds,
+            move_usd=shape.move_usd,
+            exposure=exposure,
+            margin=max(margin - shape.grace, 0),
+            runs=shape.runs,
+            grace=shape.grace,
+            at_once=job.at_once or snapshot.at_once,
+        )
 
     def candidate(self, planned: PlannedJob, placement: Placement | None) -> Candidate | None:
         """Convert a placement to a candidate. None if the job may no longer use that pool or start."""

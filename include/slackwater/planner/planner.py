@@ -87,7 +87,7 @@ def admit(snapshot: PlanningSnapshot, job: Job, queue: Queue | StoredQueue, *, r
 def replan(
     snapshot: PlanningSnapshot,
     waiting: Sequence[Booking],
-    arrivals: Sequence[Job] = (),
+    arrivals: Sequence[Job] | Arrivals = (),
     *,
     reasons: bool = True,
     earlier: Plan | None = None,
@@ -101,7 +101,8 @@ def replan(
     pools = PoolIndex(fallback.with_reservations(snapshot, list(spot_bookings.values())))
     others = [booking for booking in waiting if booking.job.id not in spot_bookings]
     planned_jobs = [pools.prepare(booking.job) for booking in others]
-    schedule = Schedule(pools, planned_jobs, REACH if arrivals else 0)
+    past = arrivals if isinstance(arrivals, Arrivals) else Arrivals.of(arrivals)
+    schedule = Schedule(pools, planned_jobs, REACH if past.jobs else 0)
     booked = schedule.restore(planned_jobs, others)
     _repair(schedule, planned_jobs)
     split = segments.split_late_jobs(schedule, planned_jobs)
@@ -115,7 +116,7 @@ def replan(
     for_spot = _offer_spot(adviser, movable)
     settled = _settled(adviser, booked, earlier) if earlier else {}
     free = [planned for planned in movable if planned not in for_spot and planned not in settled]
-    warm_start = _improve(schedule, free, Arrivals.of(arrivals), reasons)
+    warm_start = _improve(schedule, free, past, reasons)
     made = {name: fallback.unchanged(booking) for name, booking in spot_bookings.items()}
     for planned in planned_jobs:
         if planned in split:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +32,7 @@ def learn(earlier: Sequence[Experience], prior: Risk = CAUTIOUS) -> Risk:
     """Fit an exponential tail to the overruns by their first two moments, so that many small ones hide no large one."""
     if not earlier:
         return prior
-    planned, real, failures = np.array(earlier, np.float64).T
+    planned, real, failures = np.fromiter(chain.from_iterable(earlier), np.float64).reshape(-1, 3).T
     excess, count = np.clip(real / np.maximum(planned, 1) - 1, 0, MAX_OVERRUN), len(earlier) + PRIOR_JOBS
     weight = PRIOR_JOBS**2 / count
     first = excess.sum() + weight * prior.overrun_chance * prior.overrun
@@ -71,10 +72,11 @@ class DelayRisk(NamedTuple):
 
     def chance(self, spare: Floats | Ints) -> Floats:
         """The probability of being late, if its hold ends `spare` seconds before its deadline."""
-        chance = self.overrun_chance * np.exp(spare / -self.overrun)
+        chance: Floats = np.exp(spare / -self.overrun)
+        chance *= self.overrun_chance
         if self.failure_chance:  # A run may fail at any point, and the next may overrun.
             chance += self.failure_chance * np.clip((self.retry + self.overrun - spare) / self.retry, 0, 1)
-        return np.asarray(chance, np.float64)
+        return chance
 
     def margin(self, chance: float) -> int:
         """The slack with which neither an overrun nor a failure has more than `chance` of making it late."""

@@ -1,6 +1,6 @@
 """A plan under construction. It is within capacity at every step, and scores each job's candidates."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -59,7 +59,6 @@ class Schedule:
         """How much each further GPU booked there raises that price."""
         self._batch = pools.snapshot.policy.batch
         self._frozen_until = pools.now + seconds(self._batch.freeze)
-        self._sites = np.unique([site.name for site, _ in pools.all], return_inverse=True)[1]
         self._ranks = np.arange(len(pools.all))[:, None] * TIE**1.75
 
     def put(self, planned: PlannedJob, candidate: Candidate | None) -> None:
@@ -69,6 +68,10 @@ class Schedule:
         if candidate is not None:
             self.assigned[planned] = candidate
             self.timeline.take(planned, candidate)
+
+    def unassign(self, planned_jobs: Iterable[PlannedJob]) -> None:
+        """`put(planned, None)` for many assigned jobs at once."""
+        self.timeline.take_all([(planned, self.assigned.pop(planned)) for planned in planned_jobs], -1)
 
     def restore(self, planned_jobs: list[PlannedJob], waiting: Sequence[Booking]) -> dict[PlannedJob, Candidate | None]:
         """Put each job where it is booked, if that is still allowed and fits. Returns the bookings as candidates."""
@@ -85,9 +88,14 @@ class Schedule:
                 pair[1].start,
             )
         )
+        if self.timeline.take_if_all_fit(pairs):
+            self.assigned.update(pairs)
+        else:
+            for planned, candidate in pairs:
+                if self.timeline.fits(planned, candidate):
+                    self.put(planned, candidate)
         for planned, candidate in pairs:
-            if self.timeline.fits(planned, candidate):
-                self.put(planned, candidate)
+            if planned in self.assigned:
                 self.terms_of(planned, candidate)
         return booked
 
@@ -136,16 +144,17 @@ class Schedule:
     def risk(self, planned: PlannedJob, starts: Ints) -> Floats:
         """What the chance of being late costs, by pool and start, in the unit of `values`."""
         last = planned.deadline + planned.grace
-        spare = np.maximum(last - np.fromiter(planned.holds.values(), np.int64)[:, None] - starts, 0)
+        spare = np.maximum(np.array([[last - held] for held in planned.holds.values()]) - starts, 0)
         chance = planned.exposure.chance(spare)
         if urgent := planned.exposure.share * self.headroom.urgent_chance:  # It may have to make way for one.
             chance += MAKES_WAY * urgent * np.exp(spare / -self.headroom.urgent_seconds)
         return chance * (self._batch.late_penalty * planned.run / 3600)
 
     def _shadow_price(self, planned: PlannedJob, low: int, high: int) -> Floats:
-        """By the job's pools and slot, what a GPU-hour is worth to other jobs."""
-        cells = (planned.pools, slice(low, high))
-        return np.maximum(self.shadow[cells] + self.crowding[cells] * (planned.job.gpus / 2), 0.0)
+        """By every pool of the fleet and slot, what a GPU-hour that this job takes is worth to other jobs."""
+        prices: Floats = self.crowding[:, low:high] * (planned.job.gpus / 2)
+        prices += self.shadow[:, low:high]
+        return np.maximum(prices, 0.0, out=prices)
 
     def _charge_headroom(self, planned: PlannedJob, values: Floats) -> None:
         """Add what the GPUs that a job locks are expected to cost urgent jobs."""
@@ -167,7 +176,7 @@ class Schedule:
         slot, count, low = self.timeline.slot, len(starts), self.timeline.slot_of(planned.first)
         whole, part = divmod(planned.run, slot)
         high, several = low + count + whole + 1, len(planned.holds) > 1
-        rate = self._shadow_price(planned, low, high) + rates.values[planned.pools, low:high]
+        rate = (self._shadow_price(planned, low, high) + rates.values[:, low:high]).take(planned.pools, axis=0)
         before = rate.cumsum(axis=1)
         before -= rate
         values = before[:, whole : whole + count] - before[:, :count]
@@ -193,8 +202,9 @@ class Schedule:
         high = min(timeline.end_slot(int(starts[-1] + runs.max())), self.scorer.slots)
         edges = timeline.origin + timeline.slot * np.arange(low, high + 1)
         values, before = np.empty((len(runs), len(starts))), np.zeros(len(edges))
-        for row, (pool, rate) in enumerate(zip(planned.holds, self._shadow_price(planned, low, high), strict=True)):
-            rate += self.scorer.rates_for(job, pool, terms, timeline.rented(job, pool, low, high), low, high)
+        shadow = self._shadow_price(planned, low, high)
+        for row, pool in enumerate(planned.holds):
+            rate = shadow[pool] + self.scorer.rates_for(job, pool, terms, timeline.rented(job, pool, low, high), low, high)
             np.cumsum(rate, out=before[1:])
             values[row] = np.interp(starts + runs[row], edges, before) - np.interp(starts, edges, before)
         values *= timeline.slot / 3600
@@ -280,7 +290,7 @@ class Schedule:
                 return booked
         if min_gain := self.min_gain(planned):
             soonest, at = divmod(int((np.inf > offered.T).argmax()), len(offered))
-            sites, firsts = self._sites[planned.pools].tolist(), offered[:, soonest].tolist()
+            sites, firsts = self.pools.site_numbers[planned.pools].tolist(), offered[:, soonest].tolist()
             value, at = min((firsts[index], index) for index, site in enumerate(sites) if site == sites[at])
             if value - lowest < min_gain:
                 row, column = at, soonest

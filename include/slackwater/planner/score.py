@@ -1,6 +1,7 @@
 """What a run costs, emits and scores. The lowest score wins, and an unknown signal gives an unknown score."""
 
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from statistics import fmean
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ from slackwater.signals.kinds import CARBON, MARGINAL_CARBON, PRICE, SPOT_PRICE,
 
 _DEFAULT_SCALES = {PRICE: 50.0, CARBON: 400.0, MARGINAL_CARBON: 400.0, SPOT_PRICE: 1.0}
 """Default scales for a signal of which the fleet has no value but zero. They are never reported as values."""
+_BLOCK = 256
+"""Rates are worked out for a multiple of this many slots, so that the admissions of one instant can share them."""
 
 
 class ScoreTerms(NamedTuple):
@@ -37,6 +40,15 @@ class ScoreRates(NamedTuple):
     all_known_until: float
 
 
+class _References(NamedTuple):
+    """The fleet's usual cost and carbon of a GPU-hour, and each pool's rent and whole cost at fleet-average signals."""
+
+    usual_usd: float
+    usual_kg: float
+    rent_at_par: list[float]
+    usd_without_signals: Floats
+
+
 class Scorer:
     """Combines cost, carbon and delay into one score, by the policy's weights."""
 
@@ -52,7 +64,9 @@ class Scorer:
         self._billing = pricing.Rates(snapshot.curves, snapshot.policy, timeline.origin)
         self._kw = [pricing.kw_per_gpu(site, pool) for site, pool in timeline.pools.all]
         self._edges = timeline.origin + timeline.slot * np.arange(self.slots + 1)
-        self._set_references()
+        self._inputs = (snapshot.fleet, snapshot.policy, *chain(*snapshot.curves.items(), *snapshot.typical.items()))
+        references = snapshot.memo.get("references", self._inputs, self._references)
+        self._usual_usd, self._usual_kg, self._rent_at_par, self._usd_without_signals = references
         self._rates: dict[ScoreTerms, ScoreRates] = {}
         self._rents: dict[tuple[int, bool], Floats] = {}
 
@@ -90,16 +104,25 @@ class Scorer:
 
     def rates(self, terms: ScoreTerms) -> ScoreRates:
         if terms not in self._rates:
-            edges, values = self._edges, np.zeros((len(self._kw), self.slots))
-            for index, (site, pool) in enumerate(self._timeline.pools.all):
-                usd, kg = self._billing.per_gpu_hour(site, pool, np.maximum(edges[:-1], self._timeline.now), edges[1:])
-                values[index] = (usd if terms.price else self._usd_without_signals[index]) * self.usd_score(1)
-                values[index] += self._carbon * kg / self._usual_kg if terms.carbon else 0
-            unknown = np.isnan(values)
-            until = np.minimum.accumulate(np.where(unknown, edges[:-1], edges[-1])[:, ::-1], axis=1)[:, ::-1]
-            guess = self._usd_without_signals[:, None] * self.usd_score(1) + self._carbon * terms.carbon
-            self._rates[terms] = ScoreRates(np.where(unknown, guess, values), until, float(until[:, 0].min()))
+            slots = -(-self.slots // _BLOCK) * _BLOCK
+            inputs = (self._snapshot.now, *self._inputs)
+            values, until = self._snapshot.memo.get((terms, slots), inputs, lambda: self._rate_table(terms, slots))
+            until = np.minimum(until[:, : self.slots], self._edges[-1])
+            self._rates[terms] = ScoreRates(values[:, : self.slots], until, float(until[:, 0].min()))
         return self._rates[terms]
+
+    def _rate_table(self, terms: ScoreTerms, slots: int) -> tuple[Floats, Ints]:
+        """The first two fields of `ScoreRates`."""
+        timeline = self._timeline
+        edges, values = timeline.origin + timeline.slot * np.arange(slots + 1), np.zeros((len(self._kw), slots))
+        for index, (site, pool) in enumerate(timeline.pools.all):
+            usd, kg = self._billing.per_gpu_hour(site, pool, np.maximum(edges[:-1], timeline.now), edges[1:])
+            values[index] = (usd if terms.price else self._usd_without_signals[index]) * self.usd_score(1)
+            values[index] += self._carbon * kg / self._usual_kg if terms.carbon else 0
+        unknown = np.isnan(values)
+        until = np.minimum.accumulate(np.where(unknown, edges[:-1], edges[-1])[:, ::-1], axis=1)[:, ::-1]
+        guess = self._usd_without_signals[:, None] * self.usd_score(1) + self._carbon * terms.carbon
+        return np.where(unknown, guess, values), until
 
     def rates_for(
         self,
@@ -155,8 +178,7 @@ class Scorer:
         )
         return float(timeline.rented(job, pool, low, high) @ weights / (end - start))
 
-    def _set_references(self) -> None:
-        """Compute the fleet's usual cost and carbon of a GPU-hour, and each pool's cost at fleet-average signals."""
+    def _references(self) -> _References:
         snapshot, places = self._snapshot, self._timeline.pools.all
         keys = pricing.series_of(snapshot.fleet, snapshot.policy)
         sizes: dict[SeriesKey | None, float] = {key: size for key in keys if (size := self._size(key)) > 0}
@@ -177,13 +199,15 @@ class Scorer:
         # Rent is many times the price of power. Beside it, no wait for cheap power would seem worth while.
         paid_for = [count * pool.is_paid_for for (_, pool), count in zip(places, gpus, strict=True)]
         usual = (fmean([usd(index, sizes) for index in indexes], counts) for counts in (paid_for, gpus) if any(counts))
-        self._usual_usd = abs(next(filter(None, usual), 1.0))
-        self._rent_at_par = [pool.rent_per_gpu_hour + par[SPOT_PRICE] * (pool.purchase == "spot") for _, pool in places]
-        self._usd_without_signals: Floats = np.array([usd(index, {}) for index in indexes])
         grams = {index: sizes.get(pricing.carbon_series(places[index][0], snapshot.policy), 0) for index in indexes}
         grams = {index: size for index, size in grams.items() if size} or dict.fromkeys(indexes, par[CARBON])
         kg = [pricing.carbon_kg(self._kw[index], size) for index, size in grams.items()]
-        self._usual_kg = fmean(kg, [gpus[index] for index in grams])
+        return _References(
+            abs(next(filter(None, usual), 1.0)),
+            fmean(kg, [gpus[index] for index in grams]),
+            [pool.rent_per_gpu_hour + par[SPOT_PRICE] * (pool.purchase == "spot") for _, pool in places],
+            np.array([usd(index, {}) for index in indexes]),
+        )
 
     def _size(self, key: SeriesKey) -> float:
         if (typical := self._snapshot.typical.get(key, 0.0)) > 0 or key not in self._snapshot.curves:

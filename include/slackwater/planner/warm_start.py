@@ -1,6 +1,6 @@
 """What one round leaves for admissions and for the next round: shadow prices, target peaks and headroom."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from pydantic import BaseModel, PositiveInt, ValidationError
@@ -29,12 +29,16 @@ class WarmStart(BaseModel, frozen=True, allow_inf_nan=False):
     expected: dict[str, list[float]] = {}
     """The GPUs left for jobs that are yet to come, in the steps of `prices`. It is only for the page to show."""
 
+    @cached_property
+    def _rows(self) -> dict[str, Floats]:
+        return {name: np.maximum(np.array([*row, 0], np.float64), 0) * _UNIT for name, row in self.prices.items()}
+
     def shadow_prices(self, pools: PoolIndex, instants: Ints) -> Floats:
         """By pool and instant; 0 where there is none."""
         index, prices = np.maximum(instants - self.start, 0) // self.step, np.zeros((len(pools.all), len(instants)))
-        for row, name in zip(prices, _names(pools), strict=True):
-            values = np.array([*self.prices.get(name, ()), 0], np.float64)
-            row[:] = np.maximum(values[np.minimum(index, len(values) - 1)], 0) * _UNIT
+        for row, name in enumerate(_names(pools)):
+            if name in self._rows:
+                prices[row] = self._rows[name].take(index, mode="clip")
         return prices
 
     def headroom_of(self, pools: PoolIndex) -> Headroom:

@@ -18,18 +18,22 @@ from slackwater.evaluation.backtest.pipelines import PipelineProgress, as_stages
 from slackwater.evaluation.backtest.scenario import Scenario
 from slackwater.evaluation.backtest.signals import ForecastCache, ReplayedSignals
 from slackwater.evaluation.backtest.spot import SpotOutages
-from slackwater.planner.arrivals import LOOKBACK
-from slackwater.planner.model import Booking, Decision, Hold, Job, Placement, PlanningSnapshot, PowerLimit, Preemption
+from slackwater.planner.arrivals import LOOKBACK, Arrivals
+from slackwater.planner.memo import Memo
+from slackwater.planner.model import Booking, Decision, Hold, Job, Placement, PlanningSnapshot, PowerLimit, Preemption, Risk
 from slackwater.planner.pipelines.graph import stage_of, with_critical_path
 from slackwater.planner.pipelines.windows import plan_pipelines
 from slackwater.planner.planned_job import PoolIndex, run_time
 from slackwater.planner.planner import admit, fits, hold_time, preempt, replan, review
 from slackwater.planner.risk import REMEMBERED_JOBS, Experience, learn, time_to_go
 from slackwater.planner.spot.fallback import hold_of
+from slackwater.signals.curve import Curve
 from slackwater.signals.kinds import SeriesKey
 
 ROUND, SPOT_ROUND = timedelta(minutes=15), timedelta(minutes=5)
 """The least time between planning rounds, which fall on slot boundaries: without and with spot pools."""
+QUIET_ROUND = timedelta(hours=1)
+"""The time between rounds while no signal changes, runs keep to the plan, and every new job is admitted on time."""
 _PREEMPTIONS_SINCE = timedelta(days=7)
 _SECOND = timedelta(seconds=1)
 
@@ -90,15 +94,19 @@ class _Replay:
         """Like `_Run.ends_at`, it is hidden from every decision."""
         self._experience = {job.id: Experience(job.duration.total_seconds(), 0) for job in scenario.jobs}
         self._ended: deque[Experience] = deque(maxlen=REMEMBERED_JOBS)
-        self._risk = learn([])
-        self._arrivals: deque[Job] = deque()
+        self._learned: Risk | None = None
+        self._arrivals, self._newly_arrived = Arrivals.of([]), list[Job]()
+        self._memo = Memo()
+        self._planned_at: datetime | None = None
+        """The time of the last round, or None if something that it did not foresee has happened since."""
+        self._planned_on: dict[SeriesKey, Curve] = {}
         self._preemptions: deque[Preemption] = deque()
         self._waiting: dict[str, Booking] = {}
         self._running: dict[str, _Run] = {}
         self._ran: Runs = {}
         self._warm_start: str | None = None
         self._jobs = {job.id: job for job in scenario.jobs}
-        self._progress = PipelineProgress(scenario.after)
+        self._progress, self._has_pipelines = PipelineProgress(scenario.after), bool(scenario.after)
         self._released: list[str] = []
         """The jobs whose predecessors have ended at this instant."""
         self._limits = scenario.power_limits
@@ -107,6 +115,11 @@ class _Replay:
         """The times at which a power limit becomes known or begins."""
         self._meter = Meter()
         """The runs that have ended, at the sites that have a demand charge."""
+
+    @property
+    def _risk(self) -> Risk:
+        self._learned = self._learned or learn(self._ended)
+        return self._learned
 
     def holds(self) -> list[Hold]:
         return [hold_of(each.job, each.placement) for each in self._waiting.values() if each.placement]
@@ -132,13 +145,24 @@ class _Replay:
             if now >= next_round:
                 self._preempt(now)
                 self._review(now)
-                if self._waiting or (self._future_jobs and self._future_jobs[0].submitted < now + period):
+                has_work = self._waiting or (self._future_jobs and self._future_jobs[0].submitted < now + period)
+                if has_work and (limit_changed or not self._is_quiet(now)):
                     self._plan(now)
                 next_round = from_epoch(to_epoch(now) - to_epoch(now) % period.total_seconds()) + period
             elif (limit_changed and not self._preempt(now) and self._waiting) or (freed and self._any_at_risk()):
                 self._plan(now)
             self._start_runs(now)
         return {name: runs for name, runs in self._ran.items() if name not in self._waiting}
+
+    def _is_quiet(self, now: datetime) -> bool:
+        """Whether the last round's plan and prices still stand, so that this round can be skipped."""
+        return (
+            self._planned_at is not None
+            and now < self._planned_at + QUIET_ROUND
+            and self._signals.at(now)[0] == self._planned_on
+            and all(now < run.held.end for run in self._running.values())
+            and not self._any_at_risk()
+        )
 
     def _is_busy(self) -> bool:
         return bool(self._running) or bool(self._startable())
@@ -182,6 +206,8 @@ class _Replay:
         """End a run now. Returns the job's remaining work, if any."""
         job, at = run.job, replace(run.held, end=now)
         del self._running[job.id]
+        if now != run.held.end:
+            self._planned_at = None
         if self._outages.ends(at) == at.start:
             return replace(job, not_before=now)
         self._ran[job.id].append(at)
@@ -194,7 +220,7 @@ class _Replay:
             return replace(self._remaining(run, now), not_before=now)
         self._released += self._progress.finish(job.id, at.site)
         self._ended.append(self._experience[job.id])
-        self._risk = learn(self._ended)
+        self._learned = None
         return None
 
     def _done(self, run: _Run, now: datetime) -> timedelta:
@@ -222,7 +248,7 @@ class _Replay:
             if job.stage:
                 on_time = self._admit_pipeline(job, now)
             else:
-                self._arrivals.append(job)
+                self._newly_arrived.append(job)
                 on_time = self._admit(job, now)
             if not on_time or job.priority:
                 self._preempt(now)
@@ -236,7 +262,7 @@ class _Replay:
         own = [first, *(job for job in arrived if job.stage and job.stage.pipeline == pipeline)]
         self._future_jobs.extendleft(job for job in arrived[::-1] if not (job.stage and job.stage.pipeline == pipeline))
         own = with_critical_path(PoolIndex(self._snapshot(now)), list(map(self._progress.released, own)))
-        self._arrivals.extend(own)
+        self._newly_arrived += own
         self._waiting |= {job.id: Booking(job, None) for job in own}
         self._plan_pipelines(now, pipeline)
         return all((at := self._waiting[job.id].placement) and at.end <= job.deadline for job in own)
@@ -253,7 +279,7 @@ class _Replay:
             self._plan_pipelines(now, pipeline)
 
     def _plan_pipelines(self, now: datetime, only: str | None = None) -> None:
-        if any(one.job.stage for one in self._waiting.values()):
+        if self._has_pipelines and any(one.job.stage for one in self._waiting.values()):
             plan = plan_pipelines(self._snapshot(now), self.bookings(), only)
             self._waiting = {one.job.id: one for one in plan.bookings}
 
@@ -294,11 +320,11 @@ class _Replay:
         return decisions[0].on_time
 
     def _plan(self, now: datetime) -> None:
-        while self._arrivals and to_epoch(self._arrivals[0].submitted) < to_epoch(now) - LOOKBACK:
-            self._arrivals.popleft()
+        self._arrivals, self._newly_arrived = self._arrivals.then(self._newly_arrived, to_epoch(now) - LOOKBACK), []
         self._plan_pipelines(now)
-        plan = replan(self._snapshot(now), self.bookings(), list(self._arrivals), reasons=False)
-        self._warm_start = plan.warm_start
+        snapshot = self._snapshot(now)
+        plan = replan(snapshot, self.bookings(), self._arrivals, reasons=False)
+        self._warm_start, self._planned_at, self._planned_on = plan.warm_start, now, dict(snapshot.curves)
         self._book(plan.decisions)
 
     def _book(self, decisions: Sequence[Decision]) -> None:
@@ -346,6 +372,8 @@ class _Replay:
 
     def _stage_runs(self, now: datetime) -> list[tuple[Job, Placement]]:
         """The running stages, and the finished jobs that hold the input of a waiting one."""
+        if not self._has_pipelines:
+            return []
         runs = [(run.job, self._held(run, now)) for run in self._running.values() if run.job.stage]
         inputs = {job.stage.after[0] for one in self._waiting.values() if (job := one.job).stage and job.stage.advance}
         return runs + [(self._jobs[name], self._ran[name][-1]) for name in inputs if self._progress.has_ended(name)]
@@ -370,4 +398,5 @@ class _Replay:
             power_limits=self._known_limits(now),
             peaks_kw=self._peaks(now),
             started=started_stages(self._stage_runs(now)),
+            memo=self._memo,
         )
