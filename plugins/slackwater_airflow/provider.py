@@ -40,6 +40,7 @@ def _connection_types() -> list[dict[str, Any]]:
         _form("ercot", "ErcotHook", "ERCOT", account, api_key="Subscription key"),
         _form("gcpbilling", "GcpBillingHook", "Google Cloud billing catalog", {"password": "API key"}),
         _form("openadr", "OpenAdrHook", "OpenADR 3", {"login": "Client id", "password": "Client secret"}),
+        _form("openmeteo", "OpenMeteoHook", "Open-Meteo", {"host": "Host", "password": "API key"}),
         _form("pjm", "PjmHook", "PJM Data Miner", {"password": "Subscription key"}),
         _form("prometheus", "PrometheusHook", "Prometheus", account | prometheus),
         _rabbitmq(),

@@ -129,6 +129,7 @@ from airflow.sdk import DAG
 from slackwater_airflow import CheapWindowSensor, ShiftedPodOperator
 
 history = newer_history = pd.Series(range(48), pd.date_range("2030-01-01", periods=48, freq="h", tz="UTC"))
+covariates = history.to_frame("wind")
 with DAG(dag_id="example", schedule=None):
     train = EmptyOperator(task_id="train")
 """

@@ -45,6 +45,7 @@ OPTIONS = {
     "electricity_maps": _SERIES,
     "watttime": _SERIES | {"region": "CAISO_NORTH"},
     "neso": _SERIES,
+    "open_meteo": _SERIES | {"points": [[50, 8], [52, 10]]},
     "ercot_condition": {"zone": ZONE},
     "pjm_postings": {"zone": ZONE},
     "openadr": {"site": "home"},
@@ -95,6 +96,8 @@ class Project:
     def feed(self, kind, name=None, options=None, **entry):
         """An entry for fleet.yaml. An option of None is left out."""
         usual = OPTIONS[kind] | {"base_url": f"{{url}}/{kind}"} if kind in OPTIONS else {}
+        if kind == "open_meteo":  # Its address is in the connection.
+            del usual["base_url"]
         chosen = {
             key: value.replace("{url}", self.server.url) if isinstance(value, str) else value
             for key, value in (usual | (options or {})).items()
@@ -109,7 +112,7 @@ class Project:
         self.settings.policy_path.write_text(json.dumps({"version": 1, "batch": batch} | policy))
 
     def credentials(self, conn_id):
-        return Credentials(LOGIN, self.password, {"api_key": SUBSCRIPTION})
+        return Credentials(LOGIN, self.password, {"api_key": SUBSCRIPTION}, f"{self.server.url}/open_meteo")
 
     def ingest(self, name):
         return ingest(self.settings, name, self.now, self.credentials, self.clock)

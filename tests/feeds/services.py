@@ -96,6 +96,7 @@ class Services(PowerServices):
     spot_quota: float = 96
     score: int = 7
     page: int = 40
+    weather_shift: float = 0
 
     def __call__(self, request):
         name, _, route = request.path.strip("/").partition("/")
@@ -239,6 +240,22 @@ class Services(PowerServices):
         rows = [{"point_time": at.isoformat(), "value": truth(at)} for at in self.steps(start, end + MINUTE, HOUR / 12)]
         meta = {"region": query["region"], "signal_type": query["signal_type"], "units": "lbs_co2_per_mwh"}
         return Response({"data": rows, "meta": meta | {"data_point_period_seconds": 300}})
+
+    def open_meteo(self, request, route):
+        query, today = request.query, midnight(self.now.date(), UTC)
+        if query.get("apikey") != SECRET or route != "v1/forecast":
+            return Response({"error": True, "reason": "The supplied API key is invalid."}, 400)
+        first, end = today, today + int(query.get("forecast_days", 7)) * DAY
+        if "start_date" in query:
+            first, end = utc(query["start_date"], "%Y-%m-%d"), utc(query["end_date"], "%Y-%m-%d") + DAY
+        times, names, places = self.steps(first, end, HOUR), query["hourly"].split(","), []
+        units = {"wind": {"ms": "m/s"}.get(query.get("wind_speed_unit"), "km/h"), "shor": "W/m²", "temp": "°C"}
+        for latitude in map(float, query["latitude"].split(",")):
+            shifts = {name: 7 if name.endswith("_previous_day1") else self.weather_shift for name in names}
+            hourly = {name: [truth(at) + latitude + shift for at in times] for name, shift in shifts.items()}
+            hourly["time"] = [int(at.timestamp()) if query.get("timeformat") else f"{at:%FT%H:%M}" for at in times]
+            places.append({"hourly_units": {name: units[name[:4]] for name in names}, "hourly": hourly})
+        return Response(places if len(places) > 1 else places[0])
 
     def neso(self, request, route):
         _, first, last, *region = route.removeprefix("regional/").split("/")

@@ -41,7 +41,9 @@ def test_each_source_that_needs_a_key_has_a_form_with_just_its_fields():
         shown[hook.default_conn_name] = {*manager.field_behaviours[hook.conn_type]["relabeling"], *form["conn-fields"]}
     assert shown.pop("slackwater_prometheus") == {"host", "login", "password"}
     assert shown.pop("slackwater_rabbitmq") >= {"host", "schema", "login", "queue", "tls"}
-    assert shown == {f"slackwater_{name}": set(needs) for name in BUILT_IN if (needs := feed_type(name).needs)}
+    needed = {f"slackwater_{name}": set(needs) for name in BUILT_IN if (needs := feed_type(name).needs)}
+    needed["slackwater_open_meteo"].add("password")  # Its free tier takes none.
+    assert shown == needed
     assert manager.connection_form_widgets["extra__ercot__api_key"].is_sensitive
 
 

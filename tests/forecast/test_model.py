@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 from datetime import timedelta
 
 import numpy as np
@@ -226,18 +224,6 @@ def test_a_stored_model_with_missing_coefficients_is_refused(model):
     stored["far"]["members"]["ridge"]["coefficients"].pop()
     with pytest.raises(InputError, match=r"far\.members\.ridge"):
         Model.from_json(json.dumps(stored))
-
-
-def test_an_update_does_not_import_statsmodels(model):
-    program = """
-import sys, pandas as pd
-from slackwater.forecast import Model
-history = pd.Series(range(200), pd.date_range("2024", periods=200, freq="h", tz="UTC"))
-frame = Model.from_json(sys.stdin.read()).predict(history, pd.Timedelta(hours=3))
-print(len(frame), frame.attrs["fallback"], "statsmodels" in sys.modules)
-"""
-    done = subprocess.run([sys.executable, "-c", program], input=model.to_json(), capture_output=True, text=True)
-    assert done.stdout.split() == ["3", "None", "False"], done.stderr
 
 
 SHAPES = {

@@ -4,9 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from slackwater.planner.model import Booking, EndpointHold, PowerLimit
+from slackwater.planner.model import Booking, EndpointHold, PowerLimit, hold_of
 from slackwater.planner.planner import fits, preempt, replan
-from slackwater.planner.spot.fallback import hold_of
 from tests.planner.builders import Ledger, at, booking, job, pool, site, snapshot
 
 CHEAP_AT_TWO = [90, 80, 10, 20, 70, 95] + [100] * 18

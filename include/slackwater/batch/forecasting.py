@@ -11,7 +11,7 @@ from slackwater.signals.kinds import SPOT_AVAILABLE, SeriesKey
 from slackwater.signals.outlook import HISTORY, refresh
 from slackwater.signals.store.forecast_errors import errors_of, score_forecasts
 from slackwater.signals.store.forecasts import load_model, save_outlook, save_spells
-from slackwater.signals.store.series import known_curve
+from slackwater.signals.store.series import covariate_curves, known_curve
 from slackwater.store import Database
 
 log = logging.getLogger(__name__)
@@ -48,15 +48,16 @@ def _summarise(store: Database, key: SeriesKey, now: datetime) -> None:
 def _refresh(store: Database, key: SeriesKey, now: datetime) -> bool:
     with store.read() as tx:
         known, model = known_curve(tx, key, now - HISTORY, now), load_model(tx, key)
-        errors = errors_of(tx, key)
+        covariates, errors = covariate_curves(tx, key, now - HISTORY, now), errors_of(tx, key)
     if known.end is None:
         log.warning("%s has no values. Set up a feed for it, or import a file.", key)
         return False
-    outlook = refresh(known, model, now)
+    outlook = refresh(known, covariates, model, now)
     with store.write() as tx:
         if not errors or now - errors[0].scored_at >= _SCORE_EVERY:
             score_forecasts(tx, key, known, now)
         save_outlook(tx, key, now, outlook)
     fallback = f" (fallback: {outlook.model.fallback})" if outlook.model.fallback else ""
-    log.info("%s: forecast by %s%s.", key, outlook.model.method, fallback)
+    helped = f", with {' and '.join(used)}" if (used := outlook.forecast.covariates) else ""
+    log.info("%s: forecast by %s%s%s.", key, outlook.model.method, helped, fallback)
     return True

@@ -146,11 +146,12 @@ def _replay_jobs(scenario: "Scenario", slacks: Sequence[timedelta], out: Path, b
     from threadpoolctl import threadpool_limits
 
     from slackwater.evaluation.backtest.output import write_results
-    from slackwater.evaluation.backtest.results import run_backtest
+    from slackwater.evaluation.backtest.parallel import run_backtests
     from slackwater.evaluation.backtest.slack import SlackOutcome
 
     scenarios = [scenario.with_slack(slack) for slack in slacks] or [scenario]
     gc.freeze()  # The collector would otherwise walk the libraries again and again.
+    gc.set_threshold(50_000)  # A replay makes many short-lived objects, and few cycles.
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(
@@ -160,10 +161,7 @@ def _replay_jobs(scenario: "Scenario", slacks: Sequence[timedelta], out: Path, b
         if bound:
             bar.add_task("Hindsight bound, afterwards", total=None)
         with threadpool_limits(1):
-            replays = [
-                run_backtest(one, bound and one is scenarios[0], lambda count: bar.advance(task, count))
-                for one in scenarios
-            ]
+            replays = run_backtests(scenarios, bound, lambda count: bar.advance(task, count))
     results, compared = replays[0], list(map(SlackOutcome.of, slacks, replays))
     results.notes[:0] = scenario.notes
     write_results(results, out, compared)

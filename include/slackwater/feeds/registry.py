@@ -29,6 +29,7 @@ BUILT_IN = {
     "gcp": "GcpFeed",
     "generated": "GeneratedFeed",
     "neso": "NesoFeed",
+    "open_meteo": "OpenMeteoFeed",
     "openadr": "OpenAdrFeed",
     "pjm": "PjmFeed",
     "pjm_postings": "PjmPostingsFeed",

@@ -25,6 +25,7 @@ class Credentials:
     login: str = ""
     password: str = ""
     extra: Mapping[str, Any] = field(default_factory=dict)
+    host: str = ""
 
     def __post_init__(self) -> None:
         hide(self.password)
@@ -45,8 +46,9 @@ class Credentials:
         return b64encode(f"{self.login}:{self.password}".encode()).decode()
 
     def part(self, name: str) -> str:
-        """The login, the password or an extra field."""
-        return {"login": self.login, "password": self.password}.get(name) or str(self.extra.get(name) or "")
+        """The login, the password, the host or an extra field."""
+        standard = {"login": self.login, "password": self.password, "host": self.host}
+        return standard.get(name) or str(self.extra.get(name) or "")
 
 
 Lookup = Callable[[str], Credentials | None]
@@ -64,7 +66,8 @@ def from_environment(conn_id: str) -> Credentials | None:
         uri = urlsplit(text)
         query = dict(parse_qsl(uri.query))
         extra = json.loads(query["__extra__"]) if "__extra__" in query else query
-        return Credentials(unquote(uri.username or ""), unquote(uri.password or ""), extra)
+        host = unquote(uri.netloc.rpartition("@")[2])
+        return Credentials(unquote(uri.username or ""), unquote(uri.password or ""), extra, host)
     except (ValueError, TypeError, AttributeError):
         raise InputError(f"{variable} is not a connection in Airflow's JSON or URI form.") from None
 
@@ -73,7 +76,12 @@ def from_json(text: str) -> Credentials:
     found = json.loads(text)
     extra = found.get("extra") or {}
     extra = json.loads(extra) if isinstance(extra, str) else extra
-    return Credentials(str(found.get("login") or ""), str(found.get("password") or ""), extra)
+    host = address(found.get("host"), found.get("port"))
+    return Credentials(str(found.get("login") or ""), str(found.get("password") or ""), extra, host)
+
+
+def address(host: str | None, port: int | None) -> str:
+    return f"{host}:{port}" if host and port else str(host or "")
 
 
 def hide(secret: str) -> None:

@@ -1,4 +1,7 @@
-"""Forecasts of prices and carbon intensity from their own history. Pure: no I/O and no clock."""
+"""Forecasts of prices and carbon intensity from their history and from series that are known ahead.
+
+Pure: no I/O and no clock.
+"""
 
 from slackwater.forecast.model import Model, fit, predict
 

@@ -4,9 +4,11 @@ import numpy as np
 
 from slackwater.forecast.bands import P10, P50, P90, SHARES, ErrorQuantiles
 from slackwater.forecast.classical import LinearFilter, fit_arima, fit_ets
+from slackwater.forecast.covariates import Covariates
 from slackwater.forecast.direct import corrected
-from slackwater.forecast.grid import Floats, Ints, RegularSeries
+from slackwater.forecast.grid import HOUR, Floats, Ints, RegularSeries
 from slackwater.forecast.mixing import EnsembleWeights
+from slackwater.forecast.regression import CovariateRegression
 from slackwater.forecast.ridge import Ridge, RidgeTrainer
 from slackwater.forecast.stored import FittedParameters
 from slackwater.forecast.transform import MAX_LEADS, AsinhTransform, TransformedSeries
@@ -45,22 +47,28 @@ class Ensemble(FittedParameters):
     members: EnsembleMembers
     mix: EnsembleWeights
     bands: ErrorQuantiles
+    regression: CovariateRegression | None = None
 
     @property
     def period(self) -> int:
         """The steps in the daily cycle, or 1 where none is modelled."""
         return self.members.ridge.period
 
-    def forecast(self, grid: RegularSeries, steps: int) -> Floats:
-        """A row of (p10, p50, p90, mean) for each step, in the series' own unit."""
+    def forecast(self, grid: RegularSeries, steps: int, covariates: Covariates) -> tuple[Floats, list[str]]:
+        """A row of (p10, p50, p90, mean) for each step, in the series' own unit, and the covariates that were used."""
         series = TransformedSeries.of(grid, self.tamer, self.period)
         measured = len(self.bands.by_lead)
         reach = measured if steps <= measured else MAX_LEADS
         middle = self.mix.combine(self.members.forecast(series, np.array([len(series.grid.values)]), reach))[0]
-        middle = corrected(series, middle)[:steps]
+        middle, offsets, used = corrected(series, middle), self.bands.offsets(series, steps), list[str]()
+        if self.regression:
+            middle, trust, used = self.regression.correct(series, covariates, middle)
+            narrower = self.regression.bands.offsets(series, steps)[:reach]
+            offsets[:reach] += trust[:steps, None] * (narrower - offsets[:reach])
         if steps > reach:
             middle = np.append(middle, np.resize(middle[-self.period :], steps - reach))
-        outcomes = middle[:, None] + self.bands.offsets(series, steps)
+        middle = middle[:steps]
+        outcomes = middle[:, None] + offsets
         # The inverse transform is exponential, so outcomes far beyond the recent ones would swamp the mean.
         day = max(self.period, 24)
         recent = series.padded[-_RANGE_DAYS * day :]
@@ -69,7 +77,7 @@ class Ensemble(FittedParameters):
         band = np.minimum(outcomes[:, [P10, P50, P90]], np.maximum(peaks[-1], middle)[:, None] + _HEADROOM)
         # One day's spike says little about the next, so the mean is capped by the second-highest daily peak.
         likely = np.minimum(outcomes, np.maximum(peaks[-2], middle)[:, None] + _HEADROOM / 2)
-        return np.column_stack([self.tamer.inverse(band), self.tamer.inverse(likely) @ SHARES])
+        return np.column_stack([self.tamer.inverse(band), self.tamer.inverse(likely) @ SHARES]), used
 
 
 def can_fit(grid: RegularSeries) -> bool:
@@ -77,7 +85,7 @@ def can_fit(grid: RegularSeries) -> bool:
     return grid.known >= _MIN_VALUES
 
 
-def fit_ensemble(grid: RegularSeries, leads: int) -> Ensemble:
+def fit_ensemble(grid: RegularSeries, leads: int, covariates: Covariates) -> Ensemble:
     """Validate the members at past origins, then fit them on all the values.
 
     For validation the autoregression is fitted on earlier values only. ETS and ARIMA, with three parameters each,
@@ -97,8 +105,15 @@ def fit_ensemble(grid: RegularSeries, leads: int) -> Ensemble:
     paths = np.concatenate([members_at(int(fold[0])).forecast(series, fold, leads) for fold in folds])
     outcomes = np.append(series.grid.values, np.full(leads, np.nan))[origins[:, None] + np.arange(leads)]
     mix = EnsembleWeights.fit(outcomes[:, :, None] - paths)
-    bands = ErrorQuantiles.fit(outcomes - mix.combine(paths), series, origins)
-    return Ensemble(tamer=transform, members=members_at(len(grid.values)), mix=mix, bands=bands)
+    combined = mix.combine(paths)
+    takes_covariates = covariates and grid.step == HOUR and period == 24
+    return Ensemble(
+        tamer=transform,
+        members=members_at(len(grid.values)),
+        mix=mix,
+        bands=ErrorQuantiles.fit(outcomes - combined, series, origins),
+        regression=CovariateRegression.fit(series, covariates, origins, combined) if takes_covariates else None,
+    )
 
 
 def _validation_origins(series: TransformedSeries) -> Ints:

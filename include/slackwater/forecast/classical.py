@@ -1,15 +1,12 @@
-"""ETS and ARIMA, from statsmodels, on the deviation from the daily profile.
+"""ETS and ARIMA on the deviation from the daily profile. Both are linear filters, kept as weights on past values."""
 
-Both are linear filters, so each is kept as its weights on past deviations. Only fitting imports statsmodels,
-which takes seconds.
-"""
-
-import warnings
-from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from collections.abc import Sequence
+from functools import cache, cached_property
+from itertools import product
 from typing import Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import Field
 
 from slackwater.forecast.grid import Floats
@@ -20,7 +17,7 @@ _LAGS = NONSEASONAL_LOOKBACK
 _ARIMA_STEPS = 1000
 _ETS_STEPS = 336
 _MAX_MA = 0.9  # beyond this, the weights would reach past the lags that are kept
-_FAILURES = (ValueError, ArithmeticError)  # LinAlgError is a ValueError
+_LONG_AR = 30
 
 
 class LinearFilter(FittedParameters):
@@ -49,14 +46,26 @@ class LinearFilter(FittedParameters):
 
 
 def fit_ets(series: TransformedSeries) -> LinearFilter:
-    """ETS(A,Ad,N): a moving level and a damped trend."""
-    return _first_that_fits(_deviations(series)[-_ETS_STEPS:], [_damped_trend], LinearFilter.fading(1.0))
+    """ETS(A,Ad,N), a moving level and a damped trend, with the parameters of least squared one-step error on a grid."""
+    deviations, candidates = _deviations(series)[-_ETS_STEPS:], _ets_candidates()
+    windows = sliding_window_view(np.pad(deviations, (_LAGS, 0), "edge"), _LAGS + 1)
+    filters = np.column_stack([candidates, np.full(len(candidates), -1.0)])
+    return LinearFilter(weights=row(candidates[np.vecdot(filters @ (windows.T @ windows), filters).argmin()]))
 
 
 def fit_arima(series: TransformedSeries) -> LinearFilter:
-    """ARIMA(2,0,1), or ARIMA(2,0,0) where that is not stationary and invertible."""
-    candidates = [partial(_arima, ma_order=order) for order in (1, 0)]
-    return _first_that_fits(_deviations(series)[-_ARIMA_STEPS:], candidates, LinearFilter.fading(0.0))
+    """ARIMA(2,0,1) by Hannan and Rissanen's method, or ARIMA(2,0,0) where that is not stationary and invertible."""
+    deviations = _deviations(series)[-_ARIMA_STEPS:]
+    if deviations.std() < 1e-9:
+        return LinearFilter.fading(0.0)
+    windows = sliding_window_view(deviations / deviations.std(), min(_LONG_AR, len(deviations) // 6) + 1)
+    shocks = windows[:, -1] - windows[:, :-1] @ _least_squares(windows[:, :-1], windows[:, -1])
+    past = np.column_stack([windows[1:, -2], windows[1:, -3], shocks[:-1]])
+    for columns in (3, 2):
+        first, second, *ma = _least_squares(past[:, :columns], windows[1:, -1])
+        if abs(second) < 1 and abs(first) < 1 - second and np.abs(ma).max(initial=0) <= _MAX_MA:
+            return LinearFilter(weights=row(_lag_weights([first, second], ma)))
+    return LinearFilter.fading(0.0)
 
 
 def _deviations(series: TransformedSeries) -> Floats:
@@ -68,56 +77,26 @@ def _deviations(series: TransformedSeries) -> Floats:
     return known
 
 
-def _first_that_fits(
-    deviations: Floats, candidates: Sequence[Callable[[Floats], Floats]], last_resort: LinearFilter
-) -> LinearFilter:
-    """The first candidate that fits. If all fail on degenerate values, `last_resort` becomes the member."""
-    spread = deviations.std()
-    if spread < 1e-9:
-        return last_resort
-    for candidate in candidates:
-        try:
-            weights = candidate(deviations / spread)
-        except _FAILURES:
-            continue
-        if np.isfinite(weights).all():
-            return LinearFilter(weights=row(weights))
-    return last_resort
+def _least_squares(features: Floats, outcomes: Floats) -> Floats:
+    solved: Floats = np.linalg.solve(features.T @ features + 1e-6 * np.eye(features.shape[1]), outcomes @ features)
+    return solved
 
 
-def _damped_trend(deviations: Floats) -> Floats:
-    from statsmodels.tsa.exponential_smoothing.ets import ETSModel
-
-    with warnings.catch_warnings(action="ignore"):
-        model = ETSModel(
-            deviations,
-            trend="add",
-            damped_trend=True,
-            initialization_method="known",
-            initial_level=deviations[0],
-            initial_trend=0.0,
-            bounds={"damping_trend": (0.3, 0.95)},
-        )
-        level, trend, damping = model.fit(disp=False, maxiter=20, return_params=True)
-    # The same model written as ARIMA(1,1,2).
-    weights = _lag_weights([1 + damping, -damping], [level + damping * (trend - 1) - 1, (1 - level) * damping])
-    weights += (1 - weights.sum()) / len(weights)  # the lags cut off still count towards the level
-    return weights
+@cache
+def _ets_candidates() -> Floats:
+    """The weights of each point of the grid, from the same model written as ARIMA(1,1,2)."""
+    grid = product(np.linspace(0.05, 1, 20), (0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 1), np.linspace(0.3, 0.95, 9))
+    level, share, damping = np.array(list(grid)).T
+    weights = _lag_weights(
+        [1 + damping, -damping], [level + damping * (level * share - 1) - 1, (1 - level) * damping]
+    ).T
+    return weights + (1 - weights.sum(1, keepdims=True)) / _LAGS  # the lags cut off still count towards the level
 
 
-def _arima(deviations: Floats, ma_order: int) -> Floats:
-    from statsmodels.tsa.arima.estimators.hannan_rissanen import hannan_rissanen
-
-    with warnings.catch_warnings(action="ignore"):
-        params, _ = hannan_rissanen(deviations, ar_order=2, ma_order=ma_order, demean=False, unbiased=False)
-    if not params.is_stationary or (np.abs(params.ma_params) > _MAX_MA).any():
-        raise ValueError("not stationary and invertible")
-    return _lag_weights(params.ar_params, params.ma_params)
-
-
-def _lag_weights(ar: Sequence[float], ma: Sequence[float]) -> Floats:
-    """An ARMA model's weights on past values, oldest first."""
-    from statsmodels.tsa.arima_process import arma2ar
-
-    polynomial: Floats = arma2ar(np.r_[1, -np.array(ar)], np.r_[1, ma], _LAGS + 1)
+def _lag_weights(ar: Sequence[Floats], ma: Sequence[Floats]) -> Floats:
+    """An ARMA model's weights on past values, oldest first. Coefficients may be arrays, for many models at once."""
+    polynomial = np.zeros((_LAGS + 1, *np.shape(ar[0])))
+    polynomial[0], polynomial[1 : len(ar) + 1] = 1, np.negative(ar)
+    for lag in range(1, _LAGS + 1):
+        polynomial[lag] -= sum(weight * polynomial[lag - back] for back, weight in enumerate(ma[:lag], 1))
     return -polynomial[:0:-1]

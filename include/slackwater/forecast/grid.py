@@ -72,8 +72,11 @@ class RegularSeries:
 
 
 def to_grid(history: pd.Series, default_step: int = HOUR) -> RegularSeries:
-    """Lay the history on the grid of its latest rows. A single row takes `default_step`."""
-    times, values = _rows(history)
+    return lay_out(*rows_of(history), default_step)
+
+
+def lay_out(times: Ints, values: Floats, default_step: int = HOUR) -> RegularSeries:
+    """Lay sorted rows on the grid of the latest ones. A single row takes `default_step`."""
     step = _recent_step(times) if len(times) > 1 else default_step
     reach = min(MAX_HISTORY, MAX_HISTORY_STEPS * step)
     wanted = np.isfinite(values) & (times > times[-1] - reach)
@@ -86,25 +89,25 @@ def to_grid(history: pd.Series, default_step: int = HOUR) -> RegularSeries:
     return RegularSeries(values, step, int(times[-1]) + step)
 
 
-def _rows(history: pd.Series) -> tuple[Ints, Floats]:
+def rows_of(series: pd.Series, what: str = "forecast history") -> tuple[Ints, Floats]:
     """Sorted, distinct times and their values. Of rows with one time, the last that has a value wins."""
-    if not isinstance(history, pd.Series) or not isinstance(history.index, pd.DatetimeIndex):
-        raise InputError("forecast history: expected a pandas Series indexed by time (a DatetimeIndex)")
-    if history.index.tz is None:
-        raise InputError("forecast history: the index has no time zone; set one, as in history.tz_localize('UTC')")
-    if history.dtype.kind in "cmM":
-        raise InputError(f"forecast history: the values must be real numbers, not {history.dtype}")
+    if not isinstance(series, pd.Series) or not isinstance(series.index, pd.DatetimeIndex):
+        raise InputError(f"{what}: expected a pandas Series indexed by time (a DatetimeIndex)")
+    if series.index.tz is None:
+        raise InputError(f"{what}: the index has no time zone; set one, as with .tz_localize('UTC')")
+    if series.dtype.kind in "cmM":
+        raise InputError(f"{what}: the values must be real numbers, not {series.dtype}")
     try:
-        values = history.to_numpy(dtype=np.float64, na_value=np.nan)
+        values = series.to_numpy(dtype=np.float64, na_value=np.nan)
     except (TypeError, ValueError) as error:
-        raise InputError(f"forecast history: the values must be numbers: {error}") from error
-    stamps = history.index.tz_convert(None).to_numpy().astype("datetime64[us]")
+        raise InputError(f"{what}: the values must be numbers: {error}") from error
+    stamps = series.index.tz_convert(None).to_numpy().astype("datetime64[us]")
     dated = ~np.isnat(stamps)
     times, values = stamps[dated].astype(np.int64), np.where(np.isfinite(values), values, np.nan)[dated]
     if not len(times):
-        raise InputError("forecast history: it is empty; at least one value is needed")
+        raise InputError(f"{what}: it is empty; at least one value is needed")
     if (np.abs(values) > MAX_MAGNITUDE).any():
-        raise InputError(f"forecast history: a value is beyond the limit of {MAX_MAGNITUDE:g}")
+        raise InputError(f"{what}: a value is beyond the limit of {MAX_MAGNITUDE:g}")
     if (np.diff(times) <= 0).any():
         order = np.lexsort((~np.isnan(values), times))
         last = np.append(np.diff(times[order]) > 0, True)

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache, cached_property
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,10 @@ from threadpoolctl import ThreadpoolController
 
 from slackwater.errors import InputError
 from slackwater.forecast.blend import Ensemble, can_fit, fit_ensemble
-from slackwater.forecast.grid import DAY, HOUR, Floats, RegularSeries, to_grid
+from slackwater.forecast.covariates import Covariates, covariates_in
+from slackwater.forecast.grid import DAY, HOUR, Floats, Ints, RegularSeries, to_grid
 from slackwater.forecast.mixing import MEMBERS
+from slackwater.forecast.regression import long_enough
 from slackwater.forecast.rule import by_rule
 from slackwater.forecast.stored import FittedParameters
 from slackwater.forecast.subhourly import hourly, near_steps, refine
@@ -25,7 +27,7 @@ _MAX_JSON = 1_000_000
 _MIN_LEADS = 72
 _RULE = "profile"
 _NAMED_WEIGHT = 0.1
-_COLUMNS = pd.Index(["p10", "p50", "p90", "mean"])
+COLUMNS = ["p10", "p50", "p90", "mean"]
 
 _Fallback = Literal["constant", "short_history"]
 
@@ -40,6 +42,20 @@ class _State(FittedParameters):
     fallback: _Fallback | None
     far: Ensemble | None
     near: Ensemble | None
+    tried: tuple[str, ...] = ()
+    """The covariates that were long enough to be tried, whether or not they helped."""
+
+
+class Forecast(NamedTuple):
+    """What `Model.predict` returns, as arrays."""
+
+    edges: Ints
+    """The start of each step, and the end of the last."""
+    values: Floats
+    """A row of (p10, p50, p90, mean) for each step."""
+    method: str
+    fallback: str | None
+    covariates: list[str]
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,36 +81,52 @@ class Model:
         """Why the full method is not in use, or None if it is."""
         return self._state.fallback
 
-    def predict(self, history: pd.Series, horizon: timedelta) -> pd.DataFrame:
+    @property
+    def covariates(self) -> dict[str, float]:
+        """The weight, above 0 and up to 1, of each covariate that helped in the trials."""
+        regression = self._state.far and self._state.far.regression
+        return {name: effect.weight for name, effect in regression.effects.items()} if regression else {}
+
+    @property
+    def step(self) -> int:
+        return self._state.step
+
+    def predict(self, history: pd.Series, horizon: timedelta, covariates: pd.DataFrame | None = None) -> pd.DataFrame:
         """p10, p50, p90 and mean for the steps that follow the history, which may be newer than the fit."""
-        state = self._state
-        whole = to_grid(history, state.step)
-        steps = whole.steps_in(horizon)
-        grid = whole.trimmed()
-        unknown = len(whole.values) - len(grid.values)
-        if grid.step != state.step:
-            values, method, fallback = _forecast(grid, unknown + steps, None, None), _RULE, "step_changed"
-        elif state.far and hourly(grid.tail(2 * DAY // grid.step + 1)).per_day < state.far.period:
-            values, method, fallback = _forecast(grid, unknown + steps, None, None), _RULE, "short_history"
-        else:
-            values, method, fallback = _forecast(grid, unknown + steps, state.far, state.near), self.method, None
-        times = whole.end + whole.step * np.arange(steps)
-        index = pd.DatetimeIndex(times.astype("datetime64[us]"), tz="UTC")
-        frame = pd.DataFrame(values[unknown:], index, _COLUMNS)
-        frame.attrs = {"method": method, "fallback": fallback or self.fallback}
+        made = self.forecast(to_grid(history, self.step), horizon, covariates_in(covariates))
+        frame = pd.DataFrame(made.values, pd.DatetimeIndex(made.edges[:-1].astype("datetime64[us]"), tz="UTC"), COLUMNS)
+        frame.attrs = {"method": made.method, "fallback": made.fallback}
+        if covariates is not None:
+            frame.attrs["covariates"] = made.covariates
         return frame
 
-    def is_stale(self, history: pd.Series, horizon: timedelta) -> bool:
+    def forecast(self, whole: RegularSeries, horizon: timedelta, covariates: Covariates) -> Forecast:
+        """`predict` without pandas."""
+        state, steps, grid = self._state, whole.steps_in(horizon), whole.trimmed()
+        far, near, method, fallback = state.far, state.near, self.method, self.fallback
+        if grid.step != state.step:
+            far, near, method, fallback = None, None, _RULE, "step_changed"
+        elif far and hourly(grid.tail(2 * DAY // grid.step + 1)).per_day < far.period:
+            far, near, method, fallback = None, None, _RULE, "short_history"
+        unknown = len(whole.values) - len(grid.values)
+        values, used = _forecast(grid, unknown + steps, far, near, covariates)
+        return Forecast(whole.end + whole.step * np.arange(steps + 1), values[unknown:], method, fallback, used)
+
+    def is_stale(self, history: pd.Series, horizon: timedelta, covariates: pd.DataFrame | None = None) -> bool:
         """Whether fitting again is due: a day of new values, a quarter more of them, or a change of kind."""
-        state = self._state
-        grid = to_grid(history, state.step).trimmed()
-        leads = _leads(grid, horizon)
+        return self.is_due(to_grid(history, self.step), horizon, covariates_in(covariates), DAY)
+
+    def is_due(self, whole: RegularSeries, horizon: timedelta, covariates: Covariates, every: int) -> bool:
+        """`is_stale` without pandas, for a model that is fitted again after `every` microseconds of new values."""
+        state, grid = self._state, whole.trimmed()
+        leads, new = _leads(grid, horizon), {name: own for name, own in covariates.items() if name not in state.tried}
         return (
             grid.step != state.step
-            or not 0 <= grid.end - state.end < DAY
+            or not 0 <= grid.end - state.end < every
             or grid.known >= 1.25 * state.known
             or _fallback(grid) != state.fallback
             or (state.far is not None and leads > len(state.far.bands.by_lead))
+            or bool(_worth_trying(grid, new))
         )
 
     def to_json(self) -> str:
@@ -121,28 +153,38 @@ class Model:
             raise InputError(f"stored forecast model: {place}: {first['msg']}; fit it again") from error
 
 
-def fit(history: pd.Series, horizon: timedelta) -> Model:
-    """Fit a model to the history. This is the costly part; `Model.predict` is cheap."""
-    grid = to_grid(history).trimmed()
+def fit(history: pd.Series, horizon: timedelta, covariates: pd.DataFrame | None = None) -> Model:
+    """Fit a model to the history, and to series that are known ahead. `Model.predict` is far cheaper than this."""
+    return fit_grid(to_grid(history), horizon, covariates_in(covariates))
+
+
+def fit_grid(whole: RegularSeries, horizon: timedelta, covariates: Covariates) -> Model:
+    """`fit` without pandas."""
+    grid = whole.trimmed()
     leads, fallback = _leads(grid, horizon), _fallback(grid)
     far = near = None
     # The matrices are small: more threads only fight over the cores.
     with _thread_pools().limit(limits=1):
         if fallback is None:
-            far = fit_ensemble(hourly(grid), leads)
+            far = fit_ensemble(hourly(grid), leads, covariates)
         if fallback != "constant" and grid.step < HOUR and can_fit(grid):
-            near = fit_ensemble(grid, near_steps(grid.step))
-    return Model(
-        _State(version=_VERSION, step=grid.step, end=grid.end, known=grid.known, fallback=fallback, far=far, near=near)
-    )
+            near = fit_ensemble(grid, near_steps(grid.step), {})
+    seen = {"step": grid.step, "end": grid.end, "known": grid.known}
+    tried = _worth_trying(grid, covariates)
+    return Model(_State(version=_VERSION, fallback=fallback, far=far, near=near, tried=tried, **seen))
 
 
-def predict(history: pd.Series, horizon: timedelta) -> pd.DataFrame:
+def predict(history: pd.Series, horizon: timedelta, covariates: pd.DataFrame | None = None) -> pd.DataFrame:
     """p10, p50 and p90 for the steps that follow the history, on a UTC index.
 
-    `attrs["method"]` names the method, and `attrs["fallback"]` says why the full one was not used, or is None.
+    `covariates` has a column for each series that is known ahead, on a timezone-aware index that may reach into the
+    horizon. `attrs["method"]` names the method, and `attrs["fallback"]` says why the full one was not used, or is None.
     """
-    return fit(history, horizon).predict(history, horizon).drop(columns="mean")
+    return fit(history, horizon, covariates).predict(history, horizon, covariates).drop(columns="mean")
+
+
+def _worth_trying(grid: RegularSeries, covariates: Covariates) -> tuple[str, ...]:
+    return tuple(long_enough(covariates, hourly(grid))) if covariates and grid.step <= HOUR else ()
 
 
 def _leads(grid: RegularSeries, horizon: timedelta) -> int:
@@ -158,19 +200,21 @@ def _fallback(grid: RegularSeries) -> _Fallback | None:
     return None if can_fit(hourly(grid)) else "short_history"
 
 
-def _forecast(grid: RegularSeries, steps: int, far: Ensemble | None, near: Ensemble | None) -> Floats:
-    """A row of (p10, p50, p90, mean) for each step."""
+def _forecast(
+    grid: RegularSeries, steps: int, far: Ensemble | None, near: Ensemble | None, covariates: Covariates
+) -> tuple[Floats, list[str]]:
+    """A row of (p10, p50, p90, mean) for each step, and the covariates that were used."""
     if grid.step >= HOUR:
-        values = _by(far, grid, steps)
+        values, used = _by(far, grid, steps, covariates)
     else:
         recent = grid.tail(2 * LOOKBACK_DAYS * DAY // grid.step)
-        by_hour = _by(far, hourly(recent), steps * grid.step // HOUR + 2)
-        values = refine(recent, by_hour, _by(near, recent, min(steps, near_steps(grid.step))), steps)
-    return np.maximum(values, 0.0) if np.nanmin(grid.values) >= 0 else values
+        by_hour, used = _by(far, hourly(recent), steps * grid.step // HOUR + 2, covariates)
+        values = refine(recent, by_hour, _by(near, recent, min(steps, near_steps(grid.step)), {})[0], steps)
+    return np.maximum(values, 0.0) if np.nanmin(grid.values) >= 0 else values, used
 
 
-def _by(blend: Ensemble | None, grid: RegularSeries, steps: int) -> Floats:
-    return blend.forecast(grid, steps) if blend else by_rule(grid, steps)
+def _by(blend: Ensemble | None, grid: RegularSeries, steps: int, covariates: Covariates) -> tuple[Floats, list[str]]:
+    return blend.forecast(grid, steps, covariates) if blend else (by_rule(grid, steps), [])
 
 
 @cache

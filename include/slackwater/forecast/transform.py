@@ -75,7 +75,7 @@ class TransformedSeries:
     @cached_property
     def padded(self) -> Floats:
         """The values with gaps filled, after `lookback` steps of padding."""
-        filled = _fill(self.grid.values, self.period)
+        filled = fill(self.grid.values, self.period)
         past = np.resize(filled[: self.warm_up][::-1], lookback(self.period))[::-1]
         return np.concatenate([past, filled])
 
@@ -94,7 +94,7 @@ class TransformedSeries:
         return profile, (past - profile[:, None]).reshape(len(origins), -1)
 
 
-def _fill(values: Floats, period: int) -> Floats:
+def fill(values: Floats, period: int) -> Floats:
     """Bridge each gap with the mean cycle, shifted to meet the values on both sides."""
     missing = np.isnan(values)
     if not missing.any():

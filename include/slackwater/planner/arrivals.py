@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d, uniform_filter1d
+from numpy.lib.stride_tricks import sliding_window_view
 
 from slackwater.planner.model import Job
 from slackwater.signals.curve import Floats, Ints
@@ -87,9 +87,11 @@ def repeats(past: Arrivals, now: int) -> tuple[Ints, Floats, Floats]:
 
 def _recurring(batch: Floats) -> tuple[Floats, Floats]:
     """Split each hour's batch work into the part that recurs daily and the part that recurs only weekly."""
-    around = uniform_filter1d(batch, _PUNCTUAL, mode="constant") * _PUNCTUAL
+    if not batch.any():
+        return batch, batch
+    around = sliding_window_view(np.pad(batch, _PUNCTUAL // 2), _PUNCTUAL).sum(axis=1)
     days = LOOKBACK // DAY
-    padded = np.pad(maximum_filter1d(around, 3), 24 * days)
+    padded = np.pad(sliding_window_view(np.pad(around, 1), 3).max(axis=1), 24 * days)
     lags = np.delete(np.arange(-days, days + 1), days)
     others = np.array([padded[24 * (days + lag) :][: len(batch)] for lag in lags])
     on_a_day, in_a_week = (

@@ -224,46 +224,36 @@ class CapacityTimeline:
 
     def add(self, holds: Iterable[Hold | BulkHolds], waiting: bool = False) -> None:
         """Subtract many holds at once, even if that exceeds capacity."""
-        changes: list[int] = []
-        blocks = []
+        changes: list[float] = []
+        blocks, numbers = [], self.pools.number
         for hold in holds:
+            pool = numbers.get((hold.site, hold.pool))
             if isinstance(hold, BulkHolds):
-                blocks += self._changes(hold)
-                continue
-            start, end = to_epoch(hold.start), to_epoch(hold.end)
-            low, high = self.span(start, end - start) if waiting else (self.slot_of(start), self.end_slot(end))
-            if low < high:
-                pool = self.pools.number.get((hold.site, hold.pool))
+                ones = np.ones(len(hold.starts), np.int64)
+                for row, amount in self.uses(pool, hold.gpus, hold.team, hold.memory_gb, (), hold.nodes):
+                    blocks.append(np.array([row * ones, hold.starts, hold.ends, amount * ones]))
+            else:
+                start, end = hold.start.timestamp(), hold.end.timestamp()
                 for row, amount in self.uses(pool, hold.gpus, hold.team, hold.memory_gb, hold.watts, hold.nodes):
-                    changes += (row, low, high, amount * hold.count)
-        if changes:
-            blocks.append(np.array(changes).reshape(-1, 4).T)
-        if blocks:
-            rows, lows, highs, amounts = np.concatenate(blocks, axis=1)
-            furthest = 2 * self.end_slot(self.horizon)
-            self._subtract(rows, np.minimum(lows, furthest), np.minimum(highs, furthest), amounts)
+                    changes += (row, start, end, amount * hold.count)
+        if not (changes or blocks):
+            return
+        rows, starts, ends, amounts = np.concatenate([*blocks, np.array(changes, np.int64).reshape(-1, 4).T], axis=1)
+        since = np.maximum(starts, self.now)
+        ends = ends + (since - starts) if waiting else ends  # As in `span`.
+        lows, highs = (since - self.origin) // self.slot, -((self.origin - ends) // self.slot) * (ends > self.now)
+        furthest = 2 * self.end_slot(self.horizon)
+        lows = np.minimum(lows, furthest)
+        self._subtract(rows, lows, np.minimum(np.maximum(highs, lows), furthest), amounts * (lows < highs))
 
     def _subtract(self, rows: Ints, lows: Ints, highs: Ints, amounts: Ints) -> None:
-        size = int(highs.max())
+        size = int(highs.max(initial=0))
         self.reach(size)
         steps = np.zeros((len(self.free), size + 1), np.int64)
         np.add.at(steps, (rows, highs), -amounts)
         self.ending[:, : size + 1] -= steps[: len(self.ending)]
         np.add.at(steps, (rows, lows), amounts)
         self.free[:, :size] -= steps.cumsum(axis=1)[:, :size]
-
-    def _changes(self, holds: BulkHolds) -> list[Ints]:
-        """For each row that the holds consume: arrays of row, first slot, end slot and amount, as in `span`."""
-        starts = np.maximum(holds.starts, self.now)
-        lows, highs = (
-            (starts - self.origin) // self.slot,
-            -((self.origin - starts - (holds.ends - holds.starts)) // self.slot),
-        )
-        uses = self.uses(
-            self.pools.number.get((holds.site, holds.pool)), holds.gpus, holds.team, holds.memory_gb, (), holds.nodes
-        )
-        ones = np.ones(len(lows), np.int64)
-        return [np.array([row * ones, lows, highs, amount * ones]) for row, amount in uses]
 
     def take(self, planned: PlannedJob, candidate: Candidate, sign: int = 1) -> None:
         low, high = self.span(candidate.start, planned.holds[candidate.pool])

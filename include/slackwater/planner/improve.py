@@ -8,6 +8,7 @@ from slackwater.planner.demand import JobDemand
 from slackwater.planner.planned_job import Candidate, PlannedJob, Timeliness
 from slackwater.planner.prices import ShadowPrices, find_prices
 from slackwater.planner.schedule import CandidateGrid, Schedule
+from slackwater.planner.screening import settled_jobs
 from slackwater.signals.curve import Floats
 
 CROWDING, MAX_CROWDING = 10, 0.3
@@ -89,12 +90,20 @@ class _Rounding:
         """For jobs whose much better candidate was taken: the score lost, and that candidate."""
         self._cost_of_starting: dict[PlannedJob, list[float]] = {}
         """What each job that waits would lose by starting now instead, in each of its pools."""
+        self._settled = settled_jobs(schedule, booked)
 
     def choose(self, index: int) -> None:
         """Place a job. If nothing is left for it, it gets its booking back, and the jobs in the way choose again."""
-        pending = [index]
-        self._adjust_price(self._order[index], self._booked[self._order[index]], -1)
-        self._timeline.tally(self._order[index], self._booked[self._order[index]], -1)
+        planned, pending = self._order[index], [index]
+        booked = self._booked[planned]
+        if planned in self._settled and self._timeline.fits(planned, booked):
+            self._schedule.put(planned, booked)
+            self._where[index] = booked.pool, *self._timeline.span(booked.start, planned.holds[booked.pool])
+            if planned.first == self._timeline.now:
+                self._cost_of_starting[planned] = self._settled[planned]
+            return
+        self._adjust_price(planned, booked, -1)
+        self._timeline.tally(planned, booked, -1)
         while pending:
             planned = self._order[index := pending.pop()]
             candidate = self._best(index)

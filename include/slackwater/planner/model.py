@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
+from functools import cached_property
 from typing import Protocol, runtime_checkable
 
 from slackwater.billing.meter import Usage
@@ -194,12 +195,16 @@ class Placement:
     end: datetime
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Booking:
     """A waiting job and its reservation, if it has one."""
 
     job: Job
     placement: Placement | None
+
+    @cached_property
+    def hold(self) -> "Hold | None":
+        return self.placement and hold_of(self.job, self.placement)
 
 
 @dataclass(frozen=True, slots=True)
@@ -226,6 +231,12 @@ class Hold:
     def pods(self) -> list[int]:
         """The GPUs of each pod of one job."""
         return [self.gpus // self.nodes] * self.nodes
+
+
+def hold_of(job: Job, at: Placement, count: int = 1) -> Hold:
+    return Hold(
+        at.site, at.pool, at.start, at.end, job.gpus, job.team, count, job.memory_gb, job.watts, nodes=job.nodes
+    )
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -29,8 +29,6 @@ next round, while one that proves too high is paid for all month."""
 def shave_peaks(schedule: Schedule, movable: Sequence[PlannedJob], coming: JobDemand) -> None:
     """Set the target peaks, and move jobs that exceed them if that saves more than it costs. No job becomes late."""
     peaks = schedule.peaks
-    if not peaks.all:
-        return
     booked = {planned: schedule.assigned[planned] for planned in movable}
     schedule.unassign(booked)
     peaks.targets = _best_peaks(schedule, [planned.job for planned in booked], coming)

@@ -183,7 +183,9 @@ class PoolIndex:
             pool.purchase == "spot" and site.name in job.sites for site, pool in self.all
         )
         grace, quickest = seconds(job.stage.spare) if job.stage else 0, min(runs.values()) if runs else run
-        return JobShape(allowed, holds, runs, quickest, run, earliest, deadline, grace, self.move_usd(job), may_use_spot)
+        return JobShape(
+            allowed, holds, runs, quickest, run, earliest, deadline, grace, self.move_usd(job), may_use_spot
+        )
 
     def prepare(self, job: Job) -> PlannedJob:
         shape, snapshot = self.shape(job), self.snapshot

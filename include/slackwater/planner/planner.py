@@ -25,8 +25,8 @@ from slackwater.planner.model import (
     Queue,
     Stop,
     StoredQueue,
+    hold_of,
 )
-from slackwater.planner.peak_shaving import shave_peaks
 from slackwater.planner.planned_job import Candidate, PlannedJob, PoolIndex, Timeliness, held_seconds
 from slackwater.planner.preemption import Preemptor, preemptible_jobs
 from slackwater.planner.prices import MAX_EXPECTED, REACH
@@ -38,7 +38,7 @@ from slackwater.planner.spot.policy import SpotAdviser
 from slackwater.planner.spot.stops import StopReview
 from slackwater.planner.warm_start import dump_warm_start
 
-__all__ = ["admit", "fits", "hold_time", "preempt", "replan", "review"]
+__all__ = ["admit", "admit_together", "fits", "hold_time", "preempt", "replan", "review"]
 LONG_QUEUE = 500
 """With this many waiting, an admission first tries to move only the jobs that are in its way."""
 _NEAR_CANDIDATES = 8
@@ -56,7 +56,7 @@ def admit(snapshot: PlanningSnapshot, job: Job, queue: Queue | StoredQueue, *, r
         return [decision(adviser, for_spot, reasons)]
     candidate = schedule.best(planned, choices) or schedule.timeline.earliest(planned)
     long_queue = sum(len(each.starts) if isinstance(each, BulkHolds) else each.count for each in holds) >= LONG_QUEUE
-    if not (_others_may_help(schedule, planned, candidate) or (not long_queue and schedule.must_raise_peak(planned))):
+    if _stands_alone(schedule, planned, candidate, long_queue):
         schedule.put(planned, candidate)
         return [explain(schedule, planned) if reasons else unexplained(schedule, planned)]
     if long_queue and isinstance(queue, StoredQueue) and (nearby := _among_neighbours(schedule, planned, holds, queue)):
@@ -82,6 +82,33 @@ def admit(snapshot: PlanningSnapshot, job: Job, queue: Queue | StoredQueue, *, r
             note = f"moved to make room for {job.id}" if schedule.assigned.get(other) != repaired.get(other) else None
             decisions.append(explain(schedule, other, booked[other], note))
     return decisions
+
+
+def admit_together(snapshot: PlanningSnapshot, jobs: Sequence[Job], queue: Queue) -> list[Decision]:
+    """`admit` without reasons for each job in turn, on one reading of the queue, whose holds must state their watts.
+
+    It stops before the first job that is not simply on time in free capacity, and admits none where there is spot.
+    """
+    if fallback.has_spot(snapshot):
+        return []
+    pools, holds, decisions = PoolIndex(snapshot), queue.holds(), list[Decision]()
+    planned_jobs = [pools.prepare(job) for job in jobs]
+    schedule = Schedule(pools, planned_jobs)
+    schedule.timeline.add(holds, waiting=True)
+    for waiting, planned in enumerate(planned_jobs, sum(hold.count for hold in holds)):
+        candidate = schedule.best(planned, schedule.choices(planned))
+        if candidate is None or not _stands_alone(schedule, planned, candidate, waiting >= LONG_QUEUE):
+            break
+        schedule.put(planned, candidate)
+        decisions.append(unexplained(schedule, planned))
+    return decisions
+
+
+def _stands_alone(schedule: Schedule, planned: PlannedJob, candidate: Candidate | None, long_queue: bool) -> bool:
+    """Whether a new job takes `candidate`, its best in free capacity, with no attempt to move others."""
+    return not (
+        _others_may_help(schedule, planned, candidate) or (not long_queue and schedule.must_raise_peak(planned))
+    )
 
 
 def replan(
@@ -137,7 +164,10 @@ def _improve(schedule: Schedule, free: list[PlannedJob], past: Arrivals, reasons
     pools, timeline = schedule.pools, schedule.timeline
     schedule.headroom = headroom_for(pools, past)
     coming = expected_demand(schedule, past, MAX_EXPECTED)
-    shave_peaks(schedule, [planned for planned in free if not schedule.ignores_signals(planned)], coming)
+    if schedule.peaks.all:
+        from slackwater.planner.peak_shaving import shave_peaks  # It loads scipy's solvers, which is slow.
+
+        shave_peaks(schedule, [planned for planned in free if not schedule.ignores_signals(planned)], coming)
     with schedule.peaks.enforcing():
         prices = improve(schedule, free, hedged(schedule, coming))
     if schedule.replanned and pools.snapshot.warm_start:
@@ -205,7 +235,7 @@ def fits(snapshot: PlanningSnapshot, waiting: Sequence[Booking]) -> bool:
     pools = PoolIndex(fallback.with_reservations(snapshot, spot_bookings))
     timeline = CapacityTimeline(pools)
     placed = [(booking.job, booking.placement) for booking in waiting if booking.placement]
-    timeline.add((fallback.hold_of(job, at) for job, at in placed), waiting=True)
+    timeline.add((hold_of(job, at) for job, at in placed), waiting=True)
     for job, at in placed:
         pool, start = pools.number.get((at.site, at.pool)), to_epoch(at.start)
         if pool is None or misfit(job, *pools.all[pool]):
@@ -242,7 +272,7 @@ def _holds_and_spot_bookings(
         single, spot_bookings = _split_off_spot(pools, rest)
         return [*bulk, *single], spot_bookings
     if _counts_watts(snapshot):  # The queue's own holds need not tell a job's watts.
-        holds: Sequence[Hold] = [fallback.hold_of(one.job, one.placement) for one in queue.bookings() if one.placement]
+        holds: Sequence[Hold] = [one.hold for one in queue.bookings() if one.hold]
     else:
         holds = queue.holds()
     if not fallback.has_spot(snapshot) or not any(fallback.is_spot(pools, hold.site, hold.pool) for hold in holds):
@@ -257,7 +287,7 @@ def _counts_watts(snapshot: PlanningSnapshot) -> bool:
 def _split_off_spot(pools: PoolIndex, waiting: Sequence[Booking]) -> tuple[list[Hold], list[Booking]]:
     spot_bookings = [booking for booking in waiting if fallback.chose_spot(pools, booking)]
     others = [each for each in waiting if not fallback.chose_spot(pools, each)]
-    return [fallback.hold_of(each.job, each.placement) for each in others if each.placement], spot_bookings
+    return [each.hold for each in others if each.hold], spot_bookings
 
 
 def _among_neighbours(
@@ -280,7 +310,7 @@ def _move_neighbours(
     ]
     planned_jobs = [pools.prepare(each.job) for each in near]
     schedule = Schedule(pools, [planned, *planned_jobs])
-    removed = (fallback.hold_of(each.job, each.placement, -1) for each in near if each.placement)
+    removed = (hold_of(each.job, each.placement, -1) for each in near if each.placement)
     schedule.timeline.add([*holds, *removed], waiting=True)
     booked = schedule.restore(planned_jobs, near)
     if len(schedule.assigned) < len(planned_jobs) or not ScheduleRepair(schedule).fit_at(planned, candidate):

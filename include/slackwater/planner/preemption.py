@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from slackwater.common.times import format_instant, to_epoch
 from slackwater.planner.capacity import CapacityTimeline
-from slackwater.planner.model import Booking, Hold, Stop
+from slackwater.planner.model import Booking, Hold, Stop, hold_of
 from slackwater.planner.planned_job import Candidate, PlannedJob, PoolIndex, Timeliness
 from slackwater.planner.power import hold_watts
 from slackwater.planner.repair import ScheduleRepair
 from slackwater.planner.schedule import Schedule
-from slackwater.planner.spot.fallback import hold_of, time_to_stop
+from slackwater.planner.spot.fallback import time_to_stop
 
 _MAX_RESCUES = 20
 """The most waiting jobs for which one round tries to preempt others."""

@@ -71,10 +71,13 @@ class DelayRisk(NamedTuple):
         return cls(chance, own.overrun * run + JOBS_AHEAD * share * others, *retry, share)
 
     def chance(self, spare: Floats | Ints) -> Floats:
-        """The probability of being late, if its hold ends `spare` seconds before its deadline."""
+        """The probability of being late, if its hold ends `spare` seconds before its deadline.
+
+        The fields may be arrays, for many jobs at once.
+        """
         chance: Floats = np.exp(spare / -self.overrun)
         chance *= self.overrun_chance
-        if self.failure_chance:  # A run may fail at any point, and the next may overrun.
+        if np.count_nonzero(self.failure_chance):  # A run may fail at any point, and the next may overrun.
             chance += self.failure_chance * np.clip((self.retry + self.overrun - spare) / self.retry, 0, 1)
         return chance
 

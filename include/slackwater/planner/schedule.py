@@ -130,9 +130,7 @@ class Schedule:
     def values(self, planned: PlannedJob, starts: Ints) -> Floats:
         if self.ignores_signals(planned):
             return np.full((len(planned.pools), len(starts)), np.inf)
-        billed = self.timeline.billed
-        uneven = planned.runs or planned.job.watts or (billed and not billed.keys().isdisjoint(planned.holds))
-        values = (self._values_by_pool if uneven else self._values_in_all_pools)(planned, starts)
+        values = (self._values_in_all_pools if self.is_even(planned) else self._values_by_pool)(planned, starts)
         values += self.risk(planned, starts)
         if self.headroom.losses:
             self._charge_headroom(planned, values)
@@ -140,6 +138,11 @@ class Schedule:
             added = [self.peaks.added_usd(planned, pool, starts.tolist()) for pool in planned.holds]
             values += np.array(added) * self.scorer.usd_score(1) / max(planned.job.gpus, 1)
         return values
+
+    def is_even(self, planned: PlannedJob) -> bool:
+        """Whether the job has one length and one draw in all its pools, and none of them rents whole nodes."""
+        billed = self.timeline.billed
+        return not (planned.runs or planned.job.watts or (billed and not billed.keys().isdisjoint(planned.holds)))
 
     def risk(self, planned: PlannedJob, starts: Ints) -> Floats:
         """What the chance of being late costs, by pool and start, in the unit of `values`."""
@@ -204,7 +207,9 @@ class Schedule:
         values, before = np.empty((len(runs), len(starts))), np.zeros(len(edges))
         shadow = self._shadow_price(planned, low, high)
         for row, pool in enumerate(planned.holds):
-            rate = shadow[pool] + self.scorer.rates_for(job, pool, terms, timeline.rented(job, pool, low, high), low, high)
+            rate = shadow[pool] + self.scorer.rates_for(
+                job, pool, terms, timeline.rented(job, pool, low, high), low, high
+            )
             np.cumsum(rate, out=before[1:])
             values[row] = np.interp(starts + runs[row], edges, before) - np.interp(starts, edges, before)
         values *= timeline.slot / 3600

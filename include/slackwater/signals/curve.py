@@ -105,10 +105,3 @@ class Curve:
         start, end, value = self.intervals()
         seconds = np.clip(np.minimum(end, to_epoch(now)) - np.maximum(start, to_epoch(now - lookback)), 0, None)
         return float(np.average(np.abs(value), weights=seconds)) if seconds.any() else None
-
-    def history(self) -> "pd.Series[float]":
-        """The known values by their UTC start, as the forecaster takes them."""
-        import pandas as pd
-
-        start, _, value = self.intervals()
-        return pd.Series(value, pd.to_datetime(start, unit="s", utc=True))

@@ -26,7 +26,7 @@ from slackwater.signals.tables.table import CellError, Column, Table, key, parse
 
 MAX_VALUE = 1e9
 
-_SIGNALS = {key(name): name for name in kinds.SIGNALS}
+_SIGNALS = {key(name): name for name in (*kinds.SIGNALS, *kinds.WEATHER)}
 _FORMULA = re.compile(r"'*[-=+@]")
 _ROWS_PER_WRITE = 50_000
 
@@ -77,7 +77,7 @@ def signals_table(
 def check_values(column: Column, signal: NDArray[np.object_] | str, value: NDArray[np.float64]) -> None:
     """Refuse what the signal cannot be. Prices and marginal carbon do go below zero."""
     column.refuse(np.abs(value) > MAX_VALUE, f"is larger than the limit of {MAX_VALUE:,.0f}.")
-    for name in (kinds.CARBON, kinds.SPOT_PRICE, kinds.SPOT_AVAILABLE):
+    for name in (kinds.CARBON, kinds.SPOT_PRICE, kinds.SPOT_AVAILABLE, *kinds.WEATHER):
         column.refuse((signal == name) & (value < 0), f"is below zero, which {name} cannot be.")
 
 
@@ -126,7 +126,7 @@ def _zones(column: Column) -> NDArray[np.object_]:
 
 def _signal(text: str) -> str:
     if key(text) not in _SIGNALS:
-        raise CellError(f"{show(text)} is not a signal. {suggest(text[:60], kinds.SIGNALS)}")
+        raise CellError(f"{show(text)} is not a signal. {suggest(text[:60], _SIGNALS.values())}")
     return _SIGNALS[key(text)]
 
 

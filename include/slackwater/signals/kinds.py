@@ -9,13 +9,19 @@ SPOT_PRICE = "spot_usd_per_gpu_hour"
 SPOT_AVAILABLE = "spot_available"
 SIGNALS = (PRICE, CARBON, MARGINAL_CARBON, SPOT_PRICE, SPOT_AVAILABLE)
 
-# Feeds store these too. They inform checks and conversions, and no plan is scored on them.
+WIND_SPEED = "wind_speed_m_per_s"
+RADIATION = "radiation_w_per_m2"
+TEMPERATURE = "temperature_k"
+WEATHER = (WIND_SPEED, RADIATION, TEMPERATURE, "dewpoint_k", "precipitation_mm")
+"""Weather forecasts, with which prices and carbon are forecast."""
+
+# Feeds store these too. They inform checks, conversions and forecasts, and no plan is scored on them.
 ON_DEMAND_PRICE = "on_demand_usd_per_gpu_hour"
 SPOT_SCORE = "spot_placement_score"
 SPOT_QUOTA = "spot_quota_gpus"
 ON_DEMAND_QUOTA = "on_demand_quota_gpus"
 USD_PER_EUR = "usd_per_eur"
-SUPPORTING = (ON_DEMAND_PRICE, SPOT_SCORE, SPOT_QUOTA, ON_DEMAND_QUOTA, USD_PER_EUR)
+SUPPORTING = (ON_DEMAND_PRICE, SPOT_SCORE, SPOT_QUOTA, ON_DEMAND_QUOTA, USD_PER_EUR, *WEATHER)
 
 COLUMNS = ("start", "end", "zone", "signal", "value", "known_at", "source")
 """A signals table is a DataFrame with these columns. Times are UTC, and [start, end) is half-open."""

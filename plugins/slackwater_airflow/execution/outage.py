@@ -29,9 +29,9 @@ from slackwater.planner.model import (
     PlanningSnapshot,
     PoolLimit,
     PowerLimit,
+    hold_of,
 )
 from slackwater.planner.planner import admit, fits, hold_time
-from slackwater.planner.spot.fallback import hold_of
 from slackwater.planner.wakeups import without_stagger
 from slackwater_airflow.execution.task_state import PendingReport
 

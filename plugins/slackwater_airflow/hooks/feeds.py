@@ -3,7 +3,7 @@
 from airflow.sdk import BaseHook
 from airflow.sdk.exceptions import AirflowNotFoundException
 
-from slackwater.feeds.secrets import Credentials
+from slackwater.feeds.secrets import Credentials, address
 
 
 class FeedHook(BaseHook):
@@ -18,7 +18,7 @@ class FeedHook(BaseHook):
 
     def get_conn(self) -> Credentials:
         found = self.get_connection(self.conn_id)
-        return Credentials(found.login or "", found.password or "", found.extra_dejson)
+        return Credentials(found.login or "", found.password or "", found.extra_dejson, address(found.host, found.port))
 
 
 def credentials(conn_id: str) -> Credentials | None:
@@ -50,6 +50,10 @@ class GcpBillingHook(FeedHook):
 
 class OpenAdrHook(FeedHook):
     conn_type, hook_name, default_conn_name = "openadr", "OpenADR 3", "slackwater_openadr"
+
+
+class OpenMeteoHook(FeedHook):
+    conn_type, hook_name, default_conn_name = "openmeteo", "Open-Meteo", "slackwater_open_meteo"
 
 
 class PjmHook(FeedHook):

@@ -9,8 +9,8 @@ from slackwater.batch.jobs import JobState
 from slackwater.batch.ledger.store import jobs
 from slackwater.planner import planner
 from slackwater.planner.capacity import CapacityTimeline
+from slackwater.planner.model import hold_of
 from slackwater.planner.planned_job import PoolIndex
-from slackwater.planner.spot.fallback import hold_of
 from testkit.projects import HOUR, MINUTE, Project, site
 
 

@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 from slackwater.cli import app
 from slackwater.common.times import format_instant
 from slackwater.errors import InputError
+from slackwater.evaluation.backtest import parallel
 from slackwater.evaluation.backtest.replay import replay
 from slackwater.evaluation.backtest.scenario import load_scenario
 from slackwater.signals.file import read_signals
@@ -120,6 +121,18 @@ def test_nothing_that_becomes_known_later_changes_an_earlier_run(tmp_path):
     assert len(early[0]) >= 10
     assert early[0] == early[1]
     assert any(first[job.id] != second[job.id] for job in jobs if job.submitted < cut)
+
+
+def test_replays_on_separate_cores_give_what_they_give_on_one(tmp_path, monkeypatch):
+    scenario = load_scenario(write_scenario(tmp_path, HERD))
+    scenarios = [scenario, replace(scenario, jobs=scenario.jobs[:1])]
+    alone = parallel.run_backtests(scenarios, True, lambda count: None)
+    monkeypatch.setattr(parallel, "MIN_JOBS", 0)
+    monkeypatch.setattr(parallel, "usable_cores", lambda: 2)
+    monkeypatch.setattr(parallel, "replay", None)  # Only the workers have it.
+    together = parallel.run_backtests(scenarios, True, lambda count: None)
+    assert [one.summary() for one in together] == [one.summary() for one in alone]
+    assert [one.bound is None for one in together] == [False, True]
 
 
 @pytest.mark.skipif(not REFEREE.exists(), reason="the shared folder, which holds the referee, is absent")

@@ -12,11 +12,11 @@ from slackwater.batch.ledger.store import jobs
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.planner import power
 from slackwater.planner.curtailment import must_stop
-from slackwater.planner.model import Booking, Placement, PlanningSnapshot, Stop
+from slackwater.planner.model import Booking, Placement, PlanningSnapshot, Stop, hold_of
 from slackwater.planner.planned_job import PoolIndex
 from slackwater.planner.planner import preempt
 from slackwater.planner.preemption import preemptible_jobs
-from slackwater.planner.spot.fallback import hold_of, time_to_stop
+from slackwater.planner.spot.fallback import time_to_stop
 from slackwater.store import DatabaseError
 
 log = logging.getLogger(__name__)

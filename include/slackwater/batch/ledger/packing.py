@@ -11,9 +11,8 @@ from slackwater.batch.ledger.store import jobs
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.common.times import format_instant
 from slackwater.planner.hardware import node_size
-from slackwater.planner.model import Booking, Job, Placement, PlanningSnapshot
+from slackwater.planner.model import Booking, Job, Placement, PlanningSnapshot, hold_of
 from slackwater.planner.planner import admit, fits, replan
-from slackwater.planner.spot.fallback import hold_of
 from slackwater.planner.wakeups import without_stagger
 
 MAX_OVERDUE = timedelta(minutes=15)

@@ -15,9 +15,8 @@ from slackwater.batch.ledger.store import jobs, shadow
 from slackwater.batch.ledger.store.billing import save_usages
 from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.config import Fleet
-from slackwater.planner.model import Booking, Decision, Hold, Job, Placement, PlanningSnapshot
+from slackwater.planner.model import Booking, Decision, Hold, Job, Placement, PlanningSnapshot, hold_of
 from slackwater.planner.planner import admit, fits, replan
-from slackwater.planner.spot.fallback import hold_of
 from slackwater.store import DatabaseError
 
 log = logging.getLogger(__name__)

@@ -31,7 +31,7 @@ def own_best_window(scenario: Scenario, hindsight: HindsightBilling, measure: Me
             return to_epoch(job.earliest)
         starts = on_time_starts(job, slot, places[0][1])
         known = np.nan_to_num(hindsight.alone(measure, job, *places[0], starts), nan=1e30)
-        return int(starts[np.isclose(known, known.min(), rtol=1e-9, atol=0).argmax()])
+        return int(starts[(known - known.min() <= 1e-9 * abs(known.min())).argmax()])
 
     return _queue(scenario, best_start)
 

@@ -81,15 +81,15 @@ class _SiteSignals:
     """One site's signals as they became known."""
 
     def __init__(self, scenario: Scenario, site: Site, with_carbon: bool) -> None:
-        self.site, stale_after = site, scenario.policy.stale_after
-        rows = scenario.rows(price_series(site) or SeriesKey("", "")).sort_values("known_at", kind="stable")
+        self.site, price = site, price_series(site) or SeriesKey("", "")
+        rows = scenario.rows(price).sort_values("known_at", kind="stable")
         if site.energy == "metered" and rows.empty:
             raise InputError(f"{scenario.origin}: has no price for {site.zone}, the zone of {site.name}.")
         self.actual = Curve.from_table(rows)
-        self._price = ReplayedSeries(rows, stale_after)
+        self._price = ReplayedSeries(scenario, price)
         self._known_at, self._ends = epoch_seconds(rows["known_at"]), np.maximum.accumulate(epoch_seconds(rows["end"]))
         key = carbon_series(site, scenario.policy)
-        self._carbon = ReplayedSeries(scenario.rows(key), stale_after) if key and with_carbon else None
+        self._carbon = ReplayedSeries(scenario, key) if key and with_carbon else None
 
     def at(self, now: datetime) -> SiteGrid:
         count = int(self._known_at.searchsorted(to_epoch(now), side="right"))

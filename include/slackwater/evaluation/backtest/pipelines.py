@@ -6,8 +6,6 @@ from dataclasses import replace
 from datetime import timedelta
 from graphlib import TopologicalSorter
 
-from scipy.cluster.hierarchy import DisjointSet
-
 from slackwater.planner.model import Job, Placement, Stage, StartedStage
 
 After = Mapping[str, tuple[str, ...]]
@@ -24,6 +22,10 @@ def followers(after: After) -> dict[str, list[str]]:
 
 def as_stages(jobs: Sequence[Job], after: After) -> list[Job]:
     """Give each linked job its stage. Jobs with the same predecessors and successors are shards of one stage."""
+    if not after:
+        return list(jobs)
+    from scipy.cluster.hierarchy import DisjointSet  # Slow to load.
+
     later, by_id = followers(after), {job.id: job for job in jobs}
     linked = [job for job in jobs if job.id in after or job.id in later]
     pipelines, first = DisjointSet([job.id for job in linked]), dict[object, str]()

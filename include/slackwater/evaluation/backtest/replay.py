@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import cached_property
 from itertools import takewhile
 
 import numpy as np
@@ -20,13 +21,23 @@ from slackwater.evaluation.backtest.signals import ForecastCache, ReplayedSignal
 from slackwater.evaluation.backtest.spot import SpotOutages
 from slackwater.planner.arrivals import LOOKBACK, Arrivals
 from slackwater.planner.memo import Memo
-from slackwater.planner.model import Booking, Decision, Hold, Job, Placement, PlanningSnapshot, PowerLimit, Preemption, Risk
+from slackwater.planner.model import (
+    Booking,
+    Decision,
+    Hold,
+    Job,
+    Placement,
+    PlanningSnapshot,
+    PowerLimit,
+    Preemption,
+    Risk,
+    hold_of,
+)
 from slackwater.planner.pipelines.graph import stage_of, with_critical_path
 from slackwater.planner.pipelines.windows import plan_pipelines
 from slackwater.planner.planned_job import PoolIndex, run_time
-from slackwater.planner.planner import admit, fits, hold_time, preempt, replan, review
+from slackwater.planner.planner import admit, admit_together, fits, hold_time, preempt, replan, review
 from slackwater.planner.risk import REMEMBERED_JOBS, Experience, learn, time_to_go
-from slackwater.planner.spot.fallback import hold_of
 from slackwater.signals.curve import Curve
 from slackwater.signals.kinds import SeriesKey
 
@@ -81,6 +92,10 @@ class _Run:
     is_segment: bool
     """Whether it pauses at the end of its reservation, for a power limit."""
 
+    @cached_property
+    def hold(self) -> Hold:
+        return hold_of(self.job, self.held)
+
 
 class _Replay:
     """A discrete-event simulation of the ledger, and the planner's queue. Tasks wake and pods start with no delay."""
@@ -122,7 +137,7 @@ class _Replay:
         return self._learned
 
     def holds(self) -> list[Hold]:
-        return [hold_of(each.job, each.placement) for each in self._waiting.values() if each.placement]
+        return [hold for each in self._waiting.values() if (hold := each.hold)]
 
     def bookings(self) -> list[Booking]:
         return list(self._waiting.values())
@@ -158,6 +173,7 @@ class _Replay:
         """Whether the last round's plan and prices still stand, so that this round can be skipped."""
         return (
             self._planned_at is not None
+            and not self._has_pipelines
             and now < self._planned_at + QUIET_ROUND
             and self._signals.at(now)[0] == self._planned_on
             and all(now < run.held.end for run in self._running.values())
@@ -169,7 +185,7 @@ class _Replay:
 
     def _startable(self) -> list[tuple[Job, Placement]]:
         """The booked jobs that wait for no other."""
-        booked = ((one.job, one.placement) for one in self._waiting.values())
+        booked = [(one.job, one.placement) for one in self._waiting.values()]
         return [(job, at) for job, at in booked if at and not (job.stage and job.stage.advance)]
 
     def _events(self) -> list[datetime]:
@@ -242,7 +258,11 @@ class _Replay:
         to_go = time_to_go(self._risk, planned.total_seconds(), overdue.total_seconds())
         return replace(run.held, end=now + timedelta(seconds=round(to_go)))
 
+    def _hold(self, run: _Run, now: datetime) -> Hold:
+        return run.hold if now < run.held.end else hold_of(run.job, self._held(run, now))
+
     def _take_arrivals(self, now: datetime) -> None:
+        self._admit_plain_arrivals(now)
         while self._future_jobs and self._future_jobs[0].submitted <= now:
             job = self._future_jobs.popleft()
             if job.stage:
@@ -252,6 +272,13 @@ class _Replay:
                 on_time = self._admit(job, now)
             if not on_time or job.priority:
                 self._preempt(now)
+
+    def _admit_plain_arrivals(self, now: datetime) -> None:
+        """Book the first of this instant's jobs together. It is quicker than one by one, with the same result."""
+        jobs = list(takewhile(lambda job: job.submitted <= now and not (job.stage or job.priority), self._future_jobs))
+        for decision in admit_together(self._snapshot(now), jobs, self) if len(jobs) > 1 else ():
+            self._newly_arrived.append(job := self._future_jobs.popleft())
+            self._waiting[job.id] = Booking(job, decision.placement)
 
     def _admit_pipeline(self, first: Job, now: datetime) -> bool:
         """Book this job with all of its pipeline that come at the same time, and return whether they are on time."""
@@ -329,7 +356,8 @@ class _Replay:
 
     def _book(self, decisions: Sequence[Decision]) -> None:
         for decision in decisions:
-            self._waiting[decision.job_id] = Booking(self._waiting[decision.job_id].job, decision.placement)
+            if decision.placement != (booking := self._waiting[decision.job_id]).placement:
+                self._waiting[decision.job_id] = Booking(booking.job, decision.placement)
 
     def _start_runs(self, now: datetime) -> None:
         """Start the jobs that are due. As in production, one whose GPUs an overrunning job holds is replanned."""
@@ -389,7 +417,7 @@ class _Replay:
             self._policy,
             curves,
             typical,
-            running=[hold_of(run.job, self._held(run, now)) for run in self._running.values()],
+            running=[self._hold(run, now) for run in self._running.values()],
             warm_start=self._warm_start,
             risk=self._risk,
             preemptions=list(self._preemptions),

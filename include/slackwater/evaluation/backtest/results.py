@@ -14,14 +14,12 @@ from slackwater.common.times import format_instant, to_epoch
 from slackwater.config.tariffs import USD
 from slackwater.errors import InputError
 from slackwater.evaluation.backtest import baselines
-from slackwater.evaluation.backtest.bound import hindsight_bound, path_bound, refuse_if_too_large
 from slackwater.evaluation.backtest.hindsight import MEASURES, HindsightBilling, Measure, run_seconds
-from slackwater.evaluation.backtest.replay import replay, weighed_series
+from slackwater.evaluation.backtest.replay import Runs, replay, weighed_series
 from slackwater.evaluation.backtest.scenario import Scenario
 from slackwater.evaluation.backtest.spot import spot_first
 from slackwater.planner.compliance import ComplianceMinute, SiteLoads, compliance, periods, verdict
-from slackwater.planner.model import Placement, PlanningSnapshot
-from slackwater.planner.spot.fallback import hold_of
+from slackwater.planner.model import Placement, PlanningSnapshot, hold_of
 from slackwater.signals.kinds import GENERATED
 
 SUMMARY_VERSION = 1
@@ -142,9 +140,9 @@ class BacktestResults:
 
 
 def run_backtest(
-    scenario: Scenario, bound: bool = False, advance: Callable[[int], None] = lambda count: None
+    scenario: Scenario, bound: bool = False, replayed: Callable[[], Runs] | None = None
 ) -> BacktestResults:
-    """Run every strategy on the scenario. `advance` reports progress as jobs start."""
+    """Run every strategy on the scenario. `replayed`, if given, stands in for `replay(scenario)`."""
     hindsight = HindsightBilling(scenario)
     now = outcome_of(scenario, hindsight, baselines.run_now(scenario))
     weights = scenario.policy.batch.weights
@@ -155,8 +153,10 @@ def run_backtest(
     spot = any(pool.purchase == "spot" for site in scenario.fleet.sites for pool in site.pools)
     has_restarts = spot or any(job.interruptible for job in scenario.real_jobs)
     if bound:
+        from slackwater.evaluation.backtest.bound import hindsight_bound, path_bound, refuse_if_too_large  # Slow.
+
         refuse_if_too_large(scenario)
-    ours = outcome_of(scenario, hindsight, replay(scenario, advance), now)
+    ours = outcome_of(scenario, hindsight, replayed() if replayed else replay(scenario), now)
     own_best = outcome_of(scenario, hindsight, baselines.own_best_window(scenario, hindsight, objective), now)
     least = (path_bound if has_restarts else hindsight_bound)(scenario, hindsight, objective) if bound else None
     usual = outcome_of(scenario, hindsight, spot_first(scenario, hindsight, now.runs), now) if spot else None

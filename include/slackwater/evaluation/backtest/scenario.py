@@ -17,10 +17,10 @@ from slackwater.evaluation.backtest.pipelines import After, critical_windows
 from slackwater.evaluation.backtest.slack import due_with_slack
 from slackwater.evaluation.backtest.tariffs import tariffs_in, with_tariffs
 from slackwater.planner.model import MAX_HORIZON, Job
+from slackwater.signals.covariates import with_covariates
 from slackwater.signals.file import read_signals
 from slackwater.signals.kinds import SeriesKey
 from slackwater.signals.outlook import HISTORY
-from slackwater.signals.store.series import SignalStore
 
 MAX_JOBS = 100_000
 MAX_SPAN = timedelta(days=400)
@@ -122,6 +122,7 @@ def _read_jobs(path: Path, fleet: Fleet, options: JobOptions | None) -> JobsFile
 
 
 def _stored_signals(url: str, keys: list[SeriesKey], start: datetime, end: datetime) -> pd.DataFrame:
+    from slackwater.signals.store.series import SignalStore
     from slackwater.store import Database
 
-    return SignalStore(Database(url)).table(keys, start - HISTORY, end)
+    return SignalStore(Database(url)).table(with_covariates(keys), start - HISTORY, end)

@@ -11,6 +11,7 @@ from slackwater.common.times import from_epoch, to_epoch
 from slackwater.evaluation.backtest.scenario import Scenario
 from slackwater.forecast import Model
 from slackwater.planner.spot.markets import REMEMBERED, spells
+from slackwater.signals.covariates import LEAD_SECONDS, covariates_of
 from slackwater.signals.curve import Curve, epoch_seconds
 from slackwater.signals.kinds import SPOT_AVAILABLE, SPOT_PRICE, SeriesKey
 from slackwater.signals.outlook import HISTORY, HORIZON, expected, refresh
@@ -21,16 +22,37 @@ SUMMARISE = 12 * 3600
 """The fewest seconds between two summaries of a spot market's history."""
 SNAPSHOT_SECONDS = 3600
 """Seconds between the snapshots that a `ForecastCache` keeps of each series."""
+_PAST = timedelta(days=15)
+"""How far back a replayed curve goes: enough for `Curve.typical`."""
 
 
-class ReplayedSeries:
-    """One series as it became known. It never reads a row before that row's `known_at`."""
+class _Rows:
+    """A series' rows in the order in which they became known."""
 
-    def __init__(self, rows: pd.DataFrame, stale_after: timedelta) -> None:
+    def __init__(self, rows: pd.DataFrame) -> None:
         rows = rows.sort_values("known_at", kind="stable")
         self._known_at, self._start, self._end = (epoch_seconds(rows[name]) for name in ("known_at", "start", "end"))
         self._value = rows["value"].to_numpy(np.float64)
-        self._stale_after = stale_after
+
+    def count(self, instant: int) -> int:
+        return int(self._known_at.searchsorted(instant, side="right"))
+
+    def curve(self, instant: int, back: timedelta) -> Curve:
+        """As it was known at `instant`, from `back` before that."""
+        recent = np.flatnonzero(self._end[: self.count(instant)] > instant - back.total_seconds())
+        return Curve.from_intervals(self._start[recent], self._end[recent], self._value[recent])
+
+
+class ReplayedSeries:
+    """One series as it became known. It never reads a row, its own or a covariate's, before that row's `known_at`."""
+
+    def __init__(self, scenario: Scenario, key: SeriesKey) -> None:
+        self._rows, self._stale_after = _Rows(scenario.rows(key)), scenario.policy.stale_after
+        ahead = {other.signal: _known_ahead(scenario.rows(other)) for other in covariates_of(key)}
+        self._covariates = {signal: _Rows(rows) for signal, rows in ahead.items() if len(rows)}
+        self._ahead: dict[str, tuple[int, Curve]] = {}
+        """Each covariate's curve, with the number of rows that it was made from."""
+        self._asked_at: datetime | None = None
         self._rows_seen = self._rows_forecast = self._forecast_at = 0
         self._known = self._forecast = Curve.empty()
         self._known_end: datetime | None = None
@@ -40,22 +62,37 @@ class ReplayedSeries:
 
     def at(self, now: datetime) -> Curve | None:
         """Known values and the forecast at `now`, or None if the series is stale. `now` must never decrease."""
-        instant = to_epoch(now)
-        count = int(np.searchsorted(self._known_at, instant, side="right"))
-        changed = count > self._rows_seen
-        if changed:
-            recent = np.flatnonzero(self._end[:count] > to_epoch(now - HISTORY))
-            self._known = Curve.from_intervals(self._start[recent], self._end[recent], self._value[recent])
+        if now != self._asked_at:
+            self._advance(now)
+        return self._curve
+
+    def _advance(self, now: datetime) -> None:
+        self._asked_at, instant = now, to_epoch(now)
+        count = self._rows.count(instant)
+        if changed := count > self._rows_seen:
+            self._known = self._rows.curve(instant, HISTORY)
             self._rows_seen, self._known_end = count, self._known.end
         if self._known_end is None or self._known_end < now - self._stale_after:
-            return None
+            self._curve = None
+            return
+        count += sum(rows.count(instant) for rows in self._covariates.values())
         if count > self._rows_forecast and instant >= self._forecast_at + REFRESH:
-            outlook = refresh(self._known, self._model, now)
+            outlook = refresh(self._known, self._covariates_at(instant), self._model, now)
             self._model, self._forecast, self.typical = outlook.model, outlook.curve, outlook.typical
             self._rows_forecast, self._forecast_at, changed = count, instant, True
         if changed:
-            self._curve = expected(self._known, self._forecast, now, self._stale_after)
-        return self._curve
+            recent = self._rows.curve(instant, max(_PAST, 2 * self._stale_after))
+            self._curve = expected(recent, self._forecast, now, self._stale_after)
+
+    def _covariates_at(self, instant: int) -> dict[str, Curve]:
+        for signal, rows in self._covariates.items():
+            if signal not in self._ahead or self._ahead[signal][0] < rows.count(instant):
+                self._ahead[signal] = rows.count(instant), rows.curve(instant, HISTORY)
+        return {signal: curve for signal, (_, curve) in self._ahead.items()}
+
+
+def _known_ahead(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[epoch_seconds(rows["known_at"]) + LEAD_SECONDS <= epoch_seconds(rows["start"])]
 
 
 class SpotSeries:
@@ -134,7 +171,7 @@ class ForecastCache:
         if key not in self._series:
             scenario = self._scenario
             first = min(job.submitted for job in scenario.jobs) - timedelta(seconds=SNAPSHOT_SECONDS)
-            self._series[key] = HourlySnapshots(ReplayedSeries(scenario.rows(key), scenario.policy.stale_after), first)
+            self._series[key] = HourlySnapshots(ReplayedSeries(scenario, key), first)
         return self._series[key]
 
 
@@ -149,7 +186,7 @@ class ReplayedSignals:
             if key.signal in (SPOT_PRICE, SPOT_AVAILABLE)
         }
         self._series: dict[SeriesKey, HourlySnapshots | ReplayedSeries | SpotSeries] = {
-            key: forecasts.of(key) if forecasts else ReplayedSeries(scenario.rows(key), stale_after) for key in keys
+            key: forecasts.of(key) if forecasts else ReplayedSeries(scenario, key) for key in keys
         }
         self._series |= self._spot
 

@@ -13,6 +13,7 @@ from slackwater.errors import InputError, SlackwaterError
 from slackwater.evaluation.backtest.scenario import Scenario
 from slackwater.evaluation.review.store import count_submitted, power_limits_between, succeeded_since
 from slackwater.planner.model import Job
+from slackwater.signals.covariates import with_covariates
 from slackwater.signals.outlook import HISTORY
 from slackwater.signals.store.series import SignalStore
 
@@ -42,7 +43,8 @@ def load_history(ledger: Ledger, options: ReviewOptions) -> ReviewHistory:
     jobs = [_as_admitted(one) for one in entries if one.request.job.deadline <= now and _still_fits(one, config)]
     _require_enough(jobs, options, len(entries) == options.max_jobs)
     first = min(job.submitted for job in jobs)
-    signals = SignalStore(ledger.store).table(series_of(config.fleet, config.policy), first - HISTORY, now)
+    keys = with_covariates(series_of(config.fleet, config.policy))
+    signals = SignalStore(ledger.store).table(keys, first - HISTORY, now)
     experiences = ((one.id, experience_of(one, config.fleet)) for one in entries)
     actual = {name: timedelta(seconds=max(round(one.real_seconds), 1)) for name, one in experiences if one}
     scenario = Scenario(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.ndimage import minimum_filter1d
+from numpy.lib.stride_tricks import sliding_window_view
 
 from slackwater.planner.pipelines.graph import StageNode, widest
 from slackwater.planner.planned_job import PlannedJob
@@ -98,6 +98,6 @@ class CostToGo:
         elif len(node.jobs) > 1 and shard.job.gpus:
             low = timeline.slot_of(shard.first)
             free = timeline.free_gpus(low, low + count + length)[shard.pools]
-            least = minimum_filter1d(free, length, axis=1, origin=-(length // 2))[:, :count]
+            least = sliding_window_view(free, length, axis=1)[:, :count].min(axis=2)
             values += np.clip(1 - least / gpus, 0, 1) * CROWDED * shard.run / 3600
         return np.asarray(values * gpus)

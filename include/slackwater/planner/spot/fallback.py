@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from slackwater.common.times import from_epoch, to_epoch
 from slackwater.planner.capacity import CapacityTimeline
-from slackwater.planner.model import Booking, Decision, Hold, Job, Placement, PlanningSnapshot, PoolLimit
+from slackwater.planner.model import Booking, Decision, Hold, Job, Placement, PlanningSnapshot, PoolLimit, hold_of
 from slackwater.planner.planned_job import Candidate, PlannedJob, PoolIndex, seconds
 from slackwater.planner.spot.markets import markets_of
 
@@ -56,12 +56,6 @@ def time_to_stop(snapshot: PlanningSnapshot) -> timedelta:
     """The time allowed for noticing that a run must end, and for ending it."""
     margins = snapshot.policy.batch.margins
     return margins.resume + margins.pod_startup
-
-
-def hold_of(job: Job, at: Placement, count: int = 1) -> Hold:
-    return Hold(
-        at.site, at.pool, at.start, at.end, job.gpus, job.team, count, job.memory_gb, job.watts, nodes=job.nodes
-    )
 
 
 def reservation_for(pools: PoolIndex, job: Job, at: Placement) -> FallbackReservation:

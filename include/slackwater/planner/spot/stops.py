@@ -6,7 +6,7 @@ from datetime import timedelta
 import numpy as np
 
 from slackwater.common.times import format_instant, from_epoch, to_epoch
-from slackwater.planner.model import Job, Placement, Stop
+from slackwater.planner.model import Job, Placement, Stop, hold_of
 from slackwater.planner.planned_job import Candidate, PlannedJob, Timeliness, seconds
 from slackwater.planner.schedule import TRIVIAL_LATER, Schedule
 from slackwater.planner.score import slack
@@ -34,7 +34,7 @@ class StopReview:
         reservation = fallback.reservation_for(pools, job, at) if pool in self._adviser.markets else None
         if reservation and self._should_stay(job, pool, reservation):
             return None
-        holds = [fallback.hold_of(job, at), *(reservation.holds if reservation else ())]
+        holds = [hold_of(job, at), *(reservation.holds if reservation else ())]
         timeline.add(replace(hold, count=-1) for hold in holds)
         reason = self._rescue(job, reservation) if reservation else None
         reason = reason or self._saving(job, at, pool)

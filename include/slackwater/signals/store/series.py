@@ -3,12 +3,16 @@
 from collections.abc import Iterable
 from datetime import datetime
 from itertools import chain
+from time import monotonic, sleep
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from sqlalchemy import ColumnElement, Table, and_, bindparam, func, select
 
 from slackwater.common.times import from_epoch, to_epoch
+from slackwater.errors import StoreUnavailableError
+from slackwater.signals.covariates import LEAD_SECONDS, covariates_of
 from slackwater.signals.curve import Curve, epoch_seconds
 from slackwater.signals.kinds import COLUMNS, GENERATED, SeriesKey
 from slackwater.store import Database, Transaction
@@ -17,6 +21,8 @@ from slackwater.store.schema import signals
 _TIMES = ("start", "end", "known_at")
 _KEY = ["zone", "signal", "start", "known_at"]
 _CHUNK = 20_000
+_PAUSE_SECONDS = 0.12
+"""A writer that waits for SQLite's lock tries again every 0.1 seconds."""
 
 # Plain SQL, since SQLAlchemy's work on each row would take most of the time of a large import.
 _ADD = """
@@ -41,6 +47,7 @@ _KNOWN = (
     _s.starts_at + 0 < bindparam("until"),  # "+ 0" keeps SQLite on the index by end, which is the narrow one here.
 )
 _KNOWN_VALUES = select(_s.starts_at, _s.ends_at, _s.value).where(*_KNOWN).order_by(_s.known_at)
+_KNOWN_AHEAD = _KNOWN_VALUES.where(_s.known_at + LEAD_SECONDS <= _s.starts_at)
 _ANY_GENERATED = select(_s.source).where(*_KNOWN, _s.source == GENERATED).limit(1)
 
 
@@ -49,19 +56,37 @@ class SignalStore:
         self._database = database
 
     def add(self, table: pd.DataFrame) -> int:
-        """Store a signals table, whole or not at all, and count the rows that were new or corrected."""
+        """Store a signals table, and count the rows that were new or corrected.
+
+        On PostgreSQL it is stored whole or not at all. SQLite has one writer at a time, so there a large table goes in
+        in parts, between which jobs can be submitted. Storing it again completes it.
+        """
         rows = table.assign(**{name: epoch_seconds(table[name]) for name in _TIMES}).astype({"value": float})
         # In the order of the key, rows go in fastest, and two writers cannot deadlock.
         rows = rows.drop_duplicates(_KEY, keep="last").sort_values(_KEY)
-        changed = 0
+        firsts = range(0, len(rows), _CHUNK)
+        parts = ([rows[name].iloc[first : first + _CHUNK].tolist() for name in COLUMNS] for first in firsts)
+        if self._database.is_sqlite:
+            return self._add_in_turns(parts, len(rows))
         with self._database.write() as tx:
-            for first in range(0, len(rows), _CHUNK):
-                columns = [rows[name].iloc[first : first + _CHUNK].tolist() for name in COLUMNS]
-                if self._database.is_sqlite:
-                    result = tx.exec_driver_sql(_ADD_ROWS, list(zip(*columns, strict=True)))
-                else:
-                    result = tx.exec_driver_sql(_ADD_ARRAYS, [tuple(columns)], {"preserve_rowcount": True})
-                changed += result.rowcount
+            options = {"preserve_rowcount": True}
+            return sum(tx.exec_driver_sql(_ADD_ARRAYS, [tuple(columns)], options).rowcount for columns in parts)
+
+    def _add_in_turns(self, parts: Iterable[list[list[Any]]], total: int) -> int:
+        changed = stored = 0
+        free_until = 0.0
+        for columns in parts:
+            rows = list(zip(*columns, strict=True))
+            sleep(max(free_until - monotonic(), 0))
+            try:
+                with self._database.write() as tx:
+                    changed += tx.exec_driver_sql(_ADD_ROWS, rows).rowcount
+            except StoreUnavailableError as error:
+                if not stored:
+                    raise
+                progress = f"{stored:,} of {total:,} rows were stored. Import the file again for the rest."
+                raise StoreUnavailableError(f"{str(error).rstrip('.')}. {progress}") from None
+            stored, free_until = stored + len(rows), monotonic() + _PAUSE_SECONDS
         return changed
 
     def table(self, keys: Iterable[SeriesKey], start: datetime, end: datetime) -> pd.DataFrame:
@@ -94,6 +119,12 @@ def known_curve(
 ) -> Curve:
     """The series from `since` on, as it was known at `now`."""
     return curve_of(tx.execute(_KNOWN_VALUES, _window(key, since, now, until)).all())
+
+
+def covariate_curves(tx: Transaction, key: SeriesKey, since: datetime, now: datetime) -> dict[str, Curve]:
+    """By signal, the covariates of a series from `since` on, each interval as it was last known in advance."""
+    windows = {other.signal: _window(other, since, now, None) for other in covariates_of(key)}
+    return {signal: curve_of(tx.execute(_KNOWN_AHEAD, window).all()) for signal, window in windows.items()}
 
 
 def is_generated(
