@@ -213,15 +213,15 @@ def test_a_project_s_endpoints_are_checked_through_its_connections_and_the_shipp
     router = {"type": "httproute", "site": "virginia", "name": "absent", "backends": {"virginia": "chat"}}
     chat = {"name": "chat", "kind": "Deployment", "namespace": region.namespace, "home": "virginia", "router": router}
     sites = [site(name, kubernetes_conn_id=f"doctor_{name}") for name in ("texas", "virginia")]
-    endpoints = [chat | {"slo": {"p95_ms": 900}}]
-    project.write_fleet(*sites, endpoints=endpoints, own_pods={"namespace": "doctor-own"})
+    endpoints = [chat | {"slo": {"p95_ms": 900}, "replicas": {"min": 0}, "scaling": {}}]
+    project.write_fleet(*sites, endpoints=endpoints, own_pods={"namespace": "doctor-own", "doctor_account": True})
     as_admin = {"conn_type": "kubernetes", "extra": {"kube_config_path": str(region.kubeconfig)}}
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("AIRFLOW_CONN_DOCTOR_TEXAS", json.dumps({"conn_type": "kubernetes"}))
         patch.setenv("AIRFLOW_CONN_DOCTOR_VIRGINIA", json.dumps(as_admin))
         output = command("--home", project.settings.home).output
         assert "note    site texas: [cluster-unreachable]" in output
-        for name in ("missing-endpoint", "missing-router", "missing-step-account"):
+        for name in ("missing-endpoint", "missing-router", "missing-step-account", "cannot-wake"):
             assert f"virginia: [{name}]" in output
 
         idle = plain(gpus=0)

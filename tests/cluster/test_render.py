@@ -7,6 +7,7 @@ import requests
 
 from slackwater.clusters.manifests.rights import AIRFLOW_ACCOUNT, DOCTOR_ACCOUNT, HEALTH_ACCOUNT
 from slackwater.config import load_fleet
+from slackwater.endpoints.holding import proxy_name
 from slackwater.endpoints.workload import EndpointWorkload
 from slackwater.kube import STEP_ACCOUNT
 from slackwater.kube.api import ClusterError
@@ -32,8 +33,11 @@ def example(region, tmp_path_factory):
     example = Example(tmp_path_factory.mktemp("example"))
     example.own, example.serving, example.jobs = (f"{region.namespace}-{part}" for part in ("own", "serving", "jobs"))
     example.fleet["own_pods"] |= {"namespace": example.own, "image_pull_policy": "Never"}
+    example.fleet["own_pods"] |= dict.fromkeys(("scheduler", "agent", "doctor_account"), True)
+    example.virginia["health_url"] = "https://virginia.test"
     example.chat["router"]["site"] = "virginia"
-    example.chat["model"] |= {"sha256": "0" * 64, "source_secret": "keys", "files": ["a.gguf"], "extra_args": ["-v"]}
+    example.chat["model"] |= {"source": "s3://models/chat", "source_secret": "keys", "files": ["a.gguf"]}
+    example.chat["model"]["extra_args"] = ["-v"]
     for endpoint in example.fleet["endpoints"]:
         endpoint["namespace"] = example.serving
     example.render("virginia", job_namespaces=[example.jobs])
@@ -63,6 +67,8 @@ def test_our_own_pods_are_admitted_as_restricted(region, example):
         return region.cluster().create(POD, body, example.own, dry_run="All")
 
     wait_for(lambda: region.cluster().list(POD, example.own), "the first pods")
+    for template in templates:
+        template["spec"]["serviceAccountName"] = "default"  # The holding proxy's is in its endpoint's namespace.
     assert len([admit(template["spec"]) for template in templates]) >= 2
     with pytest.raises(ClusterError, match="restricted"):
         admit(templates[0]["spec"] | {"hostPID": True})
@@ -90,6 +96,10 @@ def test_each_account_may_do_its_own_work_and_no_more(region, example):
         ("patch", DEPLOYMENT, serving, "chat", ""): "",
         ("patch", route, serving, "chat", ""): "S",
         ("patch", route, serving, "other", ""): "",
+        ("patch", INFERENCE_SERVICE, serving, "summarise", ""): "A",
+        ("patch", INFERENCE_SERVICE, serving, "summarise", "scale"): "P",
+        ("patch", INFERENCE_SERVICE, serving, "chat", "scale"): "",
+        ("delete", POD, serving, "x", ""): "A",
         ("patch", NODE, "", "x", ""): "A",
         ("delete", NODE, "", "x", ""): "",
         ("patch", ENERGY_SIGNAL, "", "x", ""): "A",
@@ -97,6 +107,7 @@ def test_each_account_may_do_its_own_work_and_no_more(region, example):
         ("patch", NODE_POOL, "", "x", ""): "",
     }
     clusters = {letter: region.cluster(kubeconfig_of(region, name, own)) for letter, name in accounts.items()}
+    clusters["P"] = region.cluster(kubeconfig_of(region, proxy_name("summarise"), serving))
 
     def may(cluster, verb, kind, namespace, name, part):
         what = {"group": kind.api_version.rpartition("/")[0], "resource": kind.plural, "subresource": part}

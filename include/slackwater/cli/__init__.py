@@ -16,6 +16,7 @@ from slackwater.cli import (
     drill,
     extender,
     health,
+    hold,
     init,
     inspect,
     profile,
@@ -47,6 +48,7 @@ app.command()(demo.demo)
 app.command("draft-site")(draft_site.draft_site)
 app.command()(extender.extender)
 app.command()(health.health)
+app.command()(hold.hold)
 app.command()(init.init)
 app.command()(render.render)
 app.command()(doctor.doctor)

@@ -91,10 +91,14 @@ def backtest(
             help="Of times with no offset. For requests also of the users' day, by default the endpoint's or UTC.",
         ),
     ] = None,
+    wait_per_hour_saved: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Requests: try this value of the scaling setting."),
+    ] = None,
     home: Home = None,
 ) -> None:
     """Replay past jobs on past signals, or past requests, and report what Slackwater would have saved."""
-    for_requests = (trace, endpoint, replicas, requests_per_second, cold_start)
+    for_requests = (trace, endpoint, replicas, requests_per_second, cold_start, wait_per_hour_saved)
     if folder.exists() and not folder.is_dir():
         from slackwater.evaluation.backtest.requests.settings import ScalingOverrides
 
@@ -211,11 +215,13 @@ def _replay_requests(file: Path, out: Path, options: "ScalingOverrides", home: P
         replays = replay_file(file, options, load_settings(home))
     write_replays(replays, out)
     for one in replays:
-        print(f"{one.trace.name}: {one.rule.least} to {one.rule.most} replicas")
-        print(f"{'':28}{'saved':>8}{'no replica':>12}{'over capacity':>15}{'cold starts':>13}")
+        print(f"{one.trace.name}: {one.rule.least} to {one.rule.most} replicas, with each start billed")
+        waits = f"{'no replica':>12}{'lost':>8}{'mean wait':>11}"
+        print(f"{'':28}{'saved':>8}{waits}{'over capacity':>15}{'cold starts':>13}")
         for method, title in TITLES.items():
             got = one.outcome(method)
-            shares = f"{got.saved:>8.1%}{got.cold_share:>12.2%}{got.over_capacity_share:>15.2%}"
+            waits = f"{got.cold_share:>12.2%}{got.lost_share:>8.2%}{got.mean_wait_s:>9,.0f} s"
+            shares = f"{got.saved_with_starts_billed:>8.1%}{waits}{got.over_capacity_share:>15.2%}"
             print(f"  {title:26}{shares}{got.cold_starts:>13,}")
         if unknown := one.summary()["unknown_steps"]:
             print(f"  Steps with no count: {unknown:,}. They are never taken for idle: write 0 where none came.")

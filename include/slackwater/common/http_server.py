@@ -3,22 +3,24 @@
 import asyncio
 import logging
 import signal
+from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
 from slackwater.errors import InputError
 
 log = logging.getLogger(__name__)
+Drain = Callable[[], Awaitable[None]]
 
 
-def run_server(app: web.Application, host: str, port: int, routes: str) -> None:
-    """Serve until SIGINT or SIGTERM. `routes` describes the routes, for the log."""
+def run_server(app: web.Application, host: str, port: int, routes: str, drain: Drain | None = None) -> None:
+    """Serve until SIGINT or SIGTERM, and then until `drain` returns. `routes` describes the routes, for the log."""
     if not host.strip():
         raise InputError("--host is empty. Give an address of this machine.")
-    asyncio.run(_listen(app, host, port, routes))
+    asyncio.run(_listen(app, host, port, routes, drain))
 
 
-async def _listen(app: web.Application, host: str, port: int, routes: str) -> None:
+async def _listen(app: web.Application, host: str, port: int, routes: str, drain: Drain | None) -> None:
     runner, ended = web.AppRunner(app, access_log=None, shutdown_timeout=2, auto_decompress=False), asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, ended.set)
@@ -30,5 +32,7 @@ async def _listen(app: web.Application, host: str, port: int, routes: str) -> No
     else:
         log.info("Serving %s on %s, port %s.", routes, host, runner.addresses[0][1])
         await ended.wait()
+        if drain:
+            await drain()
     finally:
         await runner.cleanup()

@@ -1,11 +1,12 @@
 """The inference endpoints in fleet.yaml."""
 
 import re
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from slackwater.common.fields import Name, NestedError, Section, Text
+from slackwater.common.fields import Location, Name, NestedError, Section, Text
 from slackwater.config.models import ServedModel
 from slackwater.config.moving import Moving
 from slackwater.config.places import Users
@@ -116,6 +117,21 @@ class Endpoint(Section):
             )
         return self
 
+    @property
+    def service(self) -> str:
+        """The Service in front of its pods at each site."""
+        return (self.scaling and self.scaling.hold.service) or self.name.replace(".", "-")
+
+    def faults(self) -> Iterator[tuple[Location, str]]:
+        """Why LLMKube could not serve what would be rendered for it."""
+        if self.model is None or self.kind != "InferenceService":
+            return
+        yield from ((("model", *at), cause) for at, cause in self.model.faults())
+        if self.name[0].isdigit():
+            yield ("name",), "must begin with a letter, since LLMKube names a Service after it."
+        if self.model.is_on_host and self.replicas.max > 1 and not self.model.cache_claim:
+            yield ("model", "source"), "is copied to a cache that one node alone can mount. Add a cache_claim."
+
     def named_sites(self) -> list[tuple[tuple[str | int, ...], str]]:
         """Each site name that the endpoint refers to, with its location in the file."""
         named: list[tuple[tuple[str | int, ...], str]] = [(("home",), self.home)]
@@ -141,5 +157,13 @@ class OwnPods(Section):
     """As in Kubernetes."""
     namespace: ObjectName = "slackwater"
     """Holds these pods and their service accounts."""
+    scheduler: bool = False
+    """Renders the second scheduler."""
     scheduler_image: Text = "registry.k8s.io/kube-scheduler:v1.34.3"
     """The second scheduler. Its minor version must be the clusters', or one before."""
+    agent: bool = False
+    """Renders the power agent."""
+    agent_runtime_class: dict[Name, str] = Field(default_factory=dict)
+    """The agent's RuntimeClass by site, or `""` for none. Default: `nvidia`, and none at a site with `karpenter`."""
+    doctor_account: bool = False
+    """Renders a read-only account for running `slackwater doctor` without Airflow's connection."""

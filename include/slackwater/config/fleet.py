@@ -349,6 +349,7 @@ class Fleet(Section):
         ]
         for index, endpoint in enumerate(self.endpoints):
             named += [(("endpoints", index, *at), name) for at, name in endpoint.named_sites()]
+        named += [(("own_pods", "agent_runtime_class", name), name) for name in self.own_pods.agent_runtime_class]
         for at, name in named:
             try:
                 self.site(name)

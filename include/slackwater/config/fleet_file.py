@@ -35,6 +35,9 @@ def fleet_in(document: Document, priced: bool = True) -> Fleet:
         for index, pool in enumerate(settings.pools):
             if priced and pool.purchase == "on-demand" and not pool.usd_per_gpu_hour:
                 raise InputError(document.describe(("sites", site, "pools", index, "usd_per_gpu_hour"), _NO_PRICE))
+    faults = [(("endpoints", n, *at), cause) for n, one in enumerate(fleet.endpoints) for at, cause in one.faults()]
+    if faults:
+        raise InputError("\n".join(document.describe(at, cause) for at, cause in faults))
     return fleet
 
 

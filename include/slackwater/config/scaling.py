@@ -81,6 +81,19 @@ class Gateway(Section):
         return self
 
 
+class Hold(Section):
+    """The proxy that holds requests while no replica is ready. It is rendered where `replicas.min` is 0."""
+
+    max_requests: Annotated[int, Field(ge=1, le=10_000)] = 500
+    """The most requests in each of its two pods."""
+    max_body_mb: Annotated[int, Field(ge=1, le=1000)] = 16
+    """The largest body, in MiB. All of a pod's bodies together may be 8 times that."""
+    service: Annotated[str, Field(pattern=r"^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$")] | None = None
+    """The Service that it joins. Default: the endpoint's name."""
+    propagation: Annotated[Duration, Field(le=timedelta(minutes=1))] = timedelta(seconds=5)
+    """How long gateways take to learn of a change to a Service's pods. At most 1m."""
+
+
 class Scaling(Section):
     """Autoscaling between `replicas.min` and `replicas.max`. A duration may be at most 1d."""
 
@@ -94,6 +107,10 @@ class Scaling(Section):
     """Replaces `patience` with a timer: scale to zero this long after the last request."""
     patience: Wait = timedelta(minutes=14)
     """The last replica stays while a request is expected at least this often."""
+    wait_per_hour_saved: Annotated[Span, Field(gt=timedelta(0))] | None = None
+    """Replaces `patience`: the most waiting, summed over requests, that an hour at zero may be expected to cause."""
+    max_wait: Wait = timedelta(minutes=15)
+    """The longest that a request is held. An endpoint that takes longer to start is not put to sleep."""
     overload_share: Share = 0.005
     """The share of requests that may exceed capacity. It sets the margin."""
     requests_per_second: Positive | None = None
@@ -112,6 +129,13 @@ class Scaling(Section):
     """Replicas whose GPUs are kept from batch jobs. Default: the calendar's largest count, or else 1."""
     no_warmup: bool = False
     """Renders LLMKube's `noWarmup`: llama.cpp is ready sooner, and its first request is slower."""
+    hold: Hold = Hold()
     gateway: Gateway | None = None
     labels: dict[LabelName, Text] = Field(default_factory=dict)
     """Regular expressions that select its pods' series, in place of `namespace` and `pod`."""
+
+    @model_validator(mode="after")
+    def _one_idle_rule(self) -> Self:
+        if self.idle_after and self.wait_per_hour_saved:
+            raise NestedError((("wait_per_hour_saved",), "cannot stand beside idle_after. Remove one."))
+        return self

@@ -52,6 +52,12 @@ def is_reserved(tx: LedgerTransaction, endpoint: Endpoint, site: str, replicas: 
     return held.kept == replicas and (not replicas or _same_pool(held, _empty_hold(tx, endpoint, site, strict=False)))
 
 
+def can_wake(tx: LedgerTransaction, endpoint: Endpoint, site: str) -> bool:
+    """Whether a first replica could start now, on GPUs that are kept for it and within the site's power limit."""
+    held = endpoints.presence(tx, endpoint.name, site)
+    return bool(held.kept and _replicas_that_fit(tx, _empty_hold(tx, endpoint, site, strict=False), 1))
+
+
 def _same_pool(held: SitePresence, hold: EndpointHold) -> bool:
     return (held.pool, held.gpus) == (hold.pool, hold.gpus)
 

@@ -3,20 +3,18 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from slackwater.common.times import parse_instant
 from slackwater.config import Site
-from slackwater.endpoints.workload import EndpointWorkload, Replica
-from slackwater.kube import DO_NOT_DISRUPT, SERVICE_LABEL, SPOT_LABELS
+from slackwater.endpoints.workload import TEMPLATE_LABEL, EndpointWorkload, Replica
+from slackwater.kube import DO_NOT_DISRUPT, SPOT_LABELS
 from slackwater.kube.api import ClusterError
 from slackwater.kube.disruption import PROTECTED_FOR
-from slackwater.kube.objects import EVENT, INFERENCE_SERVICE, NODE, POD, SERVICE, Cluster, Manifest, has_condition
+from slackwater.kube.objects import EVENT, NODE, Cluster, Manifest, has_condition
 
 EVICTED = "slackwater/evicted"
 """An annotation on a pod that its ReplicaSet no longer counts. The value is the notice."""
 LAST_REQUESTS = timedelta(minutes=5)
 """How long a pod that takes no new requests is kept, should its node outlive the notice."""
 
-_TEMPLATE_LABEL = "pod-template-hash"
 _NOTICE_TAINTS = ("aws-node-termination-handler/spot-itn", "cloud.google.com/impending-node-termination")
 _KARPENTER_TAINT = "karpenter.sh/disrupted"
 _INTERRUPTIONS = ("SpotInterrupted", "TerminatingOnInterruption", "InstanceStopping", "InstanceTerminating")
@@ -56,48 +54,18 @@ def exposure(workload: EndpointWorkload, site: Site, nodes: dict[str, Manifest |
 
 def replace_pod(workload: EndpointWorkload, interrupted: InterruptedPod) -> None:
     """Detach the pod from its ReplicaSet, which starts a replacement at once while the pod keeps serving."""
-    _patch(workload, interrupted, {_TEMPLATE_LABEL}, {})
+    metadata = {"labels": {TEMPLATE_LABEL: None}, "annotations": _marks(interrupted)}
+    workload.patch_pod(interrupted.replica, {"metadata": metadata})
 
 
 def withdraw_pod(workload: EndpointWorkload, interrupted: InterruptedPod, now: datetime) -> None:
-    """Detach the pod from its ReplicaSet and its Services. It gets no signal, so it finishes its requests."""
-    pod = interrupted.replica.manifest
-    keys = {_TEMPLATE_LABEL, *_workload_keys(workload), *_service_keys(workload, pod)}
-    started = parse_instant(pod.get("status", {}).get("startTime") or now)
-    seconds = max(int((now - started + LAST_REQUESTS).total_seconds()), 1)
-    deadline = min(seconds, pod["spec"].get("activeDeadlineSeconds", seconds))
-    _patch(workload, interrupted, keys, {"activeDeadlineSeconds": deadline})
+    """Send the pod no more requests, and let it finish those that it has."""
+    workload.withdraw(interrupted.replica, now, LAST_REQUESTS, {"annotations": _marks(interrupted)})
 
 
-def _patch(workload: EndpointWorkload, interrupted: InterruptedPod, labels: set[str], spec: Manifest) -> None:
-    """Remove the labels and set do-not-disrupt. With no disruption budget left, Karpenter would drain it at once."""
-    meta = interrupted.replica.manifest["metadata"]
-    notes = {EVICTED: interrupted.notice, DO_NOT_DISRUPT: "true", PROTECTED_FOR: None}
-    changes = {"metadata": {"uid": meta["uid"], "labels": dict.fromkeys(labels), "annotations": notes}, "spec": spec}
-    try:
-        workload.cluster.patch(POD, meta["name"], changes, meta["namespace"])
-    except ClusterError as error:
-        if error.status not in (404, 409):
-            raise
-
-
-def _workload_keys(workload: EndpointWorkload) -> set[str]:
-    if workload.kind is INFERENCE_SERVICE:
-        return {SERVICE_LABEL}
-    selector = workload.read()["spec"]["selector"]
-    return {*selector.get("matchLabels", {}), *(term["key"] for term in selector.get("matchExpressions", []))}
-
-
-def _service_keys(workload: EndpointWorkload, pod: Manifest) -> set[str]:
-    try:
-        services = workload.cluster.list(SERVICE, workload.endpoint.namespace)
-    except ClusterError as error:
-        if error.status != 403:
-            raise
-        return set()
-    selectors = (service["spec"].get("selector") or {} for service in services)
-    labels = pod["metadata"].get("labels", {}).items()
-    return {key for selector in selectors if selector.items() <= labels for key in selector}
+def _marks(interrupted: InterruptedPod) -> Manifest:
+    """A detached pod is under no disruption budget, so without do-not-disrupt Karpenter would drain it at once."""
+    return {EVICTED: interrupted.notice, DO_NOT_DISRUPT: "true", PROTECTED_FOR: None}
 
 
 def _notice(cluster: Cluster, site: Site, replica: Replica, node: Manifest | None) -> str | None:

@@ -1,7 +1,9 @@
 """An endpoint's object in one cluster: its replicas, its pods, and who else sets its size."""
 
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 
+from slackwater.common.times import parse_instant
 from slackwater.config.endpoints import Endpoint
 from slackwater.errors import SlackwaterError
 from slackwater.kube import ACTIVE_PODS, SERVICE_LABEL
@@ -11,12 +13,16 @@ from slackwater.kube.objects import (
     INFERENCE_SERVICE,
     POD,
     SCALED_OBJECT,
+    SERVICE,
     WORKLOAD_KINDS,
     Cluster,
     Manifest,
     controller_of,
     has_condition,
 )
+
+TEMPLATE_LABEL = "pod-template-hash"
+"""Without it, a pod is no longer its ReplicaSet's."""
 
 
 class WorkloadError(SlackwaterError):
@@ -81,10 +87,28 @@ class EndpointWorkload:
             raise WorkloadError(f"{self} was set to {replicas} replicas, and something else made it {size.replicas}.")
         return size
 
-    def pods(self) -> list[Replica]:
-        """The endpoint's pods that have not terminated."""
-        found = self.cluster.list(POD, self.endpoint.namespace, labels=self.selector(), fields=ACTIVE_PODS)
-        return [self._replica(pod) for pod in found]
+    def pods(self, labels: str | None = None, ended_too: bool = False) -> list[Replica]:
+        """The pods that have not terminated: the endpoint's, or those with these labels."""
+        labels, fields = labels or self.selector(), "" if ended_too else ACTIVE_PODS
+        return list(map(self._replica, self.cluster.list(POD, self.endpoint.namespace, labels=labels, fields=fields)))
+
+    def patch_pod(self, replica: Replica, changes: Manifest) -> None:
+        """Does nothing if the pod is gone, or another has taken its name."""
+        same = {"metadata": changes["metadata"] | {"uid": replica.manifest["metadata"]["uid"]}}
+        try:
+            self.cluster.patch(POD, replica.name, changes | same, self.endpoint.namespace)
+        except ClusterError as error:
+            if error.status not in (404, 409):
+                raise
+
+    def withdraw(self, replica: Replica, now: datetime, stay: timedelta, metadata: Manifest) -> None:
+        """Detach the pod from its ReplicaSet and its Services. It gets no signal for `stay`, to end its requests."""
+        pod = replica.manifest
+        labels = dict.fromkeys({TEMPLATE_LABEL, *self._own_label_keys(), *self._service_label_keys(pod)})
+        started = parse_instant(pod.get("status", {}).get("startTime") or now)
+        seconds = max(int((now - started + stay).total_seconds()), 1)
+        spec = {"activeDeadlineSeconds": min(seconds, pod["spec"].get("activeDeadlineSeconds", seconds))}
+        self.patch_pod(replica, {"metadata": metadata | {"labels": labels | metadata.get("labels", {})}, "spec": spec})
 
     def selector(self) -> str:
         if self.kind is INFERENCE_SERVICE:
@@ -95,6 +119,23 @@ class EndpointWorkload:
         for term in selector.get("matchExpressions", []):
             terms.append(forms[term["operator"]].format(term["key"], ",".join(term.get("values", []))))
         return ",".join(terms)
+
+    def _own_label_keys(self) -> set[str]:
+        if self.kind is INFERENCE_SERVICE:
+            return {SERVICE_LABEL}
+        selector = self.read()["spec"]["selector"]
+        return {*selector.get("matchLabels", {}), *(term["key"] for term in selector.get("matchExpressions", []))}
+
+    def _service_label_keys(self, pod: Manifest) -> set[str]:
+        try:
+            services = self.cluster.list(SERVICE, self.endpoint.namespace)
+        except ClusterError as error:
+            if error.status != 403:
+                raise
+            return set()
+        selectors = (service["spec"].get("selector") or {} for service in services)
+        labels = pod["metadata"].get("labels", {}).items()
+        return {key for selector in selectors if selector.items() <= labels for key in selector}
 
     def _replica(self, pod: Manifest) -> Replica:
         status, leaving = pod.get("status", {}), "deletionTimestamp" in pod["metadata"]

@@ -36,6 +36,8 @@ NODE = Kind("v1", "Node", "nodes")
 SERVICE = Kind("v1", "Service", "services")
 SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
 EVENT = Kind("v1", "Event", "events")
+ENDPOINT_SLICE = Kind("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
+DISRUPTION_BUDGET = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
 AUTOSCALER = Kind("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
 SCALED_OBJECT = Kind("keda.sh/v1alpha1", "ScaledObject", "scaledobjects")
@@ -56,6 +58,11 @@ ROUTER_KINDS = {"httproute": HTTP_ROUTE, "virtualservice": VIRTUAL_SERVICE}
 def controller_of(found: Manifest) -> Manifest | None:
     """The reference to the object that controls it."""
     return next((one for one in found["metadata"].get("ownerReferences", []) if one.get("controller")), None)
+
+
+def annotation(found: Manifest, key: str) -> str | None:
+    value: str | None = found["metadata"].get("annotations", {}).get(key)
+    return value
 
 
 def has_condition(found: Manifest, kind: str) -> bool:

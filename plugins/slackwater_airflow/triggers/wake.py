@@ -12,7 +12,9 @@ from slackwater_airflow.execution.sites import cached_per_site, may_have_endpoin
 
 if TYPE_CHECKING:
     from slackwater.batch.ledger import Ledger
+    from slackwater.config import Site
     from slackwater.endpoints.autoscaling.metering import MetricsOf
+    from slackwater.kube.objects import Cluster
 
 _REFRESH_SECONDS = 60
 """How long the configuration and the connections are kept, and the least time between two events for one endpoint."""
@@ -45,7 +47,7 @@ class WakeWatcher:
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock, self._fired = clock, dict[str, float]()
-        self._opened: tuple[float, Ledger, MetricsOf] | None = None
+        self._opened: tuple[float, Ledger, MetricsOf, Callable[[Site], Cluster]] | None = None
 
     def look(self) -> tuple[list[str], float]:
         """The endpoints that call for a round, and the seconds until the next look."""
@@ -53,7 +55,7 @@ class WakeWatcher:
         if self._opened is None or now - self._opened[0] >= _REFRESH_SECONDS:
             if not may_have_endpoints():
                 return [], _REFRESH_SECONDS
-            self._opened = now, runtime.open_ledger(), cached_per_site(metrics_of)
+            self._opened = now, runtime.open_ledger(), cached_per_site(metrics_of), cached_per_site(runtime.cluster_of)
         from slackwater.endpoints.autoscaling.metering import wanted_awake
 
         wanted = wanted_awake(*self._opened[1:])

@@ -21,11 +21,15 @@ def results(project, connections=None):
     return [result for result in found if result.name]
 
 
+SLEEPS = {"replicas": {"min": 0}, "scaling": {}}
+
+
 @pytest.mark.parametrize(
     ("name", "bad", "good"),
     [
         ("unknown-round-trip", {"sites": ["ohio"]}, {"sites": ["virginia"]}),
         ("no-pool-for-endpoint", {"gpus": 8}, {"gpus": 4}),
+        ("cannot-wake", SLEEPS | {"scaling": {"cold_start": "20m"}}, SLEEPS),
         ("model-too-big", {"model": {"source": LARGE}}, {"model": {"source": LARGE}, "gpus": 2}),
     ],
 )
@@ -35,6 +39,12 @@ def test_an_endpoint_that_its_sites_cannot_serve_is_a_problem(tmp_path, name, ba
     for changes, expected in ((bad, [name]), (good, [])):
         project.write_fleet(*sites, endpoints=[CHAT | changes])
         assert [result.name for result in results(project) if result.level == "problem"] == expected
+
+
+def test_an_endpoint_that_only_an_unchecked_proxy_could_wake_is_noted(tmp_path):
+    project = Project(tmp_path)
+    project.write_fleet(site("texas", kubernetes_conn_id="absent"), endpoints=[CHAT | SLEEPS])
+    assert {"cannot-wake", "no-traffic-metrics"} <= {result.name for result in results(project)}
 
 
 @pytest.fixture

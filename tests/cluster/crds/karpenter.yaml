@@ -48,7 +48,7 @@ spec:
                         requirements: *blocks
                         taints: *blocks
                         startupTaints: *blocks
-                        expireAfter: *span
+                        expireAfter: {<<: *span, default: 720h}
                         terminationGracePeriod: *span
                         nodeClassRef:
                           type: object

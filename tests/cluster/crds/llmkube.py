@@ -1,4 +1,4 @@
-"""A stand-in for LLMKube's operator, written from its documented behaviour."""
+"""A stand-in for LLMKube's operator, which does what the real one was seen to do."""
 
 import hashlib
 import json
@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 
 from slackwater.endpoints.workload import SERVICE_LABEL
 from slackwater.kube.api import ClusterError
-from slackwater.kube.objects import DEPLOYMENT, INFERENCE_SERVICE
+from slackwater.kube.objects import DEPLOYMENT, INFERENCE_SERVICE, MODEL, SERVICE
 from tests.cluster.crds import install_crds
 
 _MADE_FROM = "stand-in/template"
@@ -18,7 +18,8 @@ def llmkube(region, container=None, namespace=None):
     """While in the block, each InferenceService has a Deployment, whose pods run `container` (default: a sleep).
 
     Outside changes to the Deployment's replicas are undone, and a change to the pods' settings recreates them all.
-    It makes no Service and no HPA. The namespace's InferenceServices are deleted at the end.
+    Without `modelCache`, a downloaded model needs the namespace's one claim. It downloads nothing and makes no HPA.
+    The namespace's InferenceServices are deleted at the end.
     """
     install_crds(region)
     cluster, namespace, stop = region.cluster(), namespace or region.namespace, threading.Event()
@@ -38,13 +39,21 @@ def llmkube(region, container=None, namespace=None):
         stop.set()
         thread.join()
         for service in cluster.list(INFERENCE_SERVICE, namespace):
-            for kind in (INFERENCE_SERVICE, DEPLOYMENT):
+            for kind in (INFERENCE_SERVICE, DEPLOYMENT, SERVICE):
                 cluster.delete(kind, service["metadata"]["name"], namespace)
 
 
 def _reconcile(cluster, service, container):
     spec, name, namespace = service["spec"], service["metadata"]["name"], service["metadata"]["namespace"]
     wanted = _deployment(service, container)
+    source = (cluster.get(MODEL, spec["modelRef"], namespace) or {}).get("spec", {}).get("source", "")
+    if source.startswith(("http", "s3")) and (cache := spec.get("modelCache", {})).get("persistence") != "Ephemeral":
+        claim = {"claimName": cache.get("claimName", "llmkube-model-cache")}
+        wanted["spec"]["template"]["spec"]["volumes"] += [{"name": "model-cache", "persistentVolumeClaim": claim}]
+    if not cluster.get(SERVICE, name, namespace):
+        ports = [{"name": "http", "port": spec.get("endpoint", {}).get("port", 8080)}]
+        front = {"selector": wanted["spec"]["selector"]["matchLabels"], "ports": ports}
+        cluster.create(SERVICE, {"metadata": wanted["metadata"], "spec": front}, namespace)
     found = cluster.get(DEPLOYMENT, name, namespace) or cluster.create(DEPLOYMENT, wanted, namespace)
     if spec.get("autoscaling") and not spec.get("suspend"):
         wanted["spec"]["replicas"] = found["spec"]["replicas"]
@@ -68,13 +77,16 @@ def _deployment(service, container):
     protected = disruption.get("protectStartup", True) or disruption.get("protectAlways")
     annotations = ({"karpenter.sh/do-not-disrupt": "true"} if protected else {}) | spec.get("podAnnotations", {})
     labels = spec.get("podLabels", {}) | selector | {"inference.llmkube.dev/model": spec["modelRef"]}
+    own = {"volumeMounts": spec.get("extraVolumeMounts", [])}
+    own |= {"readinessProbe": probe} if (probe := spec.get("probeOverrides", {}).get("readiness")) else {}
     template = {
         "metadata": {"labels": labels | {"inference.llmkube.dev/runtime": spec["runtime"]}, "annotations": annotations},
         "spec": {
             "terminationGracePeriodSeconds": 1,
+            "volumes": list(spec.get("extraVolumes", [])),
             "nodeSelector": spec.get("nodeSelector", {}),
             "tolerations": spec.get("tolerations", []),
-            "containers": [({"resources": {"limits": {"nvidia.com/gpu": gpus}}} if gpus else {}) | container],
+            "containers": [({"resources": {"limits": {"nvidia.com/gpu": gpus}}} if gpus else {}) | own | container],
         },
     }
     owner = {key: service[key] for key in ("apiVersion", "kind")} | {"name": name, "uid": service["metadata"]["uid"]}

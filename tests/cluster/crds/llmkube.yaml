@@ -34,6 +34,15 @@ spec:
                 parallelSlots: {type: integer, minimum: 1}
                 noWarmup: *flag
                 skipModelInit: *flag
+                modelCache:
+                  type: object
+                  properties: {persistence: {type: string, enum: [Cached, Ephemeral]}, claimName: *text}
+                extraVolumes: *blocks
+                extraVolumeMounts: *blocks
+                probeOverrides: *any
+                vllmConfig: *any
+                sglangConfig: *any
+                tgiConfig: *any
                 containerPort: {type: integer}
                 resources:
                   type: object

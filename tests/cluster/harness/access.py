@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from slackwater.clusters.manifests import rights
 from slackwater.clusters.manifests.objects import NAMESPACE
 from slackwater.config import Policy
-from slackwater.kube.objects import DEPLOYMENT, INFERENCE_SERVICE, SERVICE, SERVICE_ACCOUNT, Kind
+from slackwater.kube.objects import DEPLOYMENT, ENDPOINT_SLICE, INFERENCE_SERVICE, SERVICE, SERVICE_ACCOUNT, Kind
 from testkit.tools import wait_for
 from tests.cluster.harness.control_plane import write_kubeconfig
 
@@ -17,6 +17,7 @@ TOKEN_SECONDS = 24 * 3600
 def grant_airflow(region, undo):
     """Writes `region.airflow_kubeconfig`, for jobs, step pods and endpoints of any name in the tests' namespace."""
     workloads = [rights.rule("get patch", kind) for kind in (DEPLOYMENT, INFERENCE_SERVICE)]
+    workloads.append(rights.rule("get delete", ENDPOINT_SLICE))
     rules = {
         None: rights.AIRFLOW_CLUSTER_RULES,
         region.namespace: [*rights.JOB_RULES, *rights.SERVING_RULES, rights.rule("list", SERVICE), *workloads],

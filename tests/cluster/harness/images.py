@@ -64,6 +64,13 @@ def write_slackwater(archive):
     _write(archive, SLACKWATER, files, links, {"Env": environment, "Entrypoint": ["slackwater"]})
 
 
+def write_program(archive, name, program, files=None):
+    """A shell and the program's system libraries. The program itself is among `files`, or is mounted by the pod."""
+    libraries = {path: source for path, source in _libraries(program).items() if TOOLS not in source.resolve().parents}
+    config = {"Env": ["PATH=/bin"], "Entrypoint": [str(program)]}
+    _write(archive, name, _shell_files() | libraries | (files or {}), _shell_links(), config)
+
+
 def _shell_files():
     # Airflow stops its XCom sidecar with pgrep, which Debian's busybox lacks.
     return _libraries(tool("pgrep")) | {

@@ -1,6 +1,7 @@
 """`make drills`: migrations under load on two real clusters, through a live Airflow. One line of figures a drill.
 
-Name drills as arguments to run only those. Exits with 1 if any falls short.
+Name drills as arguments to run only those. Each gives its conditions by name, and its figures. Exits with 1 if any
+condition is not met.
 """
 
 import sys
@@ -13,20 +14,15 @@ from pathlib import Path
 
 from testkit.postgres import running_postgres
 from tests.cluster.harness.clusters import open_clusters
-from tests.cluster.live import watch_drills
+from tests.cluster.live import sleep_drills, watch_drills
 from tests.cluster.live.airflow import live_airflow
-from tests.cluster.live.rig import SWEEP, Rig
+from tests.cluster.live.rig import SWEEP, Rig, counts, no_failures
 from tests.cluster.moves import RISKY, whole_at
 from tests.cluster.serving.gateway import traefik
 
 STEPS = ("survey", "provision", "warm", "shift-20", "judge-20", "shift-100", "bake", "drain")
 STEPS += ("verify", "confirm", "scale-down")
 ROLLBACK_STEPS = ("restore", "drain-target", "release")
-
-
-def counts(load):
-    causes = {"causes": Counter(one.error for one in load.failures).most_common(2)} if load.failures else {}
-    return {"requests": load.requests, "streams": load.streams, "failed": len(load.failures)} | causes
 
 
 def price_spike(rig, real_llama=False):
@@ -37,7 +33,8 @@ def price_spike(rig, real_llama=False):
     seconds = [round((one.ended_at - one.started_at).total_seconds()) for one in moves]
     figures = counts(load) | {"served_away": load.served_by()["virginia"], "move_seconds": seconds}
     went = [(one.state, one.target) for one in moves] == [("moved", "virginia"), ("moved", "texas")]
-    return went and at == "texas" and not load.failures and figures["served_away"] > 0, figures
+    met = {"it moved and came back": went, "it is whole at home": at == "texas"}
+    return met | {"Virginia served": figures["served_away"] > 0} | no_failures(load), figures
 
 
 def bad_canary(rig, **fault):
@@ -63,21 +60,41 @@ def rolled_back(rig, chat, load, step):
     kept = source == [one.name for one in chat.ready("texas")] and whole_at(chat) == "texas"
     at_source = sum(one.site != "virginia" for one in load.failures)
     figures = counts(load) | {"failed_at_source": at_source, "state": ended.state, "at": ended.outcome.split(":")[0]}
-    return (ended.state, figures["at"], at_source) == ("rolled_back", step, 0) and home_after and kept, figures
+    return {
+        f"it rolled back at {step}": (ended.state, figures["at"]) == ("rolled_back", step),
+        "no request failed at the source": not at_source,
+        "the traffic is back": home_after,
+        "the source kept its pods": kept,
+    }, figures
 
 
 def kill_every_step_once(rig):
-    """A move and a rollback, in which each step's first pod is killed and the next carries on."""
+    """A move and a rollback, in which each step's first pod is killed and the next carries on.
+
+    The kubelet never reports a pod as running if it ends within a second. Such steps get a second move and rollback, in
+    which their pods are killed as they start.
+    """
+    left, ends, begun, figures = {*STEPS, *ROLLBACK_STEPS}, [], set(), {}
     with rig.endpoint(RISKY) as chat, chat.load(rate=15) as load:
-        with rig.killing(STEPS) as killed:
-            rig.start(chat, "virginia")
-            there = rig.ended(chat, 0).state, whole_at(chat)
-        with rig.killing(ROLLBACK_STEPS) as killed_later:
-            rig.start(chat, "texas", fault="errors")
-            back = rig.ended(chat, 1).state, whole_at(chat)
-    whole = (there, back) == (("moved", "virginia"), ("rolled_back", "virginia"))
-    hit = len(killed + killed_later)
-    return whole and hit == len(STEPS + ROLLBACK_STEPS) and not load.failures, counts(load) | {"pods_killed": hit}
+        for early, there, back in ((False, "virginia", "texas"), (True, "texas", "virginia")):
+            for steps, target, form, state in (
+                (STEPS, there, {}, "moved"),
+                (ROLLBACK_STEPS, back, {"fault": "errors"}, "rolled_back"),
+            ):
+                with rig.killing(left.intersection(steps), early) as killed:
+                    rig.start(chat, target, **form)
+                    ended = rig.ended(chat, len(ends))
+                ends.append((ended.state, whole_at(chat)) == (state, there))
+                begun |= {line.step for line in ended.journal}
+                left -= set(killed)
+            if not left:
+                break
+            figures.setdefault("too_short_to_catch", sorted(left))
+    return {
+        "each move and rollback ended whole": all(ends),
+        "every step ran": begun >= {*STEPS, *ROLLBACK_STEPS},
+        "a pod of every step was killed": not left,
+    } | no_failures(load), counts(load) | {"pods_killed": len(STEPS + ROLLBACK_STEPS) - len(left)} | figures
 
 
 def kill_each_step_for_good(rig):
@@ -94,7 +111,8 @@ def kill_each_step_for_good(rig):
                     hits["killed_starting" if early else "killed_running"] += 1
                     break
     figures = counts(load) | {**hits, "in_between": 0, **ends}
-    return hits.total() == len(STEPS) and not ends["in_between"] and not load.failures, figures
+    met = {"a pod of every step was killed": hits.total() == len(STEPS), "each ended whole": not ends["in_between"]}
+    return met | no_failures(load), figures
 
 
 def after_sweep(rig, chat, number):
@@ -117,7 +135,7 @@ def kill_scheduler(rig):
         rig.live.airflow.start_component("scheduler")
         ended = rig.ended(chat, 0)
         whole = whole_at(chat) == (ended.target if ended.state == "moved" else ended.source)
-    return whole and not load.failures, counts(load) | {"state": ended.state}
+    return {"it ended whole": whole} | no_failures(load), counts(load) | {"state": ended.state}
 
 
 DRILLS = {
@@ -130,19 +148,22 @@ DRILLS = {
     "kill-each-step-for-good": kill_each_step_for_good,
     "kill-scheduler": kill_scheduler,
     **watch_drills.DRILLS,
+    **sleep_drills.DRILLS,
 }
 
 
 def run(rig, name):
     began = time.monotonic()
     try:
-        held, figures = DRILLS[name](rig)
+        conditions, figures = DRILLS[name](rig)
     except Exception as error:
         traceback.print_exc()
-        held, figures = False, {"error": repr(error)}
+        conditions, figures = {"it ran to its end": False}, {"error": repr(error)}
     figures["seconds"] = round(time.monotonic() - began)
-    print(f"{name}: {'ok' if held else 'SHORT'}", *(f"{key}={value}" for key, value in figures.items()), flush=True)
-    return held
+    unmet = [condition for condition, held in conditions.items() if not held]
+    verdict = f"SHORT (not met: {'; '.join(unmet)})" if unmet else "ok"
+    print(f"{name}: {verdict}", *(f"{key}={value}" for key, value in figures.items()), flush=True)
+    return not unmet
 
 
 def main(names):

@@ -1,6 +1,7 @@
 """Endpoints under load behind Traefik, moved by the shipped DAGs of a live Airflow."""
 
 import threading
+from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
@@ -14,6 +15,15 @@ from tests.cluster.serving.fixtures import serving
 
 MIGRATE, WATCH, SWEEP = (f"slackwater_{name}" for name in ("migrate_endpoint", "watch_grid", "sweep"))
 PATIENCE = 900
+
+
+def counts(load):
+    causes = {"causes": Counter(one.error for one in load.failures).most_common(2)} if load.failures else {}
+    return {"requests": load.requests, "streams": load.streams, "failed": len(load.failures)} | causes
+
+
+def no_failures(load):
+    return {"no request failed": not load.failures}
 
 
 @dataclass

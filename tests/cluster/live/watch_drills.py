@@ -14,7 +14,7 @@ from slackwater.endpoints.autoscaling.store import state_of
 from slackwater.endpoints.store.replicas import decisions_on
 from slackwater.kube.objects import HTTP_ROUTE
 from testkit.projects import MINUTE
-from tests.cluster.live.rig import WATCH
+from tests.cluster.live.rig import WATCH, no_failures
 from tests.cluster.moves import whole_at
 from tests.cluster.serving.test_eviction import NOTICE, SPOT, tainted
 from tests.endpoints.autoscaling.worlds import has_had
@@ -39,6 +39,18 @@ def change_site(rig, name, changes):
     fleet = yaml.safe_load(path.read_text())
     fleet["sites"] = [site | changes(site) if site["name"] == name else site for site in fleet["sites"]]
     path.write_text(yaml.safe_dump(fleet))
+
+
+@contextmanager
+def gateway_metrics(rig, conn_id):
+    """A Prometheus that scrapes Traefik, as that of the home site."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        prometheus(Path(folder), rig.gateway.admin_url.removeprefix("http://")) as url,
+    ):
+        rig.live.airflow.api("POST", "connections", {"connection_id": conn_id, "conn_type": "prometheus", "host": url})
+        change_site(rig, "texas", lambda _: {"prometheus_conn_id": conn_id})
+        yield
 
 
 def send_all_to(served, site):
@@ -81,7 +93,8 @@ def spot_eviction(rig):
     figures = {"requests": load.requests, "failed": len(load.failures), "state": ended.state}
     times = {"answer": answered.made_at, "migration": ended.started_at, "shifted": shifted.ended_at}
     figures |= {f"notice_to_{name}": seconds(noticed_at, when) for name, when in times.items()}
-    return left and ended.settings.urgent and (ended.state, at) == ("moved", "texas") and not load.failures, figures
+    met = {"the traffic left before the node": left, "the move was urgent": ended.settings.urgent}
+    return met | {"it is whole in Texas": (ended.state, at) == ("moved", "texas")} | no_failures(load), figures
 
 
 def drill_command(rig):
@@ -90,10 +103,10 @@ def drill_command(rig):
         command = ["slackwater", "drill", "bad-canary", "--follow", "10m"]
         done = subprocess.run(command, env=airflow.environment, capture_output=True, text=True, check=False)
         if done.returncode:
-            return False, {"said": repr(done.stdout + done.stderr)}
+            return {"the command succeeded": False}, {"said": repr(done.stdout + done.stderr)}
         ended, at = rig.ended(chat, 0), whole_at(chat)
     figures = {"requests": load.requests, "failed": len(load.failures), "at": ended.outcome.split(":")[0]}
-    return (ended.state, at) == ("rolled_back", "texas") and not load.failures, figures
+    return {"it rolled back whole": (ended.state, at) == ("rolled_back", "texas")} | no_failures(load), figures
 
 
 def drill_dag(rig):
@@ -103,15 +116,18 @@ def drill_dag(rig):
         there = rig.ended(chat, 0)
         state, report = rig.live.finish(DRILL, run_id), rig.live.xcom(DRILL, run_id, "report", "report")
         if state != "success":
-            return False, {"said": repr(report)}
+            return {"the run succeeded": False}, {"said": repr(report)}
         back, at = rig.ended(chat, 1), whole_at(chat)
     figures = {"requests": load.requests, "failed": len(load.failures), "served_away": load.served_by()["virginia"]}
-    went = (there.state, back.state, at) == ("moved", "moved", "texas") and there.drill == back.drill is not None
-    return went and "The drill passed" in report and not load.failures, figures
+    return {
+        "it moved and came back": (there.state, back.state, at) == ("moved", "moved", "texas"),
+        "both moves name the drill": there.drill == back.drill is not None,
+        "the report says that it passed": "The drill passed" in report,
+    } | no_failures(load), figures
 
 
 def wake(rig):
-    """A client retries twice a second, and Prometheus scrapes Traefik every second."""
+    """With no holding proxy. A client retries twice a second, and Prometheus scrapes Traefik every second."""
     project, airflow = rig.live.project, rig.live.airflow
     entry = {"replicas": {"min": 0, "max": 2}, "scaling": {"gateway": {"type": "traefik"}}}
 
@@ -119,13 +135,7 @@ def wake(rig):
         with project.store.read() as tx:
             return read(tx, chat.name, *more)
 
-    with (
-        rig.endpoint(entry, replicas={}) as chat,
-        tempfile.TemporaryDirectory() as folder,
-        prometheus(Path(folder), rig.gateway.admin_url.removeprefix("http://")) as url,
-    ):
-        airflow.api("POST", "connections", {"connection_id": chat.name, "conn_type": "prometheus", "host": url})
-        change_site(rig, "texas", lambda _: {"prometheus_conn_id": chat.name})
+    with rig.endpoint(entry, replicas={}) as chat, gateway_metrics(rig, chat.name):
         has_had(project, chat.name, [0] * 130, until=project.clock() + 10 * MINUTE)
         with unpaused(rig, SCALE):
             rig.wait_for(lambda: stored(state_of).listening, "a round to find it at zero")
@@ -138,7 +148,11 @@ def wake(rig):
             figures |= {"request_to_wake": seconds(asked_at, woken.made_at), "runs_by_the_watcher": len(runs)}
             by_form = rig.live.finish(SCALE, airflow.trigger(SCALE, {"endpoint": chat.name, "replicas": 2}))
             replicas = chat.workload("texas").size().replicas
-    return (first, by_form, replicas) == (503, "success", 2) and bool(runs), figures
+    return {
+        "the first request found no replica": first == 503,
+        "the watcher started a run": bool(runs),
+        "the form set two replicas": (by_form, replicas) == ("success", 2),
+    }, figures
 
 
 DRILLS = {

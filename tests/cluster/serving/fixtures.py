@@ -5,6 +5,12 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from slackwater.clusters.manifests.holding import proxy_objects
+from slackwater.config.endpoints import OwnPods
+from slackwater.endpoints.holding import HOLDS
+from slackwater.endpoints.holding.handover import proxy_state
+from testkit.tools import wait_for
+from tests.cluster.harness.access import created
 from tests.cluster.serving.gateway import traefik
 from tests.cluster.serving.served import HOME, Served
 
@@ -22,6 +28,20 @@ def serving(clusters, gateway=None, *, name=None, replicas=None, real_llama=Fals
         for site, count in replicas.items() if wait else ():
             served.wait_until_ready(site, count)
         yield served
+
+
+@contextmanager
+def holding(region, endpoint):
+    """The holding proxy, as it is rendered."""
+    api, own = region.cluster(), OwnPods(image=region.slackwater_image(), image_pull_policy="Never")
+    try:
+        with created(region, proxy_objects(own, endpoint)):
+            wait_for(lambda: proxy_state(api, endpoint).is_ready, "the holding proxy", 300)
+            yield
+    finally:
+        region.core.delete_collection_namespaced_pod(
+            endpoint.namespace, label_selector=f"{HOLDS}={endpoint.name}", grace_period_seconds=0
+        )
 
 
 @pytest.fixture(scope="session")

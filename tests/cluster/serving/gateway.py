@@ -7,14 +7,13 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 import urllib3
 
 from slackwater.kube.api import ClusterError
-from slackwater.kube.objects import HTTP_ROUTE, SERVICE, VIRTUAL_SERVICE, Kind
+from slackwater.kube.objects import ENDPOINT_SLICE, HTTP_ROUTE, SERVICE, VIRTUAL_SERVICE, Kind
 from testkit.tools import tool, wait_for
 from tests.cluster.harness.processes import Processes
 from tests.cluster.serving.served import HOME, PORT
 
 GROUP = "gateway.networking.k8s.io"
 DEFINITION = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
-SLICE = Kind("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
 GATEWAY_CLASS = Kind(f"{GROUP}/v1", "GatewayClass", "gatewayclasses")
 GATEWAY = Kind(f"{GROUP}/v1", "Gateway", "gateways")
 KINDS = (
@@ -118,16 +117,16 @@ class Gateway:
             SERVICE, {"metadata": {"name": name}, "spec": {"clusterIP": "None", "ports": ports}}, namespace
         )
         metadata = {"name": name, "labels": {SERVICE_NAME: name}}
-        self._api.create(SLICE, {"metadata": metadata, "addressType": "IPv4", "ports": ports}, namespace)
+        self._api.create(ENDPOINT_SLICE, {"metadata": metadata, "addressType": "IPv4", "ports": ports}, namespace)
 
         def follow():
             while not stopped.wait(0.02):
                 with suppress(ClusterError):
-                    slices, version = far.snapshot(SLICE, namespace, labels=labels)
+                    slices, version = far.snapshot(ENDPOINT_SLICE, namespace, labels=labels)
                     found = [one for part in slices for one in part.get("endpoints") or []]
                     copies = [{key: one[key] for key in ("addresses", "conditions")} for one in found]
-                    self._api.patch(SLICE, name, {"endpoints": copies}, namespace)
-                    with closing(far.watch(SLICE, version, namespace, labels=labels, seconds=5)) as changes:
+                    self._api.patch(ENDPOINT_SLICE, name, {"endpoints": copies}, namespace)
+                    with closing(far.watch(ENDPOINT_SLICE, version, namespace, labels=labels, seconds=5)) as changes:
                         next(changes, None)
 
         threading.Thread(target=follow, daemon=True).start()
@@ -135,7 +134,7 @@ class Gateway:
             yield
         finally:
             stopped.set()
-            self._api.delete(SLICE, name, namespace)
+            self._api.delete(ENDPOINT_SLICE, name, namespace)
             self._api.delete(SERVICE, name, namespace)
 
 

@@ -4,6 +4,7 @@ import json
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import urllib3
@@ -18,16 +19,17 @@ class Outcome(NamedTuple):
     site: str | None
     streamed: bool
     error: str | None
+    seconds: float
 
 
 class Load:
     """Up to `rate` requests a second from `workers` threads. One in `stream_every` is a stream."""
 
-    def __init__(self, url, *, host=None, model=MODEL, rate=30, workers=8, stream_every=4, max_tokens=2):
+    def __init__(self, url, *, host=None, model=MODEL, rate=30, workers=8, stream_every=4, max_tokens=2, timeout=60):
         self.outcomes = []
         self._url, self._headers = f"{url}/v1/chat/completions", {"Host": host} if host else {}
         self._body = {"model": model, "messages": [{"role": "user", "content": "Count."}], "max_tokens": max_tokens}
-        self._pool = urllib3.PoolManager(maxsize=workers, retries=False, timeout=60)
+        self._pool = urllib3.PoolManager(maxsize=workers, retries=False, timeout=timeout)
         self._gap, self._stream_every, self._stopped = workers / rate, stream_every, threading.Event()
         self._threads = [threading.Thread(target=self._work, args=(n, n / rate), daemon=True) for n in range(workers)]
 
@@ -64,12 +66,23 @@ class Load:
         wait_for(lambda: sum(one.began >= now for one in self.outcomes) >= count, f"{count} requests", 600)
         return self.served_by(now)
 
+    def at_random(self, count, seconds, random):
+        """Sends so many requests at random times, however many of them are waiting. It needs no `with` block."""
+        began = time.monotonic()
+        with ThreadPoolExecutor(count) as threads:
+            for turn, at in enumerate(sorted(random.uniform(0, seconds) for _ in range(count))):
+                time.sleep(max(0, began + at - time.monotonic()))
+                threads.submit(self._record, turn)
+
+    def _record(self, turn):
+        began, streamed = time.monotonic(), bool(self._stream_every) and turn % self._stream_every == 0
+        site, error = self._send(streamed)
+        self.outcomes.append(Outcome(began, site, streamed, error, time.monotonic() - began))
+
     def _work(self, turn, pause):
         while not self._stopped.wait(pause):
             began, turn = time.monotonic(), turn + 1
-            streamed = bool(self._stream_every) and turn % self._stream_every == 0
-            site, error = self._send(streamed)
-            self.outcomes.append(Outcome(began, site, streamed, error))
+            self._record(turn)
             pause = max(0, began + self._gap - time.monotonic())
 
     def _send(self, streamed):

@@ -17,13 +17,13 @@ from slackwater.endpoints.migration.steps import perform
 from slackwater.endpoints.placement.eviction import respond
 from slackwater.endpoints.spot_notices import EVICTED, exposure
 from slackwater.endpoints.store import replicas
-from slackwater.kube.objects import DEPLOYMENT, EVENT, NODE, POD, Cluster
+from slackwater.kube.objects import DEPLOYMENT, ENDPOINT_SLICE, EVENT, NODE, POD, Cluster
 from slackwater_airflow.execution import runtime
 from slackwater_airflow.triggers.eviction import EvictionTrigger
 from testkit.tools import wait_for
 from tests.cluster.moves import whole_at
 from tests.cluster.pod_jobs import fleet_sites
-from tests.cluster.serving.gateway import SERVICE_NAME, SLICE
+from tests.cluster.serving.gateway import SERVICE_NAME
 
 SPOT = {"name": "spot", "gpu": "H100", "gpus": 8, "watts_per_gpu": 700, "purchase": "spot", "market": "texas"}
 SPOT["node_selector"] = {"karpenter.sh/capacity-type": "spot"}
@@ -88,7 +88,7 @@ def test_a_doomed_pod_serves_until_another_is_ready_and_no_request_fails(
     observing = write(project, clusters, chat.entry(), mode="observe")
 
     def in_service():
-        slices = api.list(SLICE, chat.namespace, labels=f"{SERVICE_NAME}={chat.name}")
+        slices = api.list(ENDPOINT_SLICE, chat.namespace, labels=f"{SERVICE_NAME}={chat.name}")
         return {one["targetRef"]["name"] for part in slices for one in part.get("endpoints") or []}
 
     with watcher() as fired, chat.load(rate=20) as load:

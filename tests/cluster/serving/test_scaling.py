@@ -29,7 +29,8 @@ from tests.cluster.crds.llmkube import llmkube
 from tests.endpoints.autoscaling.worlds import Scaled, office_days
 from tests.signals.power.test_prometheus import serving
 
-TO_ZERO = {"replicas": {"min": 0, "max": 3}, "scaling": {"idle_after": "10m"}}
+GATEWAY = {"gateway": {"type": "traefik"}}
+TO_ZERO = {"replicas": {"min": 0, "max": 3}, "scaling": {"idle_after": "10m", **GATEWAY}}
 ENTRY = {"name": "chat", "home": "texas", "slo": {"p95_ms": 1000}, "gpus": 0, **TO_ZERO}
 START = to_epoch(utcnow()) // 60 * 60 - 4 * 3600
 
@@ -42,7 +43,7 @@ def scaled(tmp_path, clusters):
 
 def test_a_deployment_goes_to_zero_and_serves_again_before_its_forecast_traffic(deploy, scaled):
     chat = deploy(routed=False, gpus=1, load_seconds=2)
-    project = scaled(chat.entry(replicas={"min": 0, "max": 3}, scaling={}), utcnow().replace(second=0))
+    project = scaled(chat.entry(replicas={"min": 0, "max": 3}, scaling=GATEWAY), utcnow().replace(second=0))
     project.has_had(office_days(4)[: 3 * 1440 + 480])
     traffic_at = project.now + 60 * MINUTE
 
@@ -112,7 +113,9 @@ def test_an_autoscaler_is_left_alone(deploy, scaled):
 
 def generated_scrapes():
     """Ten minutes of them, 15 seconds apart, with 30 requests a minute. None is a scrape without the series."""
-    vllm, llama = ({"namespace": "default", "pod": f"{name}-5d9c7b-x2x7k"} for name in ("chat", "llama"))
+    vllm, llama, sglang = (
+        {"namespace": "default", "pod": f"{name}-5d9c7b-x2x7k"} for name in ("chat", "llama", "sglang")
+    )
     istio = {"reporter": "source", "destination_service_namespace": "default", "destination_service_name": "meshed"}
     envoy = {"envoy_cluster_name": "httproute/default/routed/rule/0", "envoy_response_code_class": "2"}
     series = [
@@ -125,6 +128,14 @@ def generated_scrapes():
         ("istio_requests_total", istio | {"response_code": "200"}, lambda s: s / 2),
         ("istio_requests_total", istio | {"response_code": "503"}, lambda s: 7 if s > 300 else None),
         ("istio_requests_total", istio | {"reporter": "destination"}, lambda s: s / 2),
+        (
+            "istio_requests_total",
+            istio | {"reporter": "waypoint", "destination_service_name": "ambient"},
+            lambda s: s / 2,
+        ),
+        ("sglang_num_requests_total", sglang, lambda s: s / 2),
+        ("sglang_e2e_request_latency_seconds_bucket", sglang | {"le": "1.0"}, lambda s: s),
+        ("sglang_e2e_request_latency_seconds_bucket", sglang | {"le": "+Inf"}, lambda s: s),
         ("envoy_cluster_upstream_rq_xx", envoy, lambda s: s / 2),
         ("traefik_router_requests_total", {"exported_service": "default-front-80@kubernetes"}, lambda s: s / 2),
     ]
@@ -161,6 +172,7 @@ def test_a_runtime_s_own_metrics_give_its_requests_queue_and_latency_across_a_re
         [(m.requests, m.queued, m.p95_ms, m.p99_ms) for m in reading.minutes], [(30, 6, 950, 990)] * 8
     )
     assert (reading.queued, reading.minutes[0].errors) == (6, None)
+    assert [minute.p95_ms for minute in read(prometheus, "sglang").minutes] == [950] * 8
 
 
 def test_llama_s_tokens_become_requests_and_a_series_that_stops_is_unknown(prometheus):
@@ -174,7 +186,12 @@ def test_each_gateway_s_counters_are_found(prometheus):
     meshed = read(prometheus, "meshed", gateway={"type": "istio"}).minutes
     assert [(minute.requests, minute.errors) for minute in meshed[2:5]] == [(30, 0), (37, 7), (30, 0)]
     own = {"type": "query", "query": 'envoy_cluster_upstream_rq_xx{envoy_response_code_class="2"}'}
-    for name, gateway in (("routed", {"type": "envoy"}), ("front", {"type": "traefik"}), ("any", own)):
+    for name, gateway in (
+        ("routed", {"type": "envoy"}),
+        ("front", {"type": "traefik"}),
+        ("ambient", {"type": "istio"}),
+        ("any", own),
+    ):
         assert [minute.requests for minute in read(prometheus, name, gateway=gateway).minutes] == [30] * 8
     with pytest.raises(MetricsError, match=r"refused a query.*parse error"):
         read(prometheus, "any", gateway={"type": "query", "query": "sum("})
@@ -182,7 +199,7 @@ def test_each_gateway_s_counters_are_found(prometheus):
 
 def test_one_request_at_zero_gets_503_and_wakes_it(deploy, scaled, clusters, gateway, prometheus, monkeypatch):
     chat = deploy(replicas={})
-    project = scaled(chat.entry(**TO_ZERO | {"scaling": {"gateway": {"type": "traefik"}}}), metrics=prometheus)
+    project = scaled(chat.entry(**TO_ZERO | {"scaling": GATEWAY}), metrics=prometheus)
     monkeypatch.setenv("AIRFLOW_CONN_PROMETHEUS", prometheus.url)
     for name, region in clusters.items():
         monkeypatch.setenv(f"AIRFLOW_CONN_{name.upper()}", region.connection())

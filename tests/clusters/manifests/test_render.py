@@ -2,12 +2,14 @@ import re
 from pathlib import Path
 
 import pytest
+import yaml
 
 from slackwater.cli.doctor.manifests.checks import examine_files
 from slackwater.cli.doctor.manifests.files import ManifestFiles
 from slackwater.config import Fleet, load_fleet
 from slackwater.errors import InputError
 from slackwater.kube import DO_NOT_DISRUPT
+from testkit.projects import site
 from testkit.rendering import Example
 
 
@@ -69,8 +71,11 @@ def test_an_endpoint_starts_at_home_alone_and_the_base_never_states_its_replicas
     assert first["virginia"]["summarise"].pop("replicas") == 1
     assert first == {site: rendered.specs(site, "InferenceService") for site in first}
 
-    chat, summarise = first["virginia"].values()
-    assert (chat["nodeSelector"], chat["resources"]) == ({"slackwater/pool": "core"}, {"gpu": 1, "memory": "8Gi"})
+    (chat, summarise), disk = first["virginia"].values(), {"ephemeralStorage": "11Gi"}
+    assert (chat["nodeSelector"], chat["resources"]) == (
+        {"slackwater/pool": "core"},
+        {"gpu": 1, "memory": "8Gi"} | disk,
+    )
     assert (summarise["nodeSelector"], summarise["noWarmup"]) == ({"slackwater/pool": "batch"}, True)
     assert (summarise["podAnnotations"][DO_NOT_DISRUPT], summarise["disruption"]) == ("10m", {"protectStartup": False})
     assert [one["metadata"]["name"] for one in rendered.objects("texas") if one["kind"] == "Namespace"] == [
@@ -91,6 +96,91 @@ def test_a_whole_repository_is_left_to_the_runtime_and_a_cpu_endpoint_takes_no_g
     assert not {"nodeSelector", "tolerations", "noWarmup"} & spec.keys()
 
 
+def test_replicas_share_no_volume_never_expire_and_are_drained_one_at_a_time(rendered):
+    assert {spec["template"]["spec"]["expireAfter"] for spec in rendered.specs("virginia", "NodePool").values()} == {
+        "Never"
+    }
+    assert rendered.specs("texas", "InferenceService")["chat"]["modelCache"] == {"persistence": "Ephemeral"}
+    budgets = rendered.specs("virginia", "PodDisruptionBudget")
+    assert (budgets["chat"]["maxUnavailable"], budgets["summarise"]["minAvailable"]) == (1, 1)
+    assert budgets["chat"]["selector"] == {"matchLabels": {"inference.llmkube.dev/service": "chat"}}
+
+
+@pytest.mark.parametrize(
+    ("model", "source", "service"),
+    [
+        ({"source": "org/name", "files": ["a.gguf"]}, "hf://org/name", {"modelCache": {"persistence": "Ephemeral"}}),
+        ({"source": "https://huggingface.co/org/name/tree/v2", "files": ["a.gguf"]}, "hf://org/name@v2", {}),
+        ({"source": "https://host/a.gguf", "cache_claim": "all"}, None, {"modelCache": {"claimName": "all"}}),
+        ({"source": "pvc://claim/a.gguf"}, None, {"modelCache": None}),
+        ({"source": "/m/a.gguf", "allow_host_path": True, "cache_claim": "all", "sha256": "0" * 64}, None, {}),
+        (
+            {"source": "https://huggingface.co/org/name", "runtime": "sglang", "token_secret": "hf"},
+            "hf://org/name",
+            {"skipModelInit": True, "sglangConfig": {"hfTokenSecretRef": {"name": "hf", "key": "token"}}},
+        ),
+    ],
+)
+def test_each_source_is_written_as_llmkube_reads_it(example, model, source, service):
+    example.summarise["model"] = model
+    spec = example.render("virginia").specs("virginia", "InferenceService")["summarise"]
+    assert example.specs("virginia", "Model")["summarise"]["source"] == (source or model["source"])
+    assert {key: spec.get(key) for key in service} == service
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ({"source": "org/name"}, "source: is a repository, and llama.cpp needs a file"),
+        ({"source": "hf://org/name/a.gguf"}, "source: is not a repository"),
+        ({"source": "a.gguf"}, "source: is not a repository"),
+        ({"source": "https://host/folder", "files": ["a.gguf"]}, "files: LLMKube takes these only from"),
+        ({"source": "pvc://claim/folder", "files": ["a.gguf"]}, "files: LLMKube takes these only from"),
+        ({"source": "org/name", "files": ["*.gguf"]}, "files[0]: must be one file"),
+        ({"source": "pvc://claim"}, "source: needs a path after the claim"),
+        ({"source": "s3://bucket/a.gguf"}, "source: needs a source_secret"),
+        ({"source": "pvc://claim/folder", "runtime": "tgi"}, "source: must be a whole repository for tgi"),
+        ({"source": "https://host/a.safetensors", "runtime": "vllm"}, "source: is one file"),
+        ({"source": "hf://org/name@v2", "runtime": "vllm"}, "source: has a revision"),
+        ({"source": "file:///m/a.gguf"}, "allowedHostPathRoots"),
+        ({"source": "/m/a.gguf", "allow_host_path": True}, "Add a cache_claim"),
+        ({"source": "https://host/a.gguf", "sha256": "0" * 64}, "sha256: would not be checked"),
+        (
+            {"source": "org/name", "files": ["a.gguf"], "token_secret": "hf"},
+            "token_secret: LLMKube's download sends no",
+        ),
+        ({"source": "org/name", "runtime": "vllm", "source_secret": "hf"}, "source_secret: is only for an s3"),
+        ({"source": "org/name", "runtime": "vllm", "cache_claim": "all"}, "cache_claim: would not be used"),
+    ],
+)
+def test_a_model_that_llmkube_could_not_serve_is_refused_in_the_file_but_not_in_a_stored_fleet(
+    tmp_path, model, message
+):
+    endpoint = {"name": "chat", "home": "texas", "slo": {"p95_ms": 900}, "replicas": {"max": 2}, "model": model}
+    fleet = {"version": 1, "sites": [site("texas")], "endpoints": [endpoint]}
+    (tmp_path / "fleet.yaml").write_text(yaml.safe_dump(fleet))
+    with pytest.raises(InputError, match=rf"fleet.yaml, line \d+: .*{re.escape(message)}"):
+        load_fleet(tmp_path / "fleet.yaml")
+    assert Fleet.model_validate(fleet).endpoints[0].model.source == model["source"]
+
+
+def test_only_what_the_fleet_asks_for_is_rendered(example):
+    def programs(name):
+        return [one["metadata"]["name"] for one in example.objects(name) if one["apiVersion"] == "apps/v1"]
+
+    example.fleet["endpoints"] = [example.embed]
+    objects = example.render("texas").objects("texas")
+    assert (programs("texas"), len(objects)) == ([], 11)
+    assert [one["metadata"]["name"] for one in objects if one["kind"] == "ServiceAccount"] == ["slackwater-airflow"]
+
+    example.embed["replicas"], example.texas["health_url"] = {"min": 0}, "https://texas.test"
+    example.fleet["own_pods"] |= {"scheduler": True, "agent": True}
+    example.render()
+    assert programs("texas") == [f"slackwater-{name}" for name in ("scheduler", "agent", "health", "hold-embed")]
+    agents = [example.specs(name, "DaemonSet")["slackwater-agent"] for name in ("texas", "virginia")]
+    assert [agent["template"]["spec"].get("runtimeClassName") for agent in agents] == ["nvidia", None]
+
+
 @pytest.mark.parametrize(
     ("part", "change", "message"),
     [
@@ -104,7 +194,7 @@ def test_a_whole_repository_is_left_to_the_runtime_and_a_cpu_endpoint_takes_no_g
         ("batch", {"resource": "nvidia.com/mig-1g.10gb"}, "Karpenter starts no node"),
         ("batch", {"instance": None, "gpu": "Z9", "watts_per_gpu": 9}, "has no name for 'Z9'"),
         ("summarise", {"critical": True}, "endpoints[1]: No pool of virginia can serve"),
-        ("summarise", {"model": {"source": "org/name"}}, "llama.cpp needs a file"),
+        ("summarise", {"name": "3b"}, "must begin with a letter"),
         ("summarise", {"model": {"source": "https://me:hunter2@host/m.gguf"}}, "holds a password"),
         ("virginia", {"karpenter": {"role": "arn:aws:iam::1:role/nodes"}}, "not an ARN"),
     ],
@@ -140,6 +230,7 @@ def test_rendering_again_gives_the_same_bytes_and_removes_only_its_own_leftovers
     after = example.render("virginia").tree().keys()
 
     gone = {Path("virginia", below, "endpoint-summarise.yaml") for below in ("", "first-time")}
+    gone.add(Path("virginia/hold-summarise.yaml"))
     assert after == rendered.tree().keys() - gone | {Path("virginia/my-copy.yaml")}
     assert list(example.specs("virginia", "Model")) == ["chat"]
     assert "stays in the cluster" in capsys.readouterr().out

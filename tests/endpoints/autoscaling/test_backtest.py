@@ -58,6 +58,31 @@ def test_a_long_cold_start_is_billed_and_serves_nothing(backtest):
     assert (ours["cold_share"], ours["cold_starts"]) == (0.3, 1)
     assert ours["gpu_hours"] == pytest.approx(steps.replicas.sum() / 60)
     assert ours["saved_with_starts_billed"] == pytest.approx(ours["saved"] - 1 / 110)
+    assert (steps.billed[99:102].tolist(), ours["billed_gpu_hours"]) == ([0, 1, 1], steps.billed.sum() / 60)
+    assert (steps.held[100:104].tolist(), steps.wait_s[100:104].tolist()) == ([2, 2, 2, 0], [180, 120, 60, 0])
+    assert (ours["lost_share"], ours["mean_wait_s"], ours["longest_wait_s"]) == (0, 120, 180)
+
+
+@pytest.mark.parametrize(
+    ("requests", "cold_start", "lost"), [([1] * 40, "20m", 5 / 40), ([400] * 5, "2m", 300 / 2000)], ids=["late", "many"]
+)
+def test_requests_past_the_proxy_s_limits_are_lost(backtest, requests, cold_start, lost):
+    _, summary = backtest(counts([0] * 100 + requests), "--cold-start", cold_start, "--replicas", "1")
+    assert summary["chat"]["slackwater"]["lost_share"] == pytest.approx(lost)
+
+
+@pytest.mark.parametrize("cold_start", ["1m", "8m"])
+def test_more_accepted_waiting_saves_more_and_is_not_exceeded(backtest, cold_start):
+    """Generated sessions of about 15 minutes, an hour apart."""
+    random, saved = np.random.default_rng(0), []
+    lengths = random.geometric([1 / 60, 1 / 15] * 40)
+    trace = counts(random.poisson(np.repeat([0.01, 0.8] * 40, lengths)))
+    for minutes in (5, 120):
+        steps, summary = backtest(trace, "--cold-start", cold_start, "--wait-per-hour-saved", f"{minutes}m")
+        assert (steps.held * steps.wait_s).sum() / 60 <= minutes * (steps.billed == 0).sum() / 60
+        assert summary["chat"]["slackwater"]["lost_share"] == 0
+        saved.append(summary["chat"]["slackwater"]["saved_with_starts_billed"])
+    assert saved[1] > saved[0] + 0.1
 
 
 def test_an_endpoint_brings_its_settings_and_its_measured_cold_start(backtest, tmp_path):
@@ -111,6 +136,7 @@ def test_counts_logs_and_short_steps_all_become_minutes(tmp_path, text, requests
         (counts([1]), ["--trace", "chta"], "Did you mean 'chat'"),
         (counts([1]), ["--timezone", "Mars"], "--timezone: 'Mars' is not a time zone"),
         (counts([1]), ["--requests-per-second", "nan"], "--requests-per-second"),
+        (counts([1]), ["--wait-per-hour-saved", "0s"], "--wait-per-hour-saved: Input should be greater"),
         (counts([1]), ["--bound"], "need a folder"),
     ],
 )

@@ -1,6 +1,7 @@
 """Rounds of scaling, on a cluster in memory. tests/cluster/serving has them on real ones."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from importlib import import_module
 
@@ -33,6 +34,7 @@ from tests.endpoints.booking import book_replicas, room_for
 
 ENTRY = {"name": "chat", "kind": "Deployment", "home": "texas", "sites": ["virginia"], "slo": {"p95_ms": 1000}}
 ENTRY |= {"gpus": 2, "replicas": {"min": 0, "max": 4}, "scaling": {"idle_after": "10m", "cold_start": "1m"}}
+ENTRY["scaling"]["gateway"] = {"type": "traefik"}
 ROUTER = {"type": "httproute", "site": "texas", "name": "chat", "backends": {"texas": "chat", "virginia": "away"}}
 OTHER = Endpoint.model_validate(ENTRY | {"name": "other"})
 
@@ -58,11 +60,11 @@ class Cluster:
         self.spec |= changes["spec"]
         self.after_patch()
 
-    def list(self, kind, namespace, **_):
+    def list(self, kind, namespace, labels="", **_):
         born = T0 - HOUR
         ready = {"type": "Ready", "status": "True", "lastTransitionTime": format_instant(born + timedelta(seconds=40))}
         pod = {"spec": {"nodeName": "node"}, "status": {"conditions": [ready], "podIP": self.address}}
-        names = [f"chat-{number}" for number in range(self.replicas if kind is POD else 0)]
+        names = [f"chat-{number}" for number in range(self.replicas if kind is POD and labels == "app=chat" else 0)]
         return [pod | {"metadata": {"name": name, "creationTimestamp": format_instant(born)}} for name in names]
 
 
@@ -234,11 +236,37 @@ def test_a_migration_that_opens_during_the_round_wins(project, monkeypatch):
     assert (project.after(30).action, project.texas.replicas) == ("leave", 3)
 
 
+def test_the_ledger_is_not_locked_while_a_cluster_is_called(tmp_path, store_url):
+    project, admitted = scaled(tmp_path, store_url), []
+
+    def admit():
+        with ThreadPoolExecutor(1) as other:
+            admitted.append(other.submit(project.submit, "job", gpus=1).result())
+
+    project.texas.after_patch = admit
+    assert (project.after(30).action, len(admitted)) == ("sleep", 1)
+
+
+def test_a_migration_that_opens_during_the_call_gets_its_replicas_back(project):
+    project.texas.after_patch = lambda: migrate(project)
+    assert (project.after(30).action, project.texas.replicas) == ("leave", 3)
+
+
+@pytest.mark.parametrize(
+    ("calendar", "replicas"), [([], 1), ([{"replicas": 0, "wake_on_requests": True}], 1), ([{"replicas": 0}], 0)]
+)
+def test_it_keeps_a_replica_if_requests_should_wake_it_and_nothing_would_hear_them(project, calendar, replicas):
+    project.configure(scaling={"idle_after": "10m", "calendar": calendar})
+    made = project.after(30)
+    assert project.texas.replicas == replicas
+    assert ("Nothing could wake it: slackwater-hold-chat is not deployed" in made.reason) == bool(replicas)
+
+
 @pytest.mark.parametrize(("calendar", "in_the_end"), [([], "drain"), ([{"replicas": 0}], "sleep")])
 def test_requests_in_flight_put_off_zero(project, calendar, in_the_end):
     with server.running(queued=1) as replica:
         project.texas.address = "127.0.0.1"
-        project.configure(port=replica.server_port, scaling={"idle_after": "10m", "calendar": calendar})
+        project.configure(port=replica.server_port, scaling=ENTRY["scaling"] | {"calendar": calendar})
         assert [project.after(minutes).action for minutes in (30, 9, 1)] == ["drain", "drain", in_the_end]
         replica.settings["queued"] = 0
         project.after(1)

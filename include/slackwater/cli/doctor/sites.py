@@ -9,7 +9,7 @@ from tempfile import NamedTemporaryFile
 from slackwater.cli.doctor.capacity import check_pools
 from slackwater.cli.doctor.connections import airflow_lookup
 from slackwater.cli.doctor.context import CheckContext
-from slackwater.cli.doctor.endpoints import check_in_cluster
+from slackwater.cli.doctor.endpoints import check_in_cluster, check_without_cluster
 from slackwater.cli.doctor.findings import Finding
 from slackwater.cli.doctor.kueue import check_kueue
 from slackwater.cli.doctor.live.checks import examine_cluster
@@ -44,6 +44,7 @@ def _check_site(context: CheckContext, fleet: Fleet, site: Site, lookup: Lookup)
         fix = f"Mend the connection, or give the cluster with --kubeconfig FILE --site {site.name}."
         named = site.name in context.clusters
         yield Finding("problem" if named else "note", name, f"Not checked. {error}", "cluster-unreachable", fix)
+        yield from check_without_cluster(fleet, site)
         return
     yield from examine_cluster(reading, context.now)
     yield from check_pools(site, cluster)

@@ -16,6 +16,9 @@ def agent_object(own: OwnPods, site: Site) -> Manifest:
     agent["metadata"]["labels"] |= PART_OF
     pod = agent["spec"]["template"]["spec"]
     pod["containers"][0] |= {"image": own.image, "imagePullPolicy": own.image_pull_policy}
+    # The GPU Operator needs the class for NVIDIA_VISIBLE_DEVICES. EKS's GPU images have no such class, and need none.
+    if runtime := own.agent_runtime_class.get(site.name, "" if site.karpenter else "nvidia"):
+        pod["runtimeClassName"] = runtime
     for pool in site.pools:
         pod["tolerations"] += [one for one in tolerations(pool) if one not in pod["tolerations"]]
     return agent

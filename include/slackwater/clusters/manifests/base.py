@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from slackwater.clusters.manifests.agent import agent_object
 from slackwater.clusters.manifests.energy_signal import energy_signal_crd
 from slackwater.clusters.manifests.health import health_objects
+from slackwater.clusters.manifests.holding import proxy_objects
 from slackwater.clusters.manifests.karpenter import karpenter_objects
-from slackwater.clusters.manifests.llmkube import model_object, service_object, with_first_replicas
+from slackwater.clusters.manifests.llmkube import budget_object, model_object, service_object, with_first_replicas
 from slackwater.clusters.manifests.objects import NAMESPACE, manifest
 from slackwater.clusters.manifests.rights import HEALTH_ACCOUNT, account_objects, site_accounts
 from slackwater.clusters.manifests.scheduler import scheduler_objects
@@ -50,8 +51,8 @@ def site_base(fleet: Fleet, policy: Policy, site: Site, job_namespaces: Iterable
         "namespace.yaml": [] if own.namespace in others else [_own_namespace(own.namespace)],
         "energy-signal.yaml": [energy_signal_crd()],
         "rights.yaml": [one for name, rules in accounts.items() for one in account_objects(name, own.namespace, rules)],
-        "scheduler.yaml": scheduler_objects(own),
-        "agent.yaml": [agent_object(own, site)],
+        "scheduler.yaml": scheduler_objects(own) if own.scheduler else [],
+        "agent.yaml": [agent_object(own, site)] if own.agent else [],
         "health.yaml": health_objects(fleet, policy, site) if HEALTH_ACCOUNT in accounts else [],
     }
     serving = set()
@@ -59,6 +60,8 @@ def site_base(fleet: Fleet, policy: Policy, site: Site, job_namespaces: Iterable
         if site.name in endpoint.allowed_sites:
             with _below("endpoints", index):
                 serving |= _add_endpoint(base, fleet, endpoint, site)
+            if not endpoint.replicas.min:
+                base.files[f"hold-{endpoint.name}.yaml"] = proxy_objects(own, endpoint)
     with _below("sites", fleet.sites.index(site)):
         base.files["karpenter.yaml"] = karpenter_objects(site, serving)
     base.first_time = {"namespaces.yaml": _borrowed_namespaces(base.objects)} | base.first_time
@@ -79,11 +82,11 @@ def _add_endpoint(base: KustomizeBase, fleet: Fleet, endpoint: Endpoint, site: S
     """Add the endpoint's objects. Returns the name of the pool whose GPUs it uses, if that is known."""
     if endpoint.model is None or endpoint.kind != "InferenceService":
         why = "is a Deployment" if endpoint.kind == "Deployment" else "has no `model`"
-        base.notes.append(f"Endpoint {endpoint.name} {why}, so only the rights to it are rendered.")
+        base.notes.append(f"Endpoint {endpoint.name} {why}, so it is yours to write, with a disruption budget.")
         return {endpoint.pools[site.name]} if site.name in endpoint.pools else set()
     fit, name = choose_pool(fleet, endpoint, site), f"endpoint-{endpoint.name}.yaml"
     service = service_object(endpoint, endpoint.model, site, fit)
-    base.files[name] = [model_object(endpoint, endpoint.model, fit), service]
+    base.files[name] = [model_object(endpoint, endpoint.model, fit), service, budget_object(endpoint, fit)]
     base.first_time[name] = [with_first_replicas(service, endpoint, site)]
     return {fit.pool.name} if fit.gpus else set()
 

@@ -66,6 +66,8 @@ def _node_pool(site: Site, karpenter: Karpenter, pool: Pool, serves: bool) -> Ma
         "nodeClassRef": {"group": _AWS.rstrip("/"), "kind": NODE_CLASS.kind, "name": NODE_CLASS_NAME},
         "requirements": requirements,
         "taints": [_taint(pool)],
+        # Expiry obeys no budget and starts no replacement first. Drift, which does both, brings new images.
+        "expireAfter": "Never",
     }
     spec = {
         "template": stated(metadata=stated(labels=_own_labels(pool)), spec=node),

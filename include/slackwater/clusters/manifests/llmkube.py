@@ -2,13 +2,14 @@
 
 import math
 
-from slackwater.clusters.manifests.objects import manifest, stated
+from slackwater.clusters.manifests.objects import disruption_budget, manifest, stated
 from slackwater.common.fields import NestedError
 from slackwater.config import Pool, Site
 from slackwater.config.endpoints import Endpoint
 from slackwater.config.models import ServedModel
 from slackwater.endpoints.hardware import PoolFit
-from slackwater.kube import MODEL_SIZE, NODES
+from slackwater.endpoints.holding import UNREADY_UNTIL_FIELD
+from slackwater.kube import MODEL_SIZE, NODES, SERVICE_LABEL
 from slackwater.kube.disruption import ends_by_itself, protection
 from slackwater.kube.objects import INFERENCE_SERVICE, MODEL, Manifest
 
@@ -18,7 +19,7 @@ _ACCELERATORS = {"nvidia": "cuda", "amd": "rocm", "intel": "intel"}
 
 def model_object(endpoint: Endpoint, model: ServedModel, fit: PoolFit) -> Manifest:
     spec = stated(
-        source=model.source,
+        source=model.repository or model.source,
         files=list(model.files),
         sha256=model.sha256,
         sourceSecretRef=stated(name=model.source_secret),
@@ -44,21 +45,33 @@ def service_object(endpoint: Endpoint, model: ServedModel, site: Site, fit: Pool
         runtime=model.runtime,
         image=model.image,
         skipModelInit=model.is_whole_repository or None,
+        modelCache=_cache(model),
         contextSize=model.context_size,
         noWarmup=no_warmup or None,
         extraArgs=list(model.extra_args),
         endpoint={"port": endpoint.port},
-        resources=stated(gpu=fit.gpus or None, cpu=cpu, memory=_quantity(memory_gb)),
+        resources=stated(gpu=fit.gpus or None, cpu=cpu, memory=_quantity(memory_gb), ephemeralStorage=_disk(model)),
         nodeSelector=fit.pool.node_selector if fit.gpus else None,
         tolerations=tolerations(fit.pool) if fit.gpus else None,
         # LLMKube's own protection is a "true" that stays on the pods' template. A duration ends by itself.
         disruption={"protectStartup": False},
         podAnnotations=protection(model.load_time, site.karpenter) if ends_by_itself(site.karpenter) else None,
     )
+    if not endpoint.replicas.min:
+        spec |= _readiness_switch()
+    if model.token_secret:
+        spec[f"{model.runtime}Config"] = {"hfTokenSecretRef": {"name": model.token_secret, "key": "token"}}
     found = manifest(INFERENCE_SERVICE, endpoint.name, endpoint.namespace, spec=spec)
     if not (fit.gpus and site.renders(fit.pool)):
         found["metadata"]["annotations"] = {NODES: "external"}
     return found
+
+
+def budget_object(endpoint: Endpoint, fit: PoolFit) -> Manifest:
+    """A drain takes one replica at a time. On spot it never takes the last, which serves while it is replaced."""
+    keeps_last = fit.gpus and fit.pool.purchase == "spot" and endpoint.replicas.min < 2
+    limit = {"minAvailable": 1} if keeps_last else {"maxUnavailable": 1}
+    return disruption_budget(endpoint.name, endpoint.namespace, {SERVICE_LABEL: endpoint.name}, **limit)
 
 
 def with_first_replicas(service: Manifest, endpoint: Endpoint, site: Site) -> Manifest:
@@ -72,6 +85,35 @@ def tolerations(pool: Pool) -> list[Manifest]:
     found = [one.model_dump(exclude_none=True) for one in pool.tolerations]
     gpu = {"key": pool.resource, "operator": "Exists", "effect": "NoSchedule"}
     return found if gpu in found else [*found, gpu]
+
+
+def _readiness_switch() -> Manifest:
+    """A readiness probe that fails on request, so that the last replica can leave its Service before it is stopped.
+
+    LLMKube offers no preStop hook. Its startup and liveness probes still ask the server.
+    """
+    file = {"path": "unready-until", "fieldRef": {"fieldPath": UNREADY_UNTIL_FIELD}}
+    command = ["sh", "-c", '[ "`date +%s`" -ge "0`cat /slackwater/unready-until`" ]']
+    probe = {"exec": {"command": command}, "periodSeconds": 2, "timeoutSeconds": 5, "failureThreshold": 2}
+    return {
+        "extraVolumes": [{"name": "slackwater", "downwardAPI": {"items": [file]}}],
+        "extraVolumeMounts": [{"name": "slackwater", "mountPath": "/slackwater", "readOnly": True}],
+        "probeOverrides": {"readiness": probe},
+    }
+
+
+def _cache(model: ServedModel) -> Manifest | None:
+    """LLMKube's default is one ReadWriteOnce claim for each namespace, which ties all its replicas to one node."""
+    if model.cache_claim:
+        return {"claimName": model.cache_claim}
+    return {"persistence": "Ephemeral"} if model.is_downloaded else None
+
+
+def _disk(model: ServedModel) -> str | None:
+    """Room on the node for the download. It is a limit too, so it allows for logs and a rounded size."""
+    if model.size_gb and model.is_downloaded and not model.cache_claim:
+        return _quantity(math.ceil(1.25 * model.size_gb) + 4)
+    return None
 
 
 def _hardware(endpoint: Endpoint, fit: PoolFit) -> Manifest:

@@ -3,7 +3,7 @@
 import hashlib
 from typing import Any
 
-from slackwater.kube.objects import DEPLOYMENT, Kind, Manifest
+from slackwater.kube.objects import DEPLOYMENT, DISRUPTION_BUDGET, Kind, Manifest
 
 PART_OF = {"app.kubernetes.io/part-of": "slackwater"}
 """A label on every rendered object, so that objects which have left the fleet can be found."""
@@ -48,19 +48,33 @@ def pod_labels(name: str) -> dict[str, str]:
     return {"app.kubernetes.io/name": name}
 
 
+def disruption_budget(name: str, namespace: str, labels: dict[str, str], **limit: int) -> Manifest:
+    """A PodDisruptionBudget under which a pod that is not ready never blocks a drain."""
+    spec = {"selector": {"matchLabels": labels}, **limit, "unhealthyPodEvictionPolicy": "AlwaysAllow"}
+    return manifest(DISRUPTION_BUDGET, name, namespace, spec=spec)
+
+
+def paired_deployment(
+    name: str, namespace: str, labels: dict[str, str], annotations: dict[str, str], **pod: Any
+) -> Manifest:
+    """Two pods, on two nodes if possible, that run as the account `name`."""
+    spread = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"}
+    selector = {"matchLabels": labels}
+    template = {
+        "metadata": {"labels": labels | PART_OF, "annotations": annotations},
+        "spec": restricted_pod(name, topologySpreadConstraints=[spread | {"labelSelector": selector}], **pod),
+    }
+    return manifest(DEPLOYMENT, name, namespace, spec={"replicas": 2, "selector": selector, "template": template})
+
+
 def configured_deployment(
     name: str, namespace: str, file: str, text: str, containers: list[Manifest]
 ) -> list[Manifest]:
-    """A ConfigMap with one file, and two pods that have it as the volume `config` and run as the account `name`."""
-    spread = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"}
-    pod = restricted_pod(
-        name,
-        topologySpreadConstraints=[spread | {"labelSelector": {"matchLabels": pod_labels(name)}}],
-        containers=containers,
-        volumes=[{"name": "config", "configMap": {"name": name}}],
-    )
+    """A ConfigMap with one file, and two pods that have it as the volume `config`."""
     # The file is read only once, so a change to it has to replace the pods.
     digest = {"slackwater/config": hashlib.sha256(text.encode()).hexdigest()[:12]}
-    template = {"metadata": {"labels": pod_labels(name) | PART_OF, "annotations": digest}, "spec": pod}
-    spec = {"replicas": 2, "selector": {"matchLabels": pod_labels(name)}, "template": template}
-    return [manifest(CONFIG_MAP, name, namespace, data={file: text}), manifest(DEPLOYMENT, name, namespace, spec=spec)]
+    volumes = [{"name": "config", "configMap": {"name": name}}]
+    return [
+        manifest(CONFIG_MAP, name, namespace, data={file: text}),
+        paired_deployment(name, namespace, pod_labels(name), digest, containers=containers, volumes=volumes),
+    ]

@@ -7,11 +7,14 @@ from slackwater.batch.workloads.kinds import KINDS
 from slackwater.clusters.manifests.objects import manifest, stated
 from slackwater.config import Fleet, Policy, Site
 from slackwater.config.endpoints import Endpoint
+from slackwater.endpoints.holding import proxy_name
 from slackwater.kube import STEP_ACCOUNT
 from slackwater.kube.kueue import KUEUE_KINDS
 from slackwater.kube.objects import (
     AUTOSCALER,
     DEPLOYMENT,
+    DISRUPTION_BUDGET,
+    ENDPOINT_SLICE,
     ENERGY_SIGNAL,
     EVENT,
     INFERENCE_SERVICE,
@@ -80,7 +83,7 @@ EXAMINED = (
     Kind("apps/v1", "StatefulSet", "statefulsets"),
     Kind("batch/v1", "Job", "jobs"),
     Kind("batch/v1", "CronJob", "cronjobs"),
-    Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets"),
+    DISRUPTION_BUDGET,
 )
 """What `slackwater doctor` lists."""
 DOCTOR_RULES = tuple(rule("get list", kind) for kind in (*EXAMINED, AUTOSCALER)) + BATCH_CLUSTER_RULES
@@ -102,9 +105,11 @@ def site_accounts(fleet: Fleet, policy: Policy, site: Site, job_namespaces: Iter
     routes = [one for one in fleet.endpoints if one.router and one.router.site == site.name]
     jobs = sorted({*policy.allow.namespaces, *job_namespaces})
     on_spot = here if any(pool.purchase == "spot" for pool in site.pools) else []
+    sleepers = [one for one in here if not one.replicas.min]
     examined = _merged(
         {None: DOCTOR_RULES, fleet.own_pods.namespace: [rule("get", SERVICE_ACCOUNT, names=[STEP_ACCOUNT])]},
         *(_routing(one, "get") for one in routes),
+        *(_proxy_slice(one, "get") for one in sleepers),
     )
     accounts = {
         AIRFLOW_ACCOUNT: _merged(
@@ -112,18 +117,21 @@ def site_accounts(fleet: Fleet, policy: Policy, site: Site, job_namespaces: Iter
             examined,
             dict.fromkeys(jobs, JOB_RULES),
             *map(_scaling, here),
+            *map(_sleeping, sleepers),
             {one.namespace: [rule("list", SERVICE)] for one in on_spot},
         ),
-        DOCTOR_ACCOUNT: examined,
     }
-    if here or routes:
-        drains = policy.endpoints.migration.drain_nodes and here
+    if fleet.own_pods.doctor_account:
+        accounts[DOCTOR_ACCOUNT] = examined
+    movable = [one for one in here if one.router]
+    if movable or routes:
+        drains = policy.endpoints.migration.drain_nodes and movable
         accounts[STEP_ACCOUNT] = _merged(
             {None: DRAIN_RULES} if drains else {},
-            *map(_scaling, here),
+            *map(_scaling, movable),
             *(_routing(one, "get patch") for one in routes),
         )
-    if here:
+    if here and site.health_url:
         accounts[HEALTH_ACCOUNT] = _merged({None: [rule("list", ENERGY_SIGNAL)]}, *map(_health, here))
     return accounts
 
@@ -149,6 +157,30 @@ def _rbac_kind(kind: str) -> Kind:
 def _scaling(endpoint: Endpoint) -> Rules:
     return {
         endpoint.namespace: [*SERVING_RULES, rule("get patch", WORKLOAD_KINDS[endpoint.kind], names=[endpoint.name])]
+    }
+
+
+def _sleeping(endpoint: Endpoint) -> Rules:
+    """To take the last replicas out of their Services and delete them, and to take a dead proxy out of the path."""
+    return _merged({endpoint.namespace: [rule("list", SERVICE), rule("delete", POD)]}, _proxy_slice(endpoint, "delete"))
+
+
+def _proxy_slice(endpoint: Endpoint, verbs: str) -> Rules:
+    return {endpoint.namespace: [rule(verbs, ENDPOINT_SLICE, names=[proxy_name(endpoint.name)])]}
+
+
+def proxy_rules(endpoint: Endpoint) -> Rules:
+    """The rules of an endpoint's holding proxy. It can set the replica count, and nothing else of the workload."""
+    kind = WORKLOAD_KINDS[endpoint.kind]
+    return {
+        endpoint.namespace: [
+            rule("list watch", POD),
+            rule("get", SERVICE, names=[endpoint.service]),
+            rule("get", kind, names=[endpoint.name]),
+            rule("patch", kind, part="scale", names=[endpoint.name]),
+            rule("create", ENDPOINT_SLICE),
+            rule("get patch", ENDPOINT_SLICE, names=[proxy_name(endpoint.name)]),
+        ]
     }
 
 

@@ -57,6 +57,14 @@ def _weights(features: Floats, active: Floats) -> Floats:
     return weights
 
 
+def waiting_per_start(demand: RequestSeries, learnt_to: int, start: int) -> float:
+    """The steps that requests wait, in sum, for a start of so many steps: the mean over the gaps that allowed one."""
+    requests = np.nan_to_num(demand.requests[:learnt_to])
+    after_gap = np.flatnonzero((requests > 0) & (recent(requests, start, "max") == 0))
+    during = np.append(requests, np.zeros(start))[after_gap[:, None] + np.arange(start)]
+    return float(((during @ np.arange(start, 0, -1)).sum() + start) / (len(after_gap) + 1))  # The prior is one request.
+
+
 def usual_start(demand: RequestSeries, lead: int, quiet_seconds: float) -> Flags:
     """Whether traffic began about now after a quiet spell: on most days of the last week, or in both weeks."""
     active = np.nan_to_num(activity(demand))

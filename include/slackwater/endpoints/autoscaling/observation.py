@@ -11,6 +11,7 @@ from slackwater.config.endpoints import Endpoint
 from slackwater.endpoints.autoscaling.records import ColdStart
 from slackwater.endpoints.autoscaling.store import add_cold_start
 from slackwater.endpoints.bookings import book_endpoint
+from slackwater.endpoints.holding.handover import withdrawn_pods
 from slackwater.endpoints.migration.store import open_migrations, serving_site
 from slackwater.endpoints.records import SitePresence
 from slackwater.endpoints.store import replicas as endpoints
@@ -38,8 +39,9 @@ def observe_site(ledger: Ledger, workload: EndpointWorkload, site: str) -> SiteO
         for start in _cold_starts(endpoint, site, pods, now):
             add_cold_start(tx, start)
         booked = endpoints.presence(tx, endpoint.name, site).booked
-    # A pod that is leaving, or that a rolling update has added, holds its GPUs too.
-    if (holding := max(size.replicas, sum(pod.node is not None for pod in pods))) != booked:
+    # A pod that is leaving, that drains, or that a rolling update has added, holds its GPUs too.
+    draining = withdrawn_pods(workload) if booked and not endpoint.replicas.min else []
+    if (holding := max(size.replicas, sum(pod.node is not None for pod in [*pods, *draining]))) != booked:
         _book_seen(ledger, endpoint, site, holding)
     return SiteObservation(workload, size, pods) if exists else None
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from slackwater.config.scaling import Scaling
-from slackwater.endpoints.autoscaling.arrivals import activity, request_chance, usual_start
+from slackwater.endpoints.autoscaling.arrivals import activity, request_chance, usual_start, waiting_per_start
 from slackwater.endpoints.autoscaling.calendar import windows_at
 from slackwater.endpoints.autoscaling.demand import (
     HOUR,
@@ -39,6 +39,10 @@ class ScalingRule:
     """The throughput of one replica. Without it there is no load forecast."""
     cold_start: timedelta
     """From a request that finds no replica until one serves."""
+    held_for: timedelta | None = None
+    """How long a request waits in the proxy for a start. None if nothing holds requests."""
+    stays_because: str | None = None
+    """Why the last replica must stay even when idle, if it must."""
 
     def lead(self, step: int) -> int:
         """How many steps a decision must provide for."""
@@ -94,8 +98,9 @@ def _until_next_fit(rule: ScalingRule, demand: RequestSeries, learnt_to: int, fi
     scaling, active, lead = rule.scaling, activity(demand), rule.lead(demand.step)
     ahead = lead if scaling.warm_ahead else 1
     idle_after = scaling.idle_after.total_seconds() if scaling.idle_after else 0
-    # A replica that a request has started stays long enough to serve that request's retry.
-    stay = max(demand.steps(idle_after), 2 * lead - 1)
+    # A replica that a request has started stays long enough to serve that request, or else its retry.
+    start = demand.steps(min(rule.held_for.total_seconds(), _LONGEST_LEAD)) if rule.held_for else lead
+    stay = max(demand.steps(idle_after), start if rule.held_for else 2 * lead - 1)
     seen = shifted(np.cumsum(~np.isnan(active), dtype=np.float64), 1, 0)
     just_used = (recent(active, stay, "max") > 0) | (seen < demand.steps(idle_after or _IDLE_EVIDENCE))
     chance, starts = np.zeros(len(demand)), np.zeros(len(demand), bool)
@@ -103,12 +108,20 @@ def _until_next_fit(rule: ScalingRule, demand: RequestSeries, learnt_to: int, fi
         chance = request_chance(demand, learnt_to, ahead)
     if not rule.least and scaling.warm_ahead:
         starts = usual_start(demand, lead, min(idle_after or _QUIET, _QUIET))
-    likely = chance > -math.expm1(-demand.step / scaling.patience.total_seconds())
+    likely = chance > _chance_worth_staying_for(scaling, demand, learnt_to, start)
     unseen, blind = (np.isnan(recent(active, steps, "max")) for steps in (1, demand.steps(_BLIND_AFTER)))
     by_requests = [demand.epochs, unseen, blind, just_used, chance, likely, starts]
     by_requests += _load(rule, demand, learnt_to, ahead)
     columns = [column[first:] for column in by_requests] + _by_calendar(rule, demand.between(first, len(demand)), ahead)
     return [ScalingOutlook(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
+
+
+def _chance_worth_staying_for(scaling: Scaling, demand: RequestSeries, learnt_to: int, start: int) -> float:
+    if scaling.wait_per_hour_saved is None:
+        return -math.expm1(-demand.step / scaling.patience.total_seconds())
+    # A step asleep is saved if no request comes. If one does, it is billed for the start, and requests wait.
+    accepted = scaling.wait_per_hour_saved.total_seconds() / HOUR
+    return accepted / (accepted + waiting_per_start(demand, learnt_to, start))
 
 
 def _load(rule: ScalingRule, demand: RequestSeries, learnt_to: int, lead: int) -> LoadForecast:

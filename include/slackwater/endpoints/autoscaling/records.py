@@ -69,6 +69,10 @@ class ScalingState(BaseModel):
     paused_until: datetime | None = None
     draining_since: datetime | None = None
     listening: bool = False
-    """Whether it is at zero, and a request at its gateway would wake it."""
+    """Whether it is at zero, and a request would wake it."""
+    has_proxy: bool = False
+    """Whether a holding proxy was ready at the last round."""
+    called: str | None = None
+    """The proxy's mark of its latest request, as the last round saw it."""
     heeded: Wake | None = None
     """The last wake that a round has seen."""

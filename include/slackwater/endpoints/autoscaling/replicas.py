@@ -1,9 +1,11 @@
 """How many replicas an endpoint should have. The DAG and the backtest both ask here."""
 
 import math
+from dataclasses import replace
 from datetime import timedelta
 from typing import NamedTuple
 
+from slackwater.common.times import format_duration
 from slackwater.config import Fleet
 from slackwater.config.endpoints import Endpoint
 from slackwater.config.scaling import Scaling
@@ -61,6 +63,13 @@ def rule_for(fleet: Fleet, endpoint: Endpoint, held: SitePresence) -> ScalingRul
     return ScalingRule(scaling, limits.min, limits.max, scaling.requests_per_second or speed, cold_start)
 
 
+def with_proxy(rule: ScalingRule) -> ScalingRule:
+    """The rule behind a holding proxy, which starts a wake without waiting for a round."""
+    start, limit = max(rule.cold_start - DETECTION_DELAY, timedelta(seconds=1)), rule.scaling.max_wait
+    too_slow = f"It takes {format_duration(start)} to start, and its scaling.max_wait is {format_duration(limit)}."
+    return replace(rule, held_for=start, stays_because=too_slow if start > limit else None)
+
+
 def replicas_to_reserve(endpoint: Endpoint) -> int:
     """How many replicas' GPUs to reserve, so that the endpoint can always wake."""
     if (scaling := endpoint.scaling) is None:
@@ -84,6 +93,8 @@ def choose(rule: ScalingRule, outlook: ScalingOutlook, present: ScalingInputs, m
         floors.append(ReplicaFloor(present.woken or memory.earlier, "woken", "It was asked to stay awake."))
     if rule.least:
         floors.append(ReplicaFloor(rule.least, "least", f"Its replicas.min is {rule.least}."))
+    elif rule.stays_because and (outlook.may_wake or not outlook.asleep):
+        floors.append(ReplicaFloor(1, "cannot_wake", rule.stays_because))
     best, *others = sorted(floors, key=lambda floor: -floor.replicas)
     replicas = min(best.replicas, rule.most)
     reason = best.reason + (f" Its replicas.max is {rule.most}." if best.replicas > replicas else "")

@@ -31,7 +31,12 @@ _TOKENS = "llamacpp:tokens_predicted_total", "llamacpp:prompt_tokens_total"
 """llama.cpp counts no requests."""
 _RUNNING, _WAITING = zip(*IN_FLIGHT_GAUGES, ("sglang_num_running_reqs", "sglang_num_queue_reqs"), strict=True)
 _STATUSES = "http_requests_total"
-_LATENCIES = ("vllm:e2e_request_latency_seconds", "tgi_request_duration", "sglang:e2e_request_latency_seconds")
+_LATENCIES = (
+    "vllm:e2e_request_latency_seconds",
+    "tgi_request_duration",
+    "sglang:e2e_request_latency_seconds",
+    "sglang_e2e_request_latency_seconds",
+)
 _STATUS_LABELS = ("code", "status", "response_code", "envoy_response_code_class")
 _GATEWAYS = {
     "traefik": ("traefik_router_requests_total", "traefik_router_request_duration_seconds", 1000),
@@ -162,7 +167,8 @@ def _gateway_queries(endpoint: Endpoint, settings: Gateway, edges: Ints) -> _Que
     route = router.name if router and router.type == "httproute" else endpoint.name
     if settings.type == "istio":
         usual = {"destination_service_namespace": _literal(endpoint.namespace), "destination_service_name": services}
-        choices = [{"reporter": "source"} | ({"destination_service": settings.match} if settings.match else usual)]
+        service_labels = {"destination_service": settings.match} if settings.match else usual
+        choices = [{"reporter": "source|waypoint"} | service_labels]  # Sidecars and gateways, or an ambient mesh.
     elif settings.type == "envoy":
         choices = [{"envoy_cluster_name": settings.match or f"httproute/{namespace}/{_literal(route)}/rule/.*"}]
     else:

@@ -1,5 +1,6 @@
 """One decision on an endpoint's replicas at the site where it serves, and carrying it out."""
 
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -8,11 +9,21 @@ from slackwater.batch.ledger.transaction import LedgerTransaction
 from slackwater.common.times import format_instant
 from slackwater.config.scaling import Scaling
 from slackwater.endpoints.autoscaling import store as demand
+from slackwater.endpoints.autoscaling.metering import meter_proxy
 from slackwater.endpoints.autoscaling.observation import SiteObservation
-from slackwater.endpoints.autoscaling.outlook import next_outlook
-from slackwater.endpoints.autoscaling.replicas import ReplicaChoice, ScalingInputs, choose, rule_for, timezone_of
+from slackwater.endpoints.autoscaling.outlook import ScalingRule, next_outlook
+from slackwater.endpoints.autoscaling.replicas import (
+    ReplicaChoice,
+    ScalingInputs,
+    choose,
+    rule_for,
+    timezone_of,
+    with_proxy,
+)
 from slackwater.endpoints.autoscaling.request_metrics import TrafficReading
-from slackwater.endpoints.bookings import book_endpoint
+from slackwater.endpoints.bookings import book_endpoint, can_wake
+from slackwater.endpoints.holding import OnRequest, proxy_name
+from slackwater.endpoints.holding.handover import Handover, ProxyState, proxy_state, set_on_request
 from slackwater.endpoints.migration.store import open_migrations, serving_site
 from slackwater.endpoints.probe import in_flight
 from slackwater.endpoints.records import EndpointDecision
@@ -39,17 +50,43 @@ class ReplicaSizer:
             self._wake = demand.wake_of(tx, self._endpoint.name)
         self._woken = self._wake is not None and self._now < self._wake.until
         self._just_woken = self._woken and self._wake != self._state.heeded
+        self._proxy, self._is_called, self._requests_wake = ProxyState(), False, False
 
     def run(self) -> EndpointDecision:
         """Decide, act where the policy says so, and store the decision."""
         self._state.heeded, self._state.listening = self._wake, False
+        self._hear_proxy()
         made = self._decide()
         if made.action != "drain":
             self._state.draining_since = None
         with self._ledger.store.write() as tx:
             demand.save_state(tx, self._endpoint.name, self._state)
             save_decision(tx, made)
+        if self._acts and self._proxy.exists:
+            set_on_request(self._seen.workload, self._on_request(made))
         return made
+
+    def _hear_proxy(self) -> None:
+        """Read the holding proxy. Requests that reach it count as demand, without Prometheus."""
+        workload, state, scaling = self._seen.workload, self._state, self._endpoint.scaling
+        if scaling is None or self._endpoint.replicas.min:
+            return
+        self._proxy = proxy = proxy_state(workload.cluster, self._endpoint)
+        self._is_called = proxy.called not in (state.called, None)
+        state.has_proxy, state.called = proxy.is_ready, proxy.called
+        self._reading = self._reading._replace(busy=self._reading.busy or self._is_called)
+        if proxy.is_ready and proxy.in_path and not self._seen.size.ready:
+            with self._ledger.store.write() as tx:
+                meter_proxy(tx, self._endpoint.name, self._now, self._is_called)
+        if self._acts:
+            Handover(workload, scaling).tidy(proxy, self._seen.pods, self._now)
+
+    def _on_request(self, made: EndpointDecision) -> OnRequest | None:
+        if not self._requests_wake or made.action in ("leave", "back_off"):
+            return None
+        with self._ledger.reading() as tx:
+            is_asleep = self._state.listening and not self._state.replicas
+            return "start" if is_asleep and can_wake(tx, self._endpoint, self._site) else "wait"
 
     def _decide(self) -> EndpointDecision:
         scaling, state = self._endpoint.scaling, self._state
@@ -57,10 +94,13 @@ class ReplicaSizer:
             return self._leave("It has no `scaling`, so its replicas are left as they are.")
         if cause := self._not_ours():
             return self._leave(cause)
-        self._detect_external_change()
+        by_the_proxy = self._is_called and (state.replicas, self._current) == (0, 1)
+        self._detect_external_change(by_the_proxy)
         choice = self._choose(scaling)
         if state.paused_until and self._now < state.paused_until:
             return self._backed_off(choice)
+        if choice.replicas == self._current and by_the_proxy:
+            return self._decision("wake", "Its holding proxy has started a replica.", choice.runner_up, acted=True)
         if choice.replicas == self._current:
             return self._decision("hold", choice.reason, choice.runner_up)
         if not self._acts:
@@ -68,26 +108,29 @@ class ReplicaSizer:
             return self._decision(self._action(choice.replicas), reason, choice.runner_up)
         if not choice.replicas and (running := self._still_serving(scaling, choice)):
             return self._decision("drain", f"It waits for requests in flight: {running}.", f"0. {choice.reason}")
-        return self._change(choice)
+        return self._change(scaling, choice)
 
     def _not_ours(self) -> str | None:
-        with self._ledger.reading() as tx:
-            if self._is_moving(tx):
-                return _MIGRATING
+        if self._has_begun_to_move():
+            return _MIGRATING
         if owner := self._seen.size.owner:
             return f"Its replicas are set by {owner}."
         if not self._current and not self._just_woken and self._seen.workload.read()["spec"].get("suspend"):
             return "It is suspended. Resume it, or wake it."
         return None
 
+    def _has_begun_to_move(self) -> bool:
+        with self._ledger.reading() as tx:
+            return self._is_moving(tx)
+
     def _is_moving(self, tx: LedgerTransaction) -> bool:
         endpoint = self._endpoint
         return endpoint.name in open_migrations(tx) or serving_site(tx, endpoint) != self._site
 
-    def _detect_external_change(self) -> None:
+    def _detect_external_change(self, by_the_proxy: bool) -> None:
         """Adopt a count that someone else has set, and back off for a while."""
         state = self._state
-        changed = self._current not in (state.replicas, state.asked)
+        changed = self._current not in (state.replicas, state.asked) and not by_the_proxy
         if changed or state.site != self._site:
             state.memory = state.memory.adopting(self._current)
         if changed and state.site == self._site and self._acts:
@@ -108,7 +151,7 @@ class ReplicaSizer:
     def _choose(self, scaling: Scaling) -> ReplicaChoice:
         fleet, endpoint, state = self._ledger.config.fleet, self._endpoint, self._state
         with self._ledger.store.read() as tx:
-            rule = rule_for(fleet, endpoint, presence(tx, endpoint.name, self._site))
+            rule = self._with_waker(rule_for(fleet, endpoint, presence(tx, endpoint.name, self._site)))
             history = demand.demand_before(tx, endpoint.name, self._now, timezone_of(fleet, endpoint))
         woken = (self._wake.replicas or 0) if self._wake and self._woken else None
         present = ScalingInputs(self._seen.size.ready, self._reading.queued, self._reading.busy, woken)
@@ -116,10 +159,20 @@ class ReplicaSizer:
         choice = choose(rule, outlook, present, state.memory)
         paused = state.paused_until is not None and self._now < state.paused_until
         state.memory = choice.memory
-        state.listening = self._acts and not (choice.replicas or paused) and (outlook.may_wake or not outlook.asleep)
+        self._requests_wake = outlook.may_wake or not outlook.asleep
+        state.listening = self._acts and self._requests_wake and not (choice.replicas or paused)
         self._figures |= {"wanted": choice.replicas, "cause": choice.cause, "queued": present.queued}
         self._figures["lead_seconds"] = rule.cold_start.total_seconds()
         return choice
+
+    def _with_waker(self, rule: ScalingRule) -> ScalingRule:
+        """The rule, given what would hear a request at zero."""
+        if self._proxy.is_ready:
+            return with_proxy(rule)
+        if rule.scaling.gateway and not self._proxy.exists:
+            return rule
+        state = "is not ready, or finds no Service" if self._proxy.exists else "is not deployed"
+        return replace(rule, stays_because=f"Nothing could wake it: {proxy_name(self._endpoint.name)} {state}.")
 
     def _still_serving(self, scaling: Scaling, choice: ReplicaChoice) -> int:
         """Requests in flight, from the pods or else Prometheus. Only a sleep by the calendar has a drain timeout."""
@@ -133,7 +186,7 @@ class ReplicaSizer:
             total += count
         return total
 
-    def _change(self, choice: ReplicaChoice) -> EndpointDecision:
+    def _change(self, scaling: Scaling, choice: ReplicaChoice) -> EndpointDecision:
         with self._ledger.locked() as tx:
             if self._is_moving(tx):
                 return self._leave(_MIGRATING)
@@ -142,20 +195,36 @@ class ReplicaSizer:
         lacking = f"The ledger has room for {replicas} of the {choice.replicas} that it needs. {choice.reason}"
         if replicas == self._current:
             return self._decision("no_room", lacking, f"{choice.replicas}, which would overbook or make a job late.")
-        # The booking is stored before a pod can start. The lock keeps a migration from opening while the count is set.
-        with self._ledger.locked() as tx:
-            if self._is_moving(tx):
-                return self._leave(_MIGRATING)
-            try:
-                size = self._seen.workload.scale(replicas)
-            except WorkloadError as error:
-                self._pause()
-                return self._backed_off(choice, str(error))
-            save_seen(tx, self._endpoint.name, self._site, size.replicas, size.ready, self._now)
+        try:
+            if instead := self._set(scaling, replicas):
+                return instead
+        except WorkloadError as error:
+            self._pause()
+            return self._backed_off(choice, str(error))
         self._state.replicas, self._state.asked = replicas, None
         reason = choice.reason if replicas == choice.replicas else lacking
         self._figures["set_to"] = replicas
         return self._decision(self._action(replicas), reason, choice.runner_up, acted=True)
+
+    def _set(self, scaling: Scaling, replicas: int) -> EndpointDecision | None:
+        """Set the count, or return why it stays. No lock is held, so a cluster that hangs delays no admission."""
+        workload = self._seen.workload
+        handover = Handover(workload, scaling) if self._state.listening and self._proxy.is_ready else None
+        if handover:
+            handover.invite()
+            if self._has_begun_to_move():
+                return self._leave(_MIGRATING)
+            if not handover.withdraw(self._ledger.clock()):
+                return self._decision("drain", "A request came as it was going to sleep.", "0, and a cold start.")
+        size = workload.scale(replicas)
+        # A migration that opened during the call counts on the replicas that it saw, for its way back.
+        if is_undone := replicas < self._current and self._has_begun_to_move():
+            size = workload.scale(self._current)
+        with self._ledger.store.write() as tx:
+            save_seen(tx, self._endpoint.name, self._site, size.replicas, size.ready, self._now)
+        if handover:
+            handover.finish(self._ledger.clock())
+        return self._leave(_MIGRATING) if is_undone else None
 
     def _book(self, tx: LedgerTransaction, replicas: int) -> int:
         """Book the replicas, and return how many were granted. A booking shrinks only once the pods are gone."""

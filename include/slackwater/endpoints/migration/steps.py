@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from slackwater.common.times import utcnow
 from slackwater.endpoints.canary.analysis import watch_canary
 from slackwater.endpoints.canary.verdict import Judgement
+from slackwater.endpoints.holding.handover import set_on_request
 from slackwater.endpoints.migration import cordons
 from slackwater.endpoints.migration.protocol import StepOrder, StepResult
 from slackwater.endpoints.migration.state_machine import StepAction
@@ -98,6 +99,8 @@ def _scale(context: _StepContext) -> StepResult:
     workload = context.workload
     if (size := workload.size()).owner:
         return StepResult(status="done", detail=f"{workload} is left to {size.owner}.", replicas=size.replicas)
+    if not context.order.replicas:
+        set_on_request(workload, None)  # A late request must not wake the copy that is given up.
     size = workload.scale(context.order.replicas)
     return StepResult(status="done", detail=f"{workload} is set to {size.replicas} replicas.", replicas=size.replicas)
 

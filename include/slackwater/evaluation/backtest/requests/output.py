@@ -31,14 +31,18 @@ def write_replays(replays: list[ScalingReplay], folder: Path) -> None:
 def _steps(replays: list[ScalingReplay]) -> str:
     text, dated = io.StringIO(), replays[0].trace.dated
     writer, plain = csv.writer(text, lineterminator="\n"), [method for method in TITLES if method != OURS]
-    figures = ("step_s", "requests", "replicas", "serving", "capacity", "cause")
-    writer.writerow(("trace", "start" if dated else "offset_s", *figures, *(f"{name}_replicas" for name in plain)))
+    figures: tuple[str, ...] = ("step_s", "requests", "replicas", "serving", "capacity", "cause")
+    figures += (*(f"{name}_replicas" for name in plain), "billed", "held", "wait_s")
+    writer.writerow(("trace", "start" if dated else "offset_s", *figures))
     for one in replays:
         demand, name, serving = one.trace.demand, as_text(one.trace.name), one.serving(OURS)
         times = [format_instant(from_epoch(at)) if dated else at - MONDAY for at in demand.epochs.tolist()]
         requests, capacity = (map(_number, values.tolist()) for values in (demand.requests, serving * one.capacity))
         columns = (requests, one.replicas[OURS], serving, capacity, one.causes, *(one.replicas[key] for key in plain))
-        writer.writerows((name, at, demand.step, *row) for at, *row in zip(times, *columns, strict=True))
+        held = one.held(OURS)
+        waiting = (map(_number, values.tolist()) for values in (held, one.waits(OURS) * (held > 0)))
+        rows = zip(times, *columns, one.billed(OURS), *waiting, strict=True)
+        writer.writerows((name, at, demand.step, *row) for at, *row in rows)
     return text.getvalue()
 
 
@@ -62,7 +66,7 @@ def _chart(one: ScalingReplay, title: str, first: int) -> charts.Chart:
         return np.asarray(np.add.reduceat(values, cuts[:-1]) / np.diff(cuts))
 
     series = [
-        ("Replicas", "after area", binned(one.replicas[OURS].astype(np.float64))),
+        ("Replicas", "after area", binned(one.billed(OURS).astype(np.float64))),
         ("Load, in replicas", "load", binned(demand.requests / one.capacity)),
     ]
     title += f", as means over {width * demand.step // 60} minutes" if width > 1 else ""

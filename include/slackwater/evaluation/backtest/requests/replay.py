@@ -1,4 +1,4 @@
-"""Replica counts under Slackwater's autoscaler and two simple baselines, with their cost and missed requests."""
+"""Replica counts under Slackwater's autoscaler and two simple baselines, with their cost and what requests meet."""
 
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -10,6 +10,7 @@ from slackwater.config.scaling import Scaling
 from slackwater.endpoints.autoscaling.demand import (
     HOUR,
     MINUTE,
+    Flags,
     Floats,
     Ints,
     RequestSeries,
@@ -31,12 +32,19 @@ _IDLE_SECONDS, _HEADROOM = 10 * MINUTE, 1.15
 class ScalingOutcome(NamedTuple):
     """One method's results. Shares are of all requests; savings are against running the maximum replicas throughout."""
 
-    gpu_hours: float
-    saved: float
+    billed_gpu_hours: float
+    """Each replica is billed from the step in which its start begins."""
     saved_with_starts_billed: float
-    """The saving if each replica were also billed for the step before its first."""
+    gpu_hours: float
+    """Like `saved`, this leaves out the first step of each start."""
+    saved: float
     cold_share: float
-    """Requests that arrived in a step with no replica serving."""
+    """Requests that arrived in a step with no replica serving. They wait, or are lost."""
+    lost_share: float
+    """Requests that could not be held until a replica served."""
+    mean_wait_s: float
+    """The mean wait of the requests that were held, each counted from the beginning of its step."""
+    longest_wait_s: float
     over_capacity_share: float
     """Requests beyond the serving replicas' capacity, including those of `cold_share`."""
     cold_starts: int
@@ -53,23 +61,50 @@ class ScalingReplay:
     capacity: float
     """Requests that one replica serves in a step."""
     replicas: dict[str, Ints]
-    """The requested, and so billed, replicas in each step, by method."""
+    """The requested replicas in each step, by method."""
     causes: list[str]
+    refuses: Flags
+    """The steps of a scheduled sleep that requests do not end."""
 
     def serving(self, method: str) -> Ints:
         """The replicas whose cold start is over. Its first step passes before the step that requests the replica."""
         asked, lead = self.replicas[method].astype(np.float64), self.rule.lead(self.trace.demand.step)
         return np.fmin(asked, recent(asked, lead - 1, "min") if lead > 1 else asked).astype(np.int64)
 
+    def billed(self, method: str) -> Ints:
+        """The replicas that are paid for: the requested ones, and those in the first step of their start."""
+        asked = self.replicas[method]
+        return np.asarray(np.maximum(asked, np.append(asked[1:], 0)))
+
+    def waits(self, method: str) -> Floats:
+        """The seconds from each step's beginning until a replica serves, or until the trace ends."""
+        steps, served = np.arange(len(self.trace.demand)), self.serving(method) > 0
+        next_served = np.minimum.accumulate(np.where(served, steps, len(steps))[::-1])[::-1]
+        return ((next_served - steps) * self.trace.demand.step).astype(np.float64)
+
+    def held(self, method: str) -> Floats:
+        """The requests of each step that wait in the proxy and are then served, within the limits of one pod."""
+        scaling, waits = self.rule.scaling, self.waits(method)
+        can_wait = (waits > 0) & (waits <= scaling.max_wait.total_seconds()) & ~(self.refuses & (method == OURS))
+        arriving = np.where(can_wait, np.nan_to_num(self.trace.demand.requests), 0)
+        total = np.cumsum(arriving)
+        ahead = total - arriving - np.maximum.accumulate(np.where(waits == 0, total, 0))
+        return np.asarray(np.clip(scaling.hold.max_requests - ahead, 0, arriving))
+
     def outcome(self, method: str) -> ScalingOutcome:
         asked, serving, demand = self.replicas[method], self.serving(method), self.trace.demand
         requests, always = np.nan_to_num(demand.requests), self.rule.most * len(demand)
         starts = int(np.maximum(np.diff(asked), 0).sum())
+        billed, waits, held = self.billed(method), self.waits(method), self.held(method)
         return ScalingOutcome(
+            billed_gpu_hours=float(billed.sum() * self.gpus * demand.step / HOUR),
+            saved_with_starts_billed=float(1 - billed.sum() / always),
             gpu_hours=float(asked.sum() * self.gpus * demand.step / HOUR),
             saved=float(1 - asked.sum() / always),
-            saved_with_starts_billed=float(1 - (asked.sum() + starts) / always),
             cold_share=float(requests[serving == 0].sum() / requests.sum()),
+            lost_share=float((requests - held)[serving == 0].sum() / requests.sum()),
+            mean_wait_s=float(held @ waits / held.sum()) if held.any() else 0,
+            longest_wait_s=float(waits[held > 0].max(initial=0)),
             over_capacity_share=float(np.maximum(requests - serving * self.capacity, 0).sum() / requests.sum()),
             cold_starts=int(((asked[:-1] == 0) & (asked[1:] > 0)).sum()),
             replica_starts=starts,
@@ -102,20 +137,22 @@ def replay(trace: RequestTrace, rule: ScalingRule, gpus: int = 1) -> ScalingRepl
     demand = trace.demand
     speed = rule.requests_per_second
     capacity = speed * demand.step if speed else float(np.nanmax(demand.requests)) / rule.most
-    rule = replace(rule, requests_per_second=capacity / demand.step)
+    rule = replace(rule, requests_per_second=capacity / demand.step, held_for=rule.cold_start)
     memory, present, ours, causes = ScalerMemory().adopting(rule.most), ScalingInputs(), [], []
-    for outlook in outlooks(rule, demand):
+    for outlook in (steps := outlooks(rule, demand)):
         choice = choose(rule, outlook, present, memory)
         memory = choice.memory
         ours.append(choice.replicas)
         causes.append(choice.cause)
-    plain = {"idle_timer": _idle_timer(demand, rule), "last_step": _last_step(demand, rule, capacity)}
+    plain = {"idle_timer": idle_timer(demand, rule), "last_step": _last_step(demand, rule, capacity)}
     replicas = {method: np.array(counts, np.int64) for method, counts in (plain | {OURS: np.array(ours)}).items()}
-    return ScalingReplay(trace, rule, gpus, capacity, replicas, causes)
+    refuses = np.array([one.asleep and not one.may_wake for one in steps])
+    return ScalingReplay(trace, rule, gpus, capacity, replicas, causes, refuses)
 
 
-def _idle_timer(demand: RequestSeries, rule: ScalingRule) -> Floats:
-    idle = recent(demand.requests, demand.steps(_IDLE_SECONDS), "max") == 0
+def idle_timer(demand: RequestSeries, rule: ScalingRule, seconds: int = _IDLE_SECONDS) -> Floats:
+    """All replicas until so long after a request, and at least until that request has been served."""
+    idle = recent(demand.requests, max(demand.steps(seconds), rule.lead(demand.step)), "max") == 0
     return np.where(idle, rule.least, rule.most).astype(np.float64)
 
 

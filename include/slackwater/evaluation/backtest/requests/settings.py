@@ -28,6 +28,7 @@ class ScalingOverrides:
     replicas: int | None = None
     requests_per_second: float | None = None
     cold_start: str | None = None
+    wait_per_hour_saved: str | None = None
     timezone: str | None = None
 
 
@@ -35,6 +36,7 @@ def replay_file(path: Path, options: ScalingOverrides, settings: Settings) -> li
     """`settings` are read only if the options name an endpoint."""
     _check("timezone", options.timezone)
     _check("requests_per_second", options.requests_per_second)
+    _check("wait_per_hour_saved", options.wait_per_hour_saved)
     own, gpus, timezone = _own_rule(settings, options.endpoint) if options.endpoint else (None, 1, None)
     traces = read_traces(path, options.timezone or timezone, options.trace)
     traces = [one for one in traces if one.name == options.endpoint] or traces
@@ -67,5 +69,8 @@ def _changed(own: ScalingRule | None, trace: RequestTrace, options: ScalingOverr
     cold_start = rule.cold_start if options.cold_start is None else parse_duration(options.cold_start, "--cold-start")
     if options.cold_start is not None and not timedelta(0) < cold_start <= LONGEST_SPAN:
         raise InputError("--cold-start: must be more than 0, and at most 1d.")
+    if options.wait_per_hour_saved is not None:
+        changes = {"wait_per_hour_saved": parse_duration(options.wait_per_hour_saved), "idle_after": None}
+        rule = replace(rule, scaling=rule.scaling.model_copy(update=changes))
     most, speed = options.replicas or rule.most, options.requests_per_second or rule.requests_per_second
     return replace(rule, least=min(rule.least, most), most=most, requests_per_second=speed, cold_start=cold_start)
