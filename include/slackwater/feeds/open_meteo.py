@@ -117,4 +117,4 @@ class OpenMeteoFeed(Feed[OpenMeteoOptions]):
             if not ((values[known] >= 0) & (values[known] < 2000)).all():
                 raise FeedError(f"Open-Meteo gave an impossible value of {name}.")
             tables.append(pd.DataFrame({"start": starts, "signal": signal, "value": values.round(2)})[known])
-        return pd.concat(tables)
+        return pd.DataFrame(pd.concat(tables))

@@ -78,8 +78,7 @@ def _deviations(series: TransformedSeries) -> Floats:
 
 
 def _least_squares(features: Floats, outcomes: Floats) -> Floats:
-    solved: Floats = np.linalg.solve(features.T @ features + 1e-6 * np.eye(features.shape[1]), outcomes @ features)
-    return solved
+    return np.asarray(np.linalg.solve(features.T @ features + 1e-6 * np.eye(features.shape[1]), outcomes @ features))
 
 
 @cache
@@ -90,7 +89,8 @@ def _ets_candidates() -> Floats:
     weights = _lag_weights(
         [1 + damping, -damping], [level + damping * (level * share - 1) - 1, (1 - level) * damping]
     ).T
-    return weights + (1 - weights.sum(1, keepdims=True)) / _LAGS  # the lags cut off still count towards the level
+    # The lags that are cut off still count towards the level.
+    return np.asarray(weights + (1 - weights.sum(1, keepdims=True)) / _LAGS)
 
 
 def _lag_weights(ar: Sequence[Floats], ma: Sequence[Floats]) -> Floats:

@@ -57,7 +57,7 @@ def hourly_means(covariate: tuple[Ints, Floats], grid: RegularSeries, ahead: int
     inside, widths = np.clip(edges - times[row], 0, widths[row]) / HOUR, widths / HOUR
 
     def integral(of: Floats) -> Floats:
-        return np.diff(np.append(0, np.cumsum(of * widths))[row] + of[row] * inside)
+        return np.asarray(np.diff(np.append(0, np.cumsum(of * widths))[row] + of[row] * inside))
 
     hours = integral(np.ones(len(values)))
     return integral(values) / np.where(hours >= 0.5, hours, np.nan)

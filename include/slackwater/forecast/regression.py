@@ -190,12 +190,11 @@ def _solve(surprises: Floats) -> Floats:
     """The ridge regression of the first column on the others."""
     rows = surprises.reshape(-1, surprises.shape[2])
     gram = rows.T @ rows
-    solved: Floats = np.linalg.solve(gram[1:, 1:] + _PENALTY * np.eye(len(gram) - 1), gram[1:, 0])
-    return solved
+    return np.asarray(np.linalg.solve(gram[1:, 1:] + _PENALTY * np.eye(len(gram) - 1), gram[1:, 0]))
 
 
 def _weights(errors: Floats, to_filter: Floats, moves: Floats) -> tuple[float, Floats]:
-    """The filter's share and each covariate's weight, by the absolute error left. Weights that gain too little are 0."""
+    """The filter's share and each covariate's weight, by the absolute error left. Too small a gain gives 0."""
     known, weights = ~np.isnan(errors), np.ones(moves.shape[2])
     if not known.any():
         return 0, 0 * weights

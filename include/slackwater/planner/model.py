@@ -204,7 +204,7 @@ class Booking:
 
     @cached_property
     def hold(self) -> "Hold | None":
-        return self.placement and hold_of(self.job, self.placement)
+        return hold_of(self.job, self.placement) if self.placement else None
 
 
 @dataclass(frozen=True, slots=True)

@@ -65,7 +65,7 @@ class WatchedWorkload(Record):
     log: LogCursor | None = None
     """For a workload whose controller may delete its pods: from where to go on reading its log."""
     log_seconds: float | None = None
-    """How long new lines of that log may wait before the task is woken to write them. None if it has no use for them."""
+    """How long new lines of that log may wait before the task is woken to write them. None if it wants none."""
 
     def is_overdue(self, seen: WorkloadProgress, now: datetime) -> bool:
         if (patience := self.patience.get(seen.stage)) is None:

@@ -12,9 +12,8 @@ from slackwater.batch.jobs import JobRecord
 from slackwater.batch.ledger import capacity
 from slackwater.config import Fleet
 from slackwater.planner.hardware import may_use
-from slackwater.planner.model import Booking, Decision, Job, PlanningSnapshot, PoolLimit, StoredQueue
+from slackwater.planner.model import Booking, Decision, Job, PlanningSnapshot, PoolLimit, StoredQueue, hold_of
 from slackwater.planner.planner import admit, replan
-from slackwater.planner.spot.fallback import hold_of
 from slackwater.planner.wakeups import without_stagger
 from slackwater.store import Transaction
 
