@@ -57,7 +57,7 @@ def read(path: Path) -> tuple[int, float, int]:
 
     from slackwater.config import Fleet
     from slackwater.evaluation.backtest.jobs_file import JobOptions, read_jobs
-    from slackwater.evaluation.backtest.slack import due_with_slack
+    from slackwater.evaluation.backtest.pipelines import due_with_slack
 
     pool = {"name": "main", "gpu": "H100", "gpus": 4096, "gpus_per_node": 8, "watts_per_gpu": 700, "purchase": "owned"}
     fleet = Fleet.model_validate({"version": 1, "sites": [{"name": "home", "energy": "included", "pools": [pool]}]})

@@ -81,7 +81,7 @@ class Gateway(Section):
         return self
 
 
-class Hold(Section):
+class Holding(Section):
     """The proxy that holds requests while no replica is ready. It is rendered where `replicas.min` is 0."""
 
     max_requests: Annotated[int, Field(ge=1, le=10_000)] = 500
@@ -129,7 +129,7 @@ class Scaling(Section):
     """Replicas whose GPUs are kept from batch jobs. Default: the calendar's largest count, or else 1."""
     no_warmup: bool = False
     """Renders LLMKube's `noWarmup`: llama.cpp is ready sooner, and its first request is slower."""
-    hold: Hold = Hold()
+    hold: Holding = Holding()
     gateway: Gateway | None = None
     labels: dict[LabelName, Text] = Field(default_factory=dict)
     """Regular expressions that select its pods' series, in place of `namespace` and `pod`."""

@@ -20,7 +20,7 @@ LONGEST = timedelta(days=31)
 FURTHEST = timedelta(days=366)
 
 
-class Ending(NamedTuple):
+class EventEnding(NamedTuple):
     changed: bool
     message: str
 
@@ -54,7 +54,7 @@ class ManualEvents:
             replace_events(tx, self.source, [event], now, only=event.id)
         return event
 
-    def end(self, now: datetime, name: str) -> Ending:
+    def end(self, now: datetime, name: str) -> EventEnding:
         """End an event now, or drop it if it has not begun. One that is over stays as it is."""
         with self.store.write() as tx:
             events = [one for one in events_between(tx, now - LONGEST, now + FURTHEST) if one.source == self.source]
@@ -62,5 +62,7 @@ class ManualEvents:
                 raise InputError(f"No event is called {name!r}. {suggest(name, {event.id for event in events})}")
             replace_events(tx, self.source, [], now, only=name)
         if own[-1].end <= now:
-            return Ending(False, f"{name} was already over, since {format_instant(own[-1].end)}. Nothing was changed.")
-        return Ending(True, f"Ended {name}." if own[-1].start <= now else f"Withdrew {name}, which had not begun.")
+            return EventEnding(
+                False, f"{name} was already over, since {format_instant(own[-1].end)}. Nothing was changed."
+            )
+        return EventEnding(True, f"Ended {name}." if own[-1].start <= now else f"Withdrew {name}, which had not begun.")

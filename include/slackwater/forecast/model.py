@@ -46,7 +46,7 @@ class _State(FittedParameters):
     """The covariates that were long enough to be tried, whether or not they helped."""
 
 
-class Forecast(NamedTuple):
+class ForecastArrays(NamedTuple):
     """What `Model.predict` returns, as arrays."""
 
     edges: Ints
@@ -100,7 +100,7 @@ class Model:
             frame.attrs["covariates"] = made.covariates
         return frame
 
-    def forecast(self, whole: RegularSeries, horizon: timedelta, covariates: Covariates) -> Forecast:
+    def forecast(self, whole: RegularSeries, horizon: timedelta, covariates: Covariates) -> ForecastArrays:
         """`predict` without pandas."""
         state, steps, grid = self._state, whole.steps_in(horizon), whole.trimmed()
         far, near, method, fallback = state.far, state.near, self.method, self.fallback
@@ -110,7 +110,7 @@ class Model:
             far, near, method, fallback = None, None, _RULE, "short_history"
         unknown = len(whole.values) - len(grid.values)
         values, used = _forecast(grid, unknown + steps, far, near, covariates)
-        return Forecast(whole.end + whole.step * np.arange(steps + 1), values[unknown:], method, fallback, used)
+        return ForecastArrays(whole.end + whole.step * np.arange(steps + 1), values[unknown:], method, fallback, used)
 
     def is_stale(self, history: pd.Series, horizon: timedelta, covariates: pd.DataFrame | None = None) -> bool:
         """Whether fitting again is due: a day of new values, a quarter more of them, or a change of kind."""

@@ -23,9 +23,9 @@ def settled_jobs(schedule: Schedule, booked: Mapping[PlannedJob, Candidate]) -> 
     """The jobs that `Schedule.is_settled` holds for at the opening prices, which must count all these bookings.
 
     Each has what it would lose by starting now instead, in each of its pools. Jobs with speeds, watts, rented nodes or
-    headroom to pay for are never among them.
+    headroom to pay for are never among them. A slot's later rounds screen none, so that they reach a fixed point soon.
     """
-    if schedule.headroom.losses or schedule.headroom.urgent_chance:
+    if schedule.replanned or schedule.headroom.losses or schedule.headroom.urgent_chance:
         return {}
     plain = [
         (planned, candidate)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from slackwater.common.times import to_epoch
 from slackwater.forecast.grid import DAY, SECOND, lay_out
-from slackwater.forecast.model import COLUMNS, Forecast, Model, fit_grid
+from slackwater.forecast.model import COLUMNS, ForecastArrays, Model, fit_grid
 from slackwater.signals.curve import Curve, Floats, Ints
 
 HORIZON = timedelta(hours=72)
@@ -26,7 +26,7 @@ class SeriesOutlook:
     """A series' forecast, with the model that made it and the series' typical magnitude."""
 
     model: Model
-    forecast: Forecast
+    forecast: ForecastArrays
     typical: float | None
 
     @property

@@ -99,14 +99,14 @@ def doubled(evidence):
 
 def halved(evidence):
     """A rank held its GPUs for long while its job's other rank held none."""
-    ranks, nodes = defaultdict(list), {job.name: job.nodes for job in evidence.jobs}
-    for hold in evidence.holds:
+    ranks, nodes = defaultdict(list), {job.name: job.nodes for job in evidence.jobs if job.nodes > 1}
+    for hold in (hold for hold in evidence.holds if hold.job in nodes):
         ranks[hold.job, hold.name].append(hold)
     for (job, name), holds in ranks.items():
         first, last = min(hold.start for hold in holds), max(hold.end for hold in holds)
         together = min(hold.end for hold in holds) - max(hold.start for hold in holds)
         alone = last - first - (together if len(holds) == nodes[job] else 0)
-        if nodes[job] > 1 and not alone <= ALONE_SECONDS:
+        if not alone <= ALONE_SECONDS:
             yield f"{name} was not whole for {alone:.0f} s"
 
 

@@ -105,7 +105,7 @@ def test_the_page_the_api_and_the_planner_agree_on_when_a_series_is_stale(client
     project.prices("TEXAS", [50])
     project.now += HOUR + project.ledger.config.policy.stale_after - short_by
     said = {
-        "feeds": data(client, "feeds")["series"][0]["state"] == "stale",
+        "feeds": data(client, "feeds")["series"][-1]["state"] == "stale",
         "timeline": not data(client, "timeline", site="texas")["series"][0]["trusted"],
         "api": client("viewer").get("/api/v1/signals").json()["items"][-1]["stale"],
         "planner": not project.curves(),

@@ -108,7 +108,7 @@ def _until_next_fit(rule: ScalingRule, demand: RequestSeries, learnt_to: int, fi
         chance = request_chance(demand, learnt_to, ahead)
     if not rule.least and scaling.warm_ahead:
         starts = usual_start(demand, lead, min(idle_after or _QUIET, _QUIET))
-    likely = chance > _chance_worth_staying_for(scaling, demand, learnt_to, start)
+    likely = chance > _chance_worth_staying_for(scaling, demand, learnt_to, start, seen)
     unseen, blind = (np.isnan(recent(active, steps, "max")) for steps in (1, demand.steps(_BLIND_AFTER)))
     by_requests = [demand.epochs, unseen, blind, just_used, chance, likely, starts]
     by_requests += _load(rule, demand, learnt_to, ahead)
@@ -116,12 +116,15 @@ def _until_next_fit(rule: ScalingRule, demand: RequestSeries, learnt_to: int, fi
     return [ScalingOutlook(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
 
 
-def _chance_worth_staying_for(scaling: Scaling, demand: RequestSeries, learnt_to: int, start: int) -> float:
+def _chance_worth_staying_for(
+    scaling: Scaling, demand: RequestSeries, learnt_to: int, start: int, seen: Floats
+) -> Floats | float:
     if scaling.wait_per_hour_saved is None:
         return -math.expm1(-demand.step / scaling.patience.total_seconds())
     # A step asleep is saved if no request comes. If one does, it is billed for the start, and requests wait.
     accepted = scaling.wait_per_hour_saved.total_seconds() / HOUR
-    return accepted / (accepted + waiting_per_start(demand, learnt_to, start))
+    # By the rule of three, `seen` steps cannot show that a chance is below 3 / seen.
+    return accepted / (accepted + waiting_per_start(demand, learnt_to, start)) - 3 / (seen + 1)
 
 
 def _load(rule: ScalingRule, demand: RequestSeries, learnt_to: int, lead: int) -> LoadForecast:

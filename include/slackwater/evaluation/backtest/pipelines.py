@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import timedelta
 from graphlib import TopologicalSorter
 
-from slackwater.planner.model import Job, Placement, Stage, StartedStage
+from slackwater.planner.model import MAX_HORIZON, Job, Placement, Stage, StartedStage
 
 After = Mapping[str, tuple[str, ...]]
 """By id, the jobs that a job waits for."""
@@ -91,3 +91,13 @@ def started_stages(runs: Iterable[tuple[Job, Placement]]) -> dict[tuple[str, str
             so_far = found.get(key := (job.stage.pipeline, job.stage.name), StartedStage(at.end, None))
             found[key] = StartedStage(max(so_far.end, at.end), at.site if job.id == job.stage.name else so_far.site)
     return found
+
+
+def due_with_slack(jobs: Sequence[Job], after: After, undated: frozenset[str], slack: timedelta) -> list[Job]:
+    """The jobs, with each undated one due `slack` after it would end if it waited only for the jobs before it."""
+
+    def due(job: Job, earliest: Job) -> Job:
+        end = earliest.earliest + job.startup + job.duration
+        return replace(job, deadline=min(end + slack, job.submitted + MAX_HORIZON)) if job.id in undated else job
+
+    return list(map(due, jobs, critical_windows(jobs, after)))

@@ -13,8 +13,7 @@ from slackwater.config import Fleet, Policy, load_fleet, load_policy
 from slackwater.errors import InputError
 from slackwater.evaluation.backtest.jobs_file import JobOptions, JobsFile, read_jobs
 from slackwater.evaluation.backtest.limits_file import AnnouncedLimit, read_limits
-from slackwater.evaluation.backtest.pipelines import After, critical_windows
-from slackwater.evaluation.backtest.slack import due_with_slack
+from slackwater.evaluation.backtest.pipelines import After, critical_windows, due_with_slack
 from slackwater.evaluation.backtest.tariffs import tariffs_in, with_tariffs
 from slackwater.planner.model import MAX_HORIZON, Job
 from slackwater.signals.covariates import with_covariates

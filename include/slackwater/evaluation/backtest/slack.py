@@ -1,17 +1,14 @@
-"""Deadlines for jobs that have none, and the comparison of backtests that differ only in that slack."""
+"""The comparison of backtests that differ only in the slack given to jobs that have no deadline."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from slackwater.common.times import format_duration, parse_duration
 from slackwater.errors import InputError
-from slackwater.evaluation.backtest.pipelines import After, critical_windows
-from slackwater.planner.model import MAX_HORIZON, Job
-
-if TYPE_CHECKING:
-    from slackwater.evaluation.backtest.results import BacktestResults
+from slackwater.evaluation.backtest.results import BacktestResults
+from slackwater.planner.model import MAX_HORIZON
 
 MAX_SLACKS = 10
 
@@ -21,16 +18,6 @@ def parse_slacks(texts: Sequence[str]) -> tuple[timedelta, ...]:
     if len(slacks) > MAX_SLACKS or any(slack > MAX_HORIZON for slack in slacks):
         raise InputError(f"--slack: give at most {MAX_SLACKS}, each of up to {MAX_HORIZON.days} days.")
     return slacks
-
-
-def due_with_slack(jobs: Sequence[Job], after: After, undated: frozenset[str], slack: timedelta) -> list[Job]:
-    """The jobs, with each undated one due `slack` after it would end if it waited only for the jobs before it."""
-
-    def due(job: Job, earliest: Job) -> Job:
-        end = earliest.earliest + job.startup + job.duration
-        return replace(job, deadline=min(end + slack, job.submitted + MAX_HORIZON)) if job.id in undated else job
-
-    return list(map(due, jobs, critical_windows(jobs, after)))
 
 
 def slack_label(slack: timedelta) -> str:
@@ -52,7 +39,7 @@ class SlackOutcome:
     mean_wait_hours: float
 
     @classmethod
-    def of(cls, slack: timedelta, results: "BacktestResults") -> Self:
+    def of(cls, slack: timedelta, results: BacktestResults) -> Self:
         ours = results.ours.totals
         saved = (results.saving(results.objective), results.saved("cost"), results.saved("carbon"))
         return cls(slack, *saved, ours.late, ours.made_late, ours.mean_wait_hours)

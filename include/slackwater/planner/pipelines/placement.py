@@ -15,7 +15,7 @@ from slackwater.planner.schedule import TRIVIAL_LATER, Schedule
 
 
 @dataclass
-class Layout:
+class PipelineLayout:
     """One way to run a pipeline."""
 
     jobs: dict[StageNode, list[tuple[PlannedJob, Candidate | None]]] = field(default_factory=dict)
@@ -30,7 +30,7 @@ class PipelinePlacer:
     def __init__(self, schedule: Schedule, nodes: Sequence[StageNode], booked: Mapping[str, Placement | None]) -> None:
         self._schedule, self._nodes, self._booked = schedule, nodes, booked
 
-    def best(self) -> Layout:
+    def best(self) -> PipelineLayout:
         """Leaves the chosen layout assigned. If none is on time, other jobs that can wait are moved out of its way."""
         schedule = self._schedule
         usual = self._try(self._as_booked, give_up=True)
@@ -49,15 +49,15 @@ class PipelinePlacer:
             schedule.put(planned, candidate)
         return chosen
 
-    def _try(self, place: Callable[[StageNode, Sequence[PlannedJob]], float], give_up: bool) -> Layout:
+    def _try(self, place: Callable[[StageNode, Sequence[PlannedJob]], float], give_up: bool) -> PipelineLayout:
         layout = self._lay_out(place, give_up)
         for planned, _ in (pair for jobs in layout.jobs.values() for pair in jobs):
             self._schedule.put(planned, None)
         return layout
 
-    def _lay_out(self, place: Callable[[StageNode, Sequence[PlannedJob]], float], give_up: bool) -> Layout:
+    def _lay_out(self, place: Callable[[StageNode, Sequence[PlannedJob]], float], give_up: bool) -> PipelineLayout:
         """`place` assigns one stage's shards and returns their value. With `give_up`, stop at the first late stage."""
-        schedule, layout = self._schedule, Layout()
+        schedule, layout = self._schedule, PipelineLayout()
         for node in self._nodes:
             ready = max([node.free_at, *(layout.ends[before] + node.gap for before in node.upstream)])
             shards = [schedule.pools.prepare(self._with_input(widest(job, node, ready), layout)) for job in node.jobs]
@@ -71,7 +71,7 @@ class PipelinePlacer:
                 break
         return layout
 
-    def _with_input(self, job: Job, layout: Layout) -> Job:
+    def _with_input(self, job: Job, layout: PipelineLayout) -> Job:
         """A job that is booked in advance has its data where the first shard of the stage before it is."""
         if not (job.stage and job.stage.advance and job.stage.after):
             return job

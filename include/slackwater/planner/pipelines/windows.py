@@ -10,7 +10,7 @@ from slackwater.common.times import from_epoch
 from slackwater.planner.explain import explain
 from slackwater.planner.model import MAX_HORIZON, Booking, Decision, PlanningSnapshot
 from slackwater.planner.pipelines.graph import StageNode, stage_graph, stage_of
-from slackwater.planner.pipelines.placement import Layout, PipelinePlacer
+from slackwater.planner.pipelines.placement import PipelineLayout, PipelinePlacer
 from slackwater.planner.planned_job import PlannedJob, PoolIndex, seconds
 from slackwater.planner.schedule import Schedule
 from slackwater.planner.spot import fallback
@@ -63,7 +63,7 @@ def plan_pipelines(
     return PipelinePlan(bookings, [explain(schedule, one) for one in changed.values()] if reasons else [])
 
 
-def _in_windows(schedule: Schedule, nodes: Sequence[StageNode], layout: Layout) -> list[PlannedJob]:
+def _in_windows(schedule: Schedule, nodes: Sequence[StageNode], layout: PipelineLayout) -> list[PlannedJob]:
     """Reassign the layout's jobs with their windows. The idle time between two stages is shared equally."""
     pools, closes, found = schedule.pools, dict[StageNode, int](), []
     starts = {

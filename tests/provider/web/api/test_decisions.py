@@ -35,6 +35,7 @@ def test_an_unbooked_decision_gives_the_instance_and_neither_locks_nor_stores(pr
         "instance_type": None,
         "gpu": "H100",
         "gpus": 8,
+        "nodes": 1,
         "purchase": "owned",
         "node_selector": {"pool": "big"},
         "tolerations": [toleration],

@@ -73,8 +73,8 @@ CREATE TABLE submissions (
 	image TEXT, 
 	PRIMARY KEY (id)
 );
-CREATE INDEX ix_submissions_accepted_at ON submissions (accepted_at);
 CREATE INDEX ix_submissions_stage ON submissions (stage);
+CREATE INDEX ix_submissions_accepted_at ON submissions (accepted_at);
 CREATE TABLE idempotency_keys (
 	id TEXT NOT NULL, 
 	digest TEXT NOT NULL, 
@@ -145,9 +145,9 @@ CREATE TABLE migrations (
 	PRIMARY KEY (id)
 );
 CREATE INDEX ix_migrations_number ON migrations (number);
+CREATE UNIQUE INDEX migrations_lock ON migrations (locks);
 CREATE INDEX ix_migrations_unfinished ON migrations (unfinished);
 CREATE INDEX migrations_by_endpoint ON migrations (endpoint, number);
-CREATE UNIQUE INDEX migrations_lock ON migrations (locks);
 CREATE TABLE move_orders (
 	run_id TEXT NOT NULL, 
 	endpoint TEXT NOT NULL, 
@@ -198,10 +198,10 @@ CREATE TABLE jobs (
 	cancel_reason TEXT, 
 	PRIMARY KEY (id)
 );
-CREATE INDEX jobs_by_task ON jobs (dag_id, task_id, submitted_at);
-CREATE INDEX jobs_turns ON jobs (state, id, stagger_seconds);
-CREATE INDEX ix_jobs_state ON jobs (state);
 CREATE INDEX ix_jobs_submitted_at ON jobs (submitted_at);
+CREATE INDEX jobs_by_task ON jobs (dag_id, task_id, submitted_at);
+CREATE INDEX ix_jobs_state ON jobs (state);
+CREATE INDEX jobs_turns ON jobs (state, id, stagger_seconds);
 CREATE TABLE pool_states (
 	site TEXT NOT NULL, 
 	pool TEXT NOT NULL, 
@@ -333,8 +333,8 @@ CREATE TABLE baseline_queue (
 	FOREIGN KEY(job_id) REFERENCES jobs (id)
 );
 CREATE INDEX ix_baseline_queue_due_at ON baseline_queue (due_at);
-CREATE INDEX baseline_queue_in_order ON baseline_queue (final, ready_at, sequence);
 CREATE INDEX ix_baseline_queue_stale ON baseline_queue (stale);
+CREATE INDEX baseline_queue_in_order ON baseline_queue (final, ready_at, sequence);
 CREATE TABLE usages (
 	job_id TEXT NOT NULL, 
 	schedule TEXT NOT NULL, 
@@ -393,8 +393,8 @@ CREATE TABLE shadow_jobs (
 	PRIMARY KEY (job_id), 
 	FOREIGN KEY(job_id) REFERENCES jobs (id)
 );
-CREATE INDEX ix_shadow_jobs_ends_at ON shadow_jobs (ends_at);
 CREATE INDEX ix_shadow_jobs_due_at ON shadow_jobs (due_at);
+CREATE INDEX ix_shadow_jobs_ends_at ON shadow_jobs (ends_at);
 CREATE INDEX shadow_totals ON shadow_jobs (submitted_at, dag_id, settled, generated, would_save_usd, would_save_kg);
 CREATE TABLE reservations (
 	job_id TEXT NOT NULL, 
@@ -421,8 +421,8 @@ CREATE TABLE runs (
 	FOREIGN KEY(job_id) REFERENCES jobs (id), 
 	FOREIGN KEY(config_id) REFERENCES configs (id)
 );
-CREATE INDEX runs_by_outcome ON runs (outcome, ended_at);
 CREATE INDEX ix_runs_ended_at ON runs (ended_at);
+CREATE INDEX runs_by_outcome ON runs (outcome, ended_at);
 CREATE TABLE decisions (
 	id BIGSERIAL NOT NULL, 
 	job_id TEXT, 
@@ -459,8 +459,8 @@ CREATE TABLE receipts (
 	FOREIGN KEY(job_id) REFERENCES jobs (id)
 );
 CREATE INDEX ix_receipts_closed_at ON receipts (closed_at);
-CREATE INDEX receipts_totals ON receipts (closed_at, dag_id, team, site, on_time, settled, generated, estimated, baseline_kind, saving_usd, saving_kg, cost_usd, carbon_kg, job_id);
 CREATE INDEX ix_receipts_settled ON receipts (settled);
+CREATE INDEX receipts_totals ON receipts (closed_at, dag_id, team, site, on_time, settled, generated, estimated, baseline_kind, saving_usd, saving_kg, cost_usd, carbon_kg, job_id);
 CREATE TABLE experience (
 	job_id TEXT NOT NULL, 
 	closed_at BIGINT NOT NULL, 
@@ -482,8 +482,8 @@ CREATE TABLE stages (
 	PRIMARY KEY (job_id), 
 	FOREIGN KEY(job_id) REFERENCES jobs (id)
 );
-CREATE INDEX ix_stages_advance ON stages (advance);
 CREATE INDEX stages_by_pipeline ON stages (pipeline, name);
+CREATE INDEX ix_stages_advance ON stages (advance);
 -- rows.sql
 SELECT setval('endpoint_decisions_id_seq', max(id)) FROM endpoint_decisions;
 SELECT setval('shifting_pauses_id_seq', max(id)) FROM shifting_pauses;

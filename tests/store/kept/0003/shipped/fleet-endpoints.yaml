@@ -70,7 +70,7 @@ endpoints:
       name: chat
       backends: {texas: chat, virginia: chat-virginia}
 
-  # Goes to zero when idle, and its spot node with it.
+  # Goes to zero when idle, and its spot node with it. A small proxy holds requests until it is back.
   - name: summarise
     namespace: inference
     home: virginia
@@ -84,7 +84,7 @@ endpoints:
       load_time: 10m
     scaling: {idle_after: 15m, requests_per_second: 2, no_warmup: true}
 
-  # A Deployment that you write yourself. Only the rights to it are rendered.
+  # A Deployment that you write yourself. Slackwater renders the rights to it.
   - name: embed
     kind: Deployment
     namespace: inference
