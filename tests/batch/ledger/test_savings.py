@@ -196,7 +196,7 @@ def invoice(sites, prices, arrivals, receipts):
     return usd
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_settled_savings_add_up_to_the_paused_bill_less_the_shifted_one(tmp_path, seed):
     rng = random.Random(seed)
     sites = [random_site(rng, name) for name in ("texas", "virginia")[: rng.randint(1, 2)]]

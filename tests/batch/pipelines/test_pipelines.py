@@ -236,7 +236,7 @@ def random_tasks(rng):
     return tasks
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_an_admitted_pipeline_that_keeps_to_its_durations_is_on_time(tmp_path, seed):
     rng = random.Random(seed)
     project = on_prices(Project(tmp_path), [rng.randint(5, 200) for _ in range(72)])

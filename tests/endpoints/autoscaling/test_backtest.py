@@ -79,7 +79,6 @@ def test_more_accepted_waiting_saves_more_and_is_not_exceeded(backtest, cold_sta
     trace = counts(random.poisson(np.repeat([0.01, 0.8] * 40, lengths)))
     for minutes in (5, 120):
         steps, summary = backtest(trace, "--cold-start", cold_start, "--wait-per-hour-saved", f"{minutes}m")
-        print(steps.index[steps.billed == 0].tolist()[::10], steps.index[steps.held > 0].tolist()[:30])
         assert (steps.held * steps.wait_s).sum() / 60 <= minutes * (steps.billed == 0).sum() / 60
         assert summary["chat"]["slackwater"]["lost_share"] == 0
         saved.append(summary["chat"]["slackwater"]["saved_with_starts_billed"])

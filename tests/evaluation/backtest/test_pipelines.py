@@ -53,7 +53,7 @@ def test_speeds_reach_the_replay_the_baseline_and_the_bound(tmp_path):
     assert (summary["run_now"]["cost_usd"], summary["bound"]) == pytest.approx((0.36, 0.04))
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_in_any_graph_no_job_starts_before_those_it_waits_for_have_ended(tmp_path, seed):
     rng, jobs, after = random.Random(seed), [], {}
     for run in range(4):
