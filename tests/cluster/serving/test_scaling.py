@@ -172,7 +172,7 @@ def test_a_runtime_s_own_metrics_give_its_requests_queue_and_latency_across_a_re
         [(m.requests, m.queued, m.p95_ms, m.p99_ms) for m in reading.minutes], [(30, 6, 950, 990)] * 8
     )
     assert (reading.queued, reading.minutes[0].errors) == (6, None)
-    assert [minute.p95_ms for minute in read(prometheus, "sglang").minutes] == [950] * 8
+    assert [minute.p95_ms for minute in read(prometheus, "sglang").minutes] == pytest.approx([950] * 8)
 
 
 def test_llama_s_tokens_become_requests_and_a_series_that_stops_is_unknown(prometheus):
