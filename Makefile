@@ -10,7 +10,7 @@ export AWS_EC2_METADATA_DISABLED := true
 unexport PYTHONDONTWRITEBYTECODE
 
 LANES := lane-live lane-servers lane-rest
-.PHONY: demo test test-lowest lint tools test-cluster $(LANES) drills guides chaos bench wheel lock schemas
+.PHONY: demo test test-lowest lint tools test-cluster $(LANES) test-slow drills guides chaos bench wheel lock schemas
 
 demo: $(READY)
 	exec $(BIN)/slackwater demo $(ARGS)
@@ -50,7 +50,10 @@ test-cluster: $(READY) tools
 	$(MAKE) --no-print-directory --jobs=3 --keep-going --output-sync $(LANES)
 
 $(LANES): lane-%: $(READY)
-	$(RUNNER) $(BIN)/pytest -q -m cluster --durations=5 $(LANE_$*)
+	$(RUNNER) $(BIN)/pytest -q -m "cluster and not slow" --durations=5 $(LANE_$*)
+
+test-slow: $(READY) tools
+	$(RUNNER) $(BIN)/pytest -q -m slow
 
 drills: $(READY) tools
 	$(RUNNER) $(BIN)/python -m tests.cluster.live.drills $(ARGS)

@@ -80,6 +80,7 @@ def jobs_of(live, run):
         return [entry for entry in jobs.entries(tx, *JobState) if entry.request.owner.run_id == run]
 
 
+@pytest.mark.slow
 def test_a_pipeline_waits_out_a_price_spike_and_ends_on_time_though_a_shard_fails_once(live, clusters):
     airflow, project, fall = live.airflow, live.project, slot_after(15 * MINUTE)
     project.write_fleet(*fleet_sites(clusters))
@@ -106,6 +107,7 @@ def test_a_pipeline_waits_out_a_price_spike_and_ends_on_time_though_a_shard_fail
     assert "input at texas" in live.log("pipeline", "embed")
 
 
+@pytest.mark.slow
 def test_no_booking_is_left_after_a_failed_or_skipped_stage_or_a_failed_run(live, clusters):
     airflow, project = live.airflow, live.project
     project.write_fleet(*fleet_sites(clusters))

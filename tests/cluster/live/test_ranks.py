@@ -1,11 +1,10 @@
 """A job on two real nodes, under a real scheduler and triggerer."""
 
-import os
-
 import pytest
 
 from slackwater.batch.jobs import RunOutcome
 from slackwater.common.times import utcnow
+from slackwater.endpoints.autoscaling.observation import release_stale_bookings
 from slackwater.signals.events import GridEvent
 from slackwater.signals.store.events import replace_events
 from testkit.projects import MINUTE, site
@@ -14,7 +13,7 @@ from tests.cluster.kueue.queues import QUEUE, kueue_queue
 from tests.cluster.pod_jobs import fleet_sites, job_pods
 from tests.cluster.ranks import MEET, holding_gpus, wait_until_nothing_is_left
 
-slow = pytest.mark.skipif(not os.environ.get("SLACKWATER_TEST_SLOW"), reason="SLACKWATER_TEST_SLOW is not set")
+pytestmark = pytest.mark.slow
 
 
 class Ranks:
@@ -23,6 +22,7 @@ class Ranks:
     def __init__(self, live, clusters, runs, **pool):
         self.live, self.clusters = live, clusters
         live.project.write_fleet(site("texas", 16, pool | {"gpus_per_node": 8}, kubernetes_conn_id="k8s_texas"))
+        release_stale_bookings(live.project.ledger)  # Those of earlier tests' endpoints.
         live.project.prices("TEXAS", [30, 30, 30])
         live.airflow.unpause("ranks")
         script = MEET + f"[ $SLACKWATER_RUN -ge {runs} ] || {{ sleep 900 & wait $!; }}"
@@ -74,7 +74,6 @@ def test_ranks_on_two_nodes_meet_pause_resume_and_succeed(live, clusters):
         assert ranks.outcomes() == [RunOutcome.PAUSED, RunOutcome.SUCCEEDED]
 
 
-@slow
 def test_under_kueue_they_also_wait_for_quota_are_preempted_and_lose_a_node(live, clusters):
     texas = clusters["texas"]
     with kueue_queue(texas, gpus=16) as queue:
