@@ -23,7 +23,7 @@ class Ranks:
         self.live, self.clusters = live, clusters
         live.project.write_fleet(site("texas", 16, pool | {"gpus_per_node": 8}, kubernetes_conn_id="k8s_texas"))
         release_stale_bookings(live.project.ledger)  # Those of earlier tests' endpoints.
-        live.project.prices("TEXAS", [30, 30, 30])
+        live.project.prices("TEXAS", list(range(30, 9000, 50)), step=MINUTE)  # Sooner is always cheaper.
         live.airflow.unpause("ranks")
         script = MEET + f"[ $SLACKWATER_RUN -ge {runs} ] || {{ sleep 900 & wait $!; }}"
         self.run_id = live.airflow.trigger("ranks", {"script": script})
