@@ -140,6 +140,7 @@ class Rates:
     def __init__(self, curves: Mapping[SeriesKey, Curve], policy: Policy, since: int = 0) -> None:
         self._curves, self._policy, self._since = curves, policy, since
         self._power: dict[str, tuple[Site, Rate]] = {}
+        self._places: dict[tuple[str, str], tuple[Site, Pool, Rate, Rate, Rate]] = {}
 
     def power(self, site: Site) -> Rate:
         """USD/MWh, with the site's fees. It is 0 where power is included in the rent."""
@@ -162,10 +163,14 @@ class Rates:
         """Price a constant load and its rented GPUs. Zero usage costs nothing, even at an unknown price."""
         hours = (end - start) / 3600
         kwh, gpu_hours = kw * hours, rented_gpus * hours
+        found = self._places.get(key := (site.name, pool.name))
+        if found is None or found[0] is not site or found[1] is not pool:
+            found = self._places[key] = site, pool, self.power(site), self.rent(pool), self.carbon(site)
+        power, rent, carbon = found[2:]
         return Charges(
-            energy_usd=kwh and energy_usd(kwh, self.power(site).mean(start, end)),
-            rent_usd=gpu_hours and gpu_hours * self.rent(pool).mean(start, end),
-            carbon_kg=kwh and carbon_kg(kwh, self.carbon(site).mean(start, end)),
+            energy_usd=kwh and energy_usd(kwh, power.mean(start, end)),
+            rent_usd=gpu_hours and gpu_hours * rent.mean(start, end),
+            carbon_kg=kwh and carbon_kg(kwh, carbon.mean(start, end)),
         )
 
     def per_gpu_hour(self, site: Site, pool: Pool, starts: ArrayLike, ends: ArrayLike) -> tuple[Floats, Floats]:

@@ -62,7 +62,7 @@ def parse_duration(value: timedelta | str, what: str = "duration") -> timedelta:
 
 
 def format_instant(moment: datetime) -> str:
-    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return f"{moment.astimezone(UTC).isoformat()[:19]}Z"
 
 
 def format_duration(span: timedelta) -> str:

@@ -40,7 +40,7 @@ def alternatives(schedule: Schedule, planned: PlannedJob, chosen: Candidate) -> 
     row, column = schedule.cell(planned, chosen)
     own = scores[row, column] if column < len(starts) else np.inf
     scores[row, column : column + 1] = np.inf
-    scores[np.fromiter(planned.holds.values(), np.int64)[:, None] + starts > planned.deadline] = np.inf
+    scores[planned.held + starts > planned.deadline] = np.inf
     free = np.where(schedule.timeline.feasible(planned, starts, planned.deadline), scores, np.inf)
     is_taken = scores.min() < min(free.min(), own - schedule.min_gain(planned, TRIVIAL))
     if not free.min() + 3 * TIE * planned.run / 3600 < own:

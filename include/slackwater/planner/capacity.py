@@ -57,6 +57,7 @@ class CapacityTimeline:
         charged = {site.name for site, _ in pools.all if site.demand_charges and snapshot.policy.batch.weights.cost}
         self.peak_rows = self._add_power_rows(charged)
         """By site with a demand charge, the row that counts its watts. Only `cap_load` makes it a limit."""
+        self.counts_watts = bool(self._meters)
         self._caps: dict[int, Ints] = {}
         self._watts: dict[tuple[int, JobWatts], int] = {}
         shared = self._quotas | {pool: rows[0] for pool, rows in self._meters.items()}
@@ -68,6 +69,7 @@ class CapacityTimeline:
             if (limit.site, limit.pool) in pools.number and (limit.end is None or limit.end > snapshot.now)
         ]
         self._places = self._add_place_rows()
+        self._draws: dict[object, list[tuple[int, int]]] = {}
         self._known_needs: dict[object, tuple[Ints, Ints, list[tuple[int, int]]]] = {}
         self._plain = not (self._shapes or self._limits or self._memory or shared)
         self._only_gpus = len(self._totals) == len(pools.all)
@@ -126,7 +128,7 @@ class CapacityTimeline:
             self.free[row, : len(lowered)] -= lowered
 
     def slot_of(self, instant: int) -> int:
-        return (max(instant, self.now) - self.origin) // self.slot
+        return ((instant if instant > self.now else self.now) - self.origin) // self.slot
 
     def end_slot(self, instant: int) -> int:
         """The first slot that an interval ending at `instant` does not touch."""
@@ -175,7 +177,10 @@ class CapacityTimeline:
         return rows
 
     def draws(self, job: Job, pool: int) -> list[tuple[int, int]]:
-        return self.uses(pool, job.gpus, job.team, job.memory_gb, job.watts, job.nodes)
+        key = (pool, job.gpus, job.team, job.memory_gb, job.watts, job.nodes)
+        if (found := self._draws.get(key)) is None:
+            found = self._draws[key] = self.uses(*key)
+        return found
 
     def draw_watts(self, pool: int, gpus: int, watts: JobWatts = ()) -> int:
         if (pool, watts) not in self._watts:
@@ -320,7 +325,7 @@ class CapacityTimeline:
     def feasible(self, planned: PlannedJob, starts: Ints, deadline: int | None = None) -> Bools:
         """By the job's pools and `starts`: whether it fits there, with a hold that ends by `deadline`."""
         low = self.slot_of(planned.first)
-        ends = np.fromiter(planned.holds.values(), np.int64)[:, None] + starts
+        ends = planned.held + starts
         high = self.end_slot(int(starts[-1]) + max(planned.holds.values()))
         self.reach(high)
         rows, needs, opens = self._needs(planned)

@@ -79,7 +79,10 @@ def explain(
     timeliness = planned.timeliness(candidate, planned.grace)
     on_time = timeliness is Timeliness.ON_TIME
 
-    schedule.timeline.take(planned, candidate, -1)
+    # Without a comparison, its own hold matters only to what depends on the load.
+    lifts = compare or not on_time or schedule.timeline.billed or schedule.timeline.counts_watts
+    if lifts:
+        schedule.timeline.take(planned, candidate, -1)
     chosen, baseline = _option(schedule, planned, candidate), _baseline(schedule, planned)
     if on_time:
         found = alternatives(schedule, planned, candidate) if compare else Alternatives()
@@ -87,7 +90,8 @@ def explain(
     else:
         others = _Comparison(cause=why_not_on_time(schedule, planned))
     avoided = None if others.cause and others.cause.limit else limit_avoided(schedule, planned, candidate)
-    schedule.timeline.take(planned, candidate)
+    if lifts:
+        schedule.timeline.take(planned, candidate)
 
     if on_time:
         why = note or ("the earliest room" if planned.at_once else _why(schedule, planned, chosen, others, fallback))

@@ -56,6 +56,8 @@ class PlannedJob:
     """A column with 1 for each of them that is away from home, and 0 for the others."""
     holds: dict[int, int]
     """The seconds that it would hold each of them for."""
+    held: Ints
+    """The same as a column."""
     move_usd: float
     exposure: DelayRisk
     margin: int
@@ -81,8 +83,8 @@ class PlannedJob:
 
     def is_exposed(self, candidate: Candidate) -> bool:
         """Whether this candidate leaves the job less slack than its `margin`."""
-
-        return max(candidate.start, self.first) + self.holds[candidate.pool] + self.margin > self.deadline
+        pool, start = candidate
+        return (start if start > self.first else self.first) + self.holds[pool] + self.margin > self.deadline
 
     def timeliness(self, candidate: Candidate | None, grace: int = 0) -> Timeliness:
         if candidate is None:
@@ -135,6 +137,7 @@ class JobShape(NamedTuple):
 
     allowed: AllowedPools
     holds: dict[int, int]
+    held: Ints
     runs: dict[int, int] | None
     run: int
     """In the fastest of its pools, where `stated_run` is at a speed of 1."""
@@ -155,6 +158,7 @@ class PoolIndex:
         self._setup = (snapshot.fleet, snapshot.policy)
         self.all, self.number, self.site_numbers = snapshot.memo.get("pools", self._setup, self._number)
         self._allowed = snapshot.memo.get("allowed", self._setup, dict[object, AllowedPools])
+        self._usual: dict[object, int | None] = {}
 
     def _number(self) -> tuple[list[tuple[Site, Pool]], dict[tuple[str, str], int], Ints]:
         """Every pool with its site, each one's number by name, and each one's site as a number."""
@@ -183,8 +187,9 @@ class PoolIndex:
             pool.purchase == "spot" and site.name in job.sites for site, pool in self.all
         )
         grace, quickest = seconds(job.stage.spare) if job.stage else 0, min(runs.values()) if runs else run
+        column = np.fromiter(holds.values(), np.int64)[:, None]
         return JobShape(
-            allowed, holds, runs, quickest, run, earliest, deadline, grace, self.move_usd(job), may_use_spot
+            allowed, holds, column, runs, quickest, run, earliest, deadline, grace, self.move_usd(job), may_use_spot
         )
 
     def prepare(self, job: Job) -> PlannedJob:
@@ -201,6 +206,7 @@ class PoolIndex:
             pools=shape.allowed.pools,
             away=shape.allowed.away_column,
             holds=shape.holds,
+            held=shape.held,
             move_usd=shape.move_usd,
             exposure=exposure,
             margin=max(margin - shape.grace, 0),
@@ -227,14 +233,16 @@ class PoolIndex:
 
     def usual(self, job: Job) -> int | None:
         """Where the job would run without Slackwater, if its home is still in the fleet and has the hardware."""
-        found = usual_pools(job, self.snapshot.fleet)
-        return self.number[job.home, found[0][1].name] if found and found[0][0].name == job.home else None
+        if (key := (job.home, job.sites, _needs(job))) not in self._usual:
+            found = usual_pools(job, self.snapshot.fleet)
+            is_home = found and found[0][0].name == job.home
+            self._usual[key] = self.number[job.home, found[0][1].name] if is_home else None
+        return self._usual[key]
 
     def allowed(self, job: Job) -> AllowedPools:
         origin = job.data_at or job.home
-        needs = (job.gpu_memory_gb, job.memory_gb, job.memory_from_pod, job.speeds and (job.speeds, job.duration))
         sites = (job.stage.site,) if job.stage and job.stage.site else job.sites
-        key = (origin, sites, job.gpus, job.nodes, job.avoid, job.watts, needs)
+        key = (origin, sites, _needs(job))
         if key not in self._allowed:
             found = [
                 (index, site, pool)
@@ -250,3 +258,9 @@ class PoolIndex:
                 numbers, kinds, away, away[numbers, None], sum(pool.gpus for *_, pool in found)
             )
         return self._allowed[key]
+
+
+def _needs(job: Job) -> object:
+    """All that decides which pools of a site a job may use, and in what order."""
+    memory = (job.gpu_memory_gb, job.memory_gb, job.memory_from_pod)
+    return job.gpus, job.nodes, job.avoid, job.watts, memory, job.speeds and (job.speeds, job.duration)

@@ -41,6 +41,9 @@ from slackwater.planner.warm_start import dump_warm_start
 __all__ = ["admit", "admit_together", "fits", "hold_time", "preempt", "replan", "review"]
 LONG_QUEUE = 500
 """With this many waiting, an admission first tries to move only the jobs that are in its way."""
+MAX_COMPARED = 500
+"""A round compares the other starts of this many jobs: those that start soonest."""
+_NOT_COMPARED = f"it is on time there. Its other starts are shown once it is among the next {MAX_COMPARED} to start"
 _NEAR_CANDIDATES = 8
 
 
@@ -144,6 +147,7 @@ def replan(
     settled = _settled(adviser, booked, earlier) if earlier else {}
     free = [planned for planned in movable if planned not in for_spot and planned not in settled]
     warm_start = _improve(schedule, free, past, reasons)
+    far_ahead = _far_ahead(schedule, free) if reasons else set()
     made = {name: fallback.unchanged(booking) for name, booking in spot_bookings.items()}
     for planned in planned_jobs:
         if planned in split:
@@ -152,11 +156,20 @@ def replan(
             made[planned.job.id] = decision(adviser, for_spot[planned], reasons)
         elif planned in settled:
             made[planned.job.id] = settled[planned]
+        elif not reasons:
+            made[planned.job.id] = unexplained(schedule, planned)
+        elif planned in far_ahead:
+            made[planned.job.id] = explain(schedule, planned, booked[planned], _NOT_COMPARED, compare=False)
         else:
-            made[planned.job.id] = (
-                explain(schedule, planned, booked[planned]) if reasons else unexplained(schedule, planned)
-            )
+            made[planned.job.id] = explain(schedule, planned, booked[planned])
     return Plan([made[booking.job.id] for booking in waiting], earlier.warm_start if earlier else warm_start)
+
+
+def _far_ahead(schedule: Schedule, free: list[PlannedJob]) -> set[PlannedJob]:
+    """The jobs of a long queue whose reasons compare no other start, which takes longer than placing them."""
+    scored = (planned for planned in free if schedule.terms_of(planned) == schedule.scorer.all_terms)
+    by_start = sorted((one for one in scored if not one.at_once), key=lambda one: schedule.assigned[one].start)
+    return set(by_start[MAX_COMPARED:])
 
 
 def _improve(schedule: Schedule, free: list[PlannedJob], past: Arrivals, reasons: bool) -> str:

@@ -97,8 +97,7 @@ class ScheduleRepair:
         immovable = self._immovable(frozen=bool(planned.at_once))
         immovable.pop(planned, None)
         self._pinned = set(immovable)
-        for other, at in immovable.items():
-            self._fixed.take(other, at)
+        self._fixed.take_all(immovable.items())
         columns, rows = np.nonzero(self._fixed.feasible(planned, starts, planned.deadline).T)
         self._stop_at = max(self._effort - EFFORT_PER_ATTEMPT, 0)
         for column, row in zip(columns.tolist(), rows.tolist(), strict=True):
@@ -111,8 +110,7 @@ class ScheduleRepair:
             self._undo(0)
         self._journal.clear()
         self._pinned = set()
-        for other, at in immovable.items():
-            self._fixed.take(other, at, -1)
+        self._fixed.take_all(immovable.items(), -1)
 
     def _immovable(self, frozen: bool = True) -> dict[PlannedJob, Candidate]:
         """The jobs that move only for another's deadline."""

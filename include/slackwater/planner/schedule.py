@@ -1,6 +1,7 @@
 """A plan under construction. It is within capacity at every step, and scores each job's candidates."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from slackwater.planner.model import Booking, Fallback
 from slackwater.planner.peaks import PeakTracker
 from slackwater.planner.planned_job import REAL_RISK, Candidate, PlannedJob, PoolIndex, Timeliness, seconds
 from slackwater.planner.score import Scorer, ScoreTerms, slack
-from slackwater.planner.warm_start import load_warm_start
+from slackwater.planner.warm_start import load_warm_start, signals_checksum
 from slackwater.signals.curve import Bools, Floats, Ints
 
 MAKES_WAY = 0.5
@@ -47,8 +48,6 @@ class Schedule:
             PeakTracker(self.timeline, self.scorer.slots, warm_start.targets),
             warm_start.headroom_of(pools),
         )
-        self.replanned = warm_start.start == self.timeline.origin
-        """Whether this slot has had a round already."""
         self.assigned: dict[PlannedJob, Candidate] = {}
         self.terms: dict[PlannedJob, ScoreTerms] = {}
         self.shadow = warm_start.shadow_prices(
@@ -60,6 +59,12 @@ class Schedule:
         self._batch = pools.snapshot.policy.batch
         self._frozen_until = pools.now + seconds(self._batch.freeze)
         self._ranks = np.arange(len(pools.all))[:, None] * TIE**1.75
+
+    @cached_property
+    def replanned(self) -> bool:
+        """Whether this slot has had a round already, on the same signals."""
+        earlier = load_warm_start(self.pools)
+        return earlier.start == self.timeline.origin and earlier.signals == signals_checksum(self.pools)
 
     def put(self, planned: PlannedJob, candidate: Candidate | None) -> None:
         """Assign a job to `candidate`, which must fit, or unassign it."""
@@ -146,12 +151,13 @@ class Schedule:
 
     def risk(self, planned: PlannedJob, starts: Ints) -> Floats:
         """What the chance of being late costs, by pool and start, in the unit of `values`."""
-        last = planned.deadline + planned.grace
-        spare = np.maximum(np.array([[last - held] for held in planned.holds.values()]) - starts, 0)
+        holds = list(set(planned.holds.values()))  # Most pools share one, and each row takes an exponential.
+        spare = np.maximum([[planned.deadline + planned.grace - float(held)] for held in holds] - starts, 0)
         chance = planned.exposure.chance(spare)
         if urgent := planned.exposure.share * self.headroom.urgent_chance:  # It may have to make way for one.
             chance += MAKES_WAY * urgent * np.exp(spare / -self.headroom.urgent_seconds)
-        return chance * (self._batch.late_penalty * planned.run / 3600)
+        chance *= self._batch.late_penalty * planned.run / 3600
+        return chance.take(list(map(holds.index, planned.holds.values())), axis=0)
 
     def _shadow_price(self, planned: PlannedJob, low: int, high: int) -> Floats:
         """By every pool of the fleet and slot, what a GPU-hour that this job takes is worth to other jobs."""
@@ -260,9 +266,8 @@ class Schedule:
 
     def cell(self, planned: PlannedJob, candidate: Candidate) -> tuple[int, int]:
         """The row and column of a candidate in the job's `CandidateGrid`."""
-        return list(planned.holds).index(candidate.pool), self.timeline.slot_of(
-            candidate.start
-        ) - self.timeline.slot_of(planned.first)
+        slot_of = self.timeline.slot_of
+        return list(planned.holds).index(candidate.pool), slot_of(candidate.start) - slot_of(planned.first)
 
     def is_settled(self, planned: PlannedJob, starts: Ints, values: Floats, booked: Candidate) -> bool:
         """Whether no start gains enough to give up a booking for. A change that is hours away needs more."""

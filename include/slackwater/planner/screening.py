@@ -15,6 +15,7 @@ from slackwater.planner.schedule import SOON, TIE, TRIVIAL, TRIVIAL_LATER, Sched
 from slackwater.planner.score import slack
 from slackwater.signals.curve import Floats
 
+_TRIAL = 200
 _CELLS = 100_000
 """The most jobs times pools times slots in one step."""
 
@@ -38,6 +39,8 @@ def settled_jobs(schedule: Schedule, booked: Mapping[PlannedJob, Candidate]) -> 
     size, found = max(_CELLS // schedule.shadow.size, 1), dict[PlannedJob, list[float]]()
     for first in range(0, len(plain), size):
         found |= _settled(schedule, plain[first : first + size])
+        if first > _TRIAL and len(found) < first / 10:  # So much has changed that screening does not pay.
+            break
     return found
 
 

@@ -1,5 +1,6 @@
 """What one round leaves for admissions and for the next round: shadow prices, target peaks and headroom."""
 
+import zlib
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -19,6 +20,8 @@ class WarmStart(BaseModel, frozen=True, allow_inf_nan=False):
 
     start: int = 0
     step: PositiveInt = 1
+    signals: int = 0
+    """A checksum of the signals that the round saw."""
     prices: dict[str, list[int]] = {}
     """In ten-thousandths. `prices[pool][i]` holds for `step` seconds from `start + i * step`."""
     targets: dict[str, float] = {}
@@ -64,6 +67,7 @@ def dump_warm_start(
     return WarmStart(
         start=start,
         step=step,
+        signals=signals_checksum(pools),
         prices={name: np.trim_zeros(row, "b").tolist() for name, row in rows.items() if row.any()},
         targets=targets,
         headroom={_names(pools)[pool]: row.round(4).tolist() for pool, row in headroom.losses.items()},
@@ -72,6 +76,12 @@ def dump_warm_start(
         urgent_chance=headroom.urgent_chance,
         expected={} if expected is None else dict(zip(_names(pools), expected.round(1).tolist(), strict=True)),
     ).model_dump_json()
+
+
+def signals_checksum(pools: PoolIndex) -> int:
+    """It covers the values that lie ahead."""
+    curves = (curve for _, curve in sorted(pools.snapshot.curves.items()))
+    return zlib.crc32(b"".join(curve.values[curve.edges[1:] > pools.now].tobytes() for curve in curves))
 
 
 def load_warm_start(pools: PoolIndex) -> WarmStart:
