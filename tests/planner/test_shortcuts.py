@@ -2,10 +2,12 @@
 
 import random
 from dataclasses import replace
+from datetime import timedelta
 
 import numpy as np
 import pytest
 
+from slackwater.planner import planner
 from slackwater.planner.memo import Memo
 from slackwater.planner.planned_job import PoolIndex
 from slackwater.planner.planner import admit_together, replan
@@ -72,3 +74,29 @@ def test_the_screen_passes_over_exactly_the_distant_jobs_that_are_settled(seed):
         schedule.shadow[own] += schedule.crowding[own] * planned.job.gpus
     assert 0 < len(settled) < len(booked)
     assert settled == wanted
+
+
+def cheap_at(hour):
+    return snapshot(site("home", pool(gpus=64)), price={"home": [10 if at == hour else 100 for at in range(30)]})
+
+
+def test_in_a_long_queue_every_job_gets_its_turn_and_only_the_soonest_are_compared(monkeypatch):
+    monkeypatch.setattr(planner, "MAX_REPLACED", 10)
+    monkeypatch.setattr(planner, "MAX_COMPARED", 5)
+    ledger, world, moved = Ledger(), cheap_at(12), []
+    for number in range(30):
+        ledger.submit(cheap_at(6), job(f"j{number}", 1, 24, 1))
+    waiting = ledger.bookings()
+    for turn in range(3):
+        plan = replan(replace(world, now=world.now + turn * world.policy.slot), waiting)
+        waiting = [replace(one, placement=made.placement) for one, made in zip(waiting, plan.decisions, strict=True)]
+        moved.append(sum(one.placement.start == world.now + timedelta(hours=12) for one in waiting))
+        assert sum(made.runner_up is not None for made in plan.decisions) == 5
+        assert sum("the best free room" in made.reason for made in plan.decisions) <= 5
+    assert 0 < moved[0] < moved[1] < moved[2] == 30
+
+
+def test_a_round_counts_as_a_repeat_only_on_the_same_signals():
+    warm_start = replan(cheap_at(6), []).warm_start
+    repeats = [Schedule(PoolIndex(replace(cheap_at(hour), warm_start=warm_start)), []).replanned for hour in (6, 7)]
+    assert repeats == [True, False]

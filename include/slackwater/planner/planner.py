@@ -1,5 +1,6 @@
 """Admit one job, or improve the plan of all waiting jobs together. docs/design/planning.md describes the method."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
@@ -31,7 +32,7 @@ from slackwater.planner.planned_job import Candidate, PlannedJob, PoolIndex, Tim
 from slackwater.planner.preemption import Preemptor, preemptible_jobs
 from slackwater.planner.prices import MAX_EXPECTED, REACH
 from slackwater.planner.repair import ScheduleRepair
-from slackwater.planner.schedule import Schedule
+from slackwater.planner.schedule import SOON, Schedule
 from slackwater.planner.spot import fallback
 from slackwater.planner.spot.booking import SpotBooking, consider, decision
 from slackwater.planner.spot.policy import SpotAdviser
@@ -41,6 +42,8 @@ from slackwater.planner.warm_start import dump_warm_start
 __all__ = ["admit", "admit_together", "fits", "hold_time", "preempt", "replan", "review"]
 LONG_QUEUE = 500
 """With this many waiting, an admission first tries to move only the jobs that are in its way."""
+MAX_REPLACED = 4000
+"""With more jobs waiting, they take turns at being placed anew, which bounds the time of a round."""
 MAX_COMPARED = 500
 """A round compares the other starts of this many jobs: those that start soonest."""
 _NOT_COMPARED = f"it is on time there. Its other starts are shown once it is among the next {MAX_COMPARED} to start"
@@ -146,7 +149,7 @@ def replan(
     for_spot = _offer_spot(adviser, movable)
     settled = _settled(adviser, booked, earlier) if earlier else {}
     free = [planned for planned in movable if planned not in for_spot and planned not in settled]
-    warm_start = _improve(schedule, free, past, reasons)
+    warm_start = _improve(schedule, _in_turn(schedule, free), past, reasons)
     far_ahead = _far_ahead(schedule, free) if reasons else set()
     made = {name: fallback.unchanged(booking) for name, booking in spot_bookings.items()}
     for planned in planned_jobs:
@@ -163,6 +166,16 @@ def replan(
         else:
             made[planned.job.id] = explain(schedule, planned, booked[planned])
     return Plan([made[booking.job.id] for booking in waiting], earlier.warm_start if earlier else warm_start)
+
+
+def _in_turn(schedule: Schedule, free: list[PlannedJob]) -> list[PlannedJob]:
+    """The jobs that this round places anew. In a long queue: those that start soon, and others in rotation by slot."""
+    if len(free) <= MAX_REPLACED:
+        return free
+    soon = [planned for planned in free if schedule.assigned[planned].start <= schedule.pools.now + SOON]
+    turns, slot = -(-len(free) // MAX_REPLACED), schedule.timeline.origin // schedule.timeline.slot
+    due = (planned for planned in free if zlib.crc32(planned.job.id.encode()) % turns == slot % turns)
+    return list(dict.fromkeys([*soon, *due]))
 
 
 def _far_ahead(schedule: Schedule, free: list[PlannedJob]) -> set[PlannedJob]:

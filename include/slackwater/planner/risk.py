@@ -77,7 +77,9 @@ class DelayRisk(NamedTuple):
         """
         chance: Floats = np.exp(spare / -self.overrun)
         chance *= self.overrun_chance
-        if isinstance(self.failure_chance, np.ndarray) or self.failure_chance:  # A run may fail at any point, and the next may overrun.
+        if (
+            isinstance(self.failure_chance, np.ndarray) or self.failure_chance
+        ):  # A run may fail at any point, and the next may overrun.
             chance += self.failure_chance * np.clip((self.retry + self.overrun - spare) / self.retry, 0, 1)
         return chance
 

@@ -122,6 +122,7 @@ class _Replay:
         self._warm_start: str | None = None
         self._jobs = {job.id: job for job in scenario.jobs}
         self._progress, self._has_pipelines = PipelineProgress(scenario.after), bool(scenario.after)
+        self._rents = any(not pool.is_paid_for for site in scenario.fleet.sites for pool in site.pools)
         self._released: list[str] = []
         """The jobs whose predecessors have ended at this instant."""
         self._limits = scenario.power_limits
@@ -173,7 +174,7 @@ class _Replay:
         """Whether the last round's plan and prices still stand, so that this round can be skipped."""
         return (
             self._planned_at is not None
-            and not self._has_pipelines
+            and not (self._has_pipelines or self._rents)
             and now < self._planned_at + QUIET_ROUND
             and self._signals.at(now)[0] == self._planned_on
             and all(now < run.held.end for run in self._running.values())
