@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -224,12 +225,7 @@ class PoolIndex:
 
     def placement(self, planned: PlannedJob, candidate: Candidate) -> Placement:
         site, pool = self.all[candidate.pool]
-        return Placement(
-            site.name,
-            pool.name,
-            from_epoch(candidate.start),
-            from_epoch(candidate.start + planned.holds[candidate.pool]),
-        )
+        return _placement(site.name, pool.name, candidate.start, planned.holds[candidate.pool])
 
     def usual(self, job: Job) -> int | None:
         """Where the job would run without Slackwater, if its home is still in the fleet and has the hardware."""
@@ -258,6 +254,11 @@ class PoolIndex:
                 numbers, kinds, away, away[numbers, None], sum(pool.gpus for *_, pool in found)
             )
         return self._allowed[key]
+
+
+@lru_cache(maxsize=4096)  # Most bookings stay as they are from round to round.
+def _placement(site: str, pool: str, start: int, held: int) -> Placement:
+    return Placement(site, pool, from_epoch(start), from_epoch(start + held))
 
 
 def _needs(job: Job) -> object:

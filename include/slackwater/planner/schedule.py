@@ -85,18 +85,15 @@ class Schedule:
             for planned, booking in zip(planned_jobs, waiting, strict=True)
         }
         pairs = [(planned, candidate) for planned, candidate in booked.items() if candidate]
-        pairs.sort(
-            key=lambda pair: (
-                -pair[0].timeliness(pair[1]),
-                not self.is_frozen(pair[1]),
-                -pair[0].job.priority,
-                pair[1].start,
-            )
-        )
+
+        def precedence(pair: tuple[PlannedJob, Candidate]) -> tuple[int, bool, int, int]:
+            planned, at = pair
+            return -planned.timeliness(at), not self.is_frozen(at), -planned.job.priority, at.start
+
         if self.timeline.take_if_all_fit(pairs):
             self.assigned.update(pairs)
         else:
-            for planned, candidate in pairs:
+            for planned, candidate in sorted(pairs, key=precedence):
                 if self.timeline.fits(planned, candidate):
                     self.put(planned, candidate)
         for planned, candidate in pairs:
