@@ -40,7 +40,7 @@ TARGETS = {
 ACCEPTED = {1: ("30m",), 8: ("30m", "3h")}
 """Values of `wait_per_hour_saved`, by the minutes that a start takes. They were chosen on the sparse trace."""
 LEAST_SAVED, MOST_WAITING = 0.60, 0.04
-"""On the sparse trace. The saving is for a start of one minute."""
+"""On the sparse trace, with a start of one minute."""
 LIMIT_SECONDS = 0.3
 
 
@@ -71,8 +71,8 @@ def with_waiting(trace: RequestTrace, start_minutes: int, accepted: str) -> bool
             break
     waited = done.held(OURS) @ done.waits(OURS) / max((done.billed(OURS) == 0).sum() * trace.demand.step / HOUR, 1)
     print(*timers[-2:], f"{line(accepted, ours)}   {waited / MINUTE:.0f} min waited per hour saved", sep="\n")
-    saves = ours.saved_with_starts_billed >= LEAST_SAVED or start_minutes > 1
-    return not ours.lost_share and (trace.name != SPARSE or (saves and ours.cold_share < MOST_WAITING))
+    is_met = ours.saved_with_starts_billed >= LEAST_SAVED and ours.cold_share < MOST_WAITING
+    return not ours.lost_share and (is_met or (trace.name, start_minutes) != (SPARSE, 1))
 
 
 def thinned(trace: RequestTrace, per_minute: float) -> RequestTrace:

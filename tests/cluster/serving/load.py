@@ -29,7 +29,7 @@ class Load:
         self.outcomes = []
         self._url, self._headers = f"{url}/v1/chat/completions", {"Host": host} if host else {}
         self._body = {"model": model, "messages": [{"role": "user", "content": "Count."}], "max_tokens": max_tokens}
-        self._pool = urllib3.PoolManager(maxsize=workers, retries=False, timeout=timeout)
+        self._pool = urllib3.PoolManager(maxsize=500, retries=False, timeout=timeout)
         self._gap, self._stream_every, self._stopped = workers / rate, stream_every, threading.Event()
         self._threads = [threading.Thread(target=self._work, args=(n, n / rate), daemon=True) for n in range(workers)]
 
