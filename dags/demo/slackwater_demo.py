@@ -17,10 +17,11 @@ ANYWHERE = "{{ params.sites }}"
 SAMPLES: dict[str, dict[str, Any]] = {
     "pinned": {"duration": timedelta(seconds=20), "deadline": "10m"},
     "movable": {"duration": timedelta(seconds=20), "deadline": "4m", "sites": ANYWHERE, "data_gb": 0.02},
-    "evaluate": {"duration": timedelta(hours=1), "deadline": "12h", "team": "research"},
+    "evaluate": {"duration": timedelta(hours=1), "deadline": "12h", "gpus": 2, "team": "research"},
     "embed": {"duration": timedelta(hours=3), "deadline": "24h", "sites": ANYWHERE, "data_gb": 5, "team": "search"},
-    "finetune": {"duration": timedelta(hours=6), "deadline": "36h", "team": "research"},
+    "finetune": {"duration": timedelta(hours=6), "deadline": "36h", "gpus": 4, "team": "research"},
 }
+"""All fit in the demo's pool at once, so that a receipt's baseline meets the price spike instead of queueing past it."""
 PIPELINE: dict[str, dict[str, Any]] = {
     "prepare": {"duration": timedelta(minutes=30), "gpus": 1},
     "transcribe": {"duration": timedelta(hours=3), "gpus": 4},
