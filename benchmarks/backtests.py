@@ -20,7 +20,7 @@ MIN_SHARE = {
     "california-carbon": 0.857,
     "three-sites-cost": 0.96,
     "three-sites-carbon": 0.86,
-    "germany-wind-carbon": 0.555,
+    "germany-wind-carbon": 0.82,
     "texas-weekly-batch": 0.95,
     "new-york-demand-charge": 0.85,
     "germany-rough": 0.78,

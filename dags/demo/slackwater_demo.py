@@ -21,7 +21,7 @@ SAMPLES: dict[str, dict[str, Any]] = {
     "embed": {"duration": timedelta(hours=3), "deadline": "24h", "sites": ANYWHERE, "data_gb": 5, "team": "search"},
     "finetune": {"duration": timedelta(hours=6), "deadline": "36h", "gpus": 4, "team": "research"},
 }
-"""All fit in the demo's pool at once, so that a receipt's baseline meets the price spike instead of queueing past it."""
+"""All fit in the demo's pool at once, so that a baseline meets the price spike instead of queueing past it."""
 PIPELINE: dict[str, dict[str, Any]] = {
     "prepare": {"duration": timedelta(minutes=30), "gpus": 1},
     "transcribe": {"duration": timedelta(hours=3), "gpus": 4},
