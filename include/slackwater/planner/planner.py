@@ -433,6 +433,8 @@ def _repair(schedule: Schedule, planned_jobs: list[PlannedJob]) -> None:
             new = schedule.assigned.get(planned)
             schedule.put(planned, None)
             schedule.put(planned, old if schedule.timeline.fits(planned, old) else new)
+    if schedule.replanned:  # Otherwise this and `improve` could undo each other's moves, round after round.
+        return
     for planned in _by_urgency(
         schedule, [r for r in planned_jobs if r in schedule.assigned and r.is_exposed(schedule.assigned[r])]
     ):

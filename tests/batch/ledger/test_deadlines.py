@@ -164,7 +164,7 @@ def test_with_nothing_changed_the_plan_settles(tmp_path):
     project = project_on(tmp_path, daily_prices(), 32, gpus_per_node=8)
     for one in batch(80):
         project.submit(one.name, duration=one.duration, slack=one.slack, **one.terms)
-    moved = [project.ledger.replan().moved for _ in range(7)]
+    moved = [project.ledger.replan().moved for _ in range(5)]
     assert moved[0] > 0 == sum(moved[moved.index(0) :])
 
 
