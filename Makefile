@@ -9,7 +9,7 @@ export AWS_EC2_METADATA_DISABLED := true
 # Airflow starts a process for each task, and each would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-LANES := lane-live lane-servers lane-rest
+LANES := lane-live lane-servers lane-postgres lane-rest
 .PHONY: demo test test-lowest lint tools test-cluster $(LANES) test-slow drills guides chaos bench wheel lock schemas
 
 demo: $(READY)
@@ -41,13 +41,14 @@ tools:
 	scripts/install-rabbitmq.sh
 	scripts/install-browser.sh
 
-# These tests mostly wait, so three lanes run side by side, each in a runner of its own.
+# These tests mostly wait, so four lanes run side by side, each in a runner of its own.
 LANE_live := tests/cluster/live
 LANE_servers := $(addprefix tests/cluster/,with_demo production test_queue.py test_page_states.py test_monitoring.py)
-LANE_rest := $(addprefix --ignore=,$(LANE_live) $(LANE_servers))
+LANE_postgres := --ignore=tests/cluster
+LANE_rest := tests/cluster $(addprefix --ignore=,$(LANE_live) $(LANE_servers))
 
 test-cluster: $(READY) tools
-	$(MAKE) --no-print-directory --jobs=3 --keep-going --output-sync $(LANES)
+	$(MAKE) --no-print-directory --jobs=4 --keep-going --output-sync $(LANES)
 
 $(LANES): lane-%: $(READY)
 	$(RUNNER) $(BIN)/pytest -q -m "cluster and not slow" --durations=5 $(LANE_$*)

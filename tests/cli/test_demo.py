@@ -1,5 +1,7 @@
 """What the demo prepares before Airflow starts. tests/cluster/with_demo runs the whole of it."""
 
+import runpy
+
 from slackwater.batch.intake.allow_list import pod_arguments
 from slackwater.batch.jobs import JobState
 from slackwater.batch.ledger.store import jobs
@@ -11,6 +13,7 @@ from slackwater.reporting.scope import DagScope
 from slackwater.reporting.store.savings import SavingsFilter
 from slackwater.reporting.views.savings import savings
 from testkit.projects import T0, Project, site
+from testkit.tools import CHECKOUT
 
 
 def test_the_demo_has_a_month_of_labelled_history_and_a_form_that_takes_any_image(tmp_path, monkeypatch):
@@ -41,3 +44,9 @@ def test_the_live_demo_goes_on_without_a_feed_that_fails(tmp_path, capsys):
         assert list(tx.curves) == [("TEXAS", "price_usd_per_mwh")]
     assert "Going on without broken" in capsys.readouterr().out
     assert {feed.type for feed in LiveScenario().fleet.feeds} >= {"caiso", "energy_charts", "neso"}
+
+
+def test_the_sample_jobs_fit_in_a_pool_at_once_so_that_no_baseline_queues_past_the_spike():
+    demo = runpy.run_path(str(CHECKOUT / "dags/demo/slackwater_demo.py"))
+    first = [*demo["SAMPLES"].values(), demo["PIPELINE"]["prepare"]]
+    assert sum(job.get("gpus", 8) for job in first) <= GeneratedScenario().fleet.sites[0].pools[0].gpus

@@ -127,6 +127,7 @@ def test_no_booking_is_left_after_a_failed_or_skipped_stage_or_a_failed_run(live
     project.prices("TEXAS", [30, 30])
 
 
+@pytest.mark.slow
 def test_a_triggerer_restart_keeps_jobs_and_cancelling_ends_them(live, clusters):
     airflow, names = live.airflow, ("waiting", "deferred", "followed", "by_command")
     airflow.unpause("slackwater_sweep")

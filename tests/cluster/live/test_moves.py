@@ -5,13 +5,14 @@ import pytest
 from tests.cluster.live.rig import MIGRATE, SWEEP, Rig
 from tests.cluster.moves import RISKY, step_pods, whole_at
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def rig(live, clusters, gateway):
     return Rig(live, clusters, gateway)
 
 
-@pytest.mark.slow
 def test_a_price_spike_moves_an_endpoint_and_brings_it_home_though_a_step_pod_is_killed(rig):
     with rig.endpoint() as chat, chat.load(rate=15) as load, rig.killing({"shift-100"}) as killed:
         away, home = rig.spike_and_calm(chat)

@@ -13,6 +13,7 @@ from slackwater.batch.jobs import JobState
 from slackwater.batch.spec import SUBMIT_DAG
 from tests.cluster.pod_jobs import fleet_sites, job_pods
 
+pytestmark = pytest.mark.slow
 INTAKE_DAG, PLAN_DAG, QUEUE = "slackwater_queue_intake", "slackwater_plan", "slackwater.jobs"
 
 

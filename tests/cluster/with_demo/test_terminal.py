@@ -1,11 +1,7 @@
 """The demo as its terminal shows it. This runs last, when its first job has had the time to end."""
 
-from datetime import timedelta
-
 import psutil
 
-from slackwater.batch.jobs import JobState
-from slackwater.batch.ledger.store import jobs
 from testkit.tools import wait_for
 
 
@@ -13,10 +9,6 @@ def test_the_demo_listens_on_loopback_only_and_prints_the_receipt_of_a_job_that_
     wait_for(lambda: "movable: Receipt" in demo.printed, "the first receipt", 300)
     assert "away from texas" in demo.printed
     assert "GENERATED, not real" in demo.printed
-    with demo.ledger.reading() as tx:
-        (movable,) = [one for one in jobs.entries(tx, JobState.SUCCEEDED) if one.request.owner.task_id == "movable"]
-    at_once = demo.ledger.receipt(movable.id).baseline.lines[0]
-    assert at_once.start - movable.request.job.submitted < timedelta(minutes=1)
 
     family = {process.pid for process in demo.process.children(recursive=True)}
     listening = [one.laddr for one in psutil.net_connections() if one.status == "LISTEN" and one.pid in family]
