@@ -35,6 +35,7 @@ def shared_folder():
         yield Path(folder)
 
 
+@pytest.mark.slow
 def test_batch_infer_is_evicted_midway_and_ends_on_time_in_the_other_region(project, clusters, pod_task, shared_folder):
     texas, names = clusters["texas"], [f"request-{n}" for n in range(14)]
     write_batch(shared_folder / "in.jsonl", [request(name, max_tokens=12) for name in names])

@@ -49,6 +49,7 @@ def test_a_batch_that_is_stopped_midway_resumes_on_another_server(tmp_path):
             assert CAPITALS[result["custom_id"]] in answer(result)
 
 
+@pytest.mark.slow
 def test_a_real_server_is_profiled_and_its_power_is_said_to_be_unknown(tmp_path):
     body = {"prompt": "One", "max_tokens": 2, "temperature": 0}
     lines = [json.dumps({"custom_id": number, "url": "/v1/completions", "body": body}) for number in range(30)]

@@ -24,6 +24,7 @@ from tests.cluster.ranks import (
 )
 
 
+@pytest.mark.slow
 def test_ranks_meet_are_paused_and_resume_at_a_cheaper_site(project, clusters, pod_task, capfd):
     cheap(project, "TEXAS")
     arguments = {"sites": BOTH, "interruptible": True, "duration": "40m", "deadline": "2h", "do_xcom_push": True}
