@@ -27,7 +27,8 @@ class Load:
 
     def __init__(self, url, *, host=None, model=MODEL, rate=30, workers=8, stream_every=4, max_tokens=2, timeout=60):
         self.outcomes = []
-        self._url, self._headers = f"{url}/v1/chat/completions", {"Host": host} if host else {}
+        self._url = f"{url}/v1/chat/completions"
+        self._headers = {"Content-Type": "application/json"} | ({"Host": host} if host else {})
         self._body = {"model": model, "messages": [{"role": "user", "content": "Count."}], "max_tokens": max_tokens}
         self._pool = urllib3.PoolManager(maxsize=500, retries=False, timeout=timeout)
         self._gap, self._stream_every, self._stopped = workers / rate, stream_every, threading.Event()
@@ -86,8 +87,11 @@ class Load:
             pause = max(0, began + self._gap - time.monotonic())
 
     def _send(self, streamed):
+        # Given a Content-Length, a busy Traefik may read the request's end only after the reply has begun, and then
+        # cuts the reply (https://go.dev/issue/40747). It has to read all of a chunked body before the server replies.
+        body = json.dumps(self._body | {"stream": streamed})
         try:
-            reply = self._pool.request("POST", self._url, json=self._body | {"stream": streamed}, headers=self._headers)
+            reply = self._pool.request("POST", self._url, body=body, headers=self._headers, chunked=True)
             site = reply.headers.get("X-Site")
             if reply.status != 200:
                 return site, f"{reply.status}: {reply.data[:100]!r}"

@@ -118,7 +118,7 @@ class Handler(BaseHTTPRequestHandler):
             self.error(404, "Not found")
 
     def do_POST(self):
-        body, server = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), self.server
+        body, server = json.loads(b"".join(self.body_parts())), self.server
         if self.path == "/settings":
             server.settings |= body
             self.reply(200, server.settings)
@@ -133,6 +133,14 @@ class Handler(BaseHTTPRequestHandler):
             self.error(500, "The engine failed")
         else:
             self.complete(body)
+
+    def body_parts(self):
+        if "Content-Length" in self.headers:
+            yield self.rfile.read(int(self.headers["Content-Length"]))
+            return
+        while size := int(self.rfile.readline(), 16):
+            yield self.rfile.read(size + 2)[:size]
+        self.rfile.readline()
 
     def refused(self):
         settings = self.server.settings
