@@ -51,23 +51,29 @@ def test_one_job_waits_out_a_price_spike_and_another_moves_away(live, clusters):
     for dag_id in SHIPPED[:3]:
         airflow.unpause(dag_id)
     airflow.wait_for(lambda: len(project.curves()) == 4, "the ingest DAG")
+    live.pause("slackwater_ingest")  # Its next run would undo the change of price below.
     run = airflow.trigger("spike")
 
     assert live.job("pinned").placement.start == fall
     airflow.wait_for(lambda: live.tasks("spike", run)["pinned"] == "deferred", "the task to free its worker")
-    live.job("movable", lambda entry: entry.runs)
+    live.job("movable", lambda entry: entry.runs and entry.runs[0].started_at)
     # Rather than sit out the spike, the test has it end early, which the waiting task must follow.
     fall = slot_after(25 * SECOND)
     project.prices("TEXAS", [30], start=fall, source=GENERATED)
     airflow.trigger("slackwater_plan")
     assert live.finish("spike", run) == "success"
-    for task, region in (("pinned", "texas"), ("movable", "virginia")):
+    for task, region, price in (("pinned", "texas", 30), ("movable", "virginia", 1)):
         receipt, log = project.ledger.receipt(live.job(task).id), live.log("spike", task)
         assert live.xcom("spike", run, task) == {"node": clusters[region].node}
         assert live.xcom("spike", run, task, "placement")["site"] == region
         assert f"hello from {clusters[region].node}" in log
         assert "Expected saving" in log
-        assert (receipt.on_time, receipt.generated, receipt.saving_usd > 0) == (True, True, True)
+        assert (receipt.on_time, receipt.generated) == (True, True)
+        assert receipt.actual.lines[0].usd_per_mwh == pytest.approx(price)
+        # The baseline takes as long to start as the real run did, which on a busy machine can outlast the spike.
+        at_once = receipt.baseline.lines[0]
+        assert (at_once.site, at_once.usd_per_mwh) == ("texas", pytest.approx(900 if at_once.start < fall else 30))
+        assert receipt.saving_usd > 0 or (task == "pinned" and at_once.start >= fall)
     assert live.job("pinned").runs[0].started_at >= fall
     for dag_id in ("slackwater_forecast", "slackwater_plan"):
         runs = f"dags/{dag_id}/dagRuns?run_type=asset_triggered&state=success"
