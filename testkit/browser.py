@@ -29,9 +29,13 @@ LAYOUT_FAULTS = """() => {
     const under = boxes.slice(0, index).filter((b) => a.data !== b.data && overlap(a, b));
     faults.push(...under.map((b) => `${a.data} over ${b.data}`));
   }
+  for (const title of document.querySelectorAll(".chart .annotation-text")) {
+    const [text, chart] = [title, title.closest(".chart")].map((one) => one.getBoundingClientRect());
+    if (text.left < chart.left || text.right > chart.right) faults.push(`Cut off: ${title.textContent}`);
+  }
   return faults;
 }"""
-"""A script that lists text which is squeezed into a few letters a line, or printed over other text."""
+"""A script that lists text which is squeezed into a few letters a line, printed over other text, or cut off."""
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from slackwater.endpoints.migration.records import JournalLine, Migration
 from slackwater.endpoints.migration.store import save_migration
 from slackwater.feeds.manual import ManualEvents
 from slackwater.signals.events import GridEvent
+from slackwater.signals.kinds import GENERATED
 from slackwater.signals.store.events import replace_events
 from slackwater_airflow.web import data
 from testkit.browser import LAYOUT_FAULTS, chromium, tab
@@ -189,7 +190,7 @@ def test_a_job_in_kueues_queue_is_not_shown_as_running(page, project):
 
 def test_on_a_phone_no_view_squeezes_overlaps_or_cuts_off_its_text(page, project):
     project.write_fleet(site("texas"), endpoints=[{"name": "chat", "home": "texas", "slo": {"p95_ms": 800}}])
-    project.prices("TEXAS", [90, 90, 10, 50] + [90] * 20)
+    project.prices("TEXAS", [90, 9000, 10, 50] + [90] * 20, source=GENERATED)
     Run(project, [Task("prepare"), Task("embed", ("prepare",))], 12 * HOUR).submit("prepare")
     move = {"endpoint": "chat", "source": "texas", "target": "virginia", "move_class": "risky", "steps": (10, 100)}
     with project.store.write() as tx:

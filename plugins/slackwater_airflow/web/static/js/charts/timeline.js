@@ -17,7 +17,7 @@ export const SPANS = [
 ];
 export const USUAL_SPAN = "48";
 const MARGIN = { l: 48, r: 16, t: 0, b: 24 };
-const TITLE_PIXELS = 24;
+const TITLE = { gap: 10, line: 14, letter: 6.3 };
 const TICK_MINUTES = [15, 30, 60, 120, 180, 360, 720, 1440];
 
 export class Timeline {
@@ -57,20 +57,22 @@ function keyOf(data) {
 
 function arrange(panels, data, height, pixels) {
   const whole = height - MARGIN.t - MARGIN.b;
-  const perWeight = (whole - TITLE_PIXELS * panels.length) / panels.reduce((sum, panel) => sum + panel.weight, 0);
+  const titles = panels.map((panel) => wrap(panel.title, pixels / TITLE.letter));
+  const forTitles = TITLE.gap * titles.length + TITLE.line * titles.flat().length;
+  const perWeight = (whole - forTitles) / panels.reduce((sum, panel) => sum + panel.weight, 0);
   const paper = { xref: "paper", yref: "paper", showarrow: false };
   const layout = { margin: MARGIN, barmode: "overlay", annotations: [], shapes: [] };
   const traces = [];
   let top = 1;
   panels.forEach((panel, index) => {
     const id = index ? index + 1 : "";
-    top -= TITLE_PIXELS / whole;
+    top -= (TITLE.gap + TITLE.line * titles[index].length) / whole;
     const [y0, y1] = [Math.max(top - (panel.weight * perWeight) / whole, 0), top];
     top = y0;
     layout[`yaxis${id}`] = axis({ domain: [y0, y1], visible: Boolean(panel.axis), ...panel.axis });
     traces.push(...(panel.traces ?? [{}]).map((trace) => ({ ...trace, yaxis: `y${id}` })));
-    const title = { text: panel.title, font: { color: colour("text") }, xanchor: "left", yanchor: "bottom" };
-    layout.annotations.push({ ...paper, ...title, x: 0, y: y1 });
+    const title = { text: titles[index].join("<br>"), font: { color: colour("text") }, align: "left" };
+    layout.annotations.push({ ...paper, ...title, xanchor: "left", yanchor: "bottom", x: 0, y: y1 });
     const note = { text: panel.note, bgcolor: colour("card"), borderpad: 4, yanchor: "middle" };
     if (panel.note) layout.annotations.push({ ...paper, ...note, x: 0.6, y: (y0 + y1) / 2 });
     const area = { xref: "paper", yref: "paper", x0: 0, x1: 1, y0, y1, line: { width: 0 }, layer: "below" };
@@ -83,6 +85,16 @@ function arrange(panels, data, height, pixels) {
   layout.annotations.push({ ...paper, ...label, xref: "x", yshift: 1 });
   layout.xaxis = axis({ type: "linear", range: [data.start, data.end], anchor: `y${panels.length}`, ...marks });
   return [traces, layout];
+}
+
+/** Lines of at most `letters`, broken at spaces, since Plotly wraps no text. */
+function wrap(text, letters) {
+  const lines = [];
+  for (const word of text.split(" ")) {
+    if (lines.length && lines.at(-1).length + word.length < letters) lines.push(`${lines.pop()} ${word}`);
+    else lines.push(word);
+  }
+  return lines;
 }
 
 /** At round times of Airflow's time zone, which Plotly's own date axes do not know. */
