@@ -1,34 +1,16 @@
 """A kubelet for nodes that have none, and a stand-in for Karpenter that does what the real one was seen to do."""
 
 import itertools
-import threading
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from slackwater.common.times import format_instant, utcnow
 from slackwater.kube import DO_NOT_DISRUPT
 from slackwater.kube.api import ClusterError
 from slackwater.kube.labels import POOL_LABEL
 from slackwater.kube.objects import NODE, NODE_POOL, POD, annotation, has_condition
+from tests.cluster.control_loop import control_loop
 
 TERMINATION = "karpenter.sh/termination"
-
-
-@contextmanager
-def _repeating(step):
-    stop = threading.Event()
-
-    def repeat():
-        while not stop.wait(0.2):
-            with suppress(ClusterError):  # Changed or deleted meanwhile.
-                step()
-
-    thread = threading.Thread(target=repeat, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
 
 
 def kubelets(api, namespace, has_loaded):
@@ -50,7 +32,7 @@ def kubelets(api, namespace, has_loaded):
                 status = {"phase": "Running", "startTime": format_instant(now), "conditions": [ready]}
                 api.patch(POD, pod["metadata"]["name"], {"status": status}, namespace, "status")
 
-    return _repeating(step)
+    return control_loop(step)
 
 
 def karpenter(api, namespace):
@@ -73,7 +55,7 @@ def karpenter(api, namespace):
             if pod["spec"].get("nodeSelector", {}).items() <= pool["spec"]["template"]["metadata"]["labels"].items():
                 api.create(NODE, _node(pool, next(numbers)))
 
-    return _repeating(step)
+    return control_loop(step)
 
 
 def _node(pool, number):

@@ -2,12 +2,12 @@
 
 import hashlib
 import json
-import threading
 from contextlib import contextmanager, suppress
 
 from slackwater.endpoints.workload import SERVICE_LABEL
 from slackwater.kube.api import ClusterError
 from slackwater.kube.objects import DEPLOYMENT, INFERENCE_SERVICE, MODEL, SERVICE
+from tests.cluster.control_loop import control_loop
 from tests.cluster.crds import install_crds
 
 _MADE_FROM = "stand-in/template"
@@ -22,22 +22,18 @@ def llmkube(region, container=None, namespace=None):
     The namespace's InferenceServices are deleted at the end.
     """
     install_crds(region)
-    cluster, namespace, stop = region.cluster(), namespace or region.namespace, threading.Event()
+    cluster, namespace = region.cluster(), namespace or region.namespace
     container = {"name": "server", "image": region.shell_image, "command": ["sleep", "3600"]} | (container or {})
 
     def reconcile_all():
-        while not stop.wait(0.2):
-            for service in cluster.list(INFERENCE_SERVICE, namespace):
-                with suppress(ClusterError):  # Deleted meanwhile.
-                    _reconcile(cluster, service, container)
+        for service in cluster.list(INFERENCE_SERVICE, namespace):
+            with suppress(ClusterError):  # Deleted meanwhile.
+                _reconcile(cluster, service, container)
 
-    thread = threading.Thread(target=reconcile_all, daemon=True)
-    thread.start()
     try:
-        yield
+        with control_loop(reconcile_all):
+            yield
     finally:
-        stop.set()
-        thread.join()
         for service in cluster.list(INFERENCE_SERVICE, namespace):
             for kind in (INFERENCE_SERVICE, DEPLOYMENT, SERVICE):
                 cluster.delete(kind, service["metadata"]["name"], namespace)
