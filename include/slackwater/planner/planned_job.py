@@ -195,7 +195,8 @@ class PoolIndex:
 
     def prepare(self, job: Job) -> PlannedJob:
         shape, snapshot = self.shape(job), self.snapshot
-        exposure = DelayRisk.of(job, snapshot.risk, shape.stated_run, min(job.gpus / max(shape.allowed.gpus, 1), 1))
+        share = min(job.gpus / max(shape.allowed.gpus, 1), 1)
+        exposure = DelayRisk.of(job, snapshot.risk, shape.stated_run, share, snapshot.policy.batch.margins)
         penalty = snapshot.policy.batch.late_penalty
         margin = exposure.margin((SPOT_RISK if shape.may_use_spot else REAL_RISK) / penalty) if penalty else 0
         return PlannedJob(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from slackwater.config.policy import Margins
 from slackwater.planner.model import CAUTIOUS, Job, Risk
 from slackwater.signals.curve import Floats, Ints
 
@@ -59,15 +60,18 @@ class DelayRisk(NamedTuple):
     """The mean delay, if there is one: its own overrun, and that of the jobs ahead of it."""
     failure_chance: float
     retry: float
-    """A whole run, and the wait before the next."""
+    """A whole run, the wait before the next, and the time that one takes to start."""
     share: float
     """Its share of all the GPUs that it may use. The larger that is, the more it depends on other jobs ending."""
 
     @classmethod
-    def of(cls, job: Job, fleet: Risk, run: int, share: float) -> "DelayRisk":
+    def of(cls, job: Job, fleet: Risk, run: int, share: float, margins: Margins) -> "DelayRisk":
         own, others = job.risk or fleet, fleet.overrun * (fleet.usual_seconds or run)
         chance = min(own.overrun_chance + share * fleet.overrun_chance, 1)
-        retry = (0.0, 1.0) if job.retry_delay is None else (own.failure_chance, run + job.retry_delay.total_seconds())
+        retry = 0.0, 1.0
+        if job.retry_delay is not None:
+            pause = job.retry_delay + margins.resume + margins.pod_startup * job.starts_pod
+            retry = own.failure_chance, run + pause.total_seconds() + job.queue_seconds
         return cls(chance, own.overrun * run + JOBS_AHEAD * share * others, *retry, share)
 
     def chance(self, spare: Floats | Ints) -> Floats:

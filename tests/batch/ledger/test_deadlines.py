@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from slackwater.evaluation.backtest.baselines import run_now
 from slackwater.evaluation.backtest.replay import replay
 from slackwater.evaluation.backtest.scenario import Scenario
 from slackwater.planner.model import Job
+from slackwater.planner.planned_job import PoolIndex
 from slackwater.signals.kinds import CARBON, PRICE, SeriesKey
 from slackwater.signals.store.series import SignalStore
 from testkit.projects import HOUR, MINUTE, T0, site
@@ -72,6 +74,15 @@ def test_a_job_that_fails_near_its_end_has_time_for_its_retry(tmp_path, history)
     project.finish("r", 1.8 * HOUR, RunOutcome.FAILED, retry=True)
     project.start("r")
     assert project.finish("r", 2 * HOUR).on_time
+
+
+def test_the_slack_for_a_retry_covers_its_start_too(tmp_path):
+    project = project_on(tmp_path, CHEAPER_TOWARDS_NOON)
+    job = project.request("r", duration=MINUTE, retry_delay=MINUTE).job
+    with project.ledger.reading() as tx:
+        pools, margins = PoolIndex(tx.snapshot()), tx.config.policy.batch.margins
+    assert (margins.resume, margins.pod_startup) == (2 * MINUTE, 5 * MINUTE)
+    assert [pools.prepare(replace(job, starts_pod=pod)).margin for pod in (True, False)] == [9 * 60, 4 * 60]
 
 
 def test_the_slack_kept_follows_what_the_fleet_has_shown(tmp_path):
