@@ -92,23 +92,25 @@ def _queued(run: Run, margin: timedelta) -> timedelta:
     return max(run.claimed_at - run.placement.start - margin, timedelta(0))
 
 
-def wakeup_rate_of(resumes: Sequence[tuple[datetime, datetime]], policy: Policy) -> WakeupRate:
+def wakeup_rate_of(
+    resumes: Sequence[tuple[datetime, datetime]], policy: Policy, report_delays: Sequence[timedelta] = ()
+) -> WakeupRate:
     """What to count on, from when tasks were woken and when each then claimed its GPUs.
 
-    The pace shows only where a task was already woken when the one before it claimed.
+    The pace shows only where a task was already woken when the one before it claimed. A task queues in the same way to
+    report that its run has ended, so `report_delays` show a backlog even while no waiting job is due.
     """
     margins = policy.batch.margins
     margin, times = int(margins.resume.total_seconds()), sorted(resumes, key=lambda pair: pair[1])
-    each, beyond = margins.resume_each.total_seconds(), 0
+    each = margins.resume_each.total_seconds()
     gaps = [claimed - before for (_, before), (woken, claimed) in pairwise(times) if woken < before]
     if len(gaps) >= MIN_RESUMES:
         each = HEADROOM * sum(min(gap.total_seconds(), _LONGEST_GAP) for gap in gaps) / len(gaps)
-    if len(times) >= MIN_RESUMES:
-        delay = high_quantile([claimed - woken for woken, claimed in times[-_RECENT_RESUMES:]])
-        beyond = max(math.ceil(HEADROOM * min(delay.total_seconds(), _LONGEST_DELAY)) - margin, 0)
-    return WakeupRate(
-        max(each, _SHORTEST_GAP), margin, 60 * math.ceil(beyond / 60)
-    )  # Finer steps would move every hold.
+    samples = [claimed - woken for woken, claimed in times[-_RECENT_RESUMES:]], report_delays
+    delay = max((high_quantile(one).total_seconds() for one in samples if len(one) >= MIN_RESUMES), default=0)
+    beyond = max(HEADROOM * min(delay, _LONGEST_DELAY) - margin, 0)
+    minutes = math.ceil(beyond / 60)  # Finer steps would move every hold.
+    return WakeupRate(max(each, _SHORTEST_GAP), margin, 60 * minutes)
 
 
 def _work(job: Job, run: Run, fleet: Fleet) -> timedelta:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from slackwater.batch.estimates import learned, wakeup_rate_of
-from slackwater.batch.jobs import JobState
+from slackwater.batch.jobs import JobState, RunOutcome
 from slackwater.batch.ledger.store import jobs
 from slackwater.config import Policy
 from slackwater.planner.model import CAUTIOUS
@@ -156,6 +156,22 @@ def test_margins_follow_what_resumes_have_taken_and_a_claim_gives_back_what_it_d
     crowded.now += 8 * 24 * HOUR
     forgotten = submit(crowded, "later", not_before=crowded.now + HOUR).placement
     assert forgotten.end - forgotten.start == HOUR + 2 * MINUTE
+
+
+@pytest.mark.parametrize(("verified", "margin"), [(True, 6), (False, 2)])
+def test_slow_reports_of_ended_runs_show_a_backlog_until_quick_ones_follow(crowded, verified, margin):
+    def margin_after(names, delay):
+        for name in names:
+            submit(crowded, name, slack=0 * HOUR)
+        entries = [crowded.start(str(name)) for name in names]
+        ended, crowded.now = crowded.now + HOUR, crowded.now + HOUR + delay
+        for entry in entries:
+            crowded.ledger.report(entry.request, entry.open_run.ended(RunOutcome.SUCCEEDED, ended, verified=verified))
+        at = submit(crowded, f"after {names}", not_before=crowded.now + HOUR).placement
+        return at.end - at.start - HOUR
+
+    assert margin_after(range(10), 4 * MINUTE) == margin * MINUTE
+    assert margin_after(range(10, 30), 5 * SECOND) == 2 * MINUTE
 
 
 def test_the_pace_is_measured_only_on_tasks_that_queued_and_an_outage_counts_for_little():

@@ -45,7 +45,7 @@ from slackwater.signals.store.series import known_curve
 from slackwater.store import DatabaseError, Transaction
 
 log = logging.getLogger(__name__)
-_RESUMES_SINCE, _MAX_RESUMES = timedelta(days=7), 1000
+_RESUMES_SINCE, _MAX_RESUMES, _MAX_REPORTS = timedelta(days=7), 1000, 20
 
 
 class LedgerTransaction(Transaction):
@@ -159,7 +159,9 @@ class LedgerTransaction(Transaction):
         policy = self.config.policy
         if not policy.batch.margins.resume:
             return None
-        return wakeup_rate_of(jobs.resumes(self, self.now - _RESUMES_SINCE, _MAX_RESUMES), policy)
+        since = self.now - _RESUMES_SINCE
+        reports = jobs.report_delays(self, since, _MAX_REPORTS)
+        return wakeup_rate_of(jobs.resumes(self, since, _MAX_RESUMES), policy, reports)
 
     @tracing.traced("admission")
     def place(self, job: Job, kind: str, has_task: bool = True, keep_window: bool = True) -> Decision:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -88,10 +88,12 @@ class JobStatus:
 
 
 class _Resume(Record):
-    """The two fields of a stored run that time its wake-up. Parsing the rest would be slow."""
+    """The fields of a stored run that time its task's wake-ups. Parsing the rest would be slow."""
 
     woken_at: datetime | None = None
     claimed_at: datetime | None = None
+    ended_at: datetime | None = None
+    verified: bool = True
 
 
 _resume_of = lru_cache(maxsize=2048)(_Resume.model_validate_json)
@@ -186,6 +188,19 @@ def resumes(tx: Transaction, since: datetime, most: int) -> list[tuple[datetime,
     return [
         (one.woken_at, one.claimed_at) for one in found if one.woken_at and one.claimed_at and one.woken_at >= since
     ]
+
+
+def report_delays(tx: Transaction, since: datetime, most: int) -> list[timedelta]:
+    """For the last `most` ends of runs: how long each took to be reported. Ends that nobody saw are left out."""
+    c = decisions.c
+    ends = select(c.id, c.job_id, c.made_at).where(c.kind == "ended").order_by(c.id.desc()).limit(most).subquery()
+    query = select(ends.c.id, ends.c.made_at, runs.c.run).join_from(ends, runs, runs.c.job_id == ends.c.job_id)
+    reported = {  # Of a job's runs, a report is about the last that had ended by then.
+        end: (reported_at - run.ended_at, run.verified)
+        for end, reported_at, stored in tx.execute(query.where(ends.c.made_at >= since).order_by(runs.c.number))
+        if (run := _resume_of(stored)).ended_at and run.ended_at <= reported_at
+    }
+    return [delay for delay, verified in reported.values() if verified]
 
 
 def successes_of(tx: Transaction, dag_id: str, task_id: str, most: int) -> list[JobRecord]:
