@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from itertools import cycle, islice
 
 SITES = ("texas", "virginia")
-WAVE_JOBS, WAVE_SECONDS = 10, 25
+WAVE_JOBS, WAVE_SECONDS = 10, 40
+"""That is somewhat more than Airflow keeps up with on two cores, so a backlog of some minutes builds up."""
 SPARE_SECONDS = 600
 """A job must be on time if its slack is this much more than the outages it met."""
 LONGEST_CUT = 120
