@@ -91,7 +91,7 @@ class Run:
         self._ask(dag_of(wave), RUN_ID, due)
 
     def _ask(self, dag_id, run_id=None, conf=None):
-        """Airflow serves a backlog by logical date. Without one, a task can be passed over until the backlog is gone."""
+        """Airflow serves a backlog by logical date. Without one, a task can be passed over until it is gone."""
         date = datetime.now(UTC).isoformat()
         body = {"dag_run_id": run_id or f"at_{time.time_ns()}", "logical_date": date, "conf": conf or {}}
         self._asks.append((f"dags/{dag_id}/dagRuns", body))
