@@ -5,6 +5,7 @@ import pytest
 
 from slackwater.planner.model import Booking, Fallback, Hold, PoolLimit
 from slackwater.planner.planner import admit, fits, hold_time, replan
+from slackwater.signals.kinds import PRICE, SeriesKey
 from tests.planner.builders import Ledger, at, booking, job, pool, site, snapshot
 
 DIP = [90, 80, 10, 60, 70, 95]
@@ -272,3 +273,22 @@ class TestMissingSignals:
         world = two_sites(price=DIP, running=[Hold("home", "main", at(-1), at(9), 8)])
         decision = decide(world, job(sites=BOTH))
         assert (decision.placement.site, decision.on_time, decision.chosen.cost_usd) == ("far", True, None)
+
+
+def test_a_job_that_cannot_be_on_time_goes_ahead_of_jobs_that_can_wait():
+    world = snapshot(
+        price=[90, 90, 10, 10, 10, 20, 20, 20] + [90] * 20, running=[Hold("home", "main", at(0), at(2), 8)]
+    )
+    ledger = Ledger.of(booking(job("patient", hours=3, due=24), 2), booking(job("late", due=2), 5))
+    ledger.apply(replan(world, ledger.bookings()).decisions)
+    assert (ledger.start("late"), ledger.start("patient")) == (2, 3)
+
+
+def test_a_job_takes_no_greater_risk_for_a_larger_spike():
+    def start(scale):
+        price = [100 + scale * hours for hours in range(11, -1, -1)] * 6
+        world = snapshot(price=price, batch={"late_penalty": 3.5}, typical={SeriesKey("home", PRICE): 100})
+        (ledger := Ledger()).submit(world, job(hours=2, due=12, gpus=1))
+        return ledger.start("job")
+
+    assert start(40) == start(12) < 10

@@ -12,9 +12,11 @@ from slackwater.planner.planned_job import REAL_RISK, PoolIndex, held_seconds
 from slackwater.planner.schedule import Schedule
 from slackwater.signals.curve import Floats, Ints
 
-HEDGE = (0.7, 0.85), (1, 1.6)
-"""At these utilisations, the expected load counts this many times. In a fleet that is nearly full, expecting too little
-makes jobs late, while expecting too much costs next to nothing."""
+BUSY, HEDGE = (0.7, 0.85), 1.6
+"""Between these utilisations, the expected load is raised to this many times itself. In a fleet that is nearly full,
+expecting too little makes jobs late, while expecting too much costs next to nothing."""
+BESIDE_HEADROOM = 0.7
+"""Headroom already leaves GPUs free for arrivals, so beside it only this share of the expected load is priced."""
 
 
 class JobDemand(NamedTuple):
@@ -49,11 +51,12 @@ def expected_demand(schedule: Schedule, past: Arrivals, most: int) -> JobDemand:
 
 
 def hedged(schedule: Schedule, coming: JobDemand) -> JobDemand:
-    """Inflate the forecast demand as a safety margin, where the pools or the month's peak are nearly full."""
+    """The forecast demand as it is priced: inflated where the pools or the month's peak are nearly full."""
     timeline = schedule.timeline
     offered = np.maximum(timeline.free_gpus(0, timeline.end_slot(timeline.now + AHEAD)), 0).sum() * timeline.slot
     utilisation = float(coming.gpus @ coming.held) / max(offered, 1)
-    return coming._replace(gpus=coming.gpus * np.interp(utilisation, *HEDGE))
+    least = BESIDE_HEADROOM if schedule.headroom.losses else 1
+    return coming._replace(gpus=coming.gpus * np.interp(utilisation, BUSY, (least, HEDGE)))
 
 
 def _sample(schedule: Schedule, table: Arrivals, index: Ints, shift: Floats, count: Floats, most: int) -> JobDemand:

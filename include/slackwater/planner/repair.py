@@ -76,13 +76,12 @@ class ScheduleRepair:
             self._push_in(planned)
 
     def protect(self, planned: PlannedJob) -> None:
-        """Bring forward a job that waiting jobs keep from its margin, by moving those that have time to spare."""
-        candidate = self._schedule.assigned.get(planned)
-        if (
-            candidate
-            and planned.timeliness(candidate) is Timeliness.ON_TIME
-            and self._schedule.is_held_back(planned, candidate)
-        ):
+        """Bring forward a job that is late or short of its margin, by moving waiting jobs that have time to spare."""
+        if (candidate := self._schedule.assigned.get(planned)) is None:
+            return
+        if planned.timeliness(candidate) is not Timeliness.ON_TIME:
+            self._push_in(planned)
+        elif self._schedule.is_held_back(planned, candidate):
             self._timeline.take(planned, candidate, -1)
             by_choice = self._timeline.earliest(planned, candidate.start - 1) is not None
             self._timeline.take(planned, candidate)
@@ -94,11 +93,13 @@ class ScheduleRepair:
         starts = self._timeline.starts(planned, booked.start - 1)
         if not len(starts) or self._effort <= 0:
             return
+        self._effort -= len(self._schedule.assigned) // 100
+        deadline = planned.deadline if planned.timeliness(booked) is Timeliness.ON_TIME else None
         immovable = self._immovable(frozen=bool(planned.at_once))
         immovable.pop(planned, None)
         self._pinned = set(immovable)
         self._fixed.take_all(immovable.items())
-        columns, rows = np.nonzero(self._fixed.feasible(planned, starts, planned.deadline).T)
+        columns, rows = np.nonzero(self._fixed.feasible(planned, starts, deadline).T)
         self._stop_at = max(self._effort - EFFORT_PER_ATTEMPT, 0)
         for column, row in zip(columns.tolist(), rows.tolist(), strict=True):
             if self._effort <= self._stop_at:

@@ -16,6 +16,8 @@ from slackwater.signals.curve import Bools, Floats, Ints
 
 MAKES_WAY = 0.5
 """The chance that an urgent job is in the way of one that needs all its GPUs, if it comes at the wrong time."""
+CALM, MAX_STAKES = 0.4, 4
+"""Where scores swing by more than `CALM`, the penalty for a late job rises in proportion, up to this many times."""
 TIE = 1e-6
 """The share of a score by which a later start or a later pool loses a tie."""
 TRIVIAL = 0.002
@@ -65,6 +67,11 @@ class Schedule:
         """Whether this slot has had a round already, on the same signals."""
         earlier = load_warm_start(self.pools)
         return earlier.start == self.timeline.origin and earlier.signals == signals_checksum(self.pools)
+
+    @cached_property
+    def stakes(self) -> float:
+        """The factor on `late_penalty`. Without it, every spike would make risks worth taking, and more jobs late."""
+        return min(max(self.scorer.rates(self.scorer.all_terms).swing / CALM, 1), MAX_STAKES)
 
     def put(self, planned: PlannedJob, candidate: Candidate | None) -> None:
         """Assign a job to `candidate`, which must fit, or unassign it."""
@@ -153,7 +160,7 @@ class Schedule:
         chance = planned.exposure.chance(spare)
         if urgent := planned.exposure.share * self.headroom.urgent_chance:  # It may have to make way for one.
             chance += MAKES_WAY * urgent * np.exp(spare / -self.headroom.urgent_seconds)
-        chance *= self._batch.late_penalty * planned.run / 3600
+        chance *= self._batch.late_penalty * self.stakes * planned.run / 3600
         return chance.take(list(map(holds.index, planned.holds.values())), axis=0)
 
     def _shadow_price(self, planned: PlannedJob, low: int, high: int) -> Floats:
@@ -173,7 +180,7 @@ class Schedule:
             if pool in headroom.losses and (locks := -(-held // timeline.slot) - patience) > 0:
                 left = timeline.unlocked(pool, low, low + count + locks, patience)
                 added = headroom.loss(pool, left - gpus) - headroom.loss(pool, left)
-                before = np.append(0, added.cumsum()) * (timeline.slot / 3600 / gpus)
+                before = np.append(0, added.cumsum()) * (self.stakes * timeline.slot / 3600 / gpus)
                 values[row] += before[locks : locks + count] - before[:count]
 
     def _values_in_all_pools(self, planned: PlannedJob, starts: Ints) -> Floats:

@@ -21,6 +21,7 @@ _DEFAULT_SCALES = {PRICE: 50.0, CARBON: 400.0, MARGINAL_CARBON: 400.0, SPOT_PRIC
 """Default scales for a signal of which the fleet has no value but zero. They are never reported as values."""
 _BLOCK = 256
 """Rates are worked out for a multiple of this many slots, so that the admissions of one instant can share them."""
+_SWING_SECONDS = 2 * 86400
 
 
 class ScoreTerms(NamedTuple):
@@ -38,6 +39,8 @@ class ScoreRates(NamedTuple):
     known_until: Ints
     """When the known data that begins in each slot runs out, in epoch seconds."""
     all_known_until: float
+    swing: float
+    """The standard deviation of `values` over the next two days, as a mean of the pools."""
 
 
 class _References(NamedTuple):
@@ -56,7 +59,7 @@ class Scorer:
         """Rates will be given for the slots up to the instant `until`."""
         snapshot = timeline.pools.snapshot
         self._timeline, self._snapshot = timeline, snapshot
-        self.slots = timeline.end_slot(until) + 2
+        self.slots, self._swing_slots = timeline.end_slot(until) + 2, -(-_SWING_SECONDS // timeline.slot)
         weights = snapshot.policy.batch.weights
         total = weights.latency + weights.cost + weights.carbon
         self.latency, self._cost, self._carbon = weights.latency / total, weights.cost / total, weights.carbon / total
@@ -104,15 +107,15 @@ class Scorer:
 
     def rates(self, terms: ScoreTerms) -> ScoreRates:
         if terms not in self._rates:
-            slots = -(-self.slots // _BLOCK) * _BLOCK
-            inputs = (self._snapshot.now, *self._inputs)
-            values, until = self._snapshot.memo.get((terms, slots), inputs, lambda: self._rate_table(terms, slots))
+            slots = -(-max(self.slots, self._swing_slots) // _BLOCK) * _BLOCK
+            inputs, memo = (self._snapshot.now, *self._inputs), self._snapshot.memo
+            values, until, swing = memo.get((terms, slots), inputs, lambda: self._rate_table(terms, slots))
             until = np.minimum(until[:, : self.slots], self._edges[-1])
-            self._rates[terms] = ScoreRates(values[:, : self.slots], until, float(until[:, 0].min()))
+            self._rates[terms] = ScoreRates(values[:, : self.slots], until, float(until[:, 0].min()), swing)
         return self._rates[terms]
 
-    def _rate_table(self, terms: ScoreTerms, slots: int) -> tuple[Floats, Ints]:
-        """The first two fields of `ScoreRates`."""
+    def _rate_table(self, terms: ScoreTerms, slots: int) -> tuple[Floats, Ints, float]:
+        """The `values`, `known_until` and `swing` of `ScoreRates`."""
         timeline = self._timeline
         edges, values = timeline.origin + timeline.slot * np.arange(slots + 1), np.zeros((len(self._kw), slots))
         for index, (site, pool) in enumerate(timeline.pools.all):
@@ -122,7 +125,8 @@ class Scorer:
         unknown = np.isnan(values)
         until = np.minimum.accumulate(np.where(unknown, edges[:-1], edges[-1])[:, ::-1], axis=1)[:, ::-1]
         guess = self._usd_without_signals[:, None] * self.usd_score(1) + self._carbon * terms.carbon
-        return np.where(unknown, guess, values), until
+        values = np.where(unknown, guess, values)
+        return values, until, float(values[:, : self._swing_slots].std(axis=1).mean())
 
     def rates_for(
         self,

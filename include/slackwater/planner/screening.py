@@ -83,7 +83,7 @@ def _values(schedule: Schedule, pairs: Sequence[tuple[PlannedJob, Candidate]]) -
     starts, hours = np.maximum(timeline.origin + slot * index, first), run / 3600
     spare, penalty = deadline - held - starts, schedule.pools.snapshot.policy.batch.late_penalty
     risk = DelayRisk(*columns([one.exposure for one in jobs]))
-    values += risk.chance(np.maximum(spare + grace, 0)) * (penalty * hours)
+    values += risk.chance(np.maximum(spare + grace, 0)) * (penalty * schedule.stakes * hours)
     values += (starts - earliest) * ((scorer.latency + TIE) * hours / slacks)
     values += away * (scorer.usd_score(1) * move_usd / np.maximum(gpus, 1))
     too_early = timeline.origin + slot * (index + 1) <= first
