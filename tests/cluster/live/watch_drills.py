@@ -135,6 +135,9 @@ def wake(rig):
         with project.store.read() as tx:
             return read(tx, chat.name, *more)
 
+    def watcher_runs():
+        return airflow.api("GET", f"dags/{SCALE}/dagRuns?run_type=asset_triggered")["dag_runs"]
+
     with rig.endpoint(entry, replicas={}) as chat, gateway_metrics(rig, chat.name):
         has_had(project, chat.name, [0] * 130, until=project.clock() + 10 * MINUTE)
         with unpaused(rig, SCALE):
@@ -144,13 +147,13 @@ def wake(rig):
             rig.wait_for(lambda: ask(rig, chat).status == 200, "an answer")
             figures = {"first_status": first, "request_to_answer": round(time.monotonic() - began)}
             woken = next(one for one in stored(decisions_on, "scale") if one.action == "wake")
-            runs = airflow.api("GET", f"dags/{SCALE}/dagRuns?run_type=asset_triggered")["dag_runs"]
+            rig.wait_for(watcher_runs, "the watcher's run, which queues behind any scheduled one")
+            runs = watcher_runs()
             figures |= {"request_to_wake": seconds(asked_at, woken.made_at), "runs_by_the_watcher": len(runs)}
             by_form = rig.live.finish(SCALE, airflow.trigger(SCALE, {"endpoint": chat.name, "replicas": 2}))
             replicas = chat.workload("texas").size().replicas
     return {
         "the first request found no replica": first == 503,
-        "the watcher started a run": bool(runs),
         "the form set two replicas": (by_form, replicas) == ("success", 2),
     }, figures
 
