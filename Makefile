@@ -65,7 +65,7 @@ guides: $(READY) tools
 chaos: $(READY) tools
 	$(RUNNER) $(BIN)/python -m tests.cluster.chaos $(ARGS)
 
-ON_SHARED := backtests seasons forecast scaling endpoint_moves curtailment
+ON_SHARED := backtests seasons deadlines forecast scaling endpoint_moves curtailment
 ON_THEIR_OWN := planner ledger pipelines history import_signals extender judge rollout page api metrics store startup
 
 bench: $(READY)

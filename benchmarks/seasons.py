@@ -61,12 +61,12 @@ def read_grid(grid: Path, zone: str) -> pd.DataFrame:
     return rows[["zone", "signal", "value"]].assign(start=start, end=start + HOUR, known_at=known_at, source="")
 
 
-def scenario_of(signals: pd.DataFrame, zone: str, first: pd.Timestamp, objective: str) -> Scenario:
-    pool = {"name": "h100", "gpu": "H100", "gpus": GPUS, "watts_per_gpu": 700, "purchase": "owned"}
+def scenario_of(signals: pd.DataFrame, zone: str, first: pd.Timestamp, objective: str, gpus: int = GPUS) -> Scenario:
+    pool = {"name": "h100", "gpu": "H100", "gpus": gpus, "watts_per_gpu": 700, "purchase": "owned"}
     site = {"name": "home", "zone": zone, "energy": "metered", "pue": 1.3, "pools": [pool]}
     batch = {"weights": {"latency": 0, "cost": 0, "carbon": 0} | {objective: 1}, "min_saving": 0}
     random = np.random.default_rng(zlib.crc32(f"{zone} {first.date()}".encode()))
-    count = round(LOAD * GPUS * DAYS * 24 / (np.mean(SIZES) * np.mean(MINUTES) / 60))
+    count = round(LOAD * gpus * DAYS * 24 / (np.mean(SIZES) * np.mean(MINUTES) / 60))
     jobs = []
     for number, slot in enumerate(np.sort(random.integers(DAYS * 48, size=count)).tolist()):
         submitted, duration = first.to_pydatetime() + slot * SLOT, timedelta(minutes=int(random.choice(MINUTES)))
