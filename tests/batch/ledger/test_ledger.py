@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -288,7 +289,9 @@ def test_no_sequence_of_steps_overbooks_or_makes_an_admitted_job_late(project, s
             project.ledger.close(f"job{chance.randint(0, 15)}", "Cancelled.")
         for entry in open_entries(project):
             if entry.state is JobState.WAITING and entry.placement.start <= project.now:
-                assert project.start(entry.id).placement == entry.placement
+                booked = entry.placement  # A job at risk may have been booked a second ago, as GPUs came free.
+                delay = project.now - booked.start
+                assert project.start(entry.id).placement == replace(booked, end=booked.end + delay)
         assert busiest(open_entries(project)) <= 8
     assert len(promised) > 8
     assert not promised & {entry.id for entry in open_entries(project)}
