@@ -57,7 +57,7 @@ class Batch(Section):
     """Added to egress for each move to another site."""
     margins: Margins = Margins()
     late_penalty: Annotated[float, Field(ge=0, le=1e6)] = 3.5
-    """The cost of a late job, in multiples of its usual score. Higher keeps more slack."""
+    """The cost of a late job, in multiples of its usual score; more when prices swing. Higher keeps more slack."""
     freeze: Duration = timedelta(minutes=1)
     """A reservation this close to its start is not moved for a saving. Keep it above `poll_seconds`."""
     pending_timeout: Duration = timedelta(minutes=15)
